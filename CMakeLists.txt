@@ -1,0 +1,62 @@
+cmake_minimum_required(VERSION 3.22)
+file(STRINGS pyproject.toml version REGEX "^version = ")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(anytile VERSION ${version} LANGUAGES CXX)
+
+option(ANYTILE_PYTHON "Build the Python module" ${SKBUILD})
+option(ANYTILE_TESTS "Build the C++ tests" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_FLAGS_RELEASE -O2)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+find_program(CMAKE_CXX_COMPILER_LAUNCHER ccache)
+if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  unset(CMAKE_CXX_COMPILER_LAUNCHER CACHE)
+endif()
+
+include(cmake/dependencies.cmake)
+
+add_library(anytile_settings INTERFACE)
+target_include_directories(anytile_settings INTERFACE include src)
+target_compile_definitions(anytile_settings INTERFACE ANYTILE_VERSION="${PROJECT_VERSION}")
+# The interpreter is the reference for rounding, so its own arithmetic must not be fused.
+target_compile_options(anytile_settings INTERFACE -Wall -Wextra -ffp-contract=off)
+# GCC 12 and 13 raise these falsely for std::string and std::optional.
+target_compile_options(anytile_settings INTERFACE $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -Wno-maybe-uninitialized>)
+target_link_libraries(anytile_settings INTERFACE fmt::fmt)
+
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
+list(FILTER core_sources EXCLUDE REGEX "/cli/main\\.cpp$")
+add_library(anytile_core STATIC ${core_sources})
+target_link_libraries(anytile_core PUBLIC anytile_settings PRIVATE CLI11::CLI11 headers::xxhash headers::opencl
+                      headers::cuda headers::nvrtc Threads::Threads ${CMAKE_DL_LIBS})
+
+add_executable(anytile src/cli/main.cpp)
+target_link_libraries(anytile PRIVATE anytile_core)
+
+if(ANYTILE_PYTHON)
+  file(GLOB binding_sources CONFIGURE_DEPENDS python/binding/*.cpp)
+  nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
+  target_include_directories(_core PRIVATE python)
+  target_link_libraries(_core PRIVATE anytile_core headers::dlpack)
+  # So that NVRTC is found in NVIDIA's wheel.
+  set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/../nvidia/cu13/lib")
+  install(TARGETS _core DESTINATION anytile)
+else()
+  install(TARGETS anytile)
+endif()
+
+if(ANYTILE_TESTS)
+  file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/*.cpp)
+  add_executable(anytile_tests ${test_sources})
+  target_include_directories(anytile_tests PRIVATE tests)
+  target_compile_definitions(anytile_tests PRIVATE ANYTILE_TESTS_DIR="${PROJECT_SOURCE_DIR}/tests")
+  target_link_libraries(anytile_tests PRIVATE anytile_core GTest::gtest_main)
+endif()

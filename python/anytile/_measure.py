@@ -1,0 +1,116 @@
+"""Checking and timing kernels."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from anytile._core import Error, synchronize
+
+# Two units in the last place for the 16-bit types; room for a few dozen roundings in the others.
+_TOLERANCES = {"float64": 1e-12, "float32": 1e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
+
+
+def assert_close(actual: Any, expected: Any, *, rtol: float | None = None, atol: float | None = None) -> None:
+    """Raise AssertionError unless |actual - expected| <= atol + rtol * |expected| everywhere.
+
+    The arrays are of any library and on any device. rtol defaults by actual's type, and atol to rtol times
+    the root mean square of expected, which allows for sums that cancel. Integers must be equal. NaN and
+    infinities must be in the same places.
+    """
+    default = _TOLERANCES.get(str(getattr(actual, "dtype", "float64")).removeprefix("torch."), 0.0)
+    got, wanted = _on_host(actual), _on_host(expected)
+    if got.shape != wanted.shape:
+        raise AssertionError(f"the shape is {got.shape}, but should be {wanted.shape}")
+    rtol = default if rtol is None else rtol
+    if atol is None:
+        finite = wanted[np.isfinite(wanted)].astype(np.float64)
+        atol = rtol * math.sqrt(np.mean(finite**2)) if finite.size else 0.0
+    close = np.isclose(got, wanted, rtol, atol, equal_nan=True) if rtol or atol else _same(got, wanted)
+    if not close.all():
+        first = tuple(int(i) for i in np.unravel_index(np.argmin(close), close.shape))
+        raise AssertionError(
+            f"{close.size - np.count_nonzero(close)} of {close.size} elements differ (rtol={rtol:g}, atol={atol:g}); "
+            f"the first, at {first}, is {got[first]} but should be {wanted[first]}"
+        )
+
+
+def _same(a: npt.NDArray[Any], b: npt.NDArray[Any]) -> npt.NDArray[np.bool_]:
+    return np.asarray((a == b) | (np.isnan(a) & np.isnan(b)))
+
+
+def _on_host(array: Any) -> npt.NDArray[Any]:
+    if hasattr(array, "detach"):  # PyTorch
+        array = array.detach().cpu()
+        array = array.float() if array.is_floating_point() and array.itemsize < 4 else array
+    elif hasattr(array, "__cuda_array_interface__"):  # CuPy
+        array = array.get()
+    host = np.asarray(array)
+    return host if host.dtype.kind in "biu" or host.itemsize >= 4 else host.astype(np.float32)
+
+
+def benchmark(
+    functions: Mapping[str, Callable[[], object]], *, rounds: int = 7, seconds: float = 0.05
+) -> dict[str, float]:
+    """The median time of one call of each function, in seconds, GPU work included.
+
+    Each is warmed up, and then they take turns for `rounds` rounds of about `seconds` each, so that
+    all see the same clocks and temperature.
+    """
+    if rounds < 1:
+        raise Error(f"rounds is {rounds}; it must be at least 1")
+    calls = {}
+    for name, function in functions.items():
+        _time_calls(function, 1)
+        calls[name] = math.ceil(seconds / _time_calls(function, 2)) or 1
+    times: dict[str, list[float]] = {name: [] for name in functions}
+    for _ in range(rounds):
+        for name, function in functions.items():
+            times[name].append(_time_calls(function, calls[name]))
+    return {name: statistics.median(samples) for name, samples in times.items()}
+
+
+def _time_calls(function: Callable[[], object], count: int) -> float:
+    synchronize()
+    start = time.perf_counter()
+    for _ in range(count):
+        function()
+    synchronize()
+    return (time.perf_counter() - start) / count
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """One row of a result table. Give `flops` for a rate in TFLOP/s, or `bytes` for one in GB/s."""
+
+    name: str
+    seconds: float
+    bytes: float | None = None
+    flops: float | None = None
+    peer: str = ""
+    peer_seconds: float | None = None
+
+
+def result_table(results: Iterable[Result]) -> str:
+    """A Markdown table that also lines up as plain text. A ratio is the peer's time over ours."""
+    rows = [["Kernel", "Time", "Rate", "Peer", "Ratio"]]
+    for result in results:
+        ratio = "" if result.peer_seconds is None else f"{result.peer_seconds / result.seconds:.2f}"
+        rows.append([result.name, f"{result.seconds * 1e3:.3f} ms", _rate(result), result.peer, ratio])
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    rows.insert(1, ["-" * width for width in widths])
+    return "\n".join(
+        "| " + " | ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, "<>><>", widths, strict=True)) + " |"
+        for row in rows
+    )
+
+
+def _rate(result: Result) -> str:
+    if result.flops is not None:
+        return f"{result.flops / result.seconds / 1e12:.3g} TFLOP/s"
+    return "" if result.bytes is None else f"{result.bytes / result.seconds / 1e9:.1f} GB/s"

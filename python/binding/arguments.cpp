@@ -1,0 +1,218 @@
+#include "binding/arguments.h"
+
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "ir/support.h"
+
+namespace anytile::python {
+namespace {
+
+using namespace nb::literals;
+
+constexpr int kMaxTupleDepth = 32;
+
+/// The Python number that a NumPy scalar stands for; any other object as it is.
+nb::object plain_number(nb::handle value) {
+  const bool is_numpy_scalar = class_name(value).starts_with("numpy.") &&
+                               !nb::hasattr(value, "__dlpack_device__") && nb::hasattr(value, "item");
+  return is_numpy_scalar ? value.attr("item")() : nb::borrow(value);
+}
+
+bool is_number(nb::handle value) { return PyLong_Check(value.ptr()) || PyFloat_Check(value.ptr()); }
+
+bool names_axis(const std::vector<int>& axes, size_t axis, size_t rank) {
+  return contains(axes, static_cast<int>(axis)) ||
+         contains(axes, static_cast<int>(axis) - static_cast<int>(rank));
+}
+
+/// A number for a constant that has no bit pattern, such as a string or a dtype. Equal ones get the same.
+int64_t number_for(nb::handle constant) {
+  static const nb::handle numbers = nb::dict().release();
+  if (PyObject_Hash(constant.ptr()) == -1) {
+    PyErr_Clear();
+    fail("is a {}, which cannot be a constant; pass a number, a bool or a tuple of them",
+         class_name(constant));
+  }
+  return nb::cast<int64_t>(
+      numbers.attr("setdefault")(nb::make_tuple(constant.type(), constant), nb::len(numbers)));
+}
+
+}  // namespace
+
+Arguments::Arguments(const std::vector<Annotation>& parameters, nb::handle values,
+                     std::optional<void*> stream)
+    : stream_(stream) {
+  items_.reserve(parameters.size());
+  arrays_.reserve(parameters.size());
+  signature_.arrays.reserve(parameters.size());
+  words_.reserve(8 * parameters.size());
+  key_.reserve(48 * parameters.size());
+  for (size_t i = 0; i < parameters.size(); ++i) {
+    parameter_ = &parameters[i];
+    try {
+      add(parameters[i], PyTuple_GetItem(values.ptr(), static_cast<Py_ssize_t>(i)));
+    } catch (const Error& error) {
+      fail("argument '{}' {}", parameters[i].name, error.what());
+    }
+  }
+  traits_ = runtime::traits_of(signature_, words_);
+  for (const runtime::ArrayTraits& traits : traits_) add_to_key(traits);
+}
+
+void Arguments::add(const Annotation& annotation, nb::handle value) {
+  if (PyTuple_Check(value.ptr())) return add_tuple(annotation, value);
+  if (annotation.members) fail("is a {}, but is annotated as a tuple; pass one", class_name(value));
+  if (annotation.is_constant) return add_constant(annotation, value);
+  if (add_scalar(annotation, value)) return;
+  if (std::optional<Array> array = read_array(value, stream_))
+    return add_array(annotation, value, std::move(*array));
+  if (add_scalar(annotation, plain_number(value))) return;
+  if (PyList_Check(value.ptr()))
+    fail("is a list, and lists are not supported yet; pass an array, or a tuple of arrays");
+  fail("is a {}; pass an int, a float, a bool, a tuple, or a NumPy, PyTorch, CuPy or other DLPack array",
+       class_name(value));
+}
+
+void Arguments::add_tuple(const Annotation& annotation, nb::handle value) {
+  const auto length = static_cast<size_t>(PyTuple_Size(value.ptr()));
+  if (annotation.members && !annotation.repeats && annotation.members->size() != length)
+    fail("is a tuple of {}, but is annotated as a tuple of {}", length, annotation.members->size());
+  if (++depth_ > kMaxTupleDepth) fail("has tuples nested more than {} deep", kMaxTupleDepth);
+  items_.push_back({Kind::Tuple, value, &annotation});
+  add_to_key(Kind::Tuple);
+  add_to_key(length);
+  for (size_t i = 0; i < length; ++i)
+    add(annotation.members ? (*annotation.members)[annotation.repeats ? 0 : i] : annotation,
+        PyTuple_GetItem(value.ptr(), static_cast<Py_ssize_t>(i)));
+  --depth_;
+}
+
+void Arguments::add_constant(const Annotation& annotation, nb::handle value) {
+  const nb::object constant = is_number(value) ? nb::borrow(value) : plain_number(value);
+  if (!is_number(constant) && nb::hasattr(constant, "__dlpack__"))
+    fail("is an array, but is annotated as a constant; pass a number");
+  items_.push_back({Kind::Constant, value, &annotation});
+  int64_t bits = 0;
+  const bool is_float = PyFloat_Check(constant.ptr());
+  const bool is_integer = PyLong_CheckExact(constant.ptr()) && nb::try_cast(constant, bits);
+  if (!is_integer)
+    bits = is_float ? std::bit_cast<int64_t>(nb::cast<double>(constant)) : number_for(constant);
+  add_to_key(Kind::Constant);
+  add_to_key(is_integer ? 'i' : is_float ? 'f' : 'o');
+  add_to_key(bits);
+}
+
+bool Arguments::add_scalar(const Annotation& annotation, nb::handle value) {
+  if (!is_number(value)) return false;
+  std::string_view dtype;
+  if (PyBool_Check(value.ptr())) {
+    dtype = "bool_";
+    words_.push_back(value.ptr() == Py_True);
+  } else if (PyFloat_Check(value.ptr())) {
+    dtype = "float32";
+    words_.push_back(ir::encode_float(ir::Scalar::F32, PyFloat_AsDouble(value.ptr())));
+  } else {
+    dtype = annotation.is_64_bit ? "int64" : "int32";
+    int overflow = 0;
+    const int64_t number = PyLong_AsLongLongAndOverflow(value.ptr(), &overflow);
+    if (overflow != 0) fail("does not fit in 64 bits");
+    if (!annotation.is_64_bit && number != static_cast<int32_t>(number))
+      fail("is {}, which does not fit in 32 bits; annotate it as ct.ScalarInt64", number);
+    words_.push_back(number);
+  }
+  items_.push_back({Kind::Scalar, {}, &annotation, dtype});
+  add_to_key(Kind::Scalar);
+  add_to_key(dtype[0]);
+  return true;
+}
+
+void Arguments::add_array(const Annotation& annotation, nb::handle value, Array array) {
+  HeldArray& held = arrays_.emplace_back(HeldArray{value, {}, {}, array.is_read_only});
+  if (!array.is_element_aligned) {
+    held.aligned_copy = value.attr("copy")();
+    array = *read_array(held.aligned_copy, stream_);
+  }
+  held.keep_alive = std::move(array.keep_alive);
+  if (device_ && *device_ != array.device)
+    fail("is on {}, but '{}' is on {}; move all arrays to one device", to_string(array.device),
+         signature_.arrays[0].name, to_string(*device_));
+  device_ = array.device;
+
+  items_.push_back({Kind::Array, value, &annotation, array.dtype->name});
+  signature_.arrays.push_back({parameter_->name, words_.size(), array.rank, array.dtype->scalar});
+  add_to_key(Kind::Array);
+  add_to_key(array.dtype);
+  add_to_key(static_cast<char>(array.rank));
+  words_.push_back(array.address);
+  for (const bool is_stride : {false, true})
+    for (size_t axis = 0; axis < array.rank; ++axis) {
+      const int64_t number = (is_stride ? array.strides : array.extents)[axis];
+      if (!annotation.is_64_bit && std::abs(number) > INT32_MAX)
+        fail("has {} {} along axis {}, which does not fit in 32 bits; annotate it as ct.IndexedWithInt64",
+             is_stride ? "stride" : "extent", number, axis);
+      words_.push_back(number);
+      if (names_axis(is_stride ? annotation.static_strides : annotation.static_extents, axis, array.rank))
+        add_to_key(number);
+    }
+}
+
+nb::object Arguments::describe(size_t& item, size_t& array) const {
+  const Item& next = items_[item++];
+  if (next.kind == Kind::Scalar) return nb::make_tuple("scalar", next.dtype);
+  if (next.kind == Kind::Constant) return nb::make_tuple("constant", plain_number(next.value));
+  if (next.kind == Kind::Tuple) {
+    nb::list members;
+    for (size_t n = nb::len(next.value); n > 0; --n) members.append(describe(item, array));
+    return nb::make_tuple("tuple", members);
+  }
+
+  const runtime::ArrayTraits& traits = traits_[array];
+  const ir::ArrayLayout layout(signature_.arrays[array++], words_);
+  const Annotation& annotation = *next.annotation;
+  const int vector = runtime::ArrayTraits::kVectorBytes / layout.element_bytes();
+  nb::list known_extents, known_strides, extent_factors, stride_factors, groups;
+  for (size_t axis = 0; axis < layout.rank(); ++axis) {
+    const bool knows_stride = annotation.static_strides.empty()
+                                  ? (traits.unit_strides >> axis & 1) != 0
+                                  : names_axis(annotation.static_strides, axis, layout.rank());
+    known_extents.append(names_axis(annotation.static_extents, axis, layout.rank())
+                             ? nb::cast(layout.extent(axis))
+                             : nb::none());
+    known_strides.append(knows_stride ? nb::cast(layout.stride(axis)) : nb::none());
+    extent_factors.append(traits.vector_extents >> axis & 1 ? vector : 1);
+    stride_factors.append(traits.vector_strides >> axis & 1 ? vector : 1);
+  }
+  if (traits.overlaps_another) groups.append(std::to_string(traits.overlap_group));
+  const nb::handle make_dict(reinterpret_cast<PyObject*>(&PyDict_Type));
+  return nb::make_tuple(
+      "array",
+      make_dict("dtype"_a = next.dtype, "ndim"_a = layout.rank(),
+                "index_dtype"_a = annotation.is_64_bit ? "int64" : "int32",
+                "shape_constant"_a = known_extents, "stride_constant"_a = known_strides,
+                "shape_divisible_by"_a = extent_factors, "stride_divisible_by"_a = stride_factors,
+                "base_addr_divisible_by"_a = traits.is_aligned ? runtime::ArrayTraits::kVectorBytes : 1,
+                "alias_groups"_a = groups, "may_alias_internally"_a = traits.overlaps_itself));
+}
+
+nb::list Arguments::describe() const {
+  nb::list parameters;
+  for (size_t item = 0, array = 0; item < items_.size();) parameters.append(describe(item, array));
+  return parameters;
+}
+
+void Arguments::require_writable(const ir::Signature& compiled) const {
+  for (size_t i = 0; i < arrays_.size(); ++i)
+    if (compiled.arrays[i].written && arrays_[i].is_read_only)
+      fail("argument '{}' is read-only, but the kernel stores to it; pass a writable array",
+           compiled.arrays[i].name);
+}
+
+void Arguments::write_back(const ir::Signature& compiled) const {
+  for (size_t i = 0; i < arrays_.size(); ++i)
+    if (compiled.arrays[i].written && arrays_[i].aligned_copy.is_valid())
+      arrays_[i].object[nb::ellipsis()] = arrays_[i].aligned_copy;
+}
+
+}  // namespace anytile::python

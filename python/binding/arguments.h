@@ -1,0 +1,87 @@
+#pragma once
+
+#include <algorithm>
+
+#include "binding/arrays.h"
+#include "ir/launch.h"
+#include "runtime/specialisation.h"
+
+namespace anytile::python {
+
+/// How a kernel annotates a parameter, or one member of a tuple.
+struct Annotation {
+  std::string name;
+  bool is_constant = false;
+  bool is_64_bit = false;
+  std::vector<int> static_extents;  ///< Axes whose values are compiled in.
+  std::vector<int> static_strides;
+  std::optional<std::vector<Annotation>> members;  ///< Of a tuple.
+  bool repeats = false;                            ///< One member stands for any number.
+};
+
+/// The arguments of one launch, flattened.
+class Arguments {
+ public:
+  Arguments(const std::vector<Annotation>& parameters, nb::handle values, std::optional<void*> stream);
+
+  ir::Arguments words() const { return words_; }
+  const ir::Signature& signature() const { return signature_; }
+  /// Nothing if there is no array.
+  std::optional<runtime::Device> device() const { return device_; }
+  nb::handle first_array() const { return arrays_.front().object; }
+
+  /// Equal for launches that can share a compiled kernel.
+  const std::string& key() const { return key_; }
+  /// What the front end needs to know, as a tree of the tuples that anytile._cutile reads.
+  nb::list describe() const;
+  bool has_negative_stride() const {
+    return std::ranges::any_of(traits_, &runtime::ArrayTraits::has_negative_stride);
+  }
+
+  void require_writable(const ir::Signature& compiled) const;
+  /// For the arrays that had to be copied to align them.
+  void write_back(const ir::Signature& compiled) const;
+
+ private:
+  enum class Kind : char { Array, Scalar, Constant, Tuple };
+
+  struct Item {
+    Kind kind;
+    nb::handle value;
+    const Annotation* annotation;
+    std::string_view dtype = {};
+  };
+
+  struct HeldArray {
+    nb::handle object;
+    nb::object keep_alive;
+    nb::object aligned_copy;
+    bool is_read_only;
+  };
+
+  void add(const Annotation& annotation, nb::handle value);
+  void add_tuple(const Annotation& annotation, nb::handle value);
+  void add_constant(const Annotation& annotation, nb::handle value);
+  bool add_scalar(const Annotation& annotation, nb::handle value);
+  void add_array(const Annotation& annotation, nb::handle value, Array array);
+  nb::object describe(size_t& item, size_t& array) const;
+
+  template <typename T>
+  void add_to_key(const T& value) {
+    static_assert(std::has_unique_object_representations_v<T>);
+    key_.append(reinterpret_cast<const char*>(&value), sizeof value);
+  }
+
+  std::optional<void*> stream_;
+  const Annotation* parameter_ = nullptr;  ///< The one being read.
+  int depth_ = 0;
+  std::vector<Item> items_;  ///< Each tuple before its members.
+  std::vector<HeldArray> arrays_;
+  std::vector<uint64_t> words_;
+  ir::Signature signature_;
+  std::vector<runtime::ArrayTraits> traits_;
+  std::optional<runtime::Device> device_;
+  std::string key_;
+};
+
+}  // namespace anytile::python

@@ -1,0 +1,224 @@
+#include "binding/arrays.h"
+
+#include <dlpack/dlpack.h>
+#include <nanobind/stl/string.h>
+
+#include <span>
+
+#include "ir/support.h"
+
+namespace anytile::python {
+namespace {
+
+using ir::Scalar;
+using namespace nb::literals;
+
+constexpr std::array<Dtype, 16> kDtypes{{
+    {"float32", Scalar::F32, kDLFloat},
+    {"float16", Scalar::F16, kDLFloat},
+    {"bfloat16", Scalar::BF16, kDLBfloat},
+    {"float64", Scalar::F64, kDLFloat},
+    {"int8", Scalar::I8, kDLInt},
+    {"int16", Scalar::I16, kDLInt},
+    {"int32", Scalar::I32, kDLInt},
+    {"int64", Scalar::I64, kDLInt},
+    {"uint8", Scalar::I8, kDLUInt},
+    {"uint16", Scalar::I16, kDLUInt},
+    {"uint32", Scalar::I32, kDLUInt},
+    {"uint64", Scalar::I64, kDLUInt},
+    {"bool_", Scalar::I1, kDLBool},
+    {"float8_e4m3fn", Scalar::F8E4M3FN, kDLFloat8_e4m3fn},
+    {"float8_e5m2", Scalar::F8E5M2, kDLFloat8_e5m2},
+    {"float8_e8m0fnu", Scalar::F8E8M0FNU, kDLFloat8_e8m0fnu},
+}};
+
+/// What NumPy's `__array_struct__` capsule points to.
+struct NumpyInterface {
+  static constexpr int kNativeByteOrder = 0x200, kWritable = 0x400;
+  int two;
+  int rank;
+  char kind;
+  int item_bytes;
+  int flags;
+  const intptr_t* extents;
+  const intptr_t* strides;
+  void* data;
+};
+
+/// Interned once, and kept for the life of the process.
+nb::handle name(const char* text) { return PyUnicode_InternFromString(text); }
+
+[[noreturn]] void refuse_dtype(nb::handle object) {
+  const nb::object dtype = nb::getattr(object, "dtype", nb::str("unknown"));
+  fail(
+      "has elements of type {}, which kernels cannot take; convert it to a bool, integer or float type in "
+      "native byte order",
+      nb::str(dtype).c_str());
+}
+
+void set_rank(Array& array, int rank) {
+  array.rank = rank;
+  if (array.rank > ir::kMaxRank) fail("has {} axes, and the limit is {}; reshape it", rank, ir::kMaxRank);
+}
+
+/// The interface calls every type of ml_dtypes "void", so types go by name, which is slow to ask for.
+const Dtype& numpy_dtype(nb::handle object) {
+  static const nb::handle dtype_attribute = name("dtype");
+  static std::vector<std::pair<nb::handle, const Dtype*>> by_class;
+  const nb::object dtype = nb::getattr(object, dtype_attribute);
+  for (const auto& [known_class, known] : by_class)
+    if (known_class.is(dtype.type())) return *known;
+  const auto spelled = nb::cast<std::string>(dtype.attr("name"));
+  const auto* found = std::ranges::find(kDtypes, spelled == "bool" ? "bool_" : spelled, &Dtype::name);
+  if (found == kDtypes.end()) refuse_dtype(object);
+  by_class.emplace_back(dtype.type().inc_ref(), found);
+  return *found;
+}
+
+void set_dense_strides(Array& array) {
+  int64_t stride = 1;
+  for (size_t axis = array.rank; axis-- > 0; stride *= array.extents[axis]) array.strides[axis] = stride;
+}
+
+Array read_numpy(nb::handle object, nb::object capsule) {
+  const auto* in = static_cast<const NumpyInterface*>(PyCapsule_GetPointer(capsule.ptr(), nullptr));
+  if (!in) throw nb::python_error();
+  if (!(in->flags & NumpyInterface::kNativeByteOrder)) refuse_dtype(object);
+  Array array;
+  array.dtype = &numpy_dtype(object);
+  array.address = reinterpret_cast<uint64_t>(in->data);
+  array.is_read_only = !(in->flags & NumpyInterface::kWritable);
+  array.is_element_aligned = array.address % in->item_bytes == 0;
+  array.keep_alive = std::move(capsule);
+  set_rank(array, in->rank);
+  for (size_t axis = 0; axis < array.rank; ++axis) {
+    array.extents[axis] = in->extents[axis];
+    array.strides[axis] = in->strides[axis] / in->item_bytes;
+    array.is_element_aligned &= in->strides[axis] % in->item_bytes == 0;
+  }
+  return array;
+}
+
+runtime::Device device_of(int type, int number) {
+  if (type == kDLCPU || type == kDLCUDAHost) return {};
+  if (type == kDLCUDA || type == kDLCUDAManaged) return {number};
+  fail(
+      "is on a kind of device that anytile does not support (DLPack type {}); move it to the CPU or an "
+      "NVIDIA GPU",
+      type);
+}
+
+Array read_tensor(nb::handle object, const DLTensor& in) {
+  Array array;
+  array.dtype = std::ranges::find_if(kDtypes, [&](const Dtype& dtype) {
+    return dtype.dlpack_code == in.dtype.code && 8 * ir::byte_size(dtype.scalar) == in.dtype.bits &&
+           in.dtype.lanes == 1;
+  });
+  if (array.dtype == kDtypes.end()) refuse_dtype(object);
+  array.address = reinterpret_cast<uint64_t>(in.data) + in.byte_offset;
+  array.device = device_of(in.device.device_type, in.device.device_id);
+  set_rank(array, in.ndim);
+  std::copy_n(in.shape, array.rank, array.extents.begin());
+  if (in.strides)
+    std::copy_n(in.strides, array.rank, array.strides.begin());
+  else
+    set_dense_strides(array);
+  if (array.address % ir::byte_size(array.dtype->scalar) != 0)
+    fail("does not start at a multiple of its element's size; pass a copy");
+  if (!in.data && !contains(std::span(array.extents).first(array.rank), 0))
+    fail("has no memory; pass a real array");
+  return array;
+}
+
+const DLPackExchangeAPI* exchange_api(nb::handle object) {
+  static const nb::handle attribute = name("__dlpack_c_exchange_api__");
+  const nb::object capsule = nb::getattr(object.type(), attribute, nb::none());
+  if (!PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api")) return nullptr;
+  const auto* api =
+      static_cast<const DLPackExchangeAPI*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
+  return api->header.version.major == DLPACK_MAJOR_VERSION && api->dltensor_from_py_object_no_sync ? api
+                                                                                                   : nullptr;
+}
+
+/// The capsule is never marked as used, so it frees the tensor itself.
+Array read_dlpack(nb::handle object, std::optional<void*> stream) {
+  const nb::object where = object.attr("__dlpack_device__")();
+  const runtime::Device device = device_of(nb::cast<int>(nb::int_(where[0])), nb::cast<int>(where[1]));
+  nb::dict options;
+  if (device.gpu) {  // The protocol calls the default stream 1.
+    void* handle = stream ? *stream : current_stream(object, *device.gpu);
+    options["stream"] = std::max<intptr_t>(reinterpret_cast<intptr_t>(handle), 1);
+  }
+  nb::object capsule;
+  try {
+    capsule = object.attr("__dlpack__")(
+        "max_version"_a = nb::make_tuple(DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION), **options);
+  } catch (const nb::python_error& error) {
+    if (!error.matches(PyExc_TypeError)) throw;
+    capsule =
+        object.attr("__dlpack__")(**options);  // The protocol asks this of consumers, for older producers.
+  }
+  const bool is_versioned = PyCapsule_IsValid(capsule.ptr(), "dltensor_versioned") != 0;
+  void* pointer = PyCapsule_GetPointer(capsule.ptr(), is_versioned ? "dltensor_versioned" : "dltensor");
+  if (!pointer) throw nb::python_error();
+  const auto* versioned = static_cast<const DLManagedTensorVersioned*>(pointer);
+  Array array = read_tensor(
+      object, is_versioned ? versioned->dl_tensor : static_cast<const DLManagedTensor*>(pointer)->dl_tensor);
+  // Writes to a copy would be lost.
+  array.is_read_only = is_versioned && (versioned->flags &
+                                        (DLPACK_FLAG_BITMASK_READ_ONLY | DLPACK_FLAG_BITMASK_IS_COPIED)) != 0;
+  array.keep_alive = std::move(capsule);
+  return array;
+}
+
+}  // namespace
+
+std::string class_name(nb::handle object) { return nb::inst_name(object).c_str(); }
+
+std::optional<Array> read_array(nb::handle object, std::optional<void*> stream) try {
+  static const nb::handle numpy_attribute = name("__array_struct__");
+  // Asking the type for the exchange API is slow when it has none, so the last NumPy type is remembered.
+  static nb::handle numpy_type;
+  if (object.type().is(numpy_type)) return read_numpy(object, nb::getattr(object, numpy_attribute));
+  if (const DLPackExchangeAPI* api = exchange_api(object)) {
+    DLTensor tensor{};
+    if (api->dltensor_from_py_object_no_sync(object.ptr(), &tensor) != 0) throw nb::python_error();
+    return read_tensor(object, tensor);
+  }
+  if (!nb::hasattr(object, "__dlpack__")) return std::nullopt;
+  if (!nb::hasattr(object.type(), numpy_attribute)) return read_dlpack(object, stream);
+  numpy_type = object.type().inc_ref();
+  return read_numpy(object, nb::getattr(object, numpy_attribute));
+} catch (const nb::python_error& error) {
+  if (!error.matches(PyExc_Exception)) throw;
+  fail("cannot be read as a dense array: {}", nb::str(error.value()).c_str());
+}
+
+void* current_stream(nb::handle array, int gpu) {
+  void* stream = nullptr;
+  if (const DLPackExchangeAPI* api = exchange_api(array)) {
+    if (api->current_work_stream(kDLCUDA, gpu, &stream) != 0) throw nb::python_error();
+  } else if (class_name(array).starts_with("cupy.")) {
+    stream = *read_stream(nb::module_::import_("cupy.cuda").attr("get_current_stream")(gpu));
+  } else if (class_name(array).starts_with("torch.")) {
+    stream = *read_stream(nb::module_::import_("torch.cuda").attr("current_stream")(gpu));
+  }
+  return stream;
+}
+
+std::optional<void*> read_stream(nb::handle stream) {
+  if (stream.is_none()) return std::nullopt;
+  static const std::array attributes{name("cuda_stream"), name("ptr")};
+  nb::object handle = nb::borrow(stream);
+  for (const nb::handle attribute : attributes)
+    if (!nb::isinstance<nb::int_>(handle)) handle = nb::getattr(stream, attribute, stream);
+  if (!nb::isinstance<nb::int_>(handle) && nb::hasattr(stream, "__cuda_stream__"))
+    handle = stream.attr("__cuda_stream__")()[1];
+  uintptr_t value = 0;
+  if (!nb::try_cast(handle, value, false))
+    fail("the stream is a {}; pass None, a PyTorch or CuPy stream, or a CUDA stream's handle",
+         class_name(stream));
+  return reinterpret_cast<void*>(value);
+}
+
+}  // namespace anytile::python

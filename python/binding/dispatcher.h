@@ -1,0 +1,35 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "binding/arguments.h"
+#include "runtime/compiled_kernel.h"
+
+namespace anytile::python {
+
+/// The compiled specialisations of one cuTile kernel. It hangs on the kernel object and dies with it.
+/// The interpreter's lock guards it.
+class Dispatcher {
+ public:
+  Dispatcher(std::string name, std::vector<Annotation> parameters)
+      : name_(std::move(name)), parameters_(std::move(parameters)) {}
+
+  Dispatcher(const Dispatcher&) = delete;
+  Dispatcher& operator=(const Dispatcher&) = delete;
+
+  void launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values,
+              nb::handle backend_name);
+
+ private:
+  const runtime::CompiledKernel& find_or_compile(nb::handle kernel, const Arguments& arguments,
+                                                 runtime::Backend backend, int gpu);
+
+  std::string name_;
+  std::vector<Annotation> parameters_;
+  std::unordered_map<std::string, std::unique_ptr<runtime::CompiledKernel>> compiled_;
+};
+
+/// anytile.launch. Python code runs only for a specialisation that is new to this process.
+void launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values, nb::handle backend);
+
+}  // namespace anytile::python

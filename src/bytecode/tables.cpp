@@ -1,0 +1,154 @@
+#include "bytecode/tables.h"
+
+#include "bytecode/reader.h"
+
+namespace anytile::bytecode {
+namespace {
+
+using ir::Type;
+
+constexpr int kOldestMinor = 1, kNewestMinor = 5;
+constexpr int kMaxCallChain = 256;
+
+enum Section : uint8_t { kEnd, kStrings, kFunctions, kDebug, kConstants, kTypes };
+constexpr uint8_t kAlignedSection = 0x80;
+
+enum TypeTag : uint8_t {
+  kPointer = 12,
+  kTile,
+  kTensorView,
+  kPartitionView,
+  kFunction,
+  kToken,
+  kGatherView = 20,
+  kStridedView
+};
+enum DebugTag : uint8_t { kLine = 4, kCallSite = 6 };
+
+}  // namespace
+
+Tables::Tables(std::string_view file) {
+  if (!is_bytecode(file)) malformed("the magic number is missing");
+  Cursor in(file);
+  in.take(kMagic.size());
+  const int major = in.byte();
+  minor_version_ = in.byte();
+  in.take(2);
+  if (major != 13 || minor_version_ < kOldestMinor || minor_version_ > kNewestMinor)
+    fail("Tile IR bytecode {}.{} is not supported; export it as 13.{} to 13.{}", major, minor_version_,
+         kOldestMinor, kNewestMinor);
+  for (uint8_t id = in.byte(); id != kEnd; id = in.byte()) {
+    const uint64_t length = in.varint();
+    if (id & kAlignedSection) in.align(in.varint());
+    Cursor section(in.take(length));
+    switch (id & ~kAlignedSection) {
+      case kStrings: strings_ = section.table(4); break;
+      case kFunctions: functions_ = section; break;
+      case kDebug: read_debug_section(section); break;
+      case kConstants: constants_ = section.table(8); break;
+      case kTypes: types_ = section.table(4); break;
+      default: break;  // Globals matter only to get_global, which is refused later by name.
+    }
+  }
+}
+
+void Tables::read_debug_section(Cursor in) {
+  first_debug_index_.resize(in.count());
+  in.align(4);
+  for (uint64_t& first : first_debug_index_) first = in.fixed(4);
+  debug_indices_.resize(in.count());
+  in.align(8);
+  for (uint64_t& index : debug_indices_) index = in.fixed(8);
+  debug_attributes_ = in.table(4);
+}
+
+Type Tables::read_type(uint64_t index, int depth) const {
+  if (depth > 3) malformed("a type contains itself");
+  Cursor in(entry(types_, index, "type"));
+  const uint64_t tag = in.varint();
+  if (const auto scalar = ir::scalar_with_tag(tag)) return Type::tile(*scalar);
+  const auto read_element = [&] {
+    const Type inner = read_type(in.varint(), depth + 1);
+    if (!inner.is_tile() || inner.rank() != 0) malformed("an element type is not a number or a pointer");
+    return inner.element;
+  };
+  // From 13.4 these may end in a pointer attribute, which only multicast memory needs.
+  if ((tag == kPointer || tag == kTensorView) && minor_version_ >= 4) in.varint();
+  switch (tag) {
+    case kToken: return Type::token();
+    case kPointer: return Type::tile(ir::Element{read_element().scalar, true});
+    case kTile: return {Type::Kind::Tile, read_element(), in.integers(8)};
+    case kTensorView: return {Type::Kind::TensorView, read_element(), {}, in.integers(8), in.integers(8)};
+    case kPartitionView: return read_partition_view(in, depth);
+    case kGatherView: fail("gather/scatter views are not supported yet; use ct.gather and ct.scatter");
+    case kStridedView:
+      fail("strided views (traversal steps) are not supported yet; use ct.gather and ct.scatter");
+    default: malformed(fmt::format("type tag {} is unknown", tag));
+  }
+}
+
+Type Tables::read_partition_view(Cursor in, int depth) const {
+  bool has_padding = minor_version_ >= 3 && (in.varint() & 1) != 0;
+  ir::Shape shape = in.integers(4);
+  Type type = read_type(in.varint(), depth + 1);
+  if (type.kind != Type::Kind::TensorView) malformed("a partition view is not of a tensor view");
+  type.kind = Type::Kind::PartitionView;
+  type.shape = std::move(shape);
+  type.order = in.integers(4);
+  if (minor_version_ < 3) has_padding = in.varint() != 0;
+  if (has_padding) {
+    const uint8_t padding = in.byte();
+    if (padding >= ir::kPaddingNames.size()) malformed("a padding value is unknown");
+    type.padding = static_cast<ir::Padding>(padding);
+  }
+  return type;
+}
+
+std::vector<Type> Tables::parameter_types(uint64_t function_type) const {
+  Cursor in(entry(types_, function_type, "type"));
+  if (in.varint() != kFunction) malformed("a function's type is not a function type");
+  std::vector<Type> parameters;
+  for (size_t n = in.count(); n > 0; --n) parameters.push_back(type(in.varint()));
+  return parameters;
+}
+
+ir::Integers Tables::constant(uint64_t index, const Type& tile) const {
+  Cursor outer(entry(constants_, index, "constant"));
+  Cursor in(outer.take(outer.varint()));
+  const ir::Scalar scalar = tile.scalar();
+  const int bytes = scalar == ir::Scalar::TF32 ? 3 : ir::byte_size(scalar);
+  ir::Integers values;
+  if (scalar == ir::Scalar::I1) {  // Eight to a byte, and a byte of equal bits may stand for the whole tile.
+    const std::string_view packed = in.take(in.remaining());
+    const bool is_splat = packed.size() == 1 && (packed[0] == '\0' || packed[0] == '\xff');
+    for (size_t i = 0; i < (is_splat ? 1 : 8 * packed.size()) && std::ssize(values) < tile.size(); ++i)
+      values.push_back(packed[i / 8] >> i % 8 & 1);
+  }
+  while (in.remaining() > 0) values.push_back(stored_bits(scalar, in.fixed(bytes)));
+  return values;
+}
+
+ir::Location Tables::location(uint64_t function, size_t position) const {
+  ir::Location location;
+  if (function == 0 || first_debug_index_.empty()) return location;
+  const uint64_t first = entry(first_debug_index_, function - 1, "debug function");
+  int budget = 2 * kMaxCallChain;
+  append_location(entry(debug_indices_, first + position, "debug index"), location, budget);
+  return location;
+}
+
+void Tables::append_location(uint64_t attribute, ir::Location& location, int& budget) const {
+  if (attribute == 0 || --budget < 0) return;
+  Cursor in(entry(debug_attributes_, attribute - 1, "debug attribute"));
+  const uint8_t tag = in.byte();
+  if (tag == kLine) {
+    in.varint();  // the scope
+    location.push_back(
+        {string(in.varint()), static_cast<int64_t>(in.varint()), static_cast<int64_t>(in.varint())});
+  } else if (tag == kCallSite) {
+    append_location(in.varint(), location, budget);
+    append_location(in.varint(), location, budget);
+  }
+}
+
+}  // namespace anytile::bytecode

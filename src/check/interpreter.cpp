@@ -1,0 +1,260 @@
+#include "check/interpreter.h"
+
+#include "check/memory.h"
+#include "ir/support.h"
+#include "passes/views.h"
+
+namespace anytile::check {
+namespace {
+
+using ir::Attr;
+using ir::Op;
+using ir::Opcode;
+using ir::Value;
+
+/// The terminator that ended a block, and what it passed on.
+struct Exit {
+  Opcode code;
+  std::vector<Tile> values;
+};
+
+class Interpreter {
+ public:
+  Interpreter(const ir::Function& function, const ir::Signature& signature, const ir::Grid& grid,
+              ir::Arguments arguments)
+      : function_(function),
+        dataflow_(function),
+        memory_(signature, arguments),
+        grid_(grid),
+        values_(function) {
+    for (uint32_t i = 0; i < arguments.size(); ++i) {
+      const Value parameter = function.body.arguments[i];
+      const ir::Element element = type(parameter).element;
+      values_[parameter] = {
+          {arguments[i] & low_bits(element.is_pointer ? 64 : ir::bit_width(element.scalar)), i}};
+    }
+  }
+
+  void run_tile_block(const ir::Grid& block_id) {
+    block_id_ = block_id;
+    run(function_.body);
+  }
+
+ private:
+  const ir::Type& type(Value value) const { return function_.type(value); }
+  int64_t integer(Value value) const {
+    return sign_extend(values_[value][0].bits, ir::bit_width(type(value).scalar()));
+  }
+  int64_t integer(passes::Dimension dimension) const {
+    return dimension.value ? integer(dimension.value) : dimension.constant;
+  }
+  void set_integer(Value value, uint64_t n) {
+    values_[value] = {{n & low_bits(ir::bit_width(type(value).scalar()))}};
+  }
+
+  std::vector<Tile> copies(std::span<const Value> values) const {
+    std::vector<Tile> tiles;
+    for (const Value value : values) tiles.push_back(values_[value]);
+    return tiles;
+  }
+
+  void bind(std::span<const Value> values, std::vector<Tile> tiles) {
+    for (size_t i = 0; i < values.size(); ++i) values_[values[i]] = std::move(tiles[i]);
+  }
+
+  Exit run(const ir::Block& block) {
+    for (const Op& op : std::span(block.ops).first(block.ops.size() - 1)) {
+      if (op.family() != ir::Family::Control) {
+        execute(op);
+        continue;
+      }
+      Exit exit = op.code == Opcode::For    ? run_for(op)
+                  : op.code == Opcode::Loop ? run_loop(op)
+                                            : run(op.regions[integer(op.operands[0]) ? 0 : 1]);
+      if (exit.code != Opcode::Yield) return exit;
+      bind(op.results, std::move(exit.values));
+    }
+    return {block.ops.back().code, copies(block.ops.back().operands)};
+  }
+
+  /// A loop that runs to its end yields its results.
+  Exit run_for(const Op& op) {
+    const auto bound = [&](size_t i) {
+      __extension__ using Wide = __int128;
+      return op.attrs.flag(Attr::UnsignedCompare) ? Wide{values_[op.operands[i]][0].bits}
+                                                  : Wide{integer(op.operands[i])};
+    };
+    if (bound(2) <= 0)
+      report(op, fmt::format("the loop's step is {}, and must be positive", integer(op.operands[2])));
+    std::vector<Tile> carried = copies(op.list());
+    for (auto counter = bound(0); counter < bound(1); counter += bound(2)) {
+      set_integer(op.body().arguments[0], static_cast<uint64_t>(counter));
+      bind(op.carried(), std::move(carried));
+      Exit exit = run(op.body());
+      if (exit.code == Opcode::Return) return exit;
+      carried = std::move(exit.values);
+    }
+    return {Opcode::Yield, std::move(carried)};
+  }
+
+  Exit run_loop(const Op& op) {
+    Exit exit{Opcode::Continue, copies(op.list())};
+    while (exit.code == Opcode::Continue) {
+      bind(op.carried(), std::move(exit.values));
+      exit = run(op.body());
+    }
+    if (exit.code == Opcode::Break) exit.code = Opcode::Yield;
+    return exit;
+  }
+
+  void execute(const Op& op) {
+    if (op.is_access()) return access(op);
+    std::vector<const Tile*> operands;
+    for (const Value operand : op.operands) operands.push_back(operand ? &values_[operand] : nullptr);
+    if (op.is_elementwise()) {
+      values_[op.result()] = elementwise(function_, op, operands);
+      return;
+    }
+    switch (op.code) {
+      case Opcode::Constant:
+      case Opcode::Iota: return generate(op);
+      case Opcode::Reshape:
+      case Opcode::Broadcast:
+      case Opcode::Permute:
+      case Opcode::Cat:
+      case Opcode::Extract: values_[op.result()] = rearrange(function_, op, operands); return;
+      case Opcode::MmaF:
+      case Opcode::MmaI: values_[op.result()] = multiply(function_, op, operands); return;
+      case Opcode::Reduce:
+      case Opcode::Scan: return fold(op);
+      case Opcode::BlockId:
+      case Opcode::GridSize:
+        for (size_t axis = 0; axis < 3; ++axis)
+          set_integer(op.results[axis], (op.code == Opcode::BlockId ? block_id_ : grid_)[axis]);
+        return;
+      case Opcode::IndexSpaceShape:
+      case Opcode::TensorShape: {
+        const passes::View view = passes::resolve_view(dataflow_, op.operands[0]);
+        for (size_t axis = 0; axis < view.axes.size(); ++axis)
+          set_integer(op.results[axis], ceil_div(integer(view.axes[axis].extent), view.axes[axis].tile));
+        return;
+      }
+      default: return;  // Views are read off their definitions, and program order satisfies every token.
+    }
+  }
+
+  void generate(const Op& op) {
+    const ir::Integers& constants = op.attrs.integers(Attr::Values);
+    const uint64_t mask = low_bits(ir::bit_width(type(op.result()).scalar()));
+    Tile& tile = values_[op.result()] = Tile(type(op.result()).size());
+    for (size_t i = 0; i < tile.size(); ++i)
+      tile[i].bits = op.code == Opcode::Iota ? i & mask : constants[i % constants.size()];
+  }
+
+  /// A reduction or a scan, in index order from the identity.
+  void fold(const Op& op) {
+    const ir::Shape& shape = type(op.operands[0]).shape;
+    const auto axis = op.attrs.get<size_t>(Attr::Axis);
+    const int64_t length = shape[axis], stride = ir::row_major_strides(shape)[axis];
+    for (const Value result : op.results) values_[result].resize(type(result).size());
+    for (int64_t line = 0; line < ir::size_of(shape) / length; ++line) {
+      std::vector<Tile> totals;
+      for (const int64_t identity : op.attrs.integers(Attr::Identities))
+        totals.push_back({{static_cast<uint64_t>(identity)}});
+      for (int64_t step = 0; step < length; ++step) {
+        const int64_t position = op.attrs.flag(Attr::Reverse) ? length - 1 - step : step;
+        const int64_t index = (line / stride * length + position) * stride + line % stride;
+        for (size_t i = 0; i < totals.size(); ++i) {
+          values_[op.body().arguments[2 * i]] = totals[i];
+          values_[op.body().arguments[2 * i + 1]] = {values_[op.operands[i]][index]};
+        }
+        totals = run(op.body()).values;
+        for (size_t i = 0; i < totals.size(); ++i)
+          values_[op.results[i]][op.code == Opcode::Scan ? index : line] = totals[i][0];
+      }
+    }
+  }
+
+  /// The address of each element of an access; none for those that are masked or outside the view.
+  using Pointers = std::vector<std::optional<Cell>>;
+
+  Pointers view_pointers(const Op& op, const passes::View& view) const {
+    const Cell base = values_[view.base][0];
+    Pointers pointers{base};
+    for (size_t i = 0; i < view.axes.size(); ++i) {
+      const passes::ViewAxis& axis = view.axes[i];
+      const int64_t index = integer(axis.index), extent = integer(axis.extent);
+      const uint64_t step = static_cast<uint64_t>(integer(axis.stride)) * ir::byte_size(view.scalar);
+      if (index < 0 || index >= ceil_div(extent, axis.tile))
+        report(op,
+               fmt::format("{} outside array {}: tile index {} along axis {} starts at element {} of {}",
+                           op.code == Opcode::LoadView ? "load" : "store", memory_.describe(base.origin),
+                           index, i, static_cast<int64_t>(static_cast<uint64_t>(index) * axis.tile), extent));
+      Pointers wider;
+      for (const std::optional<Cell>& start : pointers)
+        for (int64_t at = index * axis.tile; at < (index + 1) * axis.tile; ++at)
+          wider.push_back(start && at < extent ? std::optional(Cell{start->bits + at * step, base.origin})
+                                               : std::nullopt);
+      pointers = std::move(wider);
+    }
+    return pointers;
+  }
+
+  Pointers masked_pointers(const Op& op) const {
+    const Tile& addresses = values_[passes::accessed_location(op)];
+    const Value mask = passes::access_mask(op);
+    Pointers pointers(addresses.size());
+    for (size_t i = 0; i < pointers.size(); ++i)
+      if (!mask || values_[mask][i].bits) pointers[i] = addresses[i];
+    return pointers;
+  }
+
+  Tile padding(const Op& load) const {
+    if (load.code == Opcode::LoadPtr && load.operands[2]) return values_[load.operands[2]];
+    const uint64_t bits = load.code == Opcode::LoadView ? type(load.operands[0]).padding_bits() : 0;
+    return Tile(type(load.result()).size(), {bits});
+  }
+
+  void access(const Op& op) {
+    const Pointers pointers = passes::is_view_access(op)
+                                  ? view_pointers(op, passes::accessed_view(dataflow_, op))
+                                  : masked_pointers(op);
+    const Value tile = passes::accessed_tile(op);
+    const bool is_load = op.family() == ir::Family::Read;
+    for (int64_t i = 0; i < std::ssize(pointers); ++i)
+      if (pointers[i]) memory_.require_inside(op, *pointers[i], type(tile), i);
+    if (is_load) values_[tile] = padding(op);
+    for (size_t i = 0; i < pointers.size(); ++i) {
+      if (!pointers[i]) continue;
+      if (is_load)
+        values_[tile][i].bits = Memory::read(pointers[i]->bits, type(tile).scalar());
+      else
+        Memory::write(pointers[i]->bits, type(tile).scalar(), values_[tile][i].bits);
+    }
+  }
+
+  const ir::Function& function_;
+  passes::Dataflow dataflow_;
+  Memory memory_;
+  ir::Grid grid_;
+  ir::Grid block_id_{};
+  ir::ValueMap<Tile> values_;
+};
+
+}  // namespace
+
+void interpret(const ir::Function& function, const ir::Signature& signature, const ir::Grid& grid,
+               ir::Arguments arguments) {
+  Interpreter interpreter(function, signature, grid, arguments);
+  for (int64_t block = 0; block < ir::block_count(grid); ++block) {
+    const ir::Grid id{block % grid[0], block / grid[0] % grid[1], block / grid[0] / grid[1]};
+    try {
+      interpreter.run_tile_block(id);
+    } catch (const CheckError& finding) {
+      throw CheckError(fmt::format("{}\n  in block ({}) of kernel '{}'", finding.what(), fmt::join(id, ", "),
+                                   function.name));
+    }
+  }
+}
+
+}  // namespace anytile::check

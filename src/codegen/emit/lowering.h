@@ -1,0 +1,104 @@
+#pragma once
+
+#include <functional>
+
+#include "codegen/emit/scalar.h"
+#include "ir/support.h"
+#include "passes/views.h"
+
+namespace anytile::codegen {
+
+enum class ScopeKind : uint8_t {
+  Plain,     ///< Runs once, or is part of a single operation.
+  Unrolled,  ///< A loop over a thread's registers.
+  Branch,    ///< The kernel's own control flow, which all threads of a block follow together.
+  Loop,
+};
+
+enum class JumpKind : uint8_t { Break, Continue, NextBlock };
+
+constexpr std::string_view jump_statement(JumpKind kind) {
+  return kind == JumpKind::Break ? "break;" : kind == JumpKind::Continue ? "continue;" : "goto next_block;";
+}
+
+/// One tile of a view, in terms of variables of the generated code.
+struct TileWindow {
+  Expr origin;                ///< The address of its first element.
+  std::vector<Expr> strides;  ///< In elements, as i64.
+  std::vector<Expr> room;     ///< How many elements along each axis lie inside the view, as i32.
+  Expr is_whole;
+};
+
+/// What the CPU and GPU lowerings share: control flow, views, and values of a single element, which
+/// become C variables. A subclass decides where larger tiles live and how they are computed.
+///
+/// The generated code may use `block_x`, `grid_x` and so on, and jump to the label `next_block`.
+class Lowering {
+ public:
+  Lowering(const passes::Dataflow& dataflow, Dialect dialect);
+  Lowering(const Lowering&) = delete;
+  Lowering& operator=(const Lowering&) = delete;
+  virtual ~Lowering() = default;
+
+  const ir::Type& type(ir::Value value) const { return function().type(value); }
+  const ir::Function& function() const { return dataflow_.function(); }
+  const passes::Dataflow& dataflow() const { return dataflow_; }
+  bool is_scalar(ir::Value value) const { return type(value).is_tile() && type(value).size() == 1; }
+  const Expr& scalar(ir::Value value) const { return scalars_[value]; }
+  static std::string name(ir::Value value) { return fmt::format("v{}", value.id); }
+  std::string fresh(std::string_view stem) { return fmt::format("{}_{}", stem, next_name_++); }
+
+  virtual void statement(std::string text) = 0;
+  virtual void open(ScopeKind kind, std::string header) = 0;
+  virtual void otherwise() = 0;
+  virtual void close() = 0;
+
+  template <typename... Args>
+  void emit(fmt::format_string<Args...> format, Args&&... args) {
+    statement(fmt::format(format, std::forward<Args>(args)...));
+  }
+  /// Names a value for the rest of the current scope.
+  Expr let(std::string_view c_type, std::string_view stem, const Expr& value);
+  void define_scalar(ir::Value value, const Expr& initial);
+  /// The element of a constant or an iota at a row-major position.
+  Expr generated_element(const ir::Op& op, const Expr& position) const;
+
+  TileWindow open_window(const passes::View& view);
+  /// totals = f(first, second), by the function of a reduction or scan. `totals` may be among the inputs.
+  void combine(const ir::Op& op, std::span<const Expr> first, std::span<const Expr> second,
+               std::span<const Expr> totals);
+
+ protected:
+  void lower_block(const ir::Block& block);
+  virtual void lower_op(const ir::Op& op);
+  /// An access, or an operation that has more than one element in an operand or result.
+  virtual void lower_tile_op(const ir::Op& op) = 0;
+  virtual void jump(JumpKind kind) = 0;
+  virtual void set_location(const ir::Location& location) = 0;
+
+  /// Makes a variable for a tile that control flow will assign.
+  virtual void declare_tile(ir::Value value) = 0;
+  virtual void alias_tile(ir::Value value, ir::Value variable) = 0;
+  /// All at once: a source may depend on any of the variables.
+  virtual void assign_tiles(std::span<const passes::Flow> flows) = 0;
+
+  Dialect dialect() const { return dialect_; }
+
+ private:
+  void lower_scalar_op(const ir::Op& op);
+  void lower_if(const ir::Op& op);
+  void lower_loop(const ir::Op& op);
+  void open_for(const ir::Op& op);
+  void lower_terminator(const ir::Op& op);
+  void declare(std::span<const ir::Value> values);
+  void assign(std::span<const ir::Value> variables, std::span<const ir::Value> sources);
+  Expr dimension(passes::Dimension dimension) const;
+
+  const passes::Dataflow& dataflow_;
+  Dialect dialect_;
+  ir::ValueMap<Expr> scalars_;
+  std::vector<const ir::Op*> loops_;
+  int next_name_ = 0;
+};
+
+}  // namespace anytile::codegen

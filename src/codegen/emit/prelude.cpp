@@ -1,0 +1,155 @@
+#include "codegen/emit/prelude.h"
+
+#include <map>
+#include <vector>
+
+#include "ir/support.h"
+
+namespace anytile::codegen {
+namespace {
+
+/// Each of these comes in two widths, with 32 and 64 for '$'.
+constexpr std::array kHelpersByWidth{
+    "u$ at_bits$(f$ x) { union { f$ number; u$ bits; } both; both.number = x; return both.bits; }",
+    "f$ at_float$(u$ x) { union { f$ number; u$ bits; } both; both.bits = x; return both.number; }",
+    "u$ at_divide_u$(u$ a, u$ b) { return b == 0 ? 0 : a / b; }",
+    "u$ at_remainder_u$(u$ a, u$ b) { return b == 0 ? 0 : a % b; }",
+    "u$ at_ceil_divide_u$(u$ a, u$ b) { return at_divide_u$(a, b) + (at_remainder_u$(a, b) != 0); }",
+    "u$ at_divide_i$(i$ a, i$ b) { return b == 0 ? 0 : b == -1 ? 0 - (u$)a : (u$)(a / b); }",
+    "u$ at_remainder_i$(i$ a, i$ b) { return b == 0 || b == -1 ? 0 : (u$)(a % b); }",
+    "u$ at_floor_divide_i$(i$ a, i$ b) { return at_divide_i$(a, b) - (at_remainder_i$(a, b) != 0 && (a ^ b) "
+    "< 0); }",
+    "u$ at_ceil_divide_i$(i$ a, i$ b) { return at_divide_i$(a, b) + (at_remainder_i$(a, b) != 0 && (a ^ b) "
+    ">= 0); }",
+    R"(i32 at_room_i$(i$ extent, i$ index, i32 tile) {  // how much of tile number `index` is inside the extent
+  const u$ whole = extent > 0 ? (u$)extent / tile : 0;
+  return (u$)index < whole ? tile : (u$)index == whole && extent > 0 ? (i32)((u$)extent % tile) : 0;
+})",
+    R"(f$ at_max_f$(f$ a, f$ b) {  // ignores NaN; +0 is above -0
+  const f$ larger = a > b || b != b ? a : b;
+  return a == b ? at_float$(at_bits$(a) & at_bits$(b)) : larger;
+})",
+    R"(f$ at_min_f$(f$ a, f$ b) {
+  const f$ smaller = a < b || b != b ? a : b;
+  return a == b ? at_float$(at_bits$(a) | at_bits$(b)) : smaller;
+})",
+    "f$ at_max_or_nan_f$(f$ a, f$ b) { return a != a || b != b ? a + b : at_max_f$(a, b); }",
+    "f$ at_min_or_nan_f$(f$ a, f$ b) { return a != a || b != b ? a + b : at_min_f$(a, b); }",
+};
+
+// The conversions have no branches, so that loops over them vectorise.
+constexpr std::array kHelpers{
+    R"(u64 at_multiply_high(u64 a, u64 b) {
+  const u64 low = (u64)(u32)a * (u32)b, middle = (a >> 32) * (u32)b + (low >> 32);
+  return (a >> 32) * (b >> 32) + (middle >> 32) + (((u32)a * (b >> 32) + (u32)middle) >> 32);
+})",
+    "f32 at_flush(f32 x) { return at_bits32(x) & 0x7f800000u ? x : at_float32(at_bits32(x) & 0x80000000u); }",
+    "f32 at_from_bf16(u16 x) { return at_float32((u32)x << 16); }",
+    R"(u16 at_to_bf16(f32 x) {
+  const u32 bits = at_bits32(x);
+  return (u16)((x != x ? 0x7fff0000u : bits + 0x7fffu + (bits >> 16 & 1)) >> 16);
+})",
+    R"(f32 at_to_tf32(f32 x) {
+  const u32 bits = at_bits32(x);
+  return at_float32((x != x ? 0x7fffffffu : bits + 0xfffu + (bits >> 13 & 1)) & 0xffffe000u);
+})",
+    R"(f32 at_from_f16(u16 x) {
+  const u32 size = x & 0x7fffu;
+  const u32 normal = (size << 13) + (size < 0x7c00u ? 0x38000000u : 0x70000000u);
+  const u32 subnormal = at_bits32((f32)(i32)size * (1.0f / 16777216.0f));
+  return at_float32((size < 0x400u ? subnormal : normal) | ((u32)x & 0x8000u) << 16);
+})",
+    R"(u16 at_to_f16(f32 x) {
+  const u32 bits = at_bits32(x), size = bits & 0x7fffffffu;
+  const u32 normal = (size - 0x38000000u + 0xfffu + (size >> 13 & 1)) >> 13;
+  const u32 subnormal = at_bits32(at_float32(size) + 0.5f) - 0x3f000000u;  // the sum rounds to f16's last place
+  const u32 finite = size < 0x38800000u ? subnormal : normal < 0x7c00u ? normal : 0x7c00u;
+  return (u16)((size > 0x7f800000u ? 0x7e00u : finite) | (bits >> 16 & 0x8000u));
+})",
+    R"(f32 at_odd_f32(f64 x) {  // rounds to odd, so that rounding again to a narrower type is right
+  const f32 near = (f32)x;
+  const u32 bits = at_bits32(near);
+  if (near == x || x != x || bits & 1) return near;
+  return at_float32((near < x) == (x > 0) ? bits + 1 : bits - 1);
+})",
+    R"(f32 at_odd_fma_f32(f32 a, f32 b, f32 c) {
+  const f64 product = (f64)a * b, sum = product + c, part = sum - product;
+  const f64 error = (product - (sum - part)) + (c - part);
+  const u64 bits = at_bits64(sum);
+  const u64 odd = (error > 0) == (sum > 0) ? bits | 1 : (bits - 1) | 1;
+  return at_odd_f32(error < 0 || error > 0 ? at_float64(odd) : sum);
+})",
+    "f32 at_odd_from_u64(u64 x) { return at_odd_f32((f64)(x >> 53 && x & 2047 ? (x | 2048) >> 11 << 11 : "
+    "x)); }",
+    "f32 at_odd_from_i64(i64 x) { return x < 0 ? -at_odd_from_u64(0 - (u64)x) : at_odd_from_u64(x); }",
+};
+
+constexpr std::string_view kIntegerTypes =
+    R"(typedef unsigned char u8; typedef unsigned short u16; typedef unsigned u32; typedef unsigned long u64;
+typedef signed char i8; typedef short i16; typedef int i32; typedef long i64; typedef float f32;
+)";
+
+/// The next word that starts with "at_", at or after `position`, which moves past it.
+std::string_view next_helper_name(std::string_view text, size_t& position) {
+  constexpr std::string_view kWordCharacters = "abcdefghijklmnopqrstuvwxyz0123456789_";
+  const size_t start = text.find("at_", position);
+  if (start == std::string_view::npos) return {};
+  position = text.find_first_not_of(kWordCharacters, start);
+  return text.substr(start, position - start);
+}
+
+const std::vector<Helper>& portable_helpers() {
+  static const std::vector<Helper> helpers = [] {
+    std::vector<Helper> all;
+    all.reserve(kHelpers.size() + 2 * kHelpersByWidth.size());
+    for (const char* text : kHelpers) all.push_back({text});
+    for (const char* width : {"32", "64"})
+      for (std::string text : kHelpersByWidth) {
+        for (size_t at = text.find('$'); at != std::string::npos; at = text.find('$', at))
+          text.replace(at, 1, width);
+        all.push_back({text});
+      }
+    return all;
+  }();
+  return helpers;
+}
+
+/// Appends the helpers that `code` calls, each after the ones that it calls itself.
+void append_used(std::string_view code, std::map<std::string_view, const Helper*>& unused, std::string& out) {
+  size_t position = 0;
+  for (auto name = next_helper_name(code, position); !name.empty(); name = next_helper_name(code, position)) {
+    const auto entry = unused.extract(name);
+    if (entry.empty()) continue;
+    append_used(entry.mapped()->text, unused, out);
+    out +=
+        fmt::format("{}{}\n", entry.mapped()->text.starts_with('#') ? "" : "HELPER ", entry.mapped()->text);
+  }
+}
+
+}  // namespace
+
+std::string_view Helper::name() const {
+  size_t position = 0;
+  return next_helper_name(text, position);
+}
+
+std::string prelude(Dialect dialect, std::string_view code, std::span<const Helper> extra) {
+  std::map<std::string_view, const Helper*> unused;
+  for (const auto helpers : {std::span(portable_helpers()), extra})
+    for (const Helper& helper : helpers) unused[helper.name()] = &helper;
+  std::string helpers;
+  append_used(code, unused, helpers);
+
+  std::string out(kIntegerTypes);
+  if (dialect == Dialect::OpenCl)
+    out +=
+        "#pragma OPENCL FP_CONTRACT OFF\n#ifdef cl_khr_fp64\ntypedef double f64;\n#endif\ntypedef u64 "
+        "address;\n";
+  else
+    out += "typedef double f64; typedef char* address;\n";
+  out += dialect == Dialect::Cuda ? "#define HELPER static __device__ __forceinline__\n"
+                                  : "#define HELPER static inline __attribute__((always_inline))\n";
+  return out + helpers;
+}
+
+}  // namespace anytile::codegen

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "ir/function.h"
+
+namespace anytile::codegen {
+
+/// Collects indented C. A `#line` before each statement lets profilers and sanitizers name the user's line.
+class SourceWriter {
+ public:
+  explicit SourceWriter(int depth = 0) : depth_(depth) {}
+
+  void set_location(const ir::Location& location);
+  void line(std::string_view text);
+  /// A line that the compiler makes no code for.
+  void directive(std::string_view text);
+  void open(std::string_view header);
+  void otherwise();
+  void close();
+
+  const std::string& text() const { return text_; }
+
+ private:
+  std::string text_;
+  size_t depth_;
+  ir::SourceLine place_;
+  std::string announced_file_;
+};
+
+/// A C string literal that holds exactly the bytes of `text`.
+std::string string_literal(std::string_view text);
+
+/// The symbol of a kernel: its own name, made a C identifier, behind a prefix that no keyword or builtin has.
+std::string entry_symbol(std::string_view kernel_name);
+
+}  // namespace anytile::codegen

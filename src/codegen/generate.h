@@ -1,0 +1,59 @@
+// Code generation: a pure function from IR and a target to source text and a launch plan.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "codegen/target.h"
+#include "passes/passes.h"
+
+namespace anytile::codegen {
+
+/// A number that the host knows at launch: a kernel parameter's value if there is one, else `constant`.
+struct HostValue {
+  std::optional<size_t> parameter;
+  int64_t constant = 0;
+  bool operator==(const HostValue&) const = default;
+};
+
+/// How to build one TMA descriptor. Axis 0 is the contiguous one.
+struct TensorMapPlan {
+  size_t base_parameter = 0;
+  int element_bytes = 0;
+  std::vector<HostValue> extents;
+  std::vector<HostValue> strides;  ///< In elements.
+  std::vector<uint32_t> box;
+  int swizzle_bytes = 0;
+  bool operator==(const TensorMapPlan&) const = default;
+};
+
+/// What a platform needs, besides the compiled source, to run it.
+///
+/// A CPU entry is `void(const u64* arguments, const i64* grid, i64 first_block, i64 end_block, char*
+/// workspace)`.
+///
+/// A GPU entry takes the kernel's parameters; five u32, the grid's x, y and z and the y and z of this
+/// launch's first block; the address of the workspace; and then the tensor maps (CUDA) or the
+/// buffer that addresses are offsets into (OpenCL).
+struct LaunchPlan {
+  std::string entry;
+  std::vector<int> parameter_bytes;
+  /// For each CPU thread or resident GPU block. It depends on tile sizes alone.
+  int64_t workspace_bytes = 0;
+
+  int threads = 1;
+  int64_t shared_bytes = 0;
+  /// Launch only as many blocks as run at once, along x: each works through its share of the grid.
+  bool resident = false;
+  std::vector<TensorMapPlan> tensor_maps;
+};
+
+struct GeneratedKernel {
+  std::string source;
+  LaunchPlan plan;
+  std::vector<std::string> notes;  ///< Each fast path that was not taken, with its place and reason.
+};
+
+GeneratedKernel generate(ir::Function function, const Target& target, const passes::Dump& dump = {});
+
+}  // namespace anytile::codegen

@@ -1,0 +1,140 @@
+// Moving a tile between layouts, and to and from shared memory.
+#include "codegen/gpu/thread_lowering.h"
+
+namespace anytile::codegen::gpu {
+namespace {
+
+using fmt::format;
+
+constexpr int kVectorBytes = 16;
+
+/// A layout whose first `width` registers are neighbours in shared memory, and how to address them.
+class SharedAccess {
+ public:
+  SharedAccess(const SharedTile& tile, const Layout& any, int element_bytes)
+      : tile_(tile), element_bytes_(element_bytes) {
+    std::vector<uint32_t> vector;
+    for (uint32_t offset = 1; offset * element_bytes < kVectorBytes; offset *= 2) {
+      const uint32_t position = tile.offsets.source_of(offset);
+      const auto sets_bit = [&](uint32_t base) { return (base & offset) != 0; };
+      if (!any.registers.source_of(position) || std::ranges::count_if(tile.offsets.bases, sets_bit) > 1)
+        break;
+      vector.push_back(position);
+    }
+    layout_ = any.leading_with(vector);
+    width_ = int64_t{1} << vector.size();
+  }
+
+  const Layout& layout() const { return layout_; }
+  int64_t width() const { return width_; }
+
+  /// What the swizzle leaves alone is added, so that it becomes an instruction's immediate offset.
+  Expr offset(const Expr& r, const Expr& shift = {}) const {
+    const Layout placed = layout_.then(tile_.offsets);
+    const uint32_t mixed = shift.empty() ? placed.threads().reach() : ~0U;
+    const Expr elements =
+        format("({} ^ {}{}) + {}", placed.threads().spell("thread"), placed.registers.masked(mixed).spell(r),
+               shift.empty() ? "" : " ^ " + shift, placed.registers.masked(~mixed).spell(r));
+    return format("{}({}) * {}", tile_.base.empty() ? "" : tile_.base + " + ", elements, element_bytes_);
+  }
+
+ private:
+  const SharedTile& tile_;
+  int element_bytes_;
+  Layout layout_;
+  int64_t width_;
+};
+
+}  // namespace
+
+size_t ThreadLowering::add_buffer(SharedBuffer buffer) {
+  program_.buffers.push_back(buffer);
+  return program_.buffers.size() - 1;
+}
+
+void ThreadLowering::write_shared(const SharedTile& tile, ir::Element element, const Layout& layout,
+                                  const Elements& elements) {
+  const SharedAccess shared(tile, layout, element.bytes());
+  const uint32_t copies = layout.threads().ignored();
+  repeat(layout.register_count(), shared.width(), [&](const Expr& r) {
+    const Registers vector{fresh("vector"), element, shared.width()};
+    add(vector);
+    repeat(shared.width(), 1, [&](const Expr& i) {
+      emit("{} = {};", vector.at(i), elements(shared.layout(), format("({} + {})", r, i)));
+    });
+    add(Access{true, vector, "0", shared.width(), tile.buffer, shared.offset(r),
+               copies ? format("(thread & {}) == 0", copies) : ""});
+  });
+}
+
+Fragment ThreadLowering::read_shared(const SharedTile& tile, ir::Element element, const Layout& layout,
+                                     const Expr& shift) {
+  const SharedAccess shared(tile, layout, element.bytes());
+  Fragment fragment = declare_fragment(fresh("read"), element, shared.layout());
+  repeat(layout.register_count(), shared.width(), [&](const Expr& r) {
+    add(Access{false, fragment.registers, r, shared.width(), tile.buffer, shared.offset(r, shift)});
+  });
+  return fragment;
+}
+
+Fragment ThreadLowering::convert(const Fragment& from, const Layout& to) {
+  if (from.layout.same_threads(to)) return from;
+  const ir::Element element = from.registers.element;
+
+  // One shuffle for each register does it if all lanes want the same register of their sources.
+  if (from.layout.warps == to.warps && (to.lanes.reach() & from.layout.registers.reach()) == 0) {
+    const auto source_lanes = [&](LinearMap map) {
+      for (uint32_t& base : map.bases) base = from.layout.lanes.source_of(base);
+      return map;
+    };
+    Fragment result = declare_fragment(fresh("moved"), element, to);
+    const Expr lane = format("(thread & {})", schedule_.threads.lanes - 1);
+    add(Shuffle{
+        result.registers, from.registers, from.layout.registers_for(to).spell("r"),
+        format("{} ^ {}", source_lanes(to.lanes).spell(lane), source_lanes(to.registers).spell("r"))});
+    return result;
+  }
+
+  const LinearMap offsets = exchange_offsets(from.layout, to, element.bytes());
+  const SharedTile tile{add_buffer({(offsets.reach() + int64_t{1}) * element.bytes()}), offsets};
+  write_shared(tile, element, from.layout,
+               [&](const Layout& layout, const Expr& r) { return from.at(layout, r); });
+  return read_shared(tile, element, to);
+}
+
+/// The larger tile goes through shared memory in row-major order.
+void ThreadLowering::lower_cat_or_extract(const ir::Op& op) {
+  const bool is_cat = op.code == ir::Opcode::Cat;
+  const ir::Type &whole = type(is_cat ? op.result() : op.operands[0]),
+                 &part = type(is_cat ? op.operands[0] : op.result());
+  const ir::Shape strides = ir::row_major_strides(whole.shape);
+  const int bytes = whole.element.bytes();
+  const SharedTile all{add_buffer({whole.size() * bytes}), LinearMap::identity(exponent_of(whole.size()))};
+  SharedTile slice{all.buffer, {}};
+  for (size_t axis = part.rank(); axis-- > 0;)
+    for (int64_t step = 1; step < part.shape[axis]; step *= 2)
+      slice.offsets.bases.push_back(step * strides[axis]);
+  const auto write = [&](const SharedTile& tile, ir::Value value) {
+    const Layout layout = natural_layout(value);
+    write_shared(tile, whole.element, layout, prepared_elements(value, layout));
+  };
+
+  if (is_cat) {
+    const auto axis = op.attrs.get<size_t>(ir::Attr::Axis);
+    write(slice, op.operands[0]);
+    slice.base = std::to_string(part.shape[axis] * strides[axis] * bytes);
+    write(slice, op.operands[1]);
+  } else {
+    write(all, op.operands[0]);
+    slice.base = "0";
+    for (size_t axis = 0; axis < part.rank(); ++axis)
+      slice.base +=
+          format(" + (u32)({} & {}) * {}", scalar(op.list()[axis]), whole.shape[axis] / part.shape[axis] - 1,
+                 part.shape[axis] * strides[axis] * bytes);
+  }
+  const Layout layout =
+      is_scalar(op.result()) ? default_layout(1, schedule_.threads) : layouts_.tiles.at(op.result());
+  bind(op.result(), read_shared(is_cat ? all : slice, whole.element, layout));
+}
+
+}  // namespace anytile::codegen::gpu

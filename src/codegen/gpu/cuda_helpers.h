@@ -1,0 +1,18 @@
+// Single PTX instructions, wrapped as functions for generated CUDA C++.
+#pragma once
+
+#include "codegen/emit/prelude.h"
+#include "codegen/gpu/thread_program.h"
+
+namespace anytile::codegen::gpu {
+
+/// Those that take no compile-time parameters.
+const std::vector<Helper>& cuda_helpers();
+
+/// (f32* sums, u64 descriptor_a, u64 descriptor_b)
+Helper wgmma_helper(const Wgmma& product);
+
+/// (const TensorMap* map, u32 shared_address, [u32 mbarrier,] coordinates...)
+Helper tensor_copy_helper(size_t rank, bool is_load);
+
+}  // namespace anytile::codegen::gpu

@@ -1,0 +1,113 @@
+// Loads and stores by the threads themselves, through views and through pointers alike.
+#include "codegen/gpu/access_pattern.h"
+#include "codegen/gpu/thread_lowering.h"
+
+namespace anytile::codegen::gpu {
+
+using fmt::format;
+using ir::Op;
+using ir::Value;
+
+/// Each takes a register's number.
+struct ThreadLowering::Addressing {
+  std::function<Expr(const Expr&)> address, is_enabled, padding;
+};
+
+ThreadLowering::Addressing ThreadLowering::view_addressing(const Op& op, const Layout& layout) {
+  const passes::View view = passes::accessed_view(dataflow(), op);
+  const ir::Shape& shape = type(passes::accessed_tile(op)).shape;
+  const TileWindow window = open_window(view);
+  const int bytes = ir::byte_size(view.scalar);
+
+  // The thread's share of each sum is worked out once, and the register's share is a constant.
+  std::vector<LinearMap> coordinates;
+  std::vector<Expr> room;
+  Expr start = window.origin;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const Layout along = layout.then(coordinate_map(shape, axis));
+    coordinates.push_back(along.registers);
+    const Expr first = along.threads().spell("thread");
+    room.push_back(first == "0" ? window.room[axis]
+                                : let("i32", "room", format("{} - (i32){}", window.room[axis], first)));
+    if (first != "0") start += format(" + (i32){} * {} * {}", first, window.strides[axis], bytes);
+  }
+  start = let("address", "start", start);
+
+  const auto address = [=](const Expr& r) {
+    Expr sum = start;
+    for (size_t axis = 0; axis < coordinates.size(); ++axis)
+      if (coordinates[axis].reach())
+        sum += format(" + (i32){} * {} * {}", coordinates[axis].spell(r), window.strides[axis], bytes);
+    return sum;
+  };
+  const auto is_enabled = [=](const Expr& r) {
+    std::vector<Expr> tests;
+    for (size_t axis = 0; axis < coordinates.size(); ++axis)
+      tests.push_back(format("((i32){} < {})", coordinates[axis].spell(r), room[axis]));
+    return tests.empty() ? "1" : format("{}", fmt::join(tests, " & "));
+  };
+  return {address, is_enabled, [=](const Expr&) { return literal(view.scalar, view.padding_bits); }};
+}
+
+ThreadLowering::Addressing ThreadLowering::pointer_addressing(const Op& op, const Layout& layout) {
+  const auto of = [&](Value value, const char* absent) -> std::function<Expr(const Expr&)> {
+    prepare(value, layout);
+    return [=, this](const Expr& r) { return value ? element(value, layout, r) : absent; };
+  };
+  return {of(op.operands[0], ""), of(passes::access_mask(op), "1"),
+          of(op.code == ir::Opcode::LoadPtr ? op.operands[2] : Value{}, "0")};
+}
+
+void ThreadLowering::lower_access(const Op& op) {
+  const Value tile = passes::accessed_tile(op);
+  const ir::Element element_type = type(tile).element;
+  const bool is_store = op.family() == ir::Family::Write;
+  const AccessPattern pattern(dataflow(), kernel_.facts, op);
+  const Layout layout = pattern.in_memory_order(layouts_.operations.at(&op));
+  const int64_t width = pattern.width(layout);
+  const Addressing addressing =
+      passes::is_view_access(op) ? view_addressing(op, layout) : pointer_addressing(op, layout);
+
+  const Elements padding = [&](const Layout&, const Expr& r) { return addressing.padding(r); };
+  const Fragment data = fill_fragment(fresh(is_store ? "stored" : "loaded"), element_type, layout,
+                                      is_store ? prepared_elements(tile, layout) : padding);
+  Access access{.is_store = is_store,
+                .registers = data.registers,
+                .is_stable = !is_store && kernel_.effects.is_stable(op),
+                .is_ordered = kernel_.effects.has_earlier_conflict(op)};
+  const auto move = [&](const Expr& r, int64_t count, Expr guard) {
+    std::tie(access.first, access.width, access.guard, access.address) =
+        std::tuple(r, count, std::move(guard), addressing.address(r));
+    add(access);
+  };
+  const auto is_whole = [&](const Expr& r) {
+    std::vector<Expr> tests;
+    const int64_t step = pattern.uniform_run() >= width  ? width
+                         : pattern.convex_run() >= width ? width - 1
+                                                         : pattern.uniform_run();
+    for (int64_t i = 0; i < width; i += step)
+      tests.push_back(addressing.is_enabled(i == 0 ? r : format("({} + {})", r, i)));
+    return format("{}", fmt::join(tests, " & "));
+  };
+
+  const uint32_t copies = is_store ? layout.threads().ignored() : 0;
+  open(ScopeKind::Plain, copies ? format("if ((thread & {}) == 0)", copies) : "");
+  repeat(layout.register_count(), width, [&](const Expr& r) { move(r, width, is_whole(r)); });
+  // Vectors that an edge cuts come second, so that no branch keeps the whole ones from being in flight
+  // together.
+  if (pattern.uniform_run() < width)
+    repeat(layout.register_count(), width, [&](const Expr& r) {
+      open(ScopeKind::Plain, format("if (!({}))", is_whole(r)));
+      repeat(width, 1, [&](const Expr& i) {
+        move(format("({} + {})", r, i), 1, addressing.is_enabled(format("({} + {})", r, i)));
+      });
+      close();
+    });
+  close();
+  if (is_store) return;
+  if (element_type.scalar == ir::Scalar::I1)  // A bool in memory may be any byte.
+    repeat(layout.register_count(), 1, [&](const Expr& r) { emit("{0} = {0} != 0;", data.registers.at(r)); });
+  bind(tile, data);
+}
+
+}  // namespace anytile::codegen::gpu

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "codegen/generate.h"
+
+namespace anytile::codegen::gpu {
+
+/// CUDA C++ or OpenCL C, from one lowering.
+GeneratedKernel generate(const ir::Function& function, const Target& target, const passes::Dump& dump);
+
+}  // namespace anytile::codegen::gpu

@@ -1,0 +1,223 @@
+#include "codegen/gpu/layout_assignment.h"
+
+#include "codegen/gpu/access_pattern.h"
+#include "codegen/gpu/matrix_layouts.h"
+#include "ir/support.h"
+
+namespace anytile::codegen::gpu {
+namespace {
+
+using ir::Op;
+using ir::Opcode;
+using ir::Value;
+
+constexpr int64_t kProhibitive = int64_t{1} << 32;
+/// Beside a pipeline, a larger conversion would take shared memory from its stages.
+constexpr int64_t kLargestConversionBesideWgmma = 32 << 10;
+
+class Assigner {
+ public:
+  Assigner(const KernelAnalysis& kernel, ThreadShape threads, const WgmmaProducts& wgmma)
+      : kernel_(kernel), threads_(threads), wgmma_(wgmma), nodes_(kernel.function.types.size()) {
+    for (uint32_t id = 0; id < nodes_.size(); ++id)
+      nodes_[id] = {id, kernel.sources.is_held({id}) ? type({id}).size() : 0};
+  }
+
+  LayoutAssignment run() {
+    ir::walk(kernel_.function.body, [&](const Op& op) { connect(op); });
+    for (const passes::Flow& flow : passes::control_flows(kernel_.function))
+      if (kernel_.sources.is_held(flow.to)) demand(flow.to.id, flow.from);
+
+    std::vector<size_t> groups;
+    for (size_t node = 0; node < nodes_.size(); ++node)
+      if (group_of(node) == node && nodes_[node].size > 0) groups.push_back(node);
+    for (const Anchor& anchor : anchors_)
+      if (is_product(*anchor.op) && wgmma_.contains(anchor.op->result()))
+        layouts_[group_of(anchor.node)] = anchor.proposal;
+    std::ranges::stable_sort(groups, std::greater<>(), [&](size_t group) { return nodes_[group].size; });
+    for (const size_t group : groups)
+      if (!layouts_.contains(group)) decide(group);
+
+    LayoutAssignment assignment;
+    for (uint32_t id = 0; id < kernel_.function.types.size(); ++id)
+      if (kernel_.sources.is_held({id})) assignment.tiles[{id}] = layouts_.at(group_of(id));
+    for (const Anchor& anchor : anchors_) {
+      const Layout& shared = layouts_.at(group_of(anchor.node));
+      assignment.operations[anchor.op] =
+          direct_cost(anchor, shared) <= detour_cost(anchor) ? shared : anchor.proposal;
+    }
+    return assignment;
+  }
+
+ private:
+  /// One for each value, then one for each anchor.
+  struct Node {
+    size_t parent = 0;
+    int64_t size = 0;
+  };
+
+  struct Anchor {
+    const Op* op;
+    size_t node;
+    Layout proposal;
+    std::optional<AccessPattern> pattern;
+  };
+
+  /// No conversion is needed if `to` has the layout of `from`, seen through `positions`.
+  struct Link {
+    size_t from;
+    Value to;
+    LinearMap positions;
+  };
+
+  const ir::Type& type(Value value) const { return kernel_.function.type(value); }
+
+  size_t group_of(size_t node) {
+    while (nodes_[node].parent != node) node = nodes_[node].parent = nodes_[nodes_[node].parent].parent;
+    return node;
+  }
+
+  void demand(size_t node, Value value) {
+    if (!value || kernel_.sources.is_free(value)) return;
+    const TileSources::Source& source = kernel_.sources[value];
+    if (source.positions != LinearMap::identity(source.positions.bits()))
+      return links_.push_back({node, source.held, source.positions});
+    const size_t a = group_of(node), b = group_of(source.held.id);
+    nodes_[std::max(a, b)].parent = std::min(a, b);
+  }
+
+  size_t add_anchor(const Op& op, Value tile, Layout proposal, std::optional<AccessPattern> pattern = {}) {
+    nodes_.push_back({nodes_.size(), type(tile).size()});
+    anchors_.push_back({&op, nodes_.size() - 1, std::move(proposal), std::move(pattern)});
+    demand(anchors_.back().node, tile);
+    return anchors_.back().node;
+  }
+
+  void connect(const Op& op) {
+    if (op.is_access()) {
+      const AccessPattern pattern(kernel_.dataflow, kernel_.facts, op);
+      const size_t node = add_anchor(op, passes::accessed_tile(op), pattern.coalesced(threads_), pattern);
+      for (const Value operand : op.operands) demand(node, operand);
+    } else if (is_product(op)) {
+      const ProductShape shape = product_shape(kernel_.function, op);
+      const Layout layout = wgmma_.contains(op.result()) ? wgmma_layout(shape, threads_)
+                                                         : register_tiled_layout(shape, threads_);
+      demand(add_anchor(op, op.result(), layout), op.operands[2]);
+    } else if (op.code == Opcode::Reduce || op.code == Opcode::Scan) {
+      const ir::Type& tile = type(op.operands[0]);
+      const size_t node = add_anchor(op, op.operands[0], default_layout(tile.size(), threads_));
+      for (const Value operand : op.operands) demand(node, operand);
+      for (const Value result : op.results) {
+        if (op.code == Opcode::Scan)
+          demand(node, result);
+        else if (kernel_.sources.is_held(result))
+          links_.push_back({node, result, dropping_axis(tile.shape, op.attrs.get<size_t>(ir::Attr::Axis))});
+      }
+    } else if (op.is_elementwise() && kernel_.sources.is_held(op.result())) {
+      for (const Value operand : op.operands) demand(op.result().id, operand);
+    }
+  }
+
+  /// In the units of AccessPattern::cost.
+  int64_t conversion_cost(Value value, const Layout& layout) const {
+    const int64_t bytes = type(value).element.bytes();
+    if (!wgmma_.empty() && type(value).size() * bytes > kLargestConversionBesideWgmma) return kProhibitive;
+    return 16 + layout.register_count() * (1 + bytes) / 2;
+  }
+
+  /// Of doing the anchor's operation in its group's layout.
+  static int64_t direct_cost(const Anchor& anchor, const Layout& layout) {
+    if (anchor.pattern) return anchor.pattern->cost(layout);
+    return is_product(*anchor.op) && layout != anchor.proposal ? kProhibitive : 0;
+  }
+
+  /// Of doing it in its own, and converting.
+  int64_t detour_cost(const Anchor& anchor) const {
+    int64_t cost = direct_cost(anchor, anchor.proposal);
+    for (const auto* values : {&anchor.op->operands, &anchor.op->results})
+      for (const Value value : *values)
+        if (value && !kernel_.sources.is_free(value)) cost += conversion_cost(value, anchor.proposal);
+    return cost;
+  }
+
+  int64_t total_cost(size_t group, const Layout& layout) {
+    const auto weight = [&](const ir::Block* block) {
+      return int64_t{1} << 3 * std::min(kernel_.dataflow.loop_depth(block), 3);
+    };
+    int64_t cost = 0;
+    for (const Anchor& anchor : anchors_)
+      if (group_of(anchor.node) == group)
+        cost += weight(kernel_.dataflow.block_of(*anchor.op)) *
+                std::min(direct_cost(anchor, layout), detour_cost(anchor));
+    layouts_[group] = layout;
+    for (const Link& link : links_) {
+      const auto from = layouts_.find(group_of(link.from)), to = layouts_.find(group_of(link.to.id));
+      if (from == layouts_.end() || to == layouts_.end() || (from->first != group && to->first != group))
+        continue;
+      const Layout wanted = from->second.then(link.positions).compact();
+      if (!wanted.same_threads(to->second))
+        cost += weight(kernel_.dataflow.block_of(link.to)) * conversion_cost(link.to, wanted);
+    }
+    return cost;
+  }
+
+  void decide(size_t group) {
+    std::vector<Layout> proposals;
+    for (const Anchor& anchor : anchors_)
+      if (group_of(anchor.node) == group) proposals.push_back(anchor.proposal);
+    for (const Link& link : links_) {
+      const size_t from = group_of(link.from), to = group_of(link.to.id);
+      if (to == group && layouts_.contains(from))
+        proposals.push_back(layouts_[from].then(link.positions).compact());
+      if (from == group && layouts_.contains(to) && link.positions.is_permutation())
+        proposals.push_back(layouts_[to].then(link.positions.inverse()));
+    }
+    if (proposals.empty()) proposals.push_back(default_layout(nodes_[group].size, threads_));
+    std::vector<int64_t> costs;
+    costs.reserve(proposals.size());
+    for (const Layout& proposal : proposals) costs.push_back(total_cost(group, proposal));
+    layouts_[group] = proposals[std::ranges::min_element(costs) - costs.begin()];
+  }
+
+  const KernelAnalysis& kernel_;
+  ThreadShape threads_;
+  const WgmmaProducts& wgmma_;
+  std::vector<Node> nodes_;
+  std::vector<Anchor> anchors_;
+  std::vector<Link> links_;
+  std::map<size_t, Layout> layouts_;  ///< By group.
+};
+
+}  // namespace
+
+ThreadShape choose_threads(const KernelAnalysis& kernel, const Target& target, const WgmmaProducts& wgmma) {
+  int64_t largest = 1, largest_product = 0;
+  bool wants_two_groups = false;
+  ir::walk(kernel.function.body, [&](const Op& op) {
+    for (const Value value : op.results)
+      if (kernel.function.type(value).is_tile())
+        largest = std::max(largest, kernel.function.type(value).size());
+    if (!is_product(op)) return;
+    const ProductShape shape = product_shape(kernel.function, op);
+    largest_product = std::max(largest_product, shape.batch * shape.rows * shape.columns);
+    wants_two_groups |=
+        wgmma.contains(op.result()) && (shape.rows > kWgmmaRows || shape.columns > kWgmmaMaxColumns);
+  });
+  if (!wgmma.empty()) return {target.lanes, wants_two_groups ? 2 * kWarpsInGroup : kWarpsInGroup};
+
+  // A product reuses what it reads only as far as one thread's share of the accumulator goes.
+  const int64_t wanted = largest_product > 0
+                             ? std::max(largest_product / 64, std::min<int64_t>(largest / 64, 256))
+                             : largest / 16;
+  const int64_t enough_to_fill_a_multiprocessor = std::min<int64_t>(largest / 4, 128);
+  const auto threads = std::clamp<int64_t>(std::max(wanted, enough_to_fill_a_multiprocessor), target.lanes,
+                                           target.max_threads);
+  return {target.lanes, static_cast<int>(threads / target.lanes)};
+}
+
+LayoutAssignment assign_layouts(const KernelAnalysis& kernel, ThreadShape threads,
+                                const WgmmaProducts& wgmma) {
+  return Assigner(kernel, threads, wgmma).run();
+}
+
+}  // namespace anytile::codegen::gpu

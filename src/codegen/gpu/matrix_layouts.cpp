@@ -1,0 +1,98 @@
+#include "codegen/gpu/matrix_layouts.h"
+
+#include <deque>
+
+#include "ir/support.h"
+
+namespace anytile::codegen::gpu {
+namespace {
+
+/// Two warpgroups with 256 registers each. More would spill so much that scalar code is no slower.
+constexpr int64_t kMaxWgmmaAccumulator = int64_t{256} * 256;
+
+}  // namespace
+
+ProductShape product_shape(const ir::Function& function, const ir::Op& product) {
+  const ir::Shape& shape = function.type(product.result()).shape;
+  return {shape.size() == 3 ? shape[0] : 1, shape[shape.size() - 2], shape.back(),
+          function.type(product.operands[0]).shape.back()};
+}
+
+std::string why_not_wgmma(const ir::Function& function, const ir::Op& product) {
+  using ir::Scalar;
+  const Scalar factor = function.type(product.operands[0]).scalar(),
+               sum = function.type(product.result()).scalar();
+  const ProductShape shape = product_shape(function, product);
+  if (factor != Scalar::F16 && factor != Scalar::BF16 && factor != Scalar::TF32)
+    return fmt::format("its factors are {}, not f16, bf16 or tf32", ir::name_of(factor));
+  if (sum != Scalar::F32) return fmt::format("its accumulator is {}, not f32", ir::name_of(sum));
+  if (shape.batch > 1) return "it is a batch of products";
+  const int64_t least_depth = kWgmmaDepthBytes / ir::byte_size(factor);
+  if (shape.rows < kWgmmaRows || shape.columns < 16 || shape.depth < least_depth)
+    return fmt::format("its tile is smaller than {}x16x{}", kWgmmaRows, least_depth);
+  if (shape.rows * shape.columns > kMaxWgmmaAccumulator)
+    return "its accumulator is too large for the registers";
+  return "";
+}
+
+Layout wgmma_layout(ProductShape shape, ThreadShape threads) {
+  const auto row = [&](int64_t i) { return static_cast<uint32_t>(i * shape.columns); };
+  Layout layout{{{1, row(8)}}, {{2, 4, row(1), row(2), row(4)}}, {{row(16), row(32)}}};
+  int64_t next_row = kWgmmaRows, columns = shape.columns;
+  for (int groups = threads.warps / kWarpsInGroup; groups > 1; groups /= 2) {
+    if (next_row < shape.rows)
+      layout.warps.bases.push_back(row(std::exchange(next_row, 2 * next_row)));
+    else
+      layout.warps.bases.push_back(columns > 64 ? columns /= 2 : 0);
+  }
+  for (uint32_t column = 8; column < columns; column *= 2) layout.registers.bases.push_back(column);
+  for (; next_row < shape.rows; next_row *= 2) layout.registers.bases.push_back(row(next_row));
+  return layout;
+}
+
+Layout register_tiled_layout(ProductShape shape, ThreadShape threads) {
+  const ir::Shape extents{shape.batch, shape.rows, shape.columns};
+  std::array<std::deque<uint32_t>, 3> left;
+  for (size_t axis = 0; axis < 3; ++axis)
+    for (const uint32_t bit : axis_bits(extents, axis)) left[axis].push_back(bit);
+  auto &batch = left[0], &rows = left[1], &columns = left[2];
+  const auto take = [](std::deque<uint32_t>& bits, LinearMap& into) {
+    into.bases.push_back(bits.empty() ? 0 : bits.front());
+    if (!bits.empty()) bits.pop_front();
+  };
+  const auto longer = [&]() -> std::deque<uint32_t>& {
+    return rows.size() > columns.size() ? rows : columns;
+  };
+
+  Layout layout;
+  const int register_bits = exponent_of(ir::size_of(extents)) - exponent_of(threads.threads());
+  for (auto* bits : {&columns, &rows, &columns, &rows})  // up to 4x4 neighbours, for 16-byte reads
+    if (layout.registers.bits() < register_bits && !bits->empty()) take(*bits, layout.registers);
+  for (int bit = 0; bit < exponent_of(threads.threads()); ++bit) {
+    auto& preferred = bit < 3 ? columns : bit < 5 ? rows : batch;
+    take(!preferred.empty()  ? preferred
+         : !longer().empty() ? longer()
+                             : batch,
+         bit < exponent_of(threads.lanes) ? layout.lanes : layout.warps);
+  }
+  for (auto* bits : {&columns, &rows, &batch})
+    while (!bits->empty()) take(*bits, layout.registers);
+  return layout;
+}
+
+int64_t SwizzledMatrix::start_of(int64_t along_inner, int64_t along_outer) const {
+  return (along_inner / panel_width() * outer + along_outer) * swizzle_bytes() +
+         along_inner % panel_width() * element_bytes;
+}
+
+LinearMap SwizzledMatrix::offsets(bool transposed) const {
+  LinearMap map;
+  for (const bool is_inner : {!transposed, transposed})
+    for (int64_t step = 1; step < (is_inner ? inner : outer); step *= 2) {
+      const int64_t start = is_inner ? start_of(step, 0) : start_of(0, step);
+      map.bases.push_back((start ^ (start >> 3 & (swizzle_bytes() - 16))) / element_bytes);
+    }
+  return map;
+}
+
+}  // namespace anytile::codegen::gpu

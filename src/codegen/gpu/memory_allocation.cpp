@@ -1,0 +1,119 @@
+#include "codegen/gpu/memory_allocation.h"
+
+namespace anytile::codegen::gpu {
+namespace {
+
+constexpr int64_t kMaxStages = 8;
+constexpr int64_t kStagesThatHideLatency = 3;
+constexpr int64_t kMbarrierBytes = 8;
+constexpr int64_t kWorkspaceAlignment = 128;
+/// Sharing memory costs a barrier, which a buffer this small is not worth.
+constexpr int64_t kTooSmallToShare = 256;
+
+struct Lifetime {
+  int64_t first = INT64_MAX;
+  int64_t last = 0;
+};
+
+/// A buffer is written and read within one operation's statements, so loops do not extend its life.
+std::vector<Lifetime> lifetimes(const ThreadProgram& program) {
+  std::vector<Lifetime> lives(program.buffers.size());
+  int64_t now = 0;
+  for (const Statement& top : program.compute)
+    walk(top, [&](const Statement& statement) {
+      ++now;
+      for_each_buffer(statement, [&](size_t buffer, bool) {
+        lives[buffer] = {std::min(lives[buffer].first, now), now};
+      });
+    });
+  // The factors of one product are read in turn by a loop of its own, which does.
+  for (size_t a = 0; a < lives.size(); ++a)
+    for (size_t b = 0; b < lives.size(); ++b)
+      if (program.buffers[a].channel && program.buffers[a].channel == program.buffers[b].channel)
+        lives[a].last = std::max(lives[a].last, lives[b].last);
+  return lives;
+}
+
+int64_t take_workspace(ThreadProgram& program, int64_t bytes) {
+  return std::exchange(program.workspace_bytes,
+                       program.workspace_bytes + round_up(bytes, kWorkspaceAlignment));
+}
+
+bool place_short_lived(ThreadProgram& program, int64_t limit) {
+  const std::vector<Lifetime> lives = lifetimes(program);
+  std::vector<size_t> placed;  // by offset
+  int64_t small_bytes = 0;
+  for (size_t i = 0; i < lives.size(); ++i) {
+    SharedBuffer& buffer = program.buffers[i];
+    if (buffer.is_for_tma) continue;
+    const bool keeps_its_own =
+        buffer.bytes <= kTooSmallToShare && (small_bytes += buffer.bytes) <= 16 * kTooSmallToShare;
+    for (const size_t j : placed) {
+      const SharedBuffer& other = program.buffers[j];
+      const bool together =
+          keeps_its_own || (lives[i].first <= lives[j].last && lives[j].first <= lives[i].last);
+      if (together && buffer.offset < other.offset + other.bytes &&
+          other.offset < buffer.offset + buffer.bytes)
+        buffer.offset = round_up(other.offset + other.bytes, buffer.alignment);
+    }
+    if (buffer.offset + buffer.bytes > limit) {
+      if (buffer.channel && program.channels[*buffer.channel].feeds_wgmma) return false;
+      buffer.in_workspace = true;
+      buffer.offset = take_workspace(program, buffer.bytes);
+      continue;
+    }
+    program.shared_bytes = std::max(program.shared_bytes, buffer.offset + buffer.bytes);
+    placed.push_back(i);
+    std::ranges::sort(placed, {}, [&](size_t j) { return program.buffers[j].offset; });
+  }
+  return true;
+}
+
+/// Returns where the TMA buffers and barriers end, if they start at `end`.
+int64_t place_rings(ThreadProgram& program, int64_t end, int64_t stages) {
+  for (Channel& channel : program.channels)
+    if (channel.transport == Channel::Transport::Tma) channel.stages = channel.in_loop ? stages : 1;
+  for (SharedBuffer& buffer : program.buffers) {
+    if (!buffer.is_for_tma) continue;
+    buffer.offset = round_up(end, buffer.alignment);
+    end = buffer.offset + buffer.bytes * (buffer.channel ? program.channels[*buffer.channel].stages : 1);
+  }
+  for (Channel& channel : program.channels)
+    if (channel.transport == Channel::Transport::Tma)
+      channel.barriers_offset = std::exchange(end, end + 2 * channel.stages * kMbarrierBytes);
+  return end;
+}
+
+bool choose_stages(ThreadProgram& program, int64_t limit) {
+  // One warpgroup cannot keep the tensor cores busy, so it leaves room for a second block if it can.
+  const int64_t half = (limit - kSwizzleAlignment) / 2, start = program.shared_bytes;
+  if (program.threads.warps == kWarpsInGroup && place_rings(program, start, kStagesThatHideLatency) <= half)
+    limit = half;
+  for (int64_t stages = kMaxStages; stages >= 2; --stages) {
+    program.shared_bytes = place_rings(program, start, stages);
+    if (program.shared_bytes <= limit) return true;
+  }
+  return false;
+}
+
+void spill_registers(ThreadProgram& program, const Target& target) {
+  // OpenCL on a CPU keeps the arrays of all of a block's threads on one stack.
+  const int64_t most = target.dialect == Dialect::OpenCl ? 16384 / program.threads.threads() : 256;
+  for (const Statement& top : program.compute)
+    walk(top, [&](const Statement& statement) {
+      const auto* array = std::get_if<Registers>(&statement.what);
+      if (array && array->count > most)
+        program.spilled[array->name] =
+            take_workspace(program, array->count * array->element.bytes() * program.threads.threads());
+    });
+}
+
+}  // namespace
+
+bool allocate_memory(ThreadProgram& program, const Target& target) {
+  spill_registers(program, target);
+  return place_short_lived(program, target.shared_bytes) &&
+         (!program.has_producer() || choose_stages(program, target.shared_bytes));
+}
+
+}  // namespace anytile::codegen::gpu

@@ -1,0 +1,87 @@
+// OpenCL C 1.2. It has no addresses, so an `address` is an offset into the one buffer of a launch. It
+// has no warps either, so shuffles and wgmma are emulated through local memory.
+#include "codegen/gpu/printer.h"
+
+namespace anytile::codegen::gpu {
+namespace {
+
+using fmt::format;
+
+class OpenClPrinter final : public Printer {
+ public:
+  using Printer::Printer;
+
+ private:
+  Expr global_pointer(std::string_view type, const Expr& address) const override {
+    return format("(__global {}*)(memory + ({}))", type, address);
+  }
+  Expr shared_pointer(std::string_view type, const Expr& offset) const override {
+    return format("(__local {}*)(shared + {})", type, offset);
+  }
+  std::string_view global_qualifier() const override { return "__global "; }
+  Expr launched_block(int axis) const override { return format("get_group_id({})", axis); }
+  Expr launched_blocks() const override { return "get_num_groups(0)"; }
+
+  void print_kernel(std::string_view entry) override {
+    // How the hardware finds an element from a descriptor, written apart from SwizzledMatrix as a check on
+    // it.
+    helpers_.push_back(
+        {R"(u32 at_swizzled(u32 start, u32 panel_stride, u32 swizzle_bytes, u32 inner_bytes, u32 line) {
+  const u32 plain = start + inner_bytes / swizzle_bytes * panel_stride + line * swizzle_bytes + inner_bytes % swizzle_bytes;
+  return plain ^ (plain / 128 % (swizzle_bytes / 16) * 16);
+})"});
+    const int threads = launched_threads(program_);
+    out_.set_location(function_.body.ops.front().location);
+    out_.open(
+        format("__kernel __attribute__((reqd_work_group_size({}, 1, 1))) void {}({}, __global u8* memory)",
+               threads, entry, common_parameters()));
+    line("__local uint4 shared_words[{}];", std::max<int64_t>(ceil_div(program_.shared_bytes, 16), 1));
+    line("__local u8* const shared = (__local u8*)shared_words;");
+    if (target_.lanes > 1) line("__local u64 lanes[{}];", threads);
+    line("const u32 thread = get_local_id(0), group = thread / 128;");
+    print_blocks(program_.compute, "next_block");
+    out_.close();
+  }
+
+  void print(const Shuffle& shuffle) override {
+    const Expr slots = format("((__local {}*)lanes)", c_type(shuffle.to.element));
+    open_register_loop(shuffle.to.count);
+    line("{}[thread] = {};", slots, shuffle.from.at(shuffle.source_register));
+    line("barrier(CLK_LOCAL_MEM_FENCE);");
+    line("{} = {}[thread / {} * {} + ({})];", shuffle.to.at("r"), slots, target_.lanes, target_.lanes,
+         shuffle.source_lane);
+    line("barrier(CLK_LOCAL_MEM_FENCE);");
+    out_.close();
+  }
+
+  void print(const Sync& sync) override {
+    if (sync.kind == Sync::Kind::Block) line("barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);");
+  }
+
+  void print(const Wgmma& product) override {
+    const int bytes = ir::byte_size(product.scalar);
+    const auto read = [&](const Wgmma::Factor& factor, std::string_view across) {
+      const Expr offset = format(
+          "at_swizzled({} + {}, {}, {}, {} * {}, {})", program_.buffers[factor.buffer].offset, factor.offset,
+          factor.matrix.outer * factor.matrix.swizzle_bytes(), factor.matrix.swizzle_bytes(),
+          factor.is_depth_major ? "k" : across, bytes, factor.is_depth_major ? across : "k");
+      return widen(product.scalar, "*" + shared_pointer(c_type({product.scalar}), offset));
+    };
+    open_register_loop(product.columns / 2);
+    line(
+        "const u32 row = thread % 128 / 32 * 16 + r / 2 % 2 * 8 + thread % 32 / 4, column = r / 4 * 8 + "
+        "thread % 4 * 2 + r % 2;");
+    line("_Pragma(\"nounroll\") for (u32 k = 0; k < {}; ++k) {} += {} * {};", kWgmmaDepthBytes / bytes,
+         product.sums.at(format("{} + r", product.first)), read(product.a, "row"), read(product.b, "column"));
+    out_.close();
+  }
+};
+
+}  // namespace
+
+std::string print_opencl(const ir::Function& function, const Target& target, const ThreadProgram& program,
+                         std::string_view entry) {
+  return OpenClPrinter(function, target, program).source(entry);
+}
+
+}  // namespace anytile::codegen::gpu

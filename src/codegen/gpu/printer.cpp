@@ -1,0 +1,147 @@
+#include "codegen/gpu/printer.h"
+
+namespace anytile::codegen::gpu {
+namespace {
+
+using fmt::format;
+
+// A vector passes through a union, so that it is one instruction whatever its elements are.
+const std::vector<Helper>& common_helpers() {
+  static const std::vector<Helper> helpers{
+      {R"(#define at_load(Word, Element, count, to, value) { \
+  union { Word word; Element parts[count]; } both; both.word = value; \
+  _Pragma("unroll") for (int part = 0; part < count; ++part) (to)[part] = both.parts[part]; })"},
+      {R"(#define at_load_if(Word, Element, count, to, value, guard) { \
+  union { Word word; Element parts[count]; } both; \
+  _Pragma("unroll") for (int part = 0; part < count; ++part) both.parts[part] = (to)[part]; \
+  if (guard) both.word = value; \
+  _Pragma("unroll") for (int part = 0; part < count; ++part) (to)[part] = both.parts[part]; })"},
+      {R"(#define at_store(Word, Element, count, from, place) { \
+  union { Word word; Element parts[count]; } both; \
+  _Pragma("unroll") for (int part = 0; part < count; ++part) both.parts[part] = (from)[part]; \
+  place = both.word; })"},
+      {R"(void at_place_block(u32 number, u32 grid_x, u32 grid_y, u32* x, u32* y, u32* z) {
+  // In bands of 16 along x, so that the blocks that run together share rows and columns in L2.
+  *z = number / (grid_x * grid_y);
+  number %= grid_x * grid_y;
+  const u32 band_size = min(grid_x, 16u) * grid_y, first = number / band_size * 16, rest = number % band_size;
+  const u32 width = min(grid_x - first, 16u);
+  *x = first + rest % width;
+  *y = rest / width;
+})"},
+  };
+  return helpers;
+}
+
+std::string_view word_type(int64_t bytes) {
+  constexpr std::array<std::string_view, 5> kBySize{"u8", "u16", "u32", "uint2", "uint4"};
+  return kBySize[exponent_of(bytes)];
+}
+
+}  // namespace
+
+int launched_threads(const ThreadProgram& program) {
+  // Registers move between whole warpgroups, which matters once two of them compute.
+  const int producer_warps = !program.has_producer()                 ? 0
+                             : program.threads.warps > kWarpsInGroup ? kWarpsInGroup
+                                                                     : 1;
+  return (program.threads.warps + producer_warps) * program.threads.lanes;
+}
+
+std::string Printer::source(std::string_view entry) {
+  print_kernel(entry);
+  helpers_.insert(helpers_.end(), common_helpers().begin(), common_helpers().end());
+  return prelude(target_.dialect, out_.text(), helpers_) + out_.text();
+}
+
+std::string Printer::common_parameters() const {
+  std::string list;
+  for (const ir::Value parameter : function_.body.arguments)
+    list += format("{} {}, ", c_type(function_.type(parameter).element), Lowering::name(parameter));
+  return list + "u32 grid_x, u32 grid_y, u32 grid_z, u32 first_y, u32 first_z, address workspaces";
+}
+
+void Printer::print_blocks(const Statements& body, std::string_view next_block_label) {
+  next_block_label_ = next_block_label;
+  if (program_.workspace_bytes > 0)
+    line("const address workspace = workspaces + (u64){} * {};", launched_block(0), program_.workspace_bytes);
+  if (program_.is_resident()) {
+    out_.open(format("for (u32 block = {}; block < grid_x * grid_y * grid_z; block += {})", launched_block(0),
+                     launched_blocks()));
+    line("u32 block_x, block_y, block_z;");
+    line("at_place_block(block, grid_x, grid_y, &block_x, &block_y, &block_z);");
+  } else {
+    line("const u32 block_x = {}, block_y = first_y + {}, block_z = first_z + {};", launched_block(0),
+         launched_block(1), launched_block(2));
+  }
+  out_.open("");
+  print(body);
+  out_.close();
+  out_.directive(format("{}:;", next_block_label));
+  if (program_.is_resident()) out_.close();
+}
+
+void Printer::open_register_loop(int64_t count) {
+  if (target_.dialect == Dialect::Cuda && count <= 256) out_.directive("#pragma unroll");
+  out_.open(format("for (u32 r = 0; r < {}; ++r)", count));
+}
+
+void Printer::print(const Statements& statements) {
+  for (const Statement& statement : statements) {
+    out_.set_location(statement.location);
+    std::visit([this](const auto& what) { this->print(what); }, statement.what);
+  }
+}
+
+void Printer::print(const Registers& registers) {
+  const std::string_view type = c_type(registers.element);
+  const auto spilled = program_.spilled.find(registers.name);
+  if (spilled == program_.spilled.end()) return line("{} {}[{}];", type, registers.name, registers.count);
+  line("{}{}* {} = {} + (u64)thread * {};", global_qualifier(), type, registers.name,
+       global_pointer(type, format("workspace + {}", spilled->second)), registers.count);
+}
+
+void Printer::print(const Scope& scope) {
+  // Emulation gains nothing from unrolling, and would take far longer to compile.
+  const bool is_emulated = target_.dialect == Dialect::OpenCl && target_.lanes > 1;
+  if (scope.kind == ScopeKind::Unrolled && !is_emulated) out_.directive("#pragma unroll");
+  out_.open(scope.header);
+  print(scope.body);
+  if (!scope.otherwise.empty()) {
+    out_.otherwise();
+    print(scope.otherwise);
+  }
+  out_.close();
+}
+
+void Printer::print(const Jump& jump) {
+  out_.line(jump.kind == JumpKind::NextBlock ? format("goto {};", next_block_label_)
+                                             : jump_statement(jump.kind));
+}
+
+void Printer::print(const Access& access) {
+  const std::string_view element = c_type(access.registers.element);
+  const std::string_view word =
+      access.width == 1 ? element : word_type(access.width * access.registers.element.bytes());
+  Expr pointer = global_pointer(word, access.address);
+  if (access.buffer) {
+    const SharedBuffer& buffer = program_.buffers[*access.buffer];
+    const Expr offset = format("{} + {}", buffer.offset, access.address);
+    pointer =
+        buffer.in_workspace ? global_pointer(word, "workspace + " + offset) : shared_pointer(word, offset);
+  }
+  const Expr memory = access.is_stable ? stable_load(pointer) : "*" + pointer,
+             first = access.registers.at(access.first);
+  const std::string condition = access.guard.empty() ? "" : format("if ({}) ", access.guard);
+  const std::string arguments = format("{}, {}, {}, &{}, {}", word, element, access.width, first, memory);
+  if (access.width == 1)
+    line("{}{} = {};", condition, access.is_store ? memory : first, access.is_store ? first : memory);
+  else if (access.is_store)
+    line("{}at_store({})", condition, arguments);
+  else if (access.guard.empty())
+    line("at_load({})", arguments);
+  else
+    line("at_load_if({}, {})", arguments, access.guard);
+}
+
+}  // namespace anytile::codegen::gpu

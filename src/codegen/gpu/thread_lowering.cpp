@@ -1,0 +1,186 @@
+#include "codegen/gpu/thread_lowering.h"
+
+namespace anytile::codegen::gpu {
+
+using fmt::format;
+using ir::Op;
+using ir::Opcode;
+using ir::Value;
+
+namespace {
+
+/// Longer loops stay loops. Their arrays could not be in registers anyway.
+constexpr int64_t kMaxUnrolled = 256;
+
+}  // namespace
+
+ThreadLowering::ThreadLowering(const KernelAnalysis& kernel, const Target& target, const Schedule& schedule,
+                               const LayoutAssignment& layouts, Role role, ThreadProgram& program)
+    : Lowering(kernel.dataflow, target.dialect),
+      kernel_(kernel),
+      schedule_(schedule),
+      layouts_(layouts),
+      role_(role),
+      program_(program),
+      fragments_(kernel.function) {}
+
+void ThreadLowering::run() {
+  declare_pipeline();
+  open(ScopeKind::Plain, "");
+  lower_block(function().body);
+  (role_ == Role::Compute ? program_.compute : program_.producer) =
+      std::move(std::get<Scope>(scopes_.back().statement.what).body);
+}
+
+void ThreadLowering::add(decltype(Statement::what) what) {
+  auto& scope = std::get<Scope>(scopes_.back().statement.what);
+  (scopes_.back().in_otherwise ? scope.otherwise : scope.body).push_back({std::move(what), location_});
+}
+
+void ThreadLowering::set_location(const ir::Location& location) {
+  if (!location.empty()) location_ = location;
+}
+
+void ThreadLowering::open(ScopeKind kind, std::string header) {
+  scopes_.push_back({{Scope{kind, std::move(header)}, location_}});
+}
+
+void ThreadLowering::otherwise() { scopes_.back() = {std::move(scopes_.back().statement), true}; }
+
+void ThreadLowering::close() {
+  Statement finished = std::move(scopes_.back().statement);
+  scopes_.pop_back();
+  location_ = finished.location;
+  add(std::move(finished.what));
+}
+
+void ThreadLowering::repeat(int64_t count, int64_t step, const std::function<void(const Expr&)>& body) {
+  const Expr counter = count > step ? fresh("r") : "0";
+  if (count > step)
+    open(count <= kMaxUnrolled ? ScopeKind::Unrolled : ScopeKind::Plain,
+         format("for (u32 {0} = 0; {0} < {1}; {0} += {2})", counter, count, step));
+  else
+    open(ScopeKind::Plain, "");
+  body(counter);
+  close();
+}
+
+Fragment ThreadLowering::declare_fragment(std::string name, ir::Element element, const Layout& layout) {
+  Fragment fragment{{std::move(name), element, layout.register_count()}, layout};
+  add(fragment.registers);
+  return fragment;
+}
+
+Fragment ThreadLowering::fill_fragment(std::string name, ir::Element element, const Layout& layout,
+                                       const Elements& elements) {
+  Fragment fragment = declare_fragment(std::move(name), element, layout);
+  repeat(layout.register_count(), 1,
+         [&](const Expr& r) { emit("{} = {};", fragment.registers.at(r), elements(layout, r)); });
+  return fragment;
+}
+
+const Fragment* ThreadLowering::find_fragment(Value value, const Layout& layout) const {
+  if (fragments_[value]->layout.same_threads(layout)) return &*fragments_[value];
+  for (const OpenScope& scope : scopes_)
+    for (auto [entry, end] = scope.converted.equal_range(value); entry != end; ++entry)
+      if (entry->second.layout.same_threads(layout)) return &entry->second;
+  return nullptr;
+}
+
+void ThreadLowering::prepare(Value value, const Layout& layout) {
+  if (!value || kernel_.sources.is_free(value)) return;
+  const TileSources::Source& source = kernel_.sources[value];
+  const Layout wanted = layout.then(source.positions).compact();
+  if (find_fragment(source.held, wanted)) return;
+  Fragment converted = convert(*fragments_[source.held], wanted);
+  scopes_.back().converted.emplace(source.held, std::move(converted));
+}
+
+ThreadLowering::Elements ThreadLowering::prepared_elements(Value value, const Layout& layout) {
+  prepare(value, layout);
+  return [this, value](const Layout& in, const Expr& r) { return element(value, in, r); };
+}
+
+Expr ThreadLowering::position(const Layout& layout, const Expr& r) {
+  return format("({} + {})", layout.threads().spell("thread"), layout.registers.spell(r));
+}
+
+Expr ThreadLowering::element(Value value, const Layout& layout, const Expr& r) {
+  if (is_scalar(value)) return scalar(value);
+  if (kernel_.sources.is_held(value)) return find_fragment(value, layout)->at(layout, r);
+  const Op& op = *dataflow().definition(value);
+  if (op.operands.empty()) return generated_element(op, position(layout, r));
+  if (!op.is_elementwise()) return element(op.operands[0], layout.then(source_positions(function(), op)), r);
+  const auto key = std::tuple(value, layout, r);
+  for (const OpenScope& scope : scopes_)
+    if (const auto found = scope.named.find(key); found != scope.named.end()) return found->second;
+  std::vector<Expr> operands;
+  for (const Value operand : op.operands) operands.push_back(element(operand, layout, r));
+  Expr computed = let(c_type(type(value).element), "t", elementwise(dialect(), function(), op, operands));
+  return scopes_.back().named[key] = std::move(computed);
+}
+
+Layout ThreadLowering::natural_layout(Value value) const {
+  const TileSources::Source& source = kernel_.sources[value];
+  if (source.held && source.positions.is_permutation())
+    return fragments_[source.held]->layout.then(source.positions.inverse());
+  return default_layout(type(value).size(), schedule_.threads);
+}
+
+void ThreadLowering::bind(Value value, const Fragment& fragment) {
+  if (is_scalar(value)) return define_scalar(value, fragment.registers.at("0"));
+  fragments_[value] = convert(fragment, layouts_.tiles.at(value));
+}
+
+void ThreadLowering::declare_tile(Value value) {
+  fragments_[value] = declare_fragment(name(value), type(value).element, layouts_.tiles.at(value));
+}
+
+void ThreadLowering::assign_tiles(std::span<const passes::Flow> flows) {
+  std::vector<std::pair<Value, Fragment>> pending;
+  for (const passes::Flow& flow : flows) {
+    const Fragment& variable = *fragments_[flow.to];
+    if (fragments_[flow.from] && fragments_[flow.from]->registers.name == variable.registers.name) continue;
+    pending.emplace_back(flow.to, fill_fragment(fresh("next"), variable.registers.element, variable.layout,
+                                                prepared_elements(flow.from, variable.layout)));
+  }
+  for (const auto& entry : pending)
+    repeat(entry.second.registers.count, 1, [&](const Expr& r) {
+      emit("{} = {};", fragments_[entry.first]->registers.at(r), entry.second.registers.at(r));
+    });
+}
+
+void ThreadLowering::lower_op(const Op& op) {
+  if (op.code == Opcode::Continue && is_in_overlapped_loop(op))
+    finish_overlapped_iteration(*dataflow().owner(dataflow().block_of(op)));
+  if (schedule_.pipeline.overlapped_loops.contains(&op))
+    lower_overlapped_loop(op);
+  else
+    Lowering::lower_op(op);
+  release_after(op);
+}
+
+void ThreadLowering::lower_tile_op(const Op& op) {
+  if (op.code == Opcode::LoadView && staged_.contains(op.result())) return lower_staged_load(op);
+  if (const auto store = schedule_.pipeline.stores.find(&op); store != schedule_.pipeline.stores.end())
+    return lower_tensor_store(op, store->second);
+  if (op.is_access()) return lower_access(op);
+  if (op.code == Opcode::Reduce) return lower_reduce(op);
+  if (op.code == Opcode::Scan) return lower_scan(op);
+  if (op.code == Opcode::Cat || op.code == Opcode::Extract) return lower_cat_or_extract(op);
+  if (is_product(op))
+    return schedule_.wgmma.contains(op.result()) ? lower_wgmma(op) : lower_scalar_product(op);
+  if (!kernel_.sources.is_held(op.result())) return;
+
+  const Layout& layout = layouts_.tiles.at(op.result());
+  for (const Value operand : op.operands) prepare(operand, layout);
+  fragments_[op.result()] = fill_fragment(name(op.result()), type(op.result()).element, layout,
+                                          [&](const Layout& in, const Expr& r) {
+                                            std::vector<Expr> operands;
+                                            for (const Value operand : op.operands)
+                                              operands.push_back(element(operand, in, r));
+                                            return elementwise(dialect(), function(), op, operands);
+                                          });
+}
+
+}  // namespace anytile::codegen::gpu

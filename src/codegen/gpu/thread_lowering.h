@@ -1,0 +1,150 @@
+// Turns tile operations into a ThreadProgram, following the layouts and the pipeline already decided.
+#pragma once
+
+#include "codegen/gpu/layout_assignment.h"
+#include "codegen/gpu/pipeline_plan.h"
+#include "codegen/gpu/thread_program.h"
+
+namespace anytile::codegen::gpu {
+
+/// What is decided before lowering.
+struct Schedule {
+  ThreadShape threads;
+  WgmmaProducts wgmma;
+  PipelinePlan pipeline;
+};
+
+/// A tile in registers.
+struct Fragment {
+  Registers registers;
+  Layout layout;
+
+  /// The element that register `r` of `wanted` has. The two layouts have the same threads.
+  Expr at(const Layout& wanted, const Expr& r) const {
+    return registers.at(layout.registers_for(wanted).spell(r));
+  }
+};
+
+/// Where a tile is in shared memory.
+struct SharedTile {
+  size_t buffer;
+  LinearMap offsets;  ///< From positions, in elements.
+  Expr base = {};     ///< Bytes to add.
+};
+
+class ThreadLowering final : public Lowering {
+ public:
+  enum class Role : uint8_t { Compute, Producer };
+
+  /// The producer is lowered second, from its own function, into the same program.
+  ThreadLowering(const KernelAnalysis& kernel, const Target& target, const Schedule& schedule,
+                 const LayoutAssignment& layouts, Role role, ThreadProgram& program);
+
+  void run();
+
+  void statement(std::string text) override { add(Code{std::move(text)}); }
+  void open(ScopeKind kind, std::string header) override;
+  void otherwise() override;
+  void close() override;
+
+ private:
+  /// Gives the element in register `r` of a layout.
+  using Elements = std::function<Expr(const Layout& layout, const Expr& r)>;
+
+  struct OpenScope {
+    Statement statement;
+    bool in_otherwise = false;
+    std::map<std::tuple<ir::Value, Layout, Expr>, Expr> named = {};
+    std::multimap<ir::Value, Fragment> converted = {};
+  };
+
+  // thread_lowering.cpp
+  void lower_op(const ir::Op& op) override;
+  void lower_tile_op(const ir::Op& op) override;
+  void jump(JumpKind kind) override { add(Jump{kind}); }
+  void set_location(const ir::Location& location) override;
+  void declare_tile(ir::Value value) override;
+  void alias_tile(ir::Value value, ir::Value variable) override { fragments_[value] = fragments_[variable]; }
+  void assign_tiles(std::span<const passes::Flow> flows) override;
+
+  void add(decltype(Statement::what) what);
+  /// Loops over first, first + step, ... below `count`.
+  void repeat(int64_t count, int64_t step, const std::function<void(const Expr&)>& body);
+  Fragment declare_fragment(std::string name, ir::Element element, const Layout& layout);
+  Fragment fill_fragment(std::string name, ir::Element element, const Layout& layout,
+                         const Elements& elements);
+  /// Does any conversions now that `element` will need. That must happen outside loops over registers.
+  void prepare(ir::Value value, const Layout& layout);
+  Expr element(ir::Value value, const Layout& layout, const Expr& r);
+  Elements prepared_elements(ir::Value value, const Layout& layout);
+  const Fragment* find_fragment(ir::Value value, const Layout& layout) const;
+  /// The layout in which `value` can be had without conversion, if there is one.
+  Layout natural_layout(ir::Value value) const;
+  /// Makes `fragment` the value of `value`, in the layout assigned to it.
+  void bind(ir::Value value, const Fragment& fragment);
+  static Expr position(const Layout& layout, const Expr& r);
+
+  // conversions.cpp
+  Fragment convert(const Fragment& from, const Layout& to);
+  size_t add_buffer(SharedBuffer buffer);
+  void write_shared(const SharedTile& tile, ir::Element element, const Layout& layout,
+                    const Elements& elements);
+  /// `shift` is XORed into every offset.
+  Fragment read_shared(const SharedTile& tile, ir::Element element, const Layout& layout,
+                       const Expr& shift = {});
+  void lower_cat_or_extract(const ir::Op& op);
+
+  // global_memory.cpp
+  struct Addressing;
+  void lower_access(const ir::Op& op);
+  Addressing view_addressing(const ir::Op& op, const Layout& layout);
+  Addressing pointer_addressing(const ir::Op& op, const Layout& layout);
+
+  // reductions.cpp
+  using Fragments = std::vector<Fragment>;
+  void lower_reduce(const ir::Op& op);
+  void lower_scan(const ir::Op& op);
+  Fragments identities(const ir::Op& op, const Layout& layout);
+  Fragments reduce_registers(const ir::Op& op, const Layout& layout, uint32_t positions,
+                             const std::vector<Elements>& inputs);
+  void reduce_lanes(const ir::Op& op, Fragments& totals, uint32_t positions);
+
+  // products.cpp
+  void lower_scalar_product(const ir::Op& op);
+  void lower_wgmma(const ir::Op& op);
+  Wgmma::Factor stage_factor(const ir::Op& op, size_t factor, size_t channel);
+  size_t open_thread_channel(bool feeds_wgmma);
+
+  // pipeline.cpp
+  void declare_pipeline();
+  void lower_staged_load(const ir::Op& op);
+  void lower_tensor_store(const ir::Op& op, const TensorAccess& access);
+  void lower_overlapped_loop(const ir::Op& op);
+  void finish_overlapped_iteration(const ir::Op& loop);
+
+  void release_after(const ir::Op& op);
+  void release_late(const ir::Op& loop);
+  bool is_in_overlapped_loop(const ir::Op& op) const;
+  size_t tensor_map_index(const TensorMapPlan& map);
+  std::vector<Expr> tensor_coordinates(const ir::Op& op, const TensorAccess& access);
+
+  const KernelAnalysis& kernel_;
+  const Schedule& schedule_;
+  const LayoutAssignment& layouts_;
+  Role role_;
+  ThreadProgram& program_;
+  std::vector<OpenScope> scopes_;
+  ir::Location location_;
+  ir::ValueMap<std::optional<Fragment>> fragments_;
+
+  struct StagedTile {
+    size_t channel = 0;
+    size_t buffer = 0;
+  };
+  std::map<ir::Value, StagedTile> staged_;
+  std::vector<Expr> stages_;  ///< For each TMA channel, the variable that numbers its current stage.
+  Expr has_iterated_;         ///< In an overlapped loop.
+  std::optional<size_t> store_buffer_;
+};
+
+}  // namespace anytile::codegen::gpu

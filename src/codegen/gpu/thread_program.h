@@ -1,0 +1,182 @@
+// What one thread does: the form between tiles and source text.
+//
+// All that involves other threads or units is a statement of its own kind, so passes can allocate
+// shared memory and place barriers, and a dialect has only to spell it. Arithmetic within a thread is
+// already text that every dialect accepts. `thread` is the thread's index among those that compute.
+#pragma once
+
+#include <map>
+#include <variant>
+
+#include "codegen/emit/lowering.h"
+#include "codegen/generate.h"
+#include "codegen/gpu/matrix_layouts.h"
+
+namespace anytile::codegen::gpu {
+
+struct Code {
+  std::string text;
+};
+
+/// An array private to each thread. As a statement, its declaration.
+struct Registers {
+  std::string name;
+  ir::Element element;
+  int64_t count = 1;
+
+  Expr at(const Expr& index) const { return fmt::format("{}[{}]", name, index); }
+};
+
+struct Statement;
+using Statements = std::vector<Statement>;
+
+/// Barriers go only between the statements of a Branch or a Loop, where all threads are together.
+struct Scope {
+  ScopeKind kind;
+  std::string header;
+  Statements body = {};
+  Statements otherwise = {};
+};
+
+struct Jump {
+  JumpKind kind;
+};
+
+/// Moves `width` neighbouring registers, from `first` on, in one instruction.
+struct Access {
+  bool is_store = false;
+  Registers registers;
+  Expr first = "0";
+  int64_t width = 1;
+  std::optional<size_t> buffer = {};  ///< None for global memory.
+  Expr address = {};                  ///< In a buffer, an offset in bytes.
+  Expr guard = {};                    ///< If it is false, nothing changes. Empty for always.
+  bool is_stable = false;             ///< Nothing writes there while the kernel runs.
+  bool is_ordered = false;            ///< It must follow the earlier global accesses of the whole block.
+};
+
+/// For each `r`: to[r] = from[source_register] of lane source_lane.
+struct Shuffle {
+  Registers to, from;
+  Expr source_register, source_lane;
+};
+
+struct Sync {
+  enum class Kind : uint8_t {
+    Block,  ///< A barrier for the threads that compute.
+    Warp,
+    PublishToAsync,  ///< Makes this thread's shared stores visible to wgmma and TMA.
+    CommitStores,    ///< Closes a group of TMA stores.
+    WaitForStores,   ///< Until at most `pending` such groups still read shared memory.
+    BeginProducts,
+    CommitProducts,   ///< Closes a group of wgmma.
+    WaitForProducts,  ///< Until at most `pending` such groups are running.
+  };
+  Kind kind;
+  int64_t pending = 0;
+};
+
+/// Keeps the compiler from moving accesses to an accumulator across this point.
+struct Pin {
+  Registers registers;
+};
+
+/// A producer acquires a stage, fills it and commits it. A consumer waits for it, reads it and releases it.
+struct ChannelStep {
+  enum class Kind : uint8_t { Acquire, Commit, Wait, Release };
+  Kind kind;
+  size_t channel;
+  std::string stage = {};  ///< Acquire and Wait define this variable as the number of the stage.
+};
+
+struct TensorCopy {
+  size_t map;
+  std::vector<Expr> coordinates;
+  size_t buffer;
+  Expr offset;
+  std::optional<size_t> channel;  ///< A load counts toward the acquired stage of this; a store has none.
+};
+
+/// Starts sums[first...] += a * b, 64 rows by `columns` by 32 bytes deep, in each warpgroup.
+struct Wgmma {
+  struct Factor {
+    size_t buffer;
+    Expr offset;
+    SwizzledMatrix matrix;
+    bool is_depth_major;
+  };
+  Registers sums;
+  int64_t first;
+  int64_t columns;
+  ir::Scalar scalar;
+  Factor a, b;
+};
+
+struct Statement {
+  std::variant<Code, Registers, Scope, Jump, Access, Shuffle, Sync, Pin, ChannelStep, TensorCopy, Wgmma> what;
+  ir::Location location;
+};
+
+struct SharedBuffer {
+  int64_t bytes = 0;  ///< Of one stage, if it is in a channel.
+  int64_t alignment = 16;
+  std::optional<size_t> channel = {};
+  bool is_for_tma = false;  ///< Then it has its own synchronisation, and its memory is never reused.
+
+  int64_t offset = 0;
+  bool in_workspace = false;  ///< It did not fit, and is in global memory.
+};
+
+/// A ring of stages that carries tiles from a producer to the threads that compute.
+struct Channel {
+  enum class Transport : uint8_t {
+    Threads,  ///< The consumers fill the only stage themselves, and barriers order that.
+    Tma,      ///< A producer warp fills them, and each has a `full` and an `empty` mbarrier.
+  };
+  Transport transport = Transport::Threads;
+  bool in_loop = false;
+  bool feeds_wgmma = false;
+  int64_t bytes_per_stage = 0;  ///< That TMA delivers.
+
+  int64_t stages = 1;
+  int64_t barriers_offset = 0;
+};
+
+struct ThreadProgram {
+  ThreadShape threads;
+  Statements compute;   ///< For one block of the grid.
+  Statements producer;  ///< The same for one more thread, if there are TMA channels.
+  std::vector<SharedBuffer> buffers;
+  std::vector<Channel> channels;
+  std::vector<TensorMapPlan> tensor_maps;
+
+  int64_t shared_bytes = 0;
+  int64_t workspace_bytes = 0;
+  std::map<std::string, int64_t> spilled;  ///< Where in the workspace the largest register arrays are.
+
+  bool has_producer() const { return !producer.empty(); }
+  /// With a producer, the next block's loads overlap this one's stores. A workspace is per resident block.
+  bool is_resident() const { return has_producer() || workspace_bytes > 0; }
+};
+
+/// Visits each statement, and those inside it, in order.
+template <typename Visitor>
+void walk(const Statement& statement, const Visitor& visit) {
+  visit(statement);
+  if (const auto* scope = std::get_if<Scope>(&statement.what))
+    for (const Statements* list : {&scope->body, &scope->otherwise})
+      for (const Statement& inner : *list) walk(inner, visit);
+}
+
+/// Calls `visit(buffer, is_write)` for each shared buffer that a simple statement touches.
+template <typename Visitor>
+void for_each_buffer(const Statement& statement, const Visitor& visit) {
+  if (const auto* access = std::get_if<Access>(&statement.what); access && access->buffer)
+    visit(*access->buffer, access->is_store);
+  if (const auto* product = std::get_if<Wgmma>(&statement.what)) {
+    visit(product->a.buffer, false);
+    visit(product->b.buffer, false);
+  }
+}
+
+}  // namespace anytile::codegen::gpu

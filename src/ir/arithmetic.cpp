@@ -1,0 +1,178 @@
+#include "ir/arithmetic.h"
+
+#include <cfloat>
+#include <cmath>
+
+#include "ir/support.h"
+
+namespace anytile::ir {
+namespace {
+
+__extension__ using Wide = __int128;
+__extension__ using UnsignedWide = unsigned __int128;
+
+Wide to_integer(uint64_t bits, Scalar scalar, bool is_signed) {
+  return is_signed ? Wide{sign_extend(bits, bit_width(scalar))} : Wide{bits};
+}
+
+template <typename T>
+bool compare(Predicate predicate, T a, T b) {
+  switch (predicate) {
+    case Predicate::Equal: return a == b;
+    case Predicate::NotEqual: return a != b;
+    case Predicate::Less: return a < b;
+    case Predicate::LessEqual: return a <= b;
+    case Predicate::Greater: return a > b;
+    default: return a >= b;
+  }
+}
+
+Wide divide(Wide a, Wide b, Rounding rounding) {
+  if (b == 0) return 0;
+  const bool is_negative = (a < 0) != (b < 0);
+  if (a % b != 0 && rounding == Rounding::Down && is_negative) return a / b - 1;
+  if (a % b != 0 && rounding == Rounding::Up && !is_negative) return a / b + 1;
+  return a / b;
+}
+
+Wide integer_result(const Op& op, Scalar scalar, uint64_t x, uint64_t y) {
+  const bool is_signed = op.attrs.flag(Attr::Signed);
+  const Wide a = to_integer(x, scalar, is_signed), b = to_integer(y, scalar, is_signed);
+  switch (op.code) {
+    case Opcode::AddI: return x + y;
+    case Opcode::SubI: return x - y;
+    case Opcode::MulI: return static_cast<uint64_t>(x * y);
+    case Opcode::MulHiI: return static_cast<Wide>(UnsignedWide{x} * y >> bit_width(scalar));
+    case Opcode::DivI: return divide(a, b, op.attrs.get<Rounding>(Attr::Rounding));
+    case Opcode::RemI: return b == 0 ? 0 : a % b;
+    case Opcode::MaxI: return std::max(a, b);
+    case Opcode::MinI: return std::min(a, b);
+    case Opcode::ShlI: return y < 64 ? x << y : 0;
+    case Opcode::ShrI: return a >> std::min<uint64_t>(y, 64);
+    case Opcode::AndI: return x & y;
+    case Opcode::OrI: return x | y;
+    case Opcode::XorI: return x ^ y;
+    case Opcode::NegI: return -a;
+    case Opcode::AbsI: return sign_extend(x, bit_width(scalar)) < 0 ? -a : a;
+    default: return compare(op.attrs.get<Predicate>(Attr::Predicate), a, b);
+  }
+}
+
+/// `rounded`, moved to the odd neighbour on the side of `error` if it is inexact. A later rounding to
+/// a narrower type then gives what rounding the exact value would.
+double round_to_odd(double rounded, double error) {
+  if (error == 0 || !std::isfinite(rounded) || std::bit_cast<uint64_t>(rounded) & 1) return rounded;
+  return std::nextafter(rounded, error > 0 ? INFINITY : -INFINITY);
+}
+
+/// For operands of at most 26 significant bits, whose product is exact.
+double narrow_fma(double a, double b, double c) {
+  const double product = a * b, sum = product + c, part = sum - product;
+  return round_to_odd(sum, (product - (sum - part)) + (c - part));
+}
+
+double extreme(double a, double b, bool largest, bool propagate_nan) {
+  if (std::isnan(a) || std::isnan(b)) return propagate_nan ? NAN : std::isnan(a) ? b : a;
+  const bool a_is_less = a == b ? std::signbit(a) : a < b;
+  return a_is_less == largest ? b : a;
+}
+
+/// A double has over twice the precision of every narrower type, so rounding its sum, product,
+/// quotient or root again gives the correctly rounded result.
+double float_result(const Op& op, Scalar scalar, double a, double b, double c) {
+  switch (op.code) {
+    case Opcode::AddF: return a + b;
+    case Opcode::SubF: return a - b;
+    case Opcode::MulF: return a * b;
+    case Opcode::DivF: return a / b;
+    case Opcode::Fma: return scalar == Scalar::F64 ? std::fma(a, b, c) : narrow_fma(a, b, c);
+    case Opcode::Sqrt: return std::sqrt(a);
+    case Opcode::MaxF:
+    case Opcode::MinF: return extreme(a, b, op.code == Opcode::MaxF, op.attrs.flag(Attr::PropagateNaN));
+    case Opcode::RemF: return std::fmod(a, b);
+    case Opcode::AbsF: return std::fabs(a);
+    case Opcode::NegF: return -a;
+    case Opcode::Ceil: return std::ceil(a);
+    case Opcode::Floor: return std::floor(a);
+    case Opcode::Exp: return std::exp(a);
+    case Opcode::Exp2: return std::exp2(a);
+    case Opcode::Rsqrt: return 1 / std::sqrt(a);
+    case Opcode::Log: return std::log(a);
+    case Opcode::Log2: return std::log2(a);
+    case Opcode::Sin: return std::sin(a);
+    case Opcode::Cos: return std::cos(a);
+    case Opcode::Tan: return std::tan(a);
+    case Opcode::Sinh: return std::sinh(a);
+    case Opcode::Cosh: return std::cosh(a);
+    case Opcode::Tanh: return std::tanh(a);
+    case Opcode::Erf: return std::erf(a);
+    case Opcode::Erfc: return std::erfc(a);
+    case Opcode::Atan2: return std::atan2(a, b);
+    default: return std::pow(a, b);
+  }
+}
+
+uint64_t evaluate_float(const Op& op, Scalar scalar, const std::array<uint64_t, 3>& operands) {
+  const bool flushes = scalar == Scalar::F32 && op.attrs.flag(Attr::FlushToZero);
+  const auto flush = [&](uint64_t bits) {
+    return flushes && (bits & 0x7f800000) == 0 ? bits & 0x80000000 : bits;
+  };
+  const auto read = [&](size_t i) { return decode_float(scalar, flush(operands[i])); };
+  return flush(encode_float(scalar, float_result(op, scalar, read(0), read(1), read(2))));
+}
+
+Wide saturate(double value, int width, bool is_signed) {
+  if (std::isnan(value)) return 0;
+  const Wide limit = Wide{1} << (is_signed ? width - 1 : width);
+  return std::clamp(static_cast<Wide>(std::clamp(value, -0x1p65, 0x1p65)), is_signed ? -limit : 0, limit - 1);
+}
+
+uint64_t convert(const Op& op, Scalar from, Scalar to, uint64_t bits) {
+  const bool is_signed = op.attrs.flag(Attr::Signed);
+  switch (op.code) {
+    case Opcode::ExtI: return static_cast<uint64_t>(to_integer(bits, from, is_signed));
+    case Opcode::FToF: return encode_float(to, decode_float(from, bits));
+    case Opcode::FToI:
+      return static_cast<uint64_t>(saturate(decode_float(from, bits), bit_width(to), is_signed));
+    case Opcode::IToF: {
+      const Wide exact = to_integer(bits, from, is_signed);
+      const auto rounded = static_cast<double>(exact);
+      const auto error = static_cast<double>(exact - static_cast<Wide>(rounded));
+      return encode_float(to, to == Scalar::F64 ? rounded : round_to_odd(rounded, error));
+    }
+    default: return bits;
+  }
+}
+
+uint64_t evaluate_unmasked(const Function& function, const Op& op, const std::array<uint64_t, 3>& operands) {
+  const Scalar first = function.type(op.operands.front()).scalar();
+  const auto last_as_signed = [&] {
+    return sign_extend(operands[1], bit_width(function.type(op.operands[1]).scalar()));
+  };
+  switch (op.family()) {
+    case Family::Float: return evaluate_float(op, first, operands);
+    case Family::IntegerPower:
+      return encode_float(first,
+                          std::pow(decode_float(first, operands[0]), static_cast<double>(last_as_signed())));
+    case Family::Convert: return convert(op, first, function.type(op.result()).scalar(), operands[0]);
+    case Family::Select: return operands[0] ? operands[1] : operands[2];
+    case Family::Offset: return operands[0] + static_cast<uint64_t>(last_as_signed()) * byte_size(first);
+    case Family::Assume: return operands[0];
+    default: break;
+  }
+  if (op.code != Opcode::CmpF)
+    return static_cast<uint64_t>(integer_result(op, first, operands[0], operands[1]));
+  const double a = decode_float(first, operands[0]), b = decode_float(first, operands[1]);
+  if (std::isunordered(a, b)) return !op.attrs.flag(Attr::Ordered);
+  return compare(op.attrs.get<Predicate>(Attr::Predicate), a, b);
+}
+
+}  // namespace
+
+uint64_t evaluate(const Function& function, const Op& op, const std::array<uint64_t, 3>& operands) {
+  const Element result = function.type(op.result()).element;
+  return evaluate_unmasked(function, op, operands) &
+         low_bits(result.is_pointer ? 64 : bit_width(result.scalar));
+}
+
+}  // namespace anytile::ir

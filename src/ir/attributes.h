@@ -1,0 +1,109 @@
+// The compile-time parameters of operations. Enumerators have the values that bytecode gives them.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace anytile::ir {
+
+enum class Rounding : uint8_t { NearestEven, Zero, Down, Up, Approx, Full, IntegerToZero, NearestAway };
+enum class Predicate : uint8_t { Equal, NotEqual, Less, LessEqual, Greater, GreaterEqual };
+enum class Semantics : uint8_t { Weak, Relaxed, Acquire, Release, AcquireRelease };
+
+enum class Attr : uint8_t {
+  Alignment,
+  Along,
+  AtomicMode,
+  Axis,
+  Count,
+  DivisibleBy,
+  Every,
+  FastAccumulation,
+  FlushToZero,
+  Global,
+  Hints,
+  Identities,  ///< One bit pattern for each result.
+  InBounds,
+  Lower,
+  Ordered,
+  Overflow,
+  Permutation,
+  Predicate,
+  PropagateNaN,
+  Reverse,
+  Rounding,
+  Saturating,
+  Scope,
+  Semantics,
+  Signed,
+  SignedRhs,
+  Text,
+  UnsignedCompare,
+  Upper,
+  Values,  ///< Bit patterns in row-major order, or one for the whole tile.
+};
+
+/// Advice for one architecture, such as {"sm_90", "allow_tma", 0}. It never changes a result.
+struct Hint {
+  std::string target;
+  std::string name;
+  int64_t value;
+  bool operator==(const Hint&) const = default;
+};
+
+using Integers = std::vector<int64_t>;
+using Hints = std::vector<Hint>;
+using AttrValue = std::variant<int64_t, Integers, std::string, Hints>;
+
+struct AttrInfo {
+  enum class Kind : uint8_t { Integer, Integers, Text, Hints };  // in AttrValue's order
+  Attr attr;
+  std::string_view name;
+  Kind kind = Kind::Integer;
+  std::vector<std::string_view> enumerators = {};
+};
+
+const AttrInfo& info(Attr attr);
+std::optional<Attr> attr_named(std::string_view name);
+
+/// An absent attribute reads as zero or empty.
+class Attributes {
+ public:
+  Attributes() = default;
+  Attributes(std::initializer_list<std::pair<const Attr, AttrValue>> values) : values_(values) {}
+
+  bool has(Attr attr) const { return values_.contains(attr); }
+  template <typename T = int64_t>
+  T get(Attr attr) const {
+    return static_cast<T>(read<int64_t>(attr));
+  }
+  bool flag(Attr attr) const { return get(attr) != 0; }
+  const Integers& integers(Attr attr) const { return read<Integers>(attr); }
+  const std::string& text() const { return read<std::string>(Attr::Text); }
+  /// The hint for `target`, else the one for every target.
+  std::optional<int64_t> hint(std::string_view target, std::string_view name) const;
+
+  void set(Attr attr, AttrValue value) { values_[attr] = std::move(value); }
+  void erase(Attr attr) { values_.erase(attr); }
+
+  auto begin() const { return values_.begin(); }
+  auto end() const { return values_.end(); }
+  bool empty() const { return values_.empty(); }
+  bool operator==(const Attributes&) const = default;
+
+ private:
+  template <typename T>
+  const T& read(Attr attr) const {
+    static const T absent{};
+    const auto found = values_.find(attr);
+    return found == values_.end() ? absent : std::get<T>(found->second);
+  }
+
+  std::map<Attr, AttrValue> values_;
+};
+
+}  // namespace anytile::ir

@@ -1,0 +1,57 @@
+// What a kernel is launched with, whichever backend runs it.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "ir/signature.h"
+
+namespace anytile::ir {
+
+/// Blocks along x, y and z.
+using Grid = std::array<int64_t, 3>;
+
+inline int64_t block_count(const Grid& grid) { return grid[0] * grid[1] * grid[2]; }
+
+/// One word for each flat parameter. Extents and strides are sign-extended.
+using Arguments = std::span<const uint64_t>;
+
+/// The addresses from `begin` up to `end`.
+struct ByteRange {
+  uint64_t begin = 0;
+  uint64_t end = 0;
+
+  uint64_t size() const { return end - begin; }
+  bool overlaps(const ByteRange& other) const { return begin < other.end && other.begin < end; }
+};
+
+/// Where the elements of an array argument lie.
+class ArrayLayout {
+ public:
+  /// `words` are the pointer, the extents and the strides.
+  ArrayLayout(Arguments words, int element_bytes) : words_(words), element_bytes_(element_bytes) {}
+  ArrayLayout(const ArrayParameter& array, Arguments arguments)
+      : ArrayLayout(arguments.subspan(array.pointer, 1 + 2 * array.rank), byte_size(array.scalar)) {}
+
+  uint64_t address() const { return words_[0]; }
+  size_t rank() const { return words_.size() / 2; }
+  int element_bytes() const { return element_bytes_; }
+  int64_t extent(size_t axis) const { return static_cast<int64_t>(words_[1 + axis]); }
+  int64_t stride(size_t axis) const { return static_cast<int64_t>(words_[1 + rank() + axis]); }
+
+  bool empty() const;
+  /// From its lowest element to past its highest. Empty for an empty array.
+  ByteRange range() const;
+  /// The axes longer than one, from the smallest stride to the largest, ignoring signs.
+  std::vector<size_t> axes_by_stride() const;
+  /// False if different indices surely have different addresses.
+  bool may_overlap_itself() const;
+
+ private:
+  Arguments words_;
+  int element_bytes_;
+};
+
+}  // namespace anytile::ir

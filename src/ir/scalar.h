@@ -1,0 +1,47 @@
+// Element types and the encoding of their values.
+//
+// A value of any scalar type is held as its bit pattern, zero-extended to 64 bits. tf32 is held as
+// the f32 that it equals, as it is in memory.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace anytile::ir {
+
+enum class Scalar : uint8_t {
+  I1,
+  I4,
+  I8,
+  I16,
+  I32,
+  I64,
+  F16,
+  BF16,
+  F32,
+  TF32,
+  F64,
+  F8E4M3FN,
+  F8E5M2,
+  F8E8M0FNU,
+  F4E2M1FN,
+  F8E5M3FNU,
+};
+
+std::string_view name_of(Scalar scalar);
+std::optional<Scalar> scalar_named(std::string_view name);
+std::optional<Scalar> scalar_with_tag(uint64_t bytecode_tag);
+
+int bit_width(Scalar scalar);
+/// Bytes of one element in memory; an i1 takes a whole byte.
+int byte_size(Scalar scalar);
+constexpr bool is_float(Scalar scalar) { return scalar >= Scalar::F16; }
+
+/// Whether `decode_float` and `encode_float` know this type.
+constexpr bool is_ieee_float(Scalar scalar) { return is_float(scalar) && scalar <= Scalar::F64; }
+double decode_float(Scalar scalar, uint64_t bits);
+/// Rounds once, to nearest even.
+uint64_t encode_float(Scalar scalar, double value);
+
+}  // namespace anytile::ir

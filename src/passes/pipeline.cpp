@@ -1,0 +1,31 @@
+#include <array>
+
+#include "ir/text.h"
+#include "ir/verifier.h"
+#include "passes/passes.h"
+
+namespace anytile::passes {
+
+std::span<const Pass> pipeline() {
+  static constexpr std::array kPasses{
+      Pass{"simplify", simplify},
+      // Last, because backends decide what to fuse and what to update in place by counting uses.
+      Pass{"remove-dead-code", remove_dead_code},
+  };
+  return kPasses;
+}
+
+void optimise(ir::Function& function, const Dump& dump) {
+  if (dump) dump("input", ir::print(function));
+  for (const Pass& pass : pipeline()) {
+    pass.run(function);
+    ir::verify(function);
+    if (dump) dump(pass.name, ir::print(function));
+  }
+}
+
+void forget_lower_bounds(ir::Function& function) {
+  ir::walk(function.body, [](ir::Op& op) { op.attrs.erase(ir::Attr::Lower); });
+}
+
+}  // namespace anytile::passes

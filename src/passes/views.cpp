@@ -1,0 +1,48 @@
+#include "passes/views.h"
+
+namespace anytile::passes {
+
+using ir::Opcode;
+
+View resolve_view(const Dataflow& dataflow, ir::Value view) {
+  const ir::Op& op = *dataflow.definition(view);
+  const ir::Type& type = dataflow.function().type(view);
+  if (op.code == Opcode::MakePartitionView) {
+    const View tensor = resolve_view(dataflow, op.operands[0]);
+    View partition{tensor.base, {}, tensor.scalar, type.padding_bits()};
+    for (size_t axis = 0; axis < type.rank(); ++axis)
+      partition.axes.emplace_back(tensor.axes[type.order[axis]]).tile = type.shape[axis];
+    return partition;
+  }
+  auto next_dynamic = op.list().begin();
+  const auto dimension = [&](int64_t n) {
+    return n == ir::kDynamic ? Dimension{*next_dynamic++} : Dimension{{}, n};
+  };
+  View tensor{op.operands[0], std::vector<ViewAxis>(type.extents.size()), type.scalar()};
+  for (size_t axis = 0; axis < tensor.axes.size(); ++axis)
+    tensor.axes[axis].extent = dimension(type.extents[axis]);
+  for (size_t axis = 0; axis < tensor.axes.size(); ++axis)
+    tensor.axes[axis].stride = dimension(type.strides[axis]);
+  return tensor;
+}
+
+View accessed_view(const Dataflow& dataflow, const ir::Op& access) {
+  View view = resolve_view(dataflow, accessed_location(access));
+  for (size_t axis = 0; axis < view.axes.size(); ++axis) view.axes[axis].index = access.list()[axis];
+  return view;
+}
+
+ir::Value accessed_location(const ir::Op& access) {
+  return access.operands[access.code == Opcode::StoreView];
+}
+
+ir::Value accessed_tile(const ir::Op& access) {
+  return access.family() == ir::Family::Read ? access.result()
+                                             : access.operands[access.code != Opcode::StoreView];
+}
+
+ir::Value access_mask(const ir::Op& access) {
+  return access.operands[access.code == Opcode::LoadPtr ? 1 : 2];
+}
+
+}  // namespace anytile::passes

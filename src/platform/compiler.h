@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+
+namespace anytile::platform {
+
+/// A platform's own compiler, set up for one target.
+class Compiler {
+ public:
+  enum class Output : uint8_t { Assembly, Binary };
+
+  struct Result {
+    std::string bytes;
+    std::string log;  ///< Warnings.
+  };
+
+  virtual ~Compiler() = default;
+
+  /// Changes whenever the same source could give another binary.
+  virtual std::string identity() const = 0;
+  virtual Result compile(const std::string& source, Output output) const = 0;
+};
+
+}  // namespace anytile::platform

@@ -1,0 +1,130 @@
+#include "platform/cuda/driver.h"
+
+#include <dlfcn.h>
+
+#include "ir/support.h"
+#include "platform/cuda/gpu.h"
+
+namespace anytile::platform::cuda {
+namespace {
+
+constexpr const char* kDriverLibrary = "libcuda.so.1";
+constexpr std::string_view kCure =
+    "Install NVIDIA's driver, 580 or later (in a container, pass the GPU in), or use backend=\"cpu\"";
+
+/// Loaded, but perhaps not initialised.
+const Driver& entry_points() {
+  static const std::string name = kDriverLibrary;
+  static const Driver* const api = new Driver{{{&name, 1}, "the cuda backend found no NVIDIA driver", kCure}};
+  return *api;
+}
+
+std::string describe(CUresult result) {
+  const char *name = "unknown error", *text = "";
+  entry_points().cuGetErrorName(result, &name);
+  entry_points().cuGetErrorString(result, &text);
+  return fmt::format("{}: {}", name ? name : "unknown error", text ? text : "");
+}
+
+CUcontext primary_context(int device) {
+  static std::mutex mutex;
+  static std::map<int, CUcontext> retained;
+  const std::lock_guard lock(mutex);
+  CUcontext& context = retained[device];
+  if (!context) check(driver().cuDevicePrimaryCtxRetain(&context, device), "open the GPU");
+  return context;
+}
+
+}  // namespace
+
+const Driver& driver() {
+  static const Driver& api = []() -> const Driver& {
+    if (const CUresult result = entry_points().cuInit(0))
+      fail("the cuda backend found no usable GPU ({}). {}", describe(result), kCure);
+    return entry_points();
+  }();
+  return api;
+}
+
+void check(CUresult result, std::string_view action) {
+  if (result != CUDA_SUCCESS) fail("cannot {}: {}", action, describe(result));
+}
+
+int device_attribute(CUdevice_attribute attribute, int device) {
+  int value = 0;
+  check(driver().cuDeviceGetAttribute(&value, attribute, device), "query the GPU");
+  return value;
+}
+
+int device_count() {
+  int count = 0;
+  check(driver().cuDeviceGetCount(&count), "count the GPUs");
+  return count;
+}
+
+std::string device_name(int device) {
+  std::array<char, 256> name{};
+  check(driver().cuDeviceGetName(name.data(), name.size(), device), "query the GPU");
+  return name.data();
+}
+
+codegen::Target native_target(int device) {
+  const int capability = 10 * device_attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device) +
+                         device_attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device);
+  return codegen::target_named(fmt::format("sm_{}{}", capability, capability == 90 ? "a" : ""));
+}
+
+int current_device() {
+  CUdevice device = 0;
+  return driver().cuCtxGetDevice(&device) == CUDA_SUCCESS ? device : 0;
+}
+
+void synchronize() {
+  // A program that has not used the GPU must not be made to.
+  void* library = dlopen(kDriverLibrary, RTLD_NOW | RTLD_NOLOAD);
+  if (!library) return;
+  dlclose(library);
+  CUcontext context = nullptr;
+  if (entry_points().cuCtxGetCurrent(&context) == CUDA_SUCCESS && context)
+    check(driver().cuCtxSynchronize(), "finish the GPU's work");
+}
+
+StreamScope::StreamScope(int device, void* stream) : device_(device), stream_(stream) {
+  const Driver& api = driver();
+  CUcontext current = nullptr, wanted = nullptr;
+  check(api.cuCtxGetCurrent(&current), "find the CUDA context");
+  if (stream != nullptr && stream != CU_STREAM_LEGACY && stream != CU_STREAM_PER_THREAD)
+    check(api.cuStreamGetCtx(static_cast<CUstream>(stream), &wanted), "use the stream");
+  else
+    wanted = current && current_device() == device ? current : primary_context(device);
+  if (wanted != current) check(api.cuCtxPushCurrent(wanted), "enter the CUDA context");
+  pushed_ = wanted != current;
+  if (const int actual = current_device(); actual != device) {
+    if (pushed_) api.cuCtxPopCurrent(&wanted);
+    fail("the stream is on cuda:{} but the arrays are on cuda:{}; pass a stream of their device", actual,
+         device);
+  }
+}
+
+StreamScope::~StreamScope() {
+  CUcontext left = nullptr;
+  if (pushed_) driver().cuCtxPopCurrent(&left);
+}
+
+void StreamScope::copy(uint64_t to, uint64_t from, uint64_t bytes) const {
+  check(driver().cuMemcpyAsync(to, from, bytes, static_cast<CUstream>(stream_)), "copy an array");
+  check(driver().cuStreamSynchronize(static_cast<CUstream>(stream_)), "finish the stream's work");
+}
+
+StreamBuffer::StreamBuffer(const StreamScope& scope, uint64_t bytes) : stream_(scope.stream()) {
+  CUdeviceptr address = 0;
+  if (bytes > 0)
+    check(driver().cuMemAllocAsync(&address, bytes, static_cast<CUstream>(stream_)), "allocate GPU memory");
+  address_ = address;
+}
+
+StreamBuffer::~StreamBuffer() {
+  if (address_) driver().cuMemFreeAsync(address_, static_cast<CUstream>(stream_));
+}
+
+}  // namespace anytile::platform::cuda

@@ -1,0 +1,47 @@
+// The CUDA driver, loaded when first needed.
+#pragma once
+
+#include <cuda.h>
+
+#include "platform/shared_library.h"
+
+namespace anytile::platform::cuda {
+
+struct Driver {
+  SharedLibrary library;
+  ANYTILE_IMPORT(cuInit);
+  ANYTILE_IMPORT(cuGetErrorName);
+  ANYTILE_IMPORT(cuGetErrorString);
+  ANYTILE_IMPORT(cuDriverGetVersion);
+  ANYTILE_IMPORT(cuDeviceGetCount);
+  ANYTILE_IMPORT(cuDeviceGetName);
+  ANYTILE_IMPORT(cuDeviceGetAttribute);
+  ANYTILE_IMPORT(cuDevicePrimaryCtxRetain);
+  ANYTILE_IMPORT(cuCtxGetCurrent);
+  ANYTILE_IMPORT(cuCtxGetDevice);
+  ANYTILE_IMPORT(cuCtxGetId);
+  ANYTILE_IMPORT(cuCtxPushCurrent);
+  ANYTILE_IMPORT(cuCtxPopCurrent);
+  ANYTILE_IMPORT(cuCtxSynchronize);
+  ANYTILE_IMPORT(cuStreamGetCtx);
+  ANYTILE_IMPORT(cuStreamSynchronize);
+  ANYTILE_IMPORT(cuMemAllocAsync);
+  ANYTILE_IMPORT(cuMemFreeAsync);
+  ANYTILE_IMPORT(cuMemcpyAsync);
+  ANYTILE_IMPORT(cuModuleLoadData);
+  ANYTILE_IMPORT(cuModuleGetFunction);
+  ANYTILE_IMPORT(cuFuncSetAttribute);
+  ANYTILE_IMPORT(cuOccupancyMaxActiveBlocksPerMultiprocessor);
+  ANYTILE_IMPORT(cuTensorMapEncodeTiled);
+  ANYTILE_IMPORT(cuLaunchKernel);
+};
+
+/// Throws if there is no driver, or it finds no GPU.
+const Driver& driver();
+
+/// Throws "cannot `action`: the driver's reason" unless `result` is success.
+void check(CUresult result, std::string_view action);
+
+int device_attribute(CUdevice_attribute attribute, int device);
+
+}  // namespace anytile::platform::cuda

@@ -1,0 +1,83 @@
+// NVIDIA GPUs. Nothing here needs the vendor's headers or libraries until it is called.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <mutex>
+
+#include "codegen/generate.h"
+#include "ir/launch.h"
+#include "platform/compiler.h"
+
+namespace anytile::platform::cuda {
+
+int device_count();
+std::string device_name(int device);
+codegen::Target native_target(int device);
+/// The device of this thread's context, or the first.
+int current_device();
+/// Waits for all work in this thread's context, if it has one.
+void synchronize();
+
+/// `library` is the path of NVRTC; if empty, it is looked for. It needs no GPU.
+std::unique_ptr<Compiler> nvrtc_compiler(const std::string& library, const codegen::Target& target);
+
+/// The caller's stream, with its context current for as long as this lives. For a default stream that
+/// is the thread's own context if it is on `device`, and else the device's primary one.
+class StreamScope {
+ public:
+  StreamScope(int device, void* stream);
+  StreamScope(const StreamScope&) = delete;
+  StreamScope& operator=(const StreamScope&) = delete;
+  ~StreamScope();
+
+  int device() const { return device_; }
+  void* stream() const { return stream_; }
+  /// Between any two of host and device, in stream order, and waits for it.
+  void copy(uint64_t to, uint64_t from, uint64_t bytes) const;
+
+ private:
+  int device_;
+  void* stream_;
+  bool pushed_ = false;
+};
+
+/// Device memory that is allocated and freed in stream order.
+class StreamBuffer {
+ public:
+  StreamBuffer(const StreamScope& scope, uint64_t bytes);
+  StreamBuffer(const StreamBuffer&) = delete;
+  StreamBuffer& operator=(const StreamBuffer&) = delete;
+  ~StreamBuffer();
+
+  uint64_t address() const { return address_; }
+
+ private:
+  void* stream_;
+  uint64_t address_ = 0;
+};
+
+/// A compiled kernel. It is loaded into each context that launches it, and stays there, because a
+/// launch in flight or a captured graph may outlive this object.
+class Kernel {
+ public:
+  Kernel(std::string cubin, codegen::LaunchPlan plan) : cubin_(std::move(cubin)), plan_(std::move(plan)) {}
+
+  /// Enqueues it and returns.
+  void launch(const StreamScope& scope, const ir::Grid& grid, ir::Arguments arguments) const;
+
+ private:
+  struct Loaded {
+    void* function = nullptr;
+    int64_t resident_blocks = 0;
+  };
+
+  Loaded load(int device) const;
+
+  std::string cubin_;
+  codegen::LaunchPlan plan_;
+  mutable std::mutex mutex_;
+  mutable std::map<uint64_t, Loaded> loaded_;  ///< By context.
+};
+
+}  // namespace anytile::platform::cuda

@@ -1,0 +1,47 @@
+// The first OpenCL device: a GPU if there is one.
+#pragma once
+
+#include <memory>
+#include <mutex>
+
+#include "codegen/generate.h"
+#include "ir/launch.h"
+
+namespace anytile::platform::opencl {
+
+std::string device_name();
+/// With the device's own limits. Warps are emulated if asked, and by default on a CPU device.
+codegen::Target native_target(std::optional<bool> emulate_warps);
+
+/// The one buffer of a launch. Addresses in a kernel's arguments are offsets into it.
+class Buffer {
+ public:
+  explicit Buffer(uint64_t bytes);
+
+  void write(uint64_t offset, const void* from, uint64_t bytes) const;
+  /// Waits for the launches before it.
+  void read(void* to, uint64_t offset, uint64_t bytes) const;
+
+ private:
+  friend class Kernel;
+  std::shared_ptr<void> memory_;
+};
+
+/// Built from source by the driver, which keeps its own cache on disk.
+class Kernel {
+ public:
+  Kernel(const std::string& source, codegen::LaunchPlan plan);
+
+  uint64_t workspace_bytes(const ir::Grid& grid) const { return launched(grid)[0] * plan_.workspace_bytes; }
+  void launch(const Buffer& buffer, uint64_t workspace_offset, const ir::Grid& grid,
+              ir::Arguments arguments) const;
+
+ private:
+  ir::Grid launched(const ir::Grid& grid) const;
+
+  codegen::LaunchPlan plan_;
+  std::shared_ptr<void> kernel_;
+  mutable std::mutex mutex_;  ///< A kernel object holds its arguments.
+};
+
+}  // namespace anytile::platform::opencl

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+
+namespace anytile::platform {
+
+class SharedLibrary {
+ public:
+  /// Opens the first of `candidates` that loads. Throws "`problem` (why). `cure`" if none does.
+  SharedLibrary(std::span<const std::string> candidates, std::string_view problem, std::string_view cure);
+
+  template <typename Pointer>
+  Pointer function(const char* name) const {
+    return reinterpret_cast<Pointer>(symbol(name));
+  }
+
+ private:
+  void* symbol(const char* name) const;
+
+  std::shared_ptr<void> handle_;
+};
+
+}  // namespace anytile::platform
+
+#define ANYTILE_SPELLED(name) #name
+/// Declares a member that points to the vendor's function `name` in the member `library`. Vendors'
+/// headers rename functions by macro to pick a version, and the symbol follows that.
+#define ANYTILE_IMPORT(name) \
+  decltype(&::name) name = library.function<decltype(&::name)>(ANYTILE_SPELLED(name))

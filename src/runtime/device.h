@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace anytile::runtime {
+
+enum class Backend : uint8_t { Check, Cpu, Cuda, OpenCl };
+
+std::string_view name_of(Backend backend);
+
+/// Where memory is: on the host, or on the NVIDIA GPU with this number.
+struct Device {
+  std::optional<int> gpu;
+  bool operator==(const Device&) const = default;
+};
+
+std::string to_string(Device device);
+
+/// The one named, else the one in ANYTILE_BACKEND, else the one for where the arrays are.
+Backend choose_backend(std::optional<std::string_view> name, Device arrays);
+
+struct DeviceReport {
+  Backend backend;
+  bool is_usable;
+  std::string description;  ///< The device and its target, or why the backend cannot be used.
+};
+
+std::vector<DeviceReport> find_devices();
+
+}  // namespace anytile::runtime

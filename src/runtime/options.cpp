@@ -1,0 +1,65 @@
+#include "runtime/options.h"
+
+#include <charconv>
+
+#include "codegen/emit/source_writer.h"
+#include "ir/support.h"
+#include "platform/files.h"
+#include "platform/host/thread_pool.h"
+
+namespace anytile::runtime {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kMaxThreads = 4096;
+
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value ? value : "";
+}
+
+std::optional<int> integer_variable(const char* name, int lowest, int highest) {
+  const std::string text = variable(name);
+  if (text.empty()) return std::nullopt;
+  int value = 0;
+  const auto [end, status] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (status != std::errc() || *end != '\0' || value < lowest || value > highest)
+    fail("{} is '{}'; set it to a whole number from {} to {}", name, text, lowest, highest);
+  return value;
+}
+
+fs::path default_cache_directory() {
+  if (const fs::path base = variable("XDG_CACHE_HOME"); !base.empty()) return base / "anytile";
+  const fs::path home = variable("HOME");
+  return home.empty() ? home : home / ".cache/anytile";
+}
+
+}  // namespace
+
+Options Options::from_environment() {
+ const std::optional<int> emulate_warps = integer_variable("ANYTILE_EMULATE_WARPS", 0, 1);
+  return {.cache_directory = std::getenv("ANYTILE_CACHE_DIR") ? fs::path(variable("ANYTILE_CACHE_DIR"))
+                                                              : default_cache_directory(),
+          .dump_directory = variable("ANYTILE_DUMP_DIR"),
+          .c_compiler = variable("ANYTILE_CC"),
+          .nvrtc_library = variable("ANYTILE_NVRTC"),
+          .threads = integer_variable("ANYTILE_NUM_THREADS", 1, kMaxThreads)
+                         .value_or(platform::host::available_threads()),
+          .emulate_warps = emulate_warps ? std::optional(*emulate_warps == 1) : std::nullopt};
+}
+
+passes::Dump Options::dump_for(std::string_view kernel_name) const {
+  if (dump_directory.empty()) return {};
+  fs::path folder;
+  std::error_code error;
+  for (int number = 0; folder.empty() || !fs::create_directories(folder, error); ++number) {
+    if (error) fail("cannot make {} for ANYTILE_DUMP_DIR: {}", folder.string(), error.message());
+    folder = dump_directory / fmt::format("{}.{}", codegen::entry_symbol(kernel_name), number);
+  }
+  return [folder, count = 0](std::string_view stage, std::string_view text) mutable {
+    platform::write_file(folder / fmt::format("{:02}-{}.txt", count++, stage), text);
+  };
+}
+
+}  // namespace anytile::runtime

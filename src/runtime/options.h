@@ -1,0 +1,26 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "passes/passes.h"
+
+namespace anytile::runtime {
+
+/// The settings that compiling a kernel reads. docs/usage.md lists their variables.
+struct Options {
+  std::filesystem::path cache_directory;  ///< Empty for no cache on disk.
+  std::filesystem::path dump_directory;   ///< Empty for no dumps.
+  std::string c_compiler;
+  std::string nvrtc_library;
+  int threads = 1;
+  std::optional<bool> emulate_warps;
+
+  static Options from_environment();
+
+  /// Writes each stage of compiling to a numbered file, in a new folder of `dump_directory`.
+  passes::Dump dump_for(std::string_view kernel_name) const;
+};
+
+}  // namespace anytile::runtime
