@@ -15,9 +15,7 @@ constexpr int kMaxTupleDepth = 32;
 
 /// The Python number that a NumPy scalar stands for; any other object as it is.
 nb::object plain_number(nb::handle value) {
-  const bool is_numpy_scalar = class_name(value).starts_with("numpy.") &&
-                               !nb::hasattr(value, "__dlpack_device__") && nb::hasattr(value, "item");
-  return is_numpy_scalar ? value.attr("item")() : nb::borrow(value);
+  return nb::isinstance(value, nb::module_::import_("numpy").attr("generic")) ? value.attr("item")() : nb::borrow(value);
 }
 
 bool is_number(nb::handle value) { return PyLong_Check(value.ptr()) || PyFloat_Check(value.ptr()); }

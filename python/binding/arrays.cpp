@@ -109,6 +109,10 @@ runtime::Device device_of(int type, int number) {
 }
 
 Array read_tensor(nb::handle object, const DLTensor& in) {
+  // PyTorch exports such a view without its sign.
+  static const nb::handle is_negated = name("is_neg");
+  if (const nb::object ask = nb::getattr(object, is_negated, nb::none()); !ask.is_none() && nb::cast<bool>(ask()))
+    fail("is a lazily negated view; pass its resolve_neg()");
   Array array;
   array.dtype = std::ranges::find_if(kDtypes, [&](const Dtype& dtype) {
     return dtype.dlpack_code == in.dtype.code && 8 * ir::byte_size(dtype.scalar) == in.dtype.bits &&
@@ -173,7 +177,10 @@ Array read_dlpack(nb::handle object, std::optional<void*> stream) {
 
 }  // namespace
 
-std::string class_name(nb::handle object) { return nb::inst_name(object).c_str(); }
+std::string class_name(nb::handle object) {
+  const auto part = [&](const char* attribute) { return std::string(nb::str(nb::getattr(object.type(), attribute)).c_str()); };
+  return part("__module__") == "builtins" ? part("__name__") : part("__module__") + "." + part("__name__");
+}
 
 std::optional<Array> read_array(nb::handle object, std::optional<void*> stream) try {
   static const nb::handle numpy_attribute = name("__array_struct__");

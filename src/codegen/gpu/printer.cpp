@@ -20,6 +20,13 @@ const std::vector<Helper>& common_helpers() {
   union { Word word; Element parts[count]; } both; \
   _Pragma("unroll") for (int part = 0; part < count; ++part) both.parts[part] = (from)[part]; \
   place = both.word; })"},
+      {R"(bool at_can_divide_by_reciprocal(f32 a, f32 b) {  // a is zero or of middling size, and b is positive
+  return (2 * at_bits32(a) - 1 >= 2 * 0x1e000000u - 1) & (fabs(a) <= 1e20f) & (b >= 1e-15f) & (b <= 1e15f);
+})"},
+      {R"(f32 at_divide_by_reciprocal(f32 a, f32 b) {
+  const f32 reciprocal = 1.0f / b, estimate = a * reciprocal;
+  return fma(-fma(b, estimate, -a), reciprocal, estimate);  // in this order, -0 keeps its sign
+})"},
       {R"(void at_place_block(u32 number, u32 grid_x, u32 grid_y, u32* x, u32* y, u32* z) {
   // In bands of 16 along x, so that the blocks that run together share rows and columns in L2.
   *z = number / (grid_x * grid_y);
@@ -105,6 +112,8 @@ void Printer::print(const Scope& scope) {
   // Emulation gains nothing from unrolling, and would take far longer to compile.
   const bool is_emulated = target_.dialect == Dialect::OpenCl && target_.lanes > 1;
   if (scope.kind == ScopeKind::Unrolled && !is_emulated) out_.directive("#pragma unroll");
+  // Copies of a pipelined loop's body only crowd the instruction cache.
+  if (scope.kind == ScopeKind::Loop && program_.has_producer()) out_.directive("#pragma unroll 1");
   out_.open(scope.header);
   print(scope.body);
   if (!scope.otherwise.empty()) {

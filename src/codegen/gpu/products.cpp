@@ -152,7 +152,7 @@ void ThreadLowering::lower_wgmma(const Op& op) {
   const int64_t columns = std::min<int64_t>(
       ((layout.registers.reach() | layout.lanes.reach()) & (shape.columns - 1)) + 1, kWgmmaMaxColumns);
   open(ScopeKind::Plain, "");
-  if (!overlapped) add(Pin{sums.registers});
+  add(Pin{sums.registers});
   add(Sync{Sync::Kind::BeginProducts});
   for (int64_t depth = 0; depth < shape.depth; depth += kWgmmaDepthBytes / ir::byte_size(scalar))
     for (int64_t first = 0; first < layout.register_count(); first += columns / 2) {

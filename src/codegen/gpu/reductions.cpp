@@ -19,6 +19,14 @@ std::vector<Expr> elements_at(const std::vector<Fragment>& fragments, const Layo
   return elements;
 }
 
+bool commutes(const Op& reduction) {
+  using ir::Opcode;
+  constexpr std::array kCommutative{Opcode::AddF, Opcode::MulF, Opcode::MaxF, Opcode::MinF, Opcode::AddI, Opcode::MulI, Opcode::MaxI, Opcode::MinI, Opcode::AndI, Opcode::OrI, Opcode::XorI};
+  const ir::Block& body = reduction.body();
+  return body.ops.size() == 2 && contains(kCommutative, body.ops[0].code) && body.ops[0].operands == body.arguments &&
+         body.ops[1].operands == body.ops[0].results;
+}
+
 Layout without(const Layout& layout, uint32_t positions) {
   return {layout.registers.masked(~positions), layout.lanes.masked(~positions),
           layout.warps.masked(~positions)};
@@ -84,7 +92,10 @@ void ThreadLowering::reduce_lanes(const Op& op, Fragments& totals, uint32_t posi
         lower.push_back(format("thread & {} ? {} : {}", lane_bit, others[i].registers.at(r), own[i]));
         upper.push_back(format("thread & {} ? {} : {}", lane_bit, own[i], others[i].registers.at(r)));
       }
-      combine(op, lower, upper, own);
+      if (commutes(op))
+        combine(op, own, elements_at(others, others[0].layout, r), own);
+      else
+        combine(op, lower, upper, own);
     });
     base = 0;
   }

@@ -114,9 +114,7 @@ Expr ThreadLowering::element(Value value, const Layout& layout, const Expr& r) {
   const auto key = std::tuple(value, layout, r);
   for (const OpenScope& scope : scopes_)
     if (const auto found = scope.named.find(key); found != scope.named.end()) return found->second;
-  std::vector<Expr> operands;
-  for (const Value operand : op.operands) operands.push_back(element(operand, layout, r));
-  Expr computed = let(c_type(type(value).element), "t", elementwise(dialect(), function(), op, operands));
+  Expr computed = let(c_type(type(value).element), "t", compute_element(op, layout, r));
   return scopes_.back().named[key] = std::move(computed);
 }
 
@@ -170,17 +168,7 @@ void ThreadLowering::lower_tile_op(const Op& op) {
   if (op.code == Opcode::Cat || op.code == Opcode::Extract) return lower_cat_or_extract(op);
   if (is_product(op))
     return schedule_.wgmma.contains(op.result()) ? lower_wgmma(op) : lower_scalar_product(op);
-  if (!kernel_.sources.is_held(op.result())) return;
-
-  const Layout& layout = layouts_.tiles.at(op.result());
-  for (const Value operand : op.operands) prepare(operand, layout);
-  fragments_[op.result()] = fill_fragment(name(op.result()), type(op.result()).element, layout,
-                                          [&](const Layout& in, const Expr& r) {
-                                            std::vector<Expr> operands;
-                                            for (const Value operand : op.operands)
-                                              operands.push_back(element(operand, in, r));
-                                            return elementwise(dialect(), function(), op, operands);
-                                          });
+  if (kernel_.sources.is_held(op.result())) lower_elementwise(op);
 }
 
 }  // namespace anytile::codegen::gpu

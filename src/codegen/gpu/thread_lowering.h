@@ -84,6 +84,12 @@ class ThreadLowering final : public Lowering {
   void bind(ir::Value value, const Fragment& fragment);
   static Expr position(const Layout& layout, const Expr& r);
 
+  // elementwise.cpp
+  void lower_elementwise(const ir::Op& op);
+  Expr compute_element(const ir::Op& op, const Layout& layout, const Expr& r);
+  bool divides_by_few_values(const ir::Op& op, const Layout& layout) const;
+  void lower_shared_division(const ir::Op& op, const Layout& layout);
+
   // conversions.cpp
   Fragment convert(const Fragment& from, const Layout& to);
   size_t add_buffer(SharedBuffer buffer);

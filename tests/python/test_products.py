@@ -1,0 +1,63 @@
+import numpy as np
+import pytest
+
+import anytile
+import kernels
+import product_kernels
+from views import BF16, F16, F32, assert_equal, normal, small_integers
+
+
+@pytest.mark.parametrize(("depth", "steps"), [(24, 1), (256, 0), (256, 2), (200, 4), (1280, 20)])
+def test_loop_shorter_or_longer_than_its_pipeline(launch, depth, steps):
+    a, b = small_integers(0, (128, depth), F16), small_integers(1, (depth, 128), F16)
+    c = np.zeros((256, 128), F32)
+    launch((2,), product_kernels.some_steps, a, b, c, steps)
+    assert_equal(c, np.tile(3 + a[:, : 64 * steps].astype(F32) @ b[: 64 * steps], (2, 1)))
+
+
+def test_two_products_share_a_factor_and_an_epilogue(launch):
+    x, w, v = (small_integers(i, shape, BF16) for i, shape in enumerate([(200, 104), (104, 72), (72, 104)]))
+    bias, residual = small_integers(3, 72, F32), small_integers(4, (200, 72), F32)
+    out = np.zeros((200, 72), F32)
+    launch((2, 2), product_kernels.gated, x, w, v, bias, residual, out)
+    x, w, v = (array.astype(F32) for array in (x, w, v))
+    assert_equal(out, np.maximum(x @ w + bias, 0) * (x @ v.T) + residual)
+
+
+def test_persistent_blocks_with_loaded_bounds_and_a_broadcast_batch(launch):
+    a = small_integers(0, (5, 64, 320), F16)
+    b = np.broadcast_to(small_integers(1, (320, 64), F16), (5, 320, 64))
+    lengths, c = np.int32([3, 0, 10, 1, 7]), np.zeros((5, 64, 64), F32)
+    launch((3,), product_kernels.persistent_batch, a, b, lengths, c)
+    assert_equal(c, [a[i, :, : 32 * n].astype(F32) @ b[i, : 32 * n] for i, n in enumerate(lengths)])
+
+
+@pytest.mark.parametrize("tile", [(128, 64, 64), (16, 16, 32)], ids=str)
+def test_attention(launch, tile):
+    q, k, v = (normal(seed, (2, 256, tile[2]), F16) for seed in range(3))
+    out = np.zeros_like(q)
+    launch((256 // tile[0], 2), product_kernels.attention, q, k, v, out, *tile)
+    weights = np.exp(q.astype(F32) @ k.astype(F32).swapaxes(1, 2) / tile[2] ** 0.5)
+    anytile.assert_close(out, weights / weights.sum(2, keepdims=True) @ v)
+
+
+def test_tf32_factors_are_rounded_to_nearest(launch):
+    a, b, c = small_integers(0, (64, 72), F32), small_integers(1, (72, 64), F32), np.zeros((64, 64), F32)
+    launch((1,), product_kernels.tf32, a * F32.type(1 - 2**-14), b, c)
+    assert_equal(c, a @ b)
+
+
+@pytest.mark.parametrize(("factor", "total"), [("int8", "int32"), ("float64", "float64"), ("float16", "float16")])
+def test_batched_product(launch, factor, total):
+    a, b = small_integers(0, (4, 16, 8), factor), small_integers(1, (4, 8, 32), factor)
+    c = small_integers(2, (4, 16, 32), total)
+    expected = c + a.astype(F32) @ b
+    launch((1,), product_kernels.batch_at_once, a, b, c)
+    assert_equal(c, expected)
+
+
+def test_product_stored_over_its_own_factor(launch):
+    a, b = small_integers(0, (128, 64), F16), small_integers(1, (64, 64), F16)
+    expected = a.astype(F32) @ b
+    launch((2,), kernels.matmul, a, b, a, 64, 64, 64)
+    assert_equal(a, expected)
