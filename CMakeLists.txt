@@ -3,7 +3,7 @@ file(STRINGS pyproject.toml version REGEX "^version = ")
 string(REGEX MATCH "[0-9.]+" version "${version}")
 project(anytile VERSION ${version} LANGUAGES CXX)
 
-option(ANYTILE_PYTHON "Build the Python module" ${SKBUILD})
+option(ANYTILE_PYTHON "Build the Python module" OFF)
 option(ANYTILE_TESTS "Build the C++ tests" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)

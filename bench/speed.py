@@ -12,7 +12,7 @@ from workloads import NumPyArrays, TorchGpuArrays, Workloads
 
 def on_cpu() -> Iterator[anytile.Result]:
     for pool in threadpoolctl.threadpool_info():
-        print(f"Peer: {pool['internal_api']} {pool['version']}, {pool.get('architecture')}, {pool['num_threads']} threads")
+        print("Peer:", *(pool.get(key) for key in ("internal_api", "version", "architecture", "num_threads")))
     # Long rounds, because OpenBLAS's threads keep spinning for a while after its turn.
     run = Workloads(NumPyArrays(), "cpu", seconds=1.0)
     yield run.add(kernels.vector_add, (2**25,), (1024,))
@@ -26,7 +26,7 @@ def on_gpu() -> Iterator[anytile.Result]:
     run = Workloads(TorchGpuArrays(), "cuda", rounds=9)
     yield run.add(kernels.vector_add, (2**28,), (1024,))
     yield run.add(kernels.vector_add_gather, (2**28,), (1024,))
-    yield run.add(kernels.matrix_add_gather, (2**14, 2**14), (32, 32))
+    yield run.add(kernels.matrix_add_gather, (2**14, 2**14), (8, 128))
     yield run.softmax((2**16, 4096), "bfloat16", against_copy=True)
     for side in (4096, 8192):
         for kernel in (kernels.matmul, kernels.matmul_banded, kernels.matmul_transposed):
@@ -36,7 +36,11 @@ def on_gpu() -> Iterator[anytile.Result]:
 def main() -> None:
     suites = {"cpu": on_cpu, "cuda": on_gpu}
     for device in anytile.devices():
-        if device.usable and device.backend in (sys.argv[1:] or suites) and (suite := suites.pop(device.backend, None)):
+        if (
+            device.usable
+            and device.backend in (sys.argv[1:] or suites)
+            and (suite := suites.pop(device.backend, None))
+        ):
             print(device)
             print(anytile.result_table(suite()), end="\n\n", flush=True)
 

@@ -1,8 +1,10 @@
 """Plain cuTile kernels. Nothing here knows about anytile."""
 
+from typing import TypeAlias
+
 import cuda.tile as ct
 
-Size = ct.Constant[int]
+Size: TypeAlias = ct.Constant[int]
 ZERO = ct.PaddingMode.ZERO
 
 
@@ -70,6 +72,8 @@ def matmul_transposed(a: ct.Array, b: ct.Array, c: ct.Array, tm: Size, tn: Size,
 def softmax(x: ct.Array, y: ct.Array, tile_rows: Size, tile_columns: Size) -> None:
     """Along rows of at most tile_columns elements."""
     index = (ct.bid(0), 0)
-    rows = ct.load(x, index, (tile_rows, tile_columns), padding_mode=ct.PaddingMode.NEG_INF).astype(ct.float32)
+    rows = ct.load(x, index, (tile_rows, tile_columns), padding_mode=ct.PaddingMode.NEG_INF).astype(
+        ct.float32
+    )
     weights = ct.exp(rows - ct.max(rows, 1, keepdims=True))
     ct.store(y, index, (weights / ct.sum(weights, 1, keepdims=True)).astype(y.dtype))

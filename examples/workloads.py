@@ -75,10 +75,14 @@ class Workloads:
             bytes=3 * c.nbytes,
         )
 
-    def matmul(self, kernel: Any, size: tuple[int, int, int], dtype: str, tile: tuple[int, ...]) -> anytile.Result:
+    def matmul(
+        self, kernel: Any, size: tuple[int, int, int], dtype: str, tile: tuple[int, ...]
+    ) -> anytile.Result:
         m, n, k = size
         transposed = kernel is kernels.matmul_transposed
-        a, b, c = (self.arrays.random(shape, dtype) for shape in [(m, k), (n, k) if transposed else (k, n), (m, n)])
+        a, b, c = (
+            self.arrays.random(shape, dtype) for shape in [(m, k), (n, k) if transposed else (k, n), (m, n)]
+        )
         right = b.T if transposed else b
         rows, columns = _grid((m, n), tile[:2])
         grid = (rows * columns,) if kernel is kernels.matmul_banded else (rows, columns)
@@ -120,7 +124,9 @@ class Workloads:
         ours()
         anytile.assert_close(output, expected)
         times = anytile.benchmark({"ours": ours, "peer": peer[1]}, rounds=self.rounds, seconds=self.seconds)
-        return anytile.Result(name=name, seconds=times["ours"], peer=peer[0], peer_seconds=times["peer"], **work)
+        return anytile.Result(
+            name=name, seconds=times["ours"], peer=peer[0], peer_seconds=times["peer"], **work
+        )
 
 
 def _name(kernel: Any) -> str:

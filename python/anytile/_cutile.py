@@ -35,7 +35,12 @@ def export_bytecode(kernel: Any, arguments: list[Description]) -> bytes:
     )
     file = io.BytesIO()
     compilation.export_kernel(
-        kernel, [signature], file, gpu_code=None, output_format="tileir_bytecode", bytecode_version=_BYTECODE_VERSION
+        kernel,
+        [signature],
+        file,
+        gpu_code=None,
+        output_format="tileir_bytecode",
+        bytecode_version=_BYTECODE_VERSION,
     )
     return file.getvalue()
 

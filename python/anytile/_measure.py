@@ -35,8 +35,9 @@ def assert_close(actual: Any, expected: Any, *, rtol: float | None = None, atol:
     if not close.all():
         first = tuple(int(i) for i in np.unravel_index(np.argmin(close), close.shape))
         raise AssertionError(
-            f"{close.size - np.count_nonzero(close)} of {close.size} elements differ (rtol={rtol:g}, atol={atol:g}); "
-            f"the first, at {first}, is {got[first]} but should be {wanted[first]}"
+            f"{close.size - np.count_nonzero(close)} of {close.size} elements differ "
+            f"(rtol={rtol:g}, atol={atol:g}); the first, at {first}, "
+            f"is {got[first]} but should be {wanted[first]}"
         )
 
 
@@ -105,7 +106,9 @@ def result_table(results: Iterable[Result]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
     return "\n".join(
-        "| " + " | ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, "<>><>", widths, strict=True)) + " |"
+        "| "
+        + " | ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, "<>><>", widths, strict=True))
+        + " |"
         for row in rows
     )
 

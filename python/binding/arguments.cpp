@@ -15,7 +15,8 @@ constexpr int kMaxTupleDepth = 32;
 
 /// The Python number that a NumPy scalar stands for; any other object as it is.
 nb::object plain_number(nb::handle value) {
-  return nb::isinstance(value, nb::module_::import_("numpy").attr("generic")) ? value.attr("item")() : nb::borrow(value);
+  return nb::isinstance(value, nb::module_::import_("numpy").attr("generic")) ? value.attr("item")()
+                                                                              : nb::borrow(value);
 }
 
 bool is_number(nb::handle value) { return PyLong_Check(value.ptr()) || PyFloat_Check(value.ptr()); }

@@ -111,7 +111,8 @@ runtime::Device device_of(int type, int number) {
 Array read_tensor(nb::handle object, const DLTensor& in) {
   // PyTorch exports such a view without its sign.
   static const nb::handle is_negated = name("is_neg");
-  if (const nb::object ask = nb::getattr(object, is_negated, nb::none()); !ask.is_none() && nb::cast<bool>(ask()))
+  if (const nb::object ask = nb::getattr(object, is_negated, nb::none());
+      !ask.is_none() && nb::cast<bool>(ask()))
     fail("is a lazily negated view; pass its resolve_neg()");
   Array array;
   array.dtype = std::ranges::find_if(kDtypes, [&](const Dtype& dtype) {
@@ -123,10 +124,11 @@ Array read_tensor(nb::handle object, const DLTensor& in) {
   array.device = device_of(in.device.device_type, in.device.device_id);
   set_rank(array, in.ndim);
   std::copy_n(in.shape, array.rank, array.extents.begin());
-  if (in.strides)
-    std::copy_n(in.strides, array.rank, array.strides.begin());
-  else
-    set_dense_strides(array);
+  if (!in.strides) set_dense_strides(array);
+  // CuPy divides a negative stride in bytes as if it were unsigned, which loses the top bits of its sign.
+  const int known_bits = 64 - exponent_of(ir::byte_size(array.dtype->scalar));
+  for (size_t axis = 0; in.strides && axis < array.rank; ++axis)
+    array.strides[axis] = sign_extend(in.strides[axis], known_bits);
   if (array.address % ir::byte_size(array.dtype->scalar) != 0)
     fail("does not start at a multiple of its element's size; pass a copy");
   if (!in.data && !contains(std::span(array.extents).first(array.rank), 0))
@@ -178,7 +180,9 @@ Array read_dlpack(nb::handle object, std::optional<void*> stream) {
 }  // namespace
 
 std::string class_name(nb::handle object) {
-  const auto part = [&](const char* attribute) { return std::string(nb::str(nb::getattr(object.type(), attribute)).c_str()); };
+  const auto part = [&](const char* attribute) {
+    return std::string(nb::str(nb::getattr(object.type(), attribute)).c_str());
+  };
   return part("__module__") == "builtins" ? part("__name__") : part("__module__") + "." + part("__name__");
 }
 

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "codegen/target.h"
+#include "ir/launch.h"
 #include "passes/passes.h"
 
 namespace anytile::codegen {
@@ -38,6 +39,7 @@ struct TensorMapPlan {
 struct LaunchPlan {
   std::string entry;
   std::vector<int> parameter_bytes;
+  size_t fastest_axis = 0;  ///< The axis of the user's grid that the generated code takes for x.
   /// For each CPU thread or resident GPU block. It depends on tile sizes alone.
   int64_t workspace_bytes = 0;
 
@@ -46,6 +48,11 @@ struct LaunchPlan {
   /// Launch only as many blocks as run at once, along x: each works through its share of the grid.
   bool resident = false;
   std::vector<TensorMapPlan> tensor_maps;
+
+  ir::Grid grid_for(ir::Grid users) const {
+    std::swap(users[0], users[fastest_axis]);
+    return users;
+  }
 };
 
 struct GeneratedKernel {

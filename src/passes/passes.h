@@ -23,6 +23,10 @@ void slice(ir::Function& function, const std::function<bool(const ir::Op&)>& is_
 /// cuTile's front end always assumes that strides are not negative. This takes that back.
 void forget_lower_bounds(ir::Function& function);
 
+/// Blocks start in order of x, so x should be the axis along which they are neighbours in memory.
+/// Exchanges that axis with x and returns it; the launch must exchange the grid's extents to match.
+size_t order_blocks(ir::Function& function);
+
 struct Pass {
   std::string_view name;
   void (*run)(ir::Function&);

@@ -38,7 +38,7 @@ fs::path default_cache_directory() {
 }  // namespace
 
 Options Options::from_environment() {
- const std::optional<int> emulate_warps = integer_variable("ANYTILE_EMULATE_WARPS", 0, 1);
+  const std::optional<int> emulate_warps = integer_variable("ANYTILE_EMULATE_WARPS", 0, 1);
   return {.cache_directory = std::getenv("ANYTILE_CACHE_DIR") ? fs::path(variable("ANYTILE_CACHE_DIR"))
                                                               : default_cache_directory(),
           .dump_directory = variable("ANYTILE_DUMP_DIR"),

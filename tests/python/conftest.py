@@ -1,5 +1,7 @@
 import functools
 import os
+import subprocess
+import sys
 
 import pytest
 
@@ -55,3 +57,30 @@ def gpu():
 @pytest.fixture
 def opencl():
     require("opencl")
+
+
+@pytest.fixture
+def command():
+    """Runs the anytile command, and checks its exit status."""
+
+    def run(*words, status=0):
+        done = subprocess.run(
+            [sys.executable, "-m", "anytile", *map(str, words)], capture_output=True, text=True, timeout=120
+        )
+        assert done.returncode == status, done.stderr
+        return done
+
+    return run
+
+
+@pytest.fixture
+def ir_file(tmp_path, monkeypatch):
+    """Writes the IR of a kernel, specialised for some arguments, to a file."""
+
+    def write(kernel, *args):
+        with monkeypatch.context() as patch:
+            patch.setenv("ANYTILE_DUMP_DIR", str(tmp_path / "dumps"))
+            anytile.launch(None, (0,), kernel.replace_hints(), args, backend="check")
+        return max((tmp_path / "dumps").glob("*/00-input.txt"))
+
+    return write

@@ -10,7 +10,11 @@ ZERO = ct.PaddingMode.ZERO
 def some_steps(a, b, c, steps):
     total = ct.full((128, 128), 3, ct.float32)
     for k in range(steps):
-        total = ct.mma(ct.load(a, (0, k), (128, 64), padding_mode=ZERO), ct.load(b, (k, 0), (64, 128), padding_mode=ZERO), total)
+        total = ct.mma(
+            ct.load(a, (0, k), (128, 64), padding_mode=ZERO),
+            ct.load(b, (k, 0), (64, 128), padding_mode=ZERO),
+            total,
+        )
     ct.store(c, (ct.bid(0), 0), total)
 
 

@@ -22,7 +22,9 @@ def operands(dtype, seed):
     rng = np.random.default_rng(seed)
     values = rng.integers(0, 256, COUNT * dtype.itemsize, np.uint8).view(dtype)
     if dtype in FLOATS:
-        special = np.array([0.0, -0.0, 1, -1, np.inf, -np.inf, np.nan, 6e-8, 1e-39, 65504, 2.5, -3e9]).astype(dtype)
+        special = np.array([0.0, -0.0, 1, -1, np.inf, -np.inf, np.nan, 6e-8, 1e-39, 65504, 2.5, -3e9]).astype(
+            dtype
+        )
         values[256:768] = rng.standard_normal(512) * 10
     else:
         limits = np.iinfo(dtype)
@@ -63,7 +65,19 @@ def float_basics(a, b, c):
 
 def integer_basics(a, b, c):
     return (
-        *(a + b, a - b, a * b, a & b, a | b, a ^ b, ct.maximum(a, b), ct.minimum(a, b), a < b, a >= b, a // b),
+        *(
+            a + b,
+            a - b,
+            a * b,
+            a & b,
+            a | b,
+            a ^ b,
+            ct.maximum(a, b),
+            ct.minimum(a, b),
+            a < b,
+            a >= b,
+            a // b,
+        ),
         *(a << b, a >> b, a % b, ct.cdiv(a, b), -a, abs(a), ~c),
     )
 
@@ -73,7 +87,9 @@ def test_check_rounds_floats_as_numpy_does(dtype):
     a, b, c = (operands(dtype, seed) for seed in range(3))
     expected = [a + b, a - b, a * b, a / b, np.sqrt(a), -a, abs(a), np.floor(a), np.ceil(a)]
     expected += [a < b, a <= b, a == b, a != b, np.where(a > b, a, c)]
-    assert_same_bits(apply("check", float_basics, 14, dtype, a, b, c), np.array([e.astype(dtype) for e in expected]))
+    assert_same_bits(
+        apply("check", float_basics, 14, dtype, a, b, c), np.array([e.astype(dtype) for e in expected])
+    )
 
 
 @pytest.mark.parametrize("dtype", INTEGERS, ids=str)
@@ -102,7 +118,9 @@ def test_conversions_equal_check_bit_for_bit(compiling_backend, dtype):
             *(a.astype(ct.int32), a.astype(ct.uint32), a.astype(ct.int64), a.astype(ct.uint64)),
         )
 
-    assert_same_bits(*(apply(name, convert, 12, F64, operands(dtype, 0)) for name in (compiling_backend, "check")))
+    assert_same_bits(
+        *(apply(name, convert, 12, F64, operands(dtype, 0)) for name in (compiling_backend, "check"))
+    )
 
 
 def test_narrowing_rounds_once(backend):
@@ -137,7 +155,12 @@ def test_maths_functions_keep_their_error_in_ulps(backend):
     x = operands(F32, 0)
     x[768:] = np.linspace(-110, 95, 256)
     wide = x.astype(F64)
-    exact = np.array([f(wide) for f in (np.exp, np.exp2, np.log, np.log2, lambda v: 1 / np.sqrt(v), np.sin, np.cos, np.tanh)])
+    exact = np.array(
+        [
+            f(wide)
+            for f in (np.exp, np.exp2, np.log, np.log2, lambda v: 1 / np.sqrt(v), np.sin, np.cos, np.tanh)
+        ]
+    )
     actual, rounded = apply(backend, functions, 8, F32, x), exact.astype(F32)
     finite = np.isfinite(rounded)
     assert_same_bits(actual[~finite], rounded[~finite])

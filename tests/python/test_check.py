@@ -68,7 +68,9 @@ def test_gap_between_the_rows_of_a_view():
 def test_tile_wholly_outside_its_view():
     x = np.ones(9, F32)
     check((2,), kernels.vector_add, x, x, x.copy(), 8)
-    with pytest.raises(anytile.CheckError, match=r"(?s)kernels.py:\d+: load outside array 'a'.*block \(2, 0, 0\)"):
+    with pytest.raises(
+        anytile.CheckError, match=r"(?s)kernels.py:\d+: load outside array 'a'.*block \(2, 0, 0\)"
+    ):
         check((3,), kernels.vector_add, x, x, x.copy(), 8)
 
 

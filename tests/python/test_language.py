@@ -7,7 +7,6 @@ import pytest
 from views import F16, F32, assert_equal, small_integers
 
 
-
 def test_while_loop_with_break_continue_and_return(launch):
     @ct.kernel
     def kernel(x, y, limit):
@@ -60,7 +59,11 @@ def test_loop_whose_step_would_wrap_its_counter(launch):
         assert out[0] == len(range(*bounds))
 
 
-@pytest.mark.parametrize(("shape", "axis"), [((4, 8, 64), 0), ((4, 8, 64), 1), ((4, 8, 64), 2), ((1, 8192, 2), 1), ((2, 1, 2), 1)], ids=str)
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [((4, 8, 64), 0), ((4, 8, 64), 1), ((4, 8, 64), 2), ((1, 8192, 2), 1), ((2, 1, 2), 1)],
+    ids=str,
+)
 def test_reductions_and_scans_along_any_axis(launch, shape, axis):
     @ct.kernel
     def kernel(x, sums, places, forward, backward):
@@ -146,7 +149,11 @@ def test_block_sees_its_own_stores_in_a_loop(launch):
 def test_bools_in_memory_may_be_any_byte(launch):
     @ct.kernel
     def kernel(mask, out):
-        ct.store(out, (0,), ct.load(mask, (0,), (64,)).astype(ct.int32) + ct.gather(mask, ct.arange(64, dtype=ct.int32)))
+        ct.store(
+            out,
+            (0,),
+            ct.load(mask, (0,), (64,)).astype(ct.int32) + ct.gather(mask, ct.arange(64, dtype=ct.int32)),
+        )
 
     raw, out = np.arange(64, dtype=np.uint8), np.zeros(64, np.int32)
     launch((1,), kernel, raw.view(bool), out)

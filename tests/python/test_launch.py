@@ -27,7 +27,9 @@ def arrays(size=8):
 def run_python(script, **environment):
     path = {"PYTHONPATH": os.pathsep.join([str(Path(kernels.__file__).parent), *sys.path])}
     command = [sys.executable, "-c", "import os, numpy as np, anytile, kernels\n" + textwrap.dedent(script)]
-    return subprocess.run(command, env=os.environ | path | environment, check=True, capture_output=True, text=True, timeout=120).stdout
+    return subprocess.run(
+        command, env=os.environ | path | environment, check=True, capture_output=True, text=True, timeout=120
+    ).stdout
 
 
 def test_scalars_constants_and_tuples(launch):
@@ -48,7 +50,13 @@ def test_each_constant_and_static_extent_gets_its_own_code():
     def kernel(out: Annotated[ct.Array, ct.ArrayAnnotation(static_shape_dims=(-1,))], value: ct.Constant):
         ct.store(out, (0,), 1 / ct.full(out.shape, value, ct.float32))
 
-    for size, value, expected in [(4, 0.0, np.inf), (4, -0.0, -np.inf), (8, -0.0, -np.inf), (8, 2, 0.5), (8, True, 1)]:
+    for size, value, expected in [
+        (4, 0.0, np.inf),
+        (4, -0.0, -np.inf),
+        (8, -0.0, -np.inf),
+        (8, 2, 0.5),
+        (8, True, 1),
+    ]:
         out = np.zeros(size, F32)
         anytile.launch(None, (1,), kernel, (out, value))
         assert_equal(out, [expected] * size)
@@ -165,7 +173,9 @@ def test_unsupported_operation_is_named_with_its_line(launch):
         ct.atomic_add(x, 0, 1.0)
 
     x = np.zeros(8, F32)
-    with pytest.raises(anytile.Error, match=r"test_launch.py:\d+: the operation 'atomic_rmw' is not supported"):
+    with pytest.raises(
+        anytile.Error, match=r"test_launch.py:\d+: the operation 'atomic_rmw' is not supported"
+    ):
         launch((1,), kernel, x)
     assert not x.any()
 

@@ -114,12 +114,15 @@ def test_grid_taller_than_one_cuda_launch(gpu, torch):
 
 
 @pytest.mark.parametrize("tile", [(128, 256, 64), (64, 64, 64), (256, 128, 32)], ids=str)
-def test_resident_blocks_work_through_many_tiles(gpu, torch, tile):
+@pytest.mark.parametrize("columns", [4101, 4104])
+def test_resident_blocks_work_through_many_tiles(gpu, torch, tile, columns):
     a, b = (torch.randint(-2, 3, shape, device="cuda").half() for shape in [(4000, 328), (328, 4104)])
     whole = torch.zeros(4001, 4112, device="cuda", dtype=torch.float16)
-    c = whole[:4000, :4101]
-    anytile.launch(None, (ct.cdiv(4000, tile[0]), ct.cdiv(4101, tile[1])), kernels.matmul, (a, b, c, *tile))
-    assert torch.equal(c, (a.float() @ b.float())[:, :4101].half())
+    c = whole[:4000, :columns]
+    anytile.launch(
+        None, (ct.cdiv(4000, tile[0]), ct.cdiv(columns, tile[1])), kernels.matmul, (a, b, c, *tile)
+    )
+    assert torch.equal(c, (a.float() @ b.float())[:, :columns].half())
     c.zero_()
     assert not whole.any()
 

@@ -47,7 +47,9 @@ def test_tf32_factors_are_rounded_to_nearest(launch):
     assert_equal(c, a @ b)
 
 
-@pytest.mark.parametrize(("factor", "total"), [("int8", "int32"), ("float64", "float64"), ("float16", "float16")])
+@pytest.mark.parametrize(
+    ("factor", "total"), [("int8", "int32"), ("float64", "float64"), ("float16", "float16")]
+)
 def test_batched_product(launch, factor, total):
     a, b = small_integers(0, (4, 16, 8), factor), small_integers(1, (4, 8, 32), factor)
     c = small_integers(2, (4, 16, 32), total)

@@ -127,10 +127,12 @@ Expr float_to_integer(Scalar from, Scalar to, const Expr& value, bool is_signed)
   const double limit = std::ldexp(1.0, magnitude_bits);
   const Scalar wide = working_type(to);
   // The first test takes NaN, and also fractions: gcc 12 turns -0.5 into -0.0 by way of an integer.
- const Expr converted = format("({})({}{}){}", c_type({wide}), is_signed ? 'i' : 'u', ir::bit_width(wide), value);
-  return narrow(to, format("!({0} >= 1 || {0} <= -1) ? 0 : {0} >= {1} ? {2} : {0} > {3} ? {4} : {5}", value, bound(limit),
-                           literal(wide, low_bits(magnitude_bits)), bound(is_signed ? -limit : 0), converted,
-                           literal(wide, is_signed ? uint64_t{1} << magnitude_bits : 0)));
+  const Expr converted =
+      format("({})({}{}){}", c_type({wide}), is_signed ? 'i' : 'u', ir::bit_width(wide), value);
+  return narrow(to,
+                format("!({0} >= 1 || {0} <= -1) ? 0 : {0} >= {1} ? {2} : {0} > {3} ? {4} : {5}", value,
+                       bound(limit), literal(wide, low_bits(magnitude_bits)), bound(is_signed ? -limit : 0),
+                       converted, literal(wide, is_signed ? uint64_t{1} << magnitude_bits : 0)));
 }
 
 Expr integer_to_float(Scalar from, Scalar to, const Expr& value, bool is_signed) {

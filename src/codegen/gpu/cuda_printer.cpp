@@ -79,7 +79,8 @@ class CudaPrinter final : public Printer {
 
     out_.open(format("if (group == {})", groups));
     if (groups > 1) ptx(format("setmaxnreg.dec.sync.aligned.u32 {}", kProducerRegisters));
-    out_.open(format("if (__shfl_sync(~0u, thread / 32, 0) == {} && at_elect_one())", program_.threads.warps));
+    out_.open(
+        format("if (__shfl_sync(~0u, thread / 32, 0) == {} && at_elect_one())", program_.threads.warps));
     print_blocks(program_.producer, "next_block_to_load");
     out_.close();
     out_.otherwise();

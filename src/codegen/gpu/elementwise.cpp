@@ -8,7 +8,8 @@ using ir::Op;
 using ir::Value;
 
 bool ThreadLowering::divides_by_few_values(const Op& op, const Layout& layout) const {
-  if (op.code != ir::Opcode::DivF || type(op.result()).scalar() != ir::Scalar::F32 || op.attrs.flag(ir::Attr::FlushToZero) ||
+  if (op.code != ir::Opcode::DivF || type(op.result()).scalar() != ir::Scalar::F32 ||
+      op.attrs.flag(ir::Attr::FlushToZero) ||
       op.attrs.get<ir::Rounding>(ir::Attr::Rounding) == ir::Rounding::Approx)
     return false;
   const Op* divisor = dataflow().definition(op.operands[1]);
@@ -21,14 +22,18 @@ bool ThreadLowering::divides_by_few_values(const Op& op, const Layout& layout) c
 /// range. That is a third of the instructions of a division, and one branch for the whole tile.
 void ThreadLowering::lower_shared_division(const Op& op, const Layout& layout) {
   const Expr is_exact = fresh("is_exact");
-  const auto operands = [&](const Expr& r) { return format("{}, {}", element(op.operands[0], layout, r), element(op.operands[1], layout, r)); };
+  const auto operands = [&](const Expr& r) {
+    return format("{}, {}", element(op.operands[0], layout, r), element(op.operands[1], layout, r));
+  };
   emit("bool {} = true;", is_exact);
-  const Fragment& quotients = fragments_[op.result()].emplace(fill_fragment(name(op.result()), {ir::Scalar::F32}, layout, [&](const Layout&, const Expr& r) {
-    emit("{} &= at_can_divide_by_reciprocal({});", is_exact, operands(r));
-    return format("at_divide_by_reciprocal({})", operands(r));
-  }));
+  const Fragment& quotients = fragments_[op.result()].emplace(
+      fill_fragment(name(op.result()), {ir::Scalar::F32}, layout, [&](const Layout&, const Expr& r) {
+        emit("{} &= at_can_divide_by_reciprocal({});", is_exact, operands(r));
+        return format("at_divide_by_reciprocal({})", operands(r));
+      }));
   open(ScopeKind::Plain, format("if (!{})", is_exact));
-  repeat(layout.register_count(), 1, [&](const Expr& r) { emit("{} = {};", quotients.registers.at(r), compute_element(op, layout, r)); });
+  repeat(layout.register_count(), 1,
+         [&](const Expr& r) { emit("{} = {};", quotients.registers.at(r), compute_element(op, layout, r)); });
   close();
 }
 
@@ -42,8 +47,9 @@ void ThreadLowering::lower_elementwise(const Op& op) {
   const Layout& layout = layouts_.tiles.at(op.result());
   for (const Value operand : op.operands) prepare(operand, layout);
   if (divides_by_few_values(op, layout)) return lower_shared_division(op, layout);
-  fragments_[op.result()] = fill_fragment(name(op.result()), type(op.result()).element, layout,
-                                          [&](const Layout& in, const Expr& r) { return compute_element(op, in, r); });
+  fragments_[op.result()] =
+      fill_fragment(name(op.result()), type(op.result()).element, layout,
+                    [&](const Layout& in, const Expr& r) { return compute_element(op, in, r); });
 }
 
 }  // namespace anytile::codegen::gpu

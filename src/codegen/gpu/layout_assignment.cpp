@@ -208,7 +208,7 @@ ThreadShape choose_threads(const KernelAnalysis& kernel, const Target& target, c
   // A product reuses what it reads only as far as one thread's share of the accumulator goes.
   const int64_t wanted = largest_product > 0
                              ? std::max(largest_product / 64, std::min<int64_t>(largest / 64, 256))
-                             : largest / (getenv("XPER") ? atoi(getenv("XPER")) : 16);
+                             : largest / 32;
   const int64_t enough_to_fill_a_multiprocessor = std::min<int64_t>(largest / 4, 128);
   const auto threads = std::clamp<int64_t>(std::max(wanted, enough_to_fill_a_multiprocessor), target.lanes,
                                            target.max_threads);

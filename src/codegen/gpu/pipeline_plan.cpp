@@ -201,6 +201,9 @@ class Planner {
         attempt = "its rows are not those of the accumulator";
       else if (kernel_.effects.has_earlier_conflict(store) || kernel_.effects.has_later_conflict(store))
         attempt = "it is ordered with another access";
+      else if (const passes::ViewAxis row = passes::accessed_view(dataflow_, store).axes[access->axes[0]];
+               kernel_.facts.divisibility(row.extent) * tile.element.bytes() < kTmaAlignment)
+        attempt = "its rows are not a multiple of 16 bytes long, and TMA would write past their ends";
     }
     if (const auto* reason = std::get_if<std::string>(&attempt))
       notes_.push_back(

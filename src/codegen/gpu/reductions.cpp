@@ -21,10 +21,12 @@ std::vector<Expr> elements_at(const std::vector<Fragment>& fragments, const Layo
 
 bool commutes(const Op& reduction) {
   using ir::Opcode;
-  constexpr std::array kCommutative{Opcode::AddF, Opcode::MulF, Opcode::MaxF, Opcode::MinF, Opcode::AddI, Opcode::MulI, Opcode::MaxI, Opcode::MinI, Opcode::AndI, Opcode::OrI, Opcode::XorI};
+  constexpr std::array kCommutative{Opcode::AddF, Opcode::MulF, Opcode::MaxF, Opcode::MinF,
+                                    Opcode::AddI, Opcode::MulI, Opcode::MaxI, Opcode::MinI,
+                                    Opcode::AndI, Opcode::OrI,  Opcode::XorI};
   const ir::Block& body = reduction.body();
-  return body.ops.size() == 2 && contains(kCommutative, body.ops[0].code) && body.ops[0].operands == body.arguments &&
-         body.ops[1].operands == body.ops[0].results;
+  return body.ops.size() == 2 && contains(kCommutative, body.ops[0].code) &&
+         body.ops[0].operands == body.arguments && body.ops[1].operands == body.ops[0].results;
 }
 
 Layout without(const Layout& layout, uint32_t positions) {

@@ -64,7 +64,7 @@ class Kernel {
   Kernel(std::string cubin, codegen::LaunchPlan plan) : cubin_(std::move(cubin)), plan_(std::move(plan)) {}
 
   /// Enqueues it and returns.
-  void launch(const StreamScope& scope, const ir::Grid& grid, ir::Arguments arguments) const;
+  void launch(const StreamScope& scope, const ir::Grid& users_grid, ir::Arguments arguments) const;
 
  private:
   struct Loaded {

@@ -73,7 +73,8 @@ Kernel::Loaded Kernel::load(int device) const {
   return loaded_[context] = {function, std::max<int64_t>(blocks, 1)};
 }
 
-void Kernel::launch(const StreamScope& scope, const ir::Grid& grid, ir::Arguments arguments) const {
+void Kernel::launch(const StreamScope& scope, const ir::Grid& users_grid, ir::Arguments arguments) const {
+  const ir::Grid grid = plan_.grid_for(users_grid);
   const Loaded loaded = load(scope.device());
   const ir::Grid launched =
       plan_.resident ? ir::Grid{std::min(ir::block_count(grid), loaded.resident_blocks), 1, 1} : grid;

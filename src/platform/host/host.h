@@ -23,7 +23,7 @@ class Kernel {
   Kernel(std::string_view shared_object, const codegen::LaunchPlan& plan);
 
   /// Returns when all blocks are done.
-  void launch(const ir::Grid& grid, ir::Arguments arguments, int threads) const;
+  void launch(const ir::Grid& users_grid, ir::Arguments arguments, int threads) const;
 
  private:
   using Entry = void (*)(const uint64_t* arguments, const int64_t* grid, int64_t first_block,
@@ -31,7 +31,7 @@ class Kernel {
 
   SharedLibrary library_;
   Entry entry_;
-  int64_t workspace_bytes_;
+  codegen::LaunchPlan plan_;
 };
 
 }  // namespace anytile::platform::host

@@ -28,14 +28,13 @@ SharedLibrary load(std::string_view shared_object) {
 }  // namespace
 
 Kernel::Kernel(std::string_view shared_object, const codegen::LaunchPlan& plan)
-    : library_(load(shared_object)),
-      entry_(library_.function<Entry>(plan.entry.c_str())),
-      workspace_bytes_(plan.workspace_bytes) {}
+    : library_(load(shared_object)), entry_(library_.function<Entry>(plan.entry.c_str())), plan_(plan) {}
 
-void Kernel::launch(const ir::Grid& grid, ir::Arguments arguments, int threads) const {
+void Kernel::launch(const ir::Grid& users_grid, ir::Arguments arguments, int threads) const {
+  const ir::Grid grid = plan_.grid_for(users_grid);
   const int64_t blocks = ir::block_count(grid);
   threads = static_cast<int>(std::min<int64_t>(threads, blocks));
-  const int64_t lines = ceil_div(workspace_bytes_, sizeof(CacheLine)),
+  const int64_t lines = ceil_div(plan_.workspace_bytes, sizeof(CacheLine)),
                 share = ceil_div(blocks, threads * kSharesPerThread);
   thread_local std::vector<CacheLine> workspaces;
   if (std::ssize(workspaces) < lines * threads) workspaces.resize(lines * threads);

@@ -154,8 +154,9 @@ ir::Grid Kernel::launched(const ir::Grid& grid) const {
   return {std::min<int64_t>(ir::block_count(grid), device_info<cl_uint>(CL_DEVICE_MAX_COMPUTE_UNITS)), 1, 1};
 }
 
-void Kernel::launch(const Buffer& buffer, uint64_t workspace_offset, const ir::Grid& grid,
+void Kernel::launch(const Buffer& buffer, uint64_t workspace_offset, const ir::Grid& users_grid,
                     ir::Arguments arguments) const {
+  const ir::Grid grid = plan_.grid_for(users_grid);
   const std::lock_guard lock(mutex_);
   auto* const kernel = static_cast<cl_kernel>(kernel_.get());
   cl_uint index = 0;

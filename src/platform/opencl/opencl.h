@@ -33,7 +33,7 @@ class Kernel {
   Kernel(const std::string& source, codegen::LaunchPlan plan);
 
   uint64_t workspace_bytes(const ir::Grid& grid) const { return launched(grid)[0] * plan_.workspace_bytes; }
-  void launch(const Buffer& buffer, uint64_t workspace_offset, const ir::Grid& grid,
+  void launch(const Buffer& buffer, uint64_t workspace_offset, const ir::Grid& users_grid,
               ir::Arguments arguments) const;
 
  private:

@@ -1,0 +1,45 @@
+# Each target sets up all that it needs, in .venv and build/.
+#   make run PYTHON=python3.12    another interpreter
+#   make run PACKAGES=packages    with no network, from what `make packages` gathered elsewhere
+
+PYTHON ?= python3
+export PYTHON PACKAGES
+
+BIN := .venv/bin
+CXX_FILES = $(shell find include src python tests -name '*.cpp' -o -name '*.h')
+
+.PHONY: run test bench lint format build packages clean
+
+run: build
+	@$(BIN)/python examples/tour.py
+
+test:
+	@scripts/setup test
+	build/anytile_tests --gtest_brief=1
+	$(BIN)/python -m pytest -q -n auto --maxprocesses=8
+
+bench:
+	@scripts/setup bench
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE PYTHONPATH=examples $(BIN)/python bench/speed.py
+
+lint:
+	@scripts/setup lint
+	clang-format --dry-run --Werror $(CXX_FILES)
+	$(BIN)/ruff format --check
+	$(BIN)/ruff check
+	$(BIN)/mypy
+	printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -P "$$(nproc)" -n 4 clang-tidy -p build --quiet
+
+format:
+	@scripts/setup lint
+	clang-format -i $(CXX_FILES)
+	$(BIN)/ruff format
+
+build:
+	@scripts/setup run
+
+packages:
+	@scripts/setup packages
+
+clean:
+	rm -rf build .venv

@@ -1,0 +1,144 @@
+"""What NVRTC makes of generated code. These need no GPU."""
+
+import importlib.util
+import re
+
+import numpy as np
+import pytest
+
+import anytile
+import kernels
+import product_kernels
+from views import BF16, F16, F32, Placed
+
+
+def zeros(shape, dtype, kind="dense"):
+    return Placed(np.zeros(shape, dtype), kind).view
+
+
+@pytest.fixture
+def compile_ptx(command, ir_file, tmp_path):
+    """Returns the PTX and the notes. Any word from ptxas, such as that wgmma was serialised, fails."""
+
+    def run(kernel, *args, target="sm_90a"):
+        words = ["compile", ir_file(kernel, *args), "--target", target, "--emit"]
+        notes = command(*words, "binary", "-o", tmp_path / "kernel.cubin").stderr.splitlines()
+        assert all(line.startswith("note: ") for line in notes), notes
+        return command(*words, "assembly").stdout, "\n".join(notes)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("kernel", "shape", "tile"),
+    [
+        (kernels.vector_add, (4096,), (1024,)),
+        (kernels.vector_add_gather, (4096,), (1024,)),
+        (kernels.matrix_add_gather, (64, 64), (32, 32)),
+    ],
+    ids=["load", "gather", "gather-2d"],
+)
+def test_adds_move_16_bytes_at_a_time(compile_ptx, kernel, shape, tile):
+    ptx, _ = compile_ptx(kernel, *(zeros(shape, F32) for _ in range(3)), *tile)
+    accesses = re.findall(r"\b(?:ld|st)\.(?:global|shared|local)\S*", ptx)
+    assert accesses
+    assert all(".global" in access and ".v4." in access for access in accesses)
+    assert f".entry anytile_{kernel._pyfunc.__name__}(" in ptx
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [kernels.matmul, kernels.matmul_banded, kernels.matmul_transposed],
+    ids=["plain", "banded", "transposed"],
+)
+def test_matmul_becomes_a_hopper_pipeline(compile_ptx, kernel):
+    ptx, notes = compile_ptx(kernel, *(zeros((64, 64), BF16) for _ in range(3)), 128, 256, 64)
+    assert not notes
+    for instruction in [
+        "cp.async.bulk.tensor.2d.shared",
+        "cp.async.bulk.tensor.2d.global",
+        "mbarrier.try_wait",
+        "setmaxnreg",
+        "m64n256k16",
+        "wgmma.wait_group.sync.aligned 1",
+    ]:
+        assert instruction in ptx
+    assert ".local" not in ptx
+
+
+def test_other_product_kernels_are_pipelined_too(compile_ptx):
+    q, k, v, out = (zeros((2, 128, 64), F16) for _ in range(4))
+    ptx, notes = compile_ptx(product_kernels.attention, q, k, v, out, 128, 64, 64)
+    assert "cp.async.bulk.tensor.3d.shared" in ptx
+    assert len(notes.splitlines()) == 1  # the weights, which are computed
+    ptx, notes = compile_ptx(
+        product_kernels.persistent_batch, q, k, zeros(2, np.int32), zeros((2, 64, 64), F32)
+    )
+    assert "wgmma.wait_group.sync.aligned 1" in ptx
+    assert "not loaded by TMA" not in notes
+
+
+@pytest.mark.parametrize(
+    ("dtype", "kinds", "tile", "reason"),
+    [
+        (
+            F16,
+            "misaligned dense dense",
+            (64, 64, 64),
+            "first factor is not loaded by TMA, because its array is not aligned",
+        ),
+        (
+            F16,
+            "dense strided dense",
+            (64, 64, 64),
+            "second factor is not loaded by TMA, because neither of its axes",
+        ),
+        (
+            F16,
+            "dense dense padded",
+            (64, 64, 64),
+            "store is not done by TMA, because its rows",
+        ),
+        (F16, "dense dense dense", (32, 32, 32), "does not use tensor cores, because its tile is smaller"),
+        (F32, "dense dense dense", (64, 64, 16), "does not use tensor cores, because its factors are f32"),
+    ],
+)
+def test_each_skipped_fast_path_gives_its_reason(compile_ptx, dtype, kinds, tile, reason):
+    arrays = [zeros((64, 61 if kind == "padded" else 64), dtype, kind) for kind in kinds.split()]
+    assert re.search(
+        rf"kernels\.py:\d+: the {reason}|kernels\.py:\d+: the product {reason}",
+        compile_ptx(kernels.matmul, *arrays, *tile)[1],
+    )
+
+
+def test_other_gpus_take_the_general_path(compile_ptx):
+    ptx, _ = compile_ptx(
+        kernels.matmul, *(zeros((64, 64), BF16) for _ in range(3)), 64, 64, 32, target="sm_80"
+    )
+    assert "fma.rn.f32" in ptx
+
+
+@pytest.fixture
+def oddly_named(tmp_path):
+    path = tmp_path / 'my "noyau" é %n ??= \\.py'
+    path.write_text(
+        "import cuda.tile as ct\n@ct.kernel\ndef größe(x):\n"
+        "    ct.store(x, (0,), ct.load(x, (0,), (8,)) + 1)\n",
+        "utf-8",
+    )
+    spec = importlib.util.spec_from_file_location("odd", path)
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module.größe
+
+
+def test_lines_point_at_the_users_file(compile_ptx, oddly_named):
+    ptx, _ = compile_ptx(oddly_named, zeros(8, F32))
+    number = re.search(r'\.file\s+(\d+) ".*noyau', ptx)[1]
+    assert re.search(rf"\.loc\s+{number} 4 ", ptx)
+
+
+def test_any_name_and_path_runs(oddly_named, backend):
+    x = np.zeros(8, F32)
+    anytile.launch(None, (1,), oddly_named, (x,), backend=backend)
+    assert (x == 1).all()
