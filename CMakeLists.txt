@@ -55,6 +55,12 @@ endif()
 
 if(ANYTILE_TESTS)
   file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/*.cpp)
+  list(FILTER test_sources EXCLUDE REGEX "/tests/fuzz/")
+  file(GLOB fuzz_sources CONFIGURE_DEPENDS tests/fuzz/*.cpp)
+  add_executable(anytile_fuzz ${fuzz_sources})
+  target_include_directories(anytile_fuzz PRIVATE tests)
+  target_link_libraries(anytile_fuzz PRIVATE anytile_core)
+
   add_executable(anytile_tests ${test_sources})
   target_include_directories(anytile_tests PRIVATE tests)
   target_compile_definitions(anytile_tests PRIVATE ANYTILE_TESTS_DIR="${PROJECT_SOURCE_DIR}/tests")

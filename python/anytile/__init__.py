@@ -2,6 +2,7 @@
 
 from anytile._core import CheckError, Error, __version__, launch, synchronize
 from anytile._devices import Device, devices
+from anytile._install import install
 from anytile._measure import Result, assert_close, benchmark, result_table
 
 __all__ = [
@@ -13,6 +14,7 @@ __all__ = [
     "assert_close",
     "benchmark",
     "devices",
+    "install",
     "launch",
     "result_table",
     "synchronize",

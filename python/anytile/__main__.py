@@ -1,13 +1,44 @@
-"""The anytile command."""
+"""The anytile command, which also runs unchanged cuTile programs."""
 
+import argparse
 import os
+import runpy
 import sys
 
 from anytile._core import run_command_line
+from anytile._install import install
+
+_COMMAND_WORDS = {"devices", "inspect", "compile", "--version", "--help", "-h"}
+
+
+def _run_program(words: list[str]) -> None:
+    parser = argparse.ArgumentParser("anytile", usage="%(prog)s [--backend B] (script.py | -m module) [argument ...]")
+    parser.add_argument("--backend")
+    parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER)
+    parser.add_argument("script", nargs=argparse.REMAINDER)
+    options = parser.parse_args(words)
+    sys.argv = (options.module or []) + options.script
+    if not sys.argv:
+        parser.error("name a script or a module")
+    if not options.module and not os.path.exists(sys.argv[0]):
+        parser.error(f"{sys.argv[0]!r} is neither a file nor one of devices, inspect and compile")
+    if options.backend:
+        os.environ["ANYTILE_BACKEND"] = options.backend
+    install()
+    # As the interpreter itself would set it.
+    sys.path[0] = os.getcwd() if options.module else os.path.dirname(os.path.realpath(sys.argv[0]))
+    if options.module:
+        runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+    else:
+        runpy.run_path(sys.argv[0], run_name="__main__")
 
 
 def main() -> int:
-    return run_command_line([os.fsencode(word) for word in sys.argv[1:]])
+    words = sys.argv[1:]
+    if not words or words[0] in _COMMAND_WORDS:
+        return run_command_line([os.fsencode(word) for word in words])
+    _run_program(words)
+    return 0
 
 
 if __name__ == "__main__":

@@ -4,12 +4,16 @@ Every private name of that package that anytile uses is in this file.
 """
 
 import io
+import sys
+import time
+from types import SimpleNamespace
 from typing import Any
 
 import cuda.tile as ct
-from cuda.tile import compilation
+from cuda.tile import _cext, _compile, compilation
+from cuda.tile.tune import _tune
 
-from anytile._core import Annotation, Dispatcher, Error
+from anytile._core import Annotation, Dispatcher, Error, launch, synchronize
 
 # The newest that every supported cuda-tile writes.
 _BYTECODE_VERSION = "13.4"
@@ -45,6 +49,46 @@ def export_bytecode(kernel: Any, arguments: list[Description]) -> bytes:
     return file.getvalue()
 
 
+def launch_with_nvidia(stream: Any, grid: Any, kernel: Any, args: Any) -> None:
+    _cext.launch(0 if stream is None else stream, tuple(grid), kernel, tuple(args))
+
+
+def route_through_anytile(capability: tuple[int, int] | None) -> None:
+    """`capability` is the compute capability to report, if not the GPU's own."""
+    _tune._benchmark = _time_launch
+    _tune.benchmark_with_timeout = lambda *arguments: (_time_launch(*arguments), None)
+    for module in list(sys.modules.values()):  # `from cuda.tile import launch` may have run already
+        if module is not _cext and getattr(module, "__dict__", {}).get("launch") is _cext.launch:
+            vars(module)["launch"] = _launch
+    if capability:
+        _cext.get_compute_capability = _compile.get_compute_capability = lambda *_: capability
+    try:
+        _compile._find_compiler_bin()
+    except FileNotFoundError:  # Programs ask for tileiras to learn which operations they may use.
+        version = _compile.parse_bytecode_version(_BYTECODE_VERSION)
+        _compile._get_max_supported_bytecode_version = lambda *_, **__: version
+        _compile._find_compiler_bin = lambda: SimpleNamespace(path="anytile", run=_refuse_to_run_tileiras)
+
+
+def _refuse_to_run_tileiras(*_: object, **__: object) -> None:
+    raise Error("NVIDIA's compiler was asked for, but is not installed; pip install nvidia-cuda-tileiras")
+
+
+def _launch(stream: Any, grid: Any, kernel: Any, args: Any, /, *, programmatic_dependent_launch: bool = False) -> None:
+    """Waiting for the previous kernel to finish satisfies a dependent launch too."""
+    launch(stream, grid, kernel, args)
+
+
+def _time_launch(stream: Any, grid: Any, kernel: Any, args: Any, *_: object) -> float:
+    """In microseconds."""
+    launch(stream, (0,), kernel, args)  # compiles
+    synchronize()
+    start = time.perf_counter()
+    launch(stream, grid, kernel, args)
+    synchronize()
+    return (time.perf_counter() - start) * 1e6
+
+
 def _annotation(name: str, node: Any) -> Annotation:
     annotation = Annotation()
     annotation.name = name
@@ -56,10 +100,11 @@ def _annotation(name: str, node: Any) -> Annotation:
     annotation.is_constant = node.constant
     if node.scalar is not None:
         annotation.is_64_bit = node.scalar.dtype == ct.int64
-    if node.array is not None:
-        annotation.is_64_bit = node.array.index_dtype == ct.int64
-        annotation.static_extents = node.array.static_shape_dims
-        annotation.static_strides = node.array.static_stride_dims
+    array = node.array if node.list is None else node.list.element
+    if array is not None:
+        annotation.is_64_bit = array.index_dtype == ct.int64
+        annotation.static_extents = array.static_shape_dims
+        annotation.static_strides = array.static_stride_dims
     return annotation
 
 
@@ -69,10 +114,13 @@ def _constraint(argument: Description) -> Any:
         return compilation.ScalarConstraint(getattr(ct, details))
     if kind == "tuple":
         return compilation.TupleConstraint([_constraint(member) for member in details])
-    if kind == "array":
+    if kind in ("array", "list"):
         dtypes = {key: getattr(ct, details[key]) for key in ("dtype", "index_dtype")}
         # The front end insists on this bound. The runtime removes it again where it is false.
-        return compilation.ArrayConstraint(**details | dtypes, stride_lower_bound_incl=0)
+        array = compilation.ArrayConstraint(**details | dtypes, stride_lower_bound_incl=0)
+        if kind == "array":
+            return array
+        return compilation.ListConstraint(array, alias_groups=[], elements_may_alias=details["may_alias_internally"])
     try:
         return compilation.ConstantConstraint(details)
     except TypeError as error:

@@ -56,8 +56,30 @@ Arguments::Arguments(const std::vector<Annotation>& parameters, nb::handle value
       fail("argument '{}' {}", parameters[i].name, error.what());
     }
   }
+  for (ir::ArrayParameter& array : signature_.arrays) array.pointer += array.list ? words_.size() : 0;
+  for (ir::ListParameter& list : signature_.lists) list.first_word += words_.size();
+  words_.insert(words_.end(), list_words_.begin(), list_words_.end());
   traits_ = runtime::traits_of(signature_, words_);
-  for (const runtime::ArrayTraits& traits : traits_) add_to_key(traits);
+  for (const Item& item : items_)
+    if (item.kind == Kind::Array || item.kind == Kind::List) add_to_key(traits_[item.array]);
+}
+
+void Arguments::add_list(const Annotation& annotation, nb::handle value) {
+  const nb::tuple members = lists_.emplace_back(value);
+  if (members.size() == 0) fail("is an empty list, so the type of its arrays is unknown; pass at least one");
+  const size_t pointer = words_.size(), first_word = list_words_.size();
+  words_.insert(words_.end(), {0, members.size()});
+  std::optional<std::pair<const Dtype*, size_t>> kind;
+  for (const nb::handle member : members) {
+    std::optional<Array> array = read_array(member, stream_);
+    if (!array)
+      fail("is a list that holds a {}; a list takes only arrays, so pass a tuple", class_name(member));
+    if (kind && *kind != std::pair(array->dtype, array->rank))
+      fail("is a list of arrays that differ in type or rank; pass a tuple");
+    kind = {array->dtype, array->rank};
+    add_array(annotation, member, std::move(*array), pointer);
+  }
+  signature_.lists.push_back({pointer, first_word, list_words_.size() - first_word});
 }
 
 void Arguments::add(const Annotation& annotation, nb::handle value) {
@@ -65,11 +87,10 @@ void Arguments::add(const Annotation& annotation, nb::handle value) {
   if (annotation.members) fail("is a {}, but is annotated as a tuple; pass one", class_name(value));
   if (annotation.is_constant) return add_constant(annotation, value);
   if (add_scalar(annotation, value)) return;
+  if (PyList_Check(value.ptr())) return add_list(annotation, value);
   if (std::optional<Array> array = read_array(value, stream_))
     return add_array(annotation, value, std::move(*array));
   if (add_scalar(annotation, plain_number(value))) return;
-  if (PyList_Check(value.ptr()))
-    fail("is a list, and lists are not supported yet; pass an array, or a tuple of arrays");
   fail("is a {}; pass an int, a float, a bool, a tuple, or a NumPy, PyTorch, CuPy or other DLPack array",
        class_name(value));
 }
@@ -127,7 +148,8 @@ bool Arguments::add_scalar(const Annotation& annotation, nb::handle value) {
   return true;
 }
 
-void Arguments::add_array(const Annotation& annotation, nb::handle value, Array array) {
+void Arguments::add_array(const Annotation& annotation, nb::handle value, Array array,
+                          std::optional<size_t> list) {
   HeldArray& held = arrays_.emplace_back(HeldArray{value, {}, {}, array.is_read_only});
   if (!array.is_element_aligned) {
     held.aligned_copy = value.attr("copy")();
@@ -139,36 +161,47 @@ void Arguments::add_array(const Annotation& annotation, nb::handle value, Array 
          signature_.arrays[0].name, to_string(*device_));
   device_ = array.device;
 
-  items_.push_back({Kind::Array, value, &annotation, array.dtype->name});
-  signature_.arrays.push_back({parameter_->name, words_.size(), array.rank, array.dtype->scalar});
-  add_to_key(Kind::Array);
-  add_to_key(array.dtype);
-  add_to_key(static_cast<char>(array.rank));
-  words_.push_back(array.address);
+  std::vector<uint64_t>& words = list ? list_words_ : words_;
+  // A list is described by its first array, so that its length does not matter.
+  const bool is_described = !list || signature_.arrays.empty() || signature_.arrays.back().list != list;
+  if (is_described) {
+    items_.push_back(
+        {list ? Kind::List : Kind::Array, value, &annotation, array.dtype->name, signature_.arrays.size()});
+    add_to_key(items_.back().kind);
+    add_to_key(array.dtype->scalar);
+    add_to_key(array.dtype->dlpack_code);
+    add_to_key(static_cast<char>(array.rank));
+  }
+  signature_.arrays.push_back({parameter_->name, words.size(), array.rank, array.dtype->scalar, false, list});
+  words.push_back(array.address);
   for (const bool is_stride : {false, true})
     for (size_t axis = 0; axis < array.rank; ++axis) {
       const int64_t number = (is_stride ? array.strides : array.extents)[axis];
       if (!annotation.is_64_bit && std::abs(number) > INT32_MAX)
         fail("has {} {} along axis {}, which does not fit in 32 bits; annotate it as ct.IndexedWithInt64",
              is_stride ? "stride" : "extent", number, axis);
-      words_.push_back(number);
-      if (names_axis(is_stride ? annotation.static_strides : annotation.static_extents, axis, array.rank))
-        add_to_key(number);
+      const bool is_static =
+          names_axis(is_stride ? annotation.static_strides : annotation.static_extents, axis, array.rank);
+      if (is_static && is_described) add_to_key(number);
+      if (is_static && !is_described &&
+          words[words.size() - 1 - 2 * array.rank] != static_cast<uint64_t>(number))
+        fail("is a list of arrays that differ along axis {}, which is annotated as static", axis);
+      words.push_back(number);
     }
 }
 
-nb::object Arguments::describe(size_t& item, size_t& array) const {
+nb::object Arguments::describe(size_t& item) const {
   const Item& next = items_[item++];
   if (next.kind == Kind::Scalar) return nb::make_tuple("scalar", next.dtype);
   if (next.kind == Kind::Constant) return nb::make_tuple("constant", plain_number(next.value));
   if (next.kind == Kind::Tuple) {
     nb::list members;
-    for (size_t n = nb::len(next.value); n > 0; --n) members.append(describe(item, array));
+    for (size_t n = nb::len(next.value); n > 0; --n) members.append(describe(item));
     return nb::make_tuple("tuple", members);
   }
 
-  const runtime::ArrayTraits& traits = traits_[array];
-  const ir::ArrayLayout layout(signature_.arrays[array++], words_);
+  const runtime::ArrayTraits& traits = traits_[next.array];
+  const ir::ArrayLayout layout(signature_.arrays[next.array], words_);
   const Annotation& annotation = *next.annotation;
   const int vector = runtime::ArrayTraits::kVectorBytes / layout.element_bytes();
   nb::list known_extents, known_strides, extent_factors, stride_factors, groups;
@@ -186,7 +219,7 @@ nb::object Arguments::describe(size_t& item, size_t& array) const {
   if (traits.overlaps_another) groups.append(std::to_string(traits.overlap_group));
   const nb::handle make_dict(reinterpret_cast<PyObject*>(&PyDict_Type));
   return nb::make_tuple(
-      "array",
+      next.kind == Kind::List ? "list" : "array",
       make_dict("dtype"_a = next.dtype, "ndim"_a = layout.rank(),
                 "index_dtype"_a = annotation.is_64_bit ? "int64" : "int32",
                 "shape_constant"_a = known_extents, "stride_constant"_a = known_strides,
@@ -197,20 +230,20 @@ nb::object Arguments::describe(size_t& item, size_t& array) const {
 
 nb::list Arguments::describe() const {
   nb::list parameters;
-  for (size_t item = 0, array = 0; item < items_.size();) parameters.append(describe(item, array));
+  for (size_t item = 0; item < items_.size();) parameters.append(describe(item));
   return parameters;
 }
 
-void Arguments::require_writable(const ir::Signature& compiled) const {
+void Arguments::require_writable() const {
   for (size_t i = 0; i < arrays_.size(); ++i)
-    if (compiled.arrays[i].written && arrays_[i].is_read_only)
+    if (signature_.arrays[i].written && arrays_[i].is_read_only)
       fail("argument '{}' is read-only, but the kernel stores to it; pass a writable array",
-           compiled.arrays[i].name);
+           signature_.arrays[i].name);
 }
 
-void Arguments::write_back(const ir::Signature& compiled) const {
+void Arguments::write_back() const {
   for (size_t i = 0; i < arrays_.size(); ++i)
-    if (compiled.arrays[i].written && arrays_[i].aligned_copy.is_valid())
+    if (signature_.arrays[i].written && arrays_[i].aligned_copy.is_valid())
       arrays_[i].object[nb::ellipsis()] = arrays_[i].aligned_copy;
 }
 

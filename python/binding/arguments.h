@@ -25,7 +25,8 @@ class Arguments {
   Arguments(const std::vector<Annotation>& parameters, nb::handle values, std::optional<void*> stream);
 
   ir::Arguments words() const { return words_; }
-  const ir::Signature& signature() const { return signature_; }
+  size_t parameter_count() const { return words_.size() - list_words_.size(); }
+  ir::Signature& signature() { return signature_; }
   /// Nothing if there is no array.
   std::optional<runtime::Device> device() const { return device_; }
   nb::handle first_array() const { return arrays_.front().object; }
@@ -38,18 +39,19 @@ class Arguments {
     return std::ranges::any_of(traits_, &runtime::ArrayTraits::has_negative_stride);
   }
 
-  void require_writable(const ir::Signature& compiled) const;
+  void require_writable() const;
   /// For the arrays that had to be copied to align them.
-  void write_back(const ir::Signature& compiled) const;
+  void write_back() const;
 
  private:
-  enum class Kind : char { Array, Scalar, Constant, Tuple };
+  enum class Kind : char { Array, Scalar, Constant, Tuple, List };
 
   struct Item {
     Kind kind;
     nb::handle value;
     const Annotation* annotation;
     std::string_view dtype = {};
+    size_t array = 0;  ///< Its number, or that of a list's first.
   };
 
   struct HeldArray {
@@ -61,10 +63,13 @@ class Arguments {
 
   void add(const Annotation& annotation, nb::handle value);
   void add_tuple(const Annotation& annotation, nb::handle value);
+  void add_list(const Annotation& annotation, nb::handle value);
   void add_constant(const Annotation& annotation, nb::handle value);
   bool add_scalar(const Annotation& annotation, nb::handle value);
-  void add_array(const Annotation& annotation, nb::handle value, Array array);
-  nb::object describe(size_t& item, size_t& array) const;
+  void add_array(const Annotation& annotation, nb::handle value, Array array,
+                 std::optional<size_t> list = {});
+
+  nb::object describe(size_t& item) const;
 
   template <typename T>
   void add_to_key(const T& value) {
@@ -77,7 +82,8 @@ class Arguments {
   int depth_ = 0;
   std::vector<Item> items_;  ///< Each tuple before its members.
   std::vector<HeldArray> arrays_;
-  std::vector<uint64_t> words_;
+  std::vector<uint64_t> words_, list_words_;
+  std::vector<nb::tuple> lists_;  ///< Copies, which keep the arrays alive if another thread changes a list.
   ir::Signature signature_;
   std::vector<runtime::ArrayTraits> traits_;
   std::optional<runtime::Device> device_;

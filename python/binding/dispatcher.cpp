@@ -58,13 +58,13 @@ const runtime::CompiledKernel& Dispatcher::find_or_compile(nb::handle kernel, co
   {
     const nb::gil_scoped_release unlocked;
     ir::Function function = std::move(bytecode::read(file).at(0));
-    if (function.body.arguments.size() != arguments.words().size())
+    if (function.body.arguments.size() != arguments.parameter_count())
       fail(
           "cuda-tile gave kernel '{}' {} parameters where anytile expects {}; install a version that anytile "
           "supports",
-          name_, function.body.arguments.size(), arguments.words().size());
+          name_, function.body.arguments.size(), arguments.parameter_count());
     if (arguments.has_negative_stride()) passes::forget_lower_bounds(function);
-    compiled = runtime::CompiledKernel::compile(std::move(function), arguments.signature(), backend, gpu);
+    compiled = std::make_unique<runtime::CompiledKernel>(std::move(function), backend, gpu);
   }
   // Another thread may have got there first, and be running its own.
   return *compiled_.try_emplace(std::move(key), std::move(compiled)).first->second;
@@ -83,7 +83,7 @@ void Dispatcher::launch(nb::handle stream, nb::handle grid, nb::handle kernel, n
   }
   const ir::Grid blocks = read_grid(grid);
   std::optional<void*> handle = read_stream(stream);
-  const Arguments arguments(parameters_, tuple, handle);
+  Arguments arguments(parameters_, tuple, handle);
   const runtime::Device arrays = arguments.device().value_or(runtime::Device{});
   const runtime::Backend backend = runtime::choose_backend(read_backend_name(backend_name), arrays);
   const int gpu = backend != runtime::Backend::Cuda ? 0
@@ -92,15 +92,20 @@ void Dispatcher::launch(nb::handle stream, nb::handle grid, nb::handle kernel, n
   if (!handle && arrays.gpu) handle = current_stream(arguments.first_array(), *arrays.gpu);
 
   const runtime::CompiledKernel& compiled = find_or_compile(kernel, arguments, backend, gpu);
-  arguments.require_writable(compiled.signature());
+  compiled.mark_written_arrays(arguments.signature());
+  arguments.require_writable();
   {
     const nb::gil_scoped_release unlocked;
-    compiled.launch({blocks, arguments.words(), arrays, handle.value_or(nullptr)});
+    compiled.launch({blocks, arguments.signature(), arguments.words(), arrays, handle.value_or(nullptr)});
   }
-  arguments.write_back(compiled.signature());
+  arguments.write_back();
 }
 
 void launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values, nb::handle backend) {
+  if (runtime::requested_backend(read_backend_name(backend)) == "nvidia") {
+    front_end("launch_with_nvidia")(stream, grid, kernel, values);
+    return;
+  }
   static const nb::handle attribute = PyUnicode_InternFromString("_anytile_dispatcher");
   nb::object dispatcher = nb::getattr(kernel, attribute, nb::none());
   if (!nb::isinstance<Dispatcher>(dispatcher)) {

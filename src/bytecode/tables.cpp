@@ -79,22 +79,28 @@ Type Tables::read_type(uint64_t index, int depth) const {
     case kPointer: return Type::tile(ir::Element{read_element().scalar, true});
     case kTile: return {Type::Kind::Tile, read_element(), in.integers(8)};
     case kTensorView: return {Type::Kind::TensorView, read_element(), {}, in.integers(8), in.integers(8)};
-    case kPartitionView: return read_partition_view(in, depth);
-    case kGatherView: fail("gather/scatter views are not supported yet; use ct.gather and ct.scatter");
-    case kStridedView:
-      fail("strided views (traversal steps) are not supported yet; use ct.gather and ct.scatter");
+    case kPartitionView:
+    case kGatherView:
+    case kStridedView: return read_partition_view(in, tag, depth);
     default: malformed(fmt::format("type tag {} is unknown", tag));
   }
 }
 
-Type Tables::read_partition_view(Cursor in, int depth) const {
+Type Tables::read_partition_view(Cursor in, uint64_t tag, int depth) const {
   bool has_padding = minor_version_ >= 3 && (in.varint() & 1) != 0;
-  ir::Shape shape = in.integers(4);
+  ir::Shape shape = in.integers(4), steps = tag == kStridedView ? in.integers(4) : ir::Shape{};
   Type type = read_type(in.varint(), depth + 1);
   if (type.kind != Type::Kind::TensorView) malformed("a partition view is not of a tensor view");
   type.kind = Type::Kind::PartitionView;
   type.shape = std::move(shape);
-  type.order = in.integers(4);
+  type.steps = std::move(steps);
+  if (tag == kGatherView) {
+    type.sparse_axis = in.varint();
+    type.steps.assign(type.rank(), 1);
+    for (size_t axis = 0; axis < type.rank(); ++axis) type.order.push_back(static_cast<int64_t>(axis));
+  } else {
+    type.order = in.integers(4);
+  }
   if (minor_version_ < 3) has_padding = in.varint() != 0;
   if (has_padding) {
     const uint8_t padding = in.byte();

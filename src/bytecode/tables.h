@@ -25,7 +25,7 @@ class Tables {
  private:
   void read_debug_section(Cursor in);
   ir::Type read_type(uint64_t index, int depth) const;
-  ir::Type read_partition_view(Cursor in, int depth) const;
+  ir::Type read_partition_view(Cursor in, uint64_t tag, int depth) const;
   void append_location(uint64_t attribute, ir::Location& location, int& budget) const;
 
   int minor_version_ = 0;

@@ -1,7 +1,9 @@
 #include "check/interpreter.h"
 
 #include "check/memory.h"
+#include "ir/arithmetic.h"
 #include "ir/support.h"
+#include "passes/message_log.h"
 #include "passes/views.h"
 
 namespace anytile::check {
@@ -27,7 +29,7 @@ class Interpreter {
         memory_(signature, arguments),
         grid_(grid),
         values_(function) {
-    for (uint32_t i = 0; i < arguments.size(); ++i) {
+    for (uint32_t i = 0; i < function.body.arguments.size(); ++i) {
       const Value parameter = function.body.arguments[i];
       const ir::Element element = type(parameter).element;
       values_[parameter] = {
@@ -113,6 +115,8 @@ class Interpreter {
     for (const Value operand : op.operands) operands.push_back(operand ? &values_[operand] : nullptr);
     if (op.is_elementwise()) {
       values_[op.result()] = elementwise(function_, op, operands);
+      if (op.code == Opcode::IntToPtr)
+        for (Cell& pointer : values_[op.result()]) pointer.origin = memory_.origin_of(pointer);
       return;
     }
     switch (op.code) {
@@ -123,6 +127,16 @@ class Interpreter {
       case Opcode::Permute:
       case Opcode::Cat:
       case Opcode::Extract: values_[op.result()] = rearrange(function_, op, operands); return;
+      case Opcode::Insert: values_[op.result()] = insert(function_, op, operands); return;
+      case Opcode::Pack:
+      case Opcode::Unpack: values_[op.result()] = repack(function_, op, *operands[0]); return;
+      case Opcode::Print: return print(op);
+      case Opcode::Assert:
+        if (const auto failed = std::ranges::find(*operands[0], 0, &Cell::bits); failed != operands[0]->end())
+          report(op, passes::describe_failed_assertion(
+                         op, ir::coordinates_of(failed - operands[0]->begin(), type(op.operands[0]).shape)));
+        return;
+      case Opcode::MmaFScaled:
       case Opcode::MmaF:
       case Opcode::MmaI: values_[op.result()] = multiply(function_, op, operands); return;
       case Opcode::Reduce:
@@ -136,11 +150,20 @@ class Interpreter {
       case Opcode::TensorShape: {
         const passes::View view = passes::resolve_view(dataflow_, op.operands[0]);
         for (size_t axis = 0; axis < view.axes.size(); ++axis)
-          set_integer(op.results[axis], ceil_div(integer(view.axes[axis].extent), view.axes[axis].tile));
+          set_integer(op.results[axis], ceil_div(integer(view.axes[axis].extent), view.axes[axis].step));
         return;
       }
       default: return;  // Views are read off their definitions, and program order satisfies every token.
     }
+  }
+
+  void print(const Op& op) const {
+    std::vector<uint64_t> elements;
+    for (const Value value : op.list())
+      for (const Cell& cell : values_[value]) elements.push_back(cell.bits);
+    const std::string text = passes::format_print(function_, op, elements);
+    std::fwrite(text.data(), 1, text.size(), stdout);
+    std::fflush(stdout);
   }
 
   void generate(const Op& op) {
@@ -178,23 +201,39 @@ class Interpreter {
   /// The address of each element of an access; none for those that are masked or outside the view.
   using Pointers = std::vector<std::optional<Cell>>;
 
+  /// The positions in the array that an access covers along one axis of its view.
+  ir::Shape positions(const Op& op, const passes::View& view, size_t axis) const {
+    const passes::ViewAxis& along = view.axes[axis];
+    const std::optional<size_t> sparse_axis = type(passes::accessed_location(op)).sparse_axis;
+    const int64_t index = integer(along.index), extent = integer(along.extent);
+    // Only a view with a sparse axis allows a tile wholly outside it.
+    if (!sparse_axis && (index < 0 || index >= ceil_div(extent, along.step)))
+      report(op, fmt::format("{} outside array {}: tile index {} along axis {} starts at element {} of {}",
+                             op.code == Opcode::LoadView ? "load" : "store",
+                             memory_.describe(values_[view.base][0].origin), index, axis,
+                             static_cast<int64_t>(static_cast<uint64_t>(index) * along.step), extent));
+    ir::Shape all;
+    for (int64_t i = 0; i < along.tile; ++i)
+      all.push_back(axis == sparse_axis
+                        ? sign_extend(values_[along.index][i].bits, ir::bit_width(type(along.index).scalar()))
+                        : index * along.step + i);
+    return all;
+  }
+
   Pointers view_pointers(const Op& op, const passes::View& view) const {
     const Cell base = values_[view.base][0];
     Pointers pointers{base};
-    for (size_t i = 0; i < view.axes.size(); ++i) {
-      const passes::ViewAxis& axis = view.axes[i];
-      const int64_t index = integer(axis.index), extent = integer(axis.extent);
-      const uint64_t step = static_cast<uint64_t>(integer(axis.stride)) * ir::byte_size(view.scalar);
-      if (index < 0 || index >= ceil_div(extent, axis.tile))
-        report(op,
-               fmt::format("{} outside array {}: tile index {} along axis {} starts at element {} of {}",
-                           op.code == Opcode::LoadView ? "load" : "store", memory_.describe(base.origin),
-                           index, i, static_cast<int64_t>(static_cast<uint64_t>(index) * axis.tile), extent));
+    for (size_t axis = 0; axis < view.axes.size(); ++axis) {
+      const int64_t extent = integer(view.axes[axis].extent);
+      const uint64_t step =
+          static_cast<uint64_t>(integer(view.axes[axis].stride)) * ir::byte_size(view.scalar);
+      const ir::Shape covered = positions(op, view, axis);
       Pointers wider;
       for (const std::optional<Cell>& start : pointers)
-        for (int64_t at = index * axis.tile; at < (index + 1) * axis.tile; ++at)
-          wider.push_back(start && at < extent ? std::optional(Cell{start->bits + at * step, base.origin})
-                                               : std::nullopt);
+        for (const int64_t at : covered)
+          wider.push_back(start && at >= 0 && at < extent
+                              ? std::optional(Cell{start->bits + at * step, base.origin})
+                              : std::nullopt);
       pointers = std::move(wider);
     }
     return pointers;
@@ -220,16 +259,21 @@ class Interpreter {
                                   ? view_pointers(op, passes::accessed_view(dataflow_, op))
                                   : masked_pointers(op);
     const Value tile = passes::accessed_tile(op);
-    const bool is_load = op.family() == ir::Family::Read;
+    const ir::Scalar scalar = type(tile).scalar();
     for (int64_t i = 0; i < std::ssize(pointers); ++i)
       if (pointers[i]) memory_.require_inside(op, *pointers[i], type(tile), i);
-    if (is_load) values_[tile] = padding(op);
+    const bool gives_old = op.results.size() > 1,
+               is_store = op.code == Opcode::StorePtr || op.code == Opcode::StoreView;
+    if (gives_old) values_[op.result()] = padding(op);
     for (size_t i = 0; i < pointers.size(); ++i) {
       if (!pointers[i]) continue;
-      if (is_load)
-        values_[tile][i].bits = Memory::read(pointers[i]->bits, type(tile).scalar());
-      else
-        Memory::write(pointers[i]->bits, type(tile).scalar(), values_[tile][i].bits);
+      const uint64_t address = pointers[i]->bits, old = is_store ? 0 : Memory::read(address, scalar);
+      if (gives_old) values_[op.result()][i] = {old, pointers[i]->origin};
+      if (op.family() == ir::Family::Read) continue;
+      const uint64_t first = values_[tile][i].bits,
+                     second = op.code == Opcode::AtomicCas ? values_[op.operands[2]][i].bits : 0;
+      Memory::write(address, scalar,
+                    is_store ? first : ir::updated_atomically(op, scalar, old, first, second));
     }
   }
 
@@ -247,7 +291,7 @@ void interpret(const ir::Function& function, const ir::Signature& signature, con
                ir::Arguments arguments) {
   Interpreter interpreter(function, signature, grid, arguments);
   for (int64_t block = 0; block < ir::block_count(grid); ++block) {
-    const ir::Grid id{block % grid[0], block / grid[0] % grid[1], block / grid[0] / grid[1]};
+    const ir::Grid id = ir::block_numbered(block, grid);
     try {
       interpreter.run_tile_block(id);
     } catch (const CheckError& finding) {

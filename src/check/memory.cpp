@@ -11,6 +11,23 @@ Memory::Memory(const ir::Signature& signature, ir::Arguments arguments) {
     const ir::ArrayLayout layout(array, arguments);
     arrays_.emplace(array.pointer, Array{array.name, layout, layout.range(), layout.axes_by_stride()});
   }
+  list_words_.reserve(signature.lists.size());
+  for (const ir::ListParameter& list : signature.lists) {
+    const ir::ArrayLayout layout(
+        list_words_.emplace_back(std::array<uint64_t, 3>{arguments[list.pointer], list.word_count, 1}),
+        sizeof(uint64_t));
+    arrays_.emplace(list.pointer, Array{"a list's table", layout, layout.range(), layout.axes_by_stride()});
+  }
+}
+
+uint32_t Memory::origin_of(Cell pointer) const {
+  // Of arrays that start together, the larger is taken, so that a finding is never false.
+  uint32_t origin = pointer.origin;
+  uint64_t largest = 0;
+  for (const auto& [index, array] : arrays_)
+    if (array.layout.address() == pointer.bits && array.range.size() >= largest)
+      std::tie(origin, largest) = std::pair(index, array.range.size());
+  return origin;
 }
 
 bool Memory::Array::reaches(int64_t offset, size_t count) const {
@@ -41,7 +58,7 @@ void Memory::require_inside(const ir::Op& access, Cell pointer, const ir::Type& 
          fmt::format(
              "{} outside array {}: element [{}] of the tile is at offset {} from the array's first element",
              access.family() == ir::Family::Read ? "load" : "store", describe(pointer.origin),
-             fmt::join(coordinates_of(element, tile.shape), ", "),
+             fmt::join(ir::coordinates_of(element, tile.shape), ", "),
              static_cast<int64_t>(pointer.bits - array.layout.address()) / bytes));
 }
 

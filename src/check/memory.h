@@ -15,6 +15,9 @@ class Memory {
   /// Raises a finding unless `pointer` is at an element of its array. `element` is its place in the tile.
   void require_inside(const ir::Op& access, Cell pointer, const ir::Type& tile, int64_t element) const;
 
+  /// The array that an address made from an integer belongs to.
+  uint32_t origin_of(Cell pointer) const;
+
   /// Such as "'a' (shape [4, 8])".
   std::string describe(uint32_t origin) const;
 
@@ -32,7 +35,8 @@ class Memory {
     bool reaches(int64_t offset, size_t count) const;
   };
 
-  std::map<size_t, Array> arrays_;  ///< By the index of the pointer parameter.
+  std::vector<std::array<uint64_t, 3>> list_words_;  ///< Each list, described as a row of words.
+  std::map<size_t, Array> arrays_;                   ///< By the index of the pointer parameter.
 };
 
 }  // namespace anytile::check

@@ -18,6 +18,12 @@ int64_t index_of(const Shape& coordinates, const Shape& shape) {
   return index;
 }
 
+int64_t slice_start(const ir::Op& op, const Tile& number, int64_t whole, int64_t part) {
+  if (number[0].bits >= static_cast<uint64_t>(whole / part))
+    report(op, fmt::format("{} names slice {} of {}", op.name(), number[0].bits, whole / part));
+  return static_cast<int64_t>(number[0].bits) * part;
+}
+
 /// c += a * b for each matrix of the batch, adding along k in order.
 template <typename T>
 void accumulate_products(const std::vector<T>& a, const std::vector<T>& b, std::vector<T>& c,
@@ -35,7 +41,7 @@ Tile multiply_as(std::span<const Tile* const> operands, const Shape& a_shape, co
                  const Encode& encode) {
   std::array<std::vector<decltype(decode(0, 0))>, 3> numbers;
   for (size_t i = 0; i < 3; ++i)
-    for (const Cell& cell : *operands[i]) numbers[i].push_back(decode(i, cell.bits));
+    for (int64_t index = 0; index < std::ssize(*operands[i]); ++index) numbers[i].push_back(decode(i, index));
   accumulate_products(numbers[0], numbers[1], numbers[2], a_shape);
   Tile result;
   for (const auto sum : numbers[2]) result.push_back({encode(sum)});
@@ -43,12 +49,6 @@ Tile multiply_as(std::span<const Tile* const> operands, const Shape& a_shape, co
 }
 
 }  // namespace
-
-Shape coordinates_of(int64_t index, const Shape& shape) {
-  Shape coordinates(shape.size());
-  for (size_t axis = shape.size(); axis-- > 0; index /= shape[axis]) coordinates[axis] = index % shape[axis];
-  return coordinates;
-}
 
 Tile elementwise(const ir::Function& function, const ir::Op& op, std::span<const Tile* const> operands) {
   Tile result(operands[0]->size());
@@ -67,17 +67,13 @@ Tile rearrange(const ir::Function& function, const ir::Op& op, std::span<const T
   Tile result(ir::size_of(to));
   Shape source(from.size());
   for (int64_t i = 0; i < std::ssize(result); ++i) {
-    const Shape at = coordinates_of(i, to);
+    const Shape at = ir::coordinates_of(i, to);
     size_t operand = 0;
     for (size_t axis = 0; axis < to.size(); ++axis) {
       if (op.code == Opcode::Permute) {
         source[op.attrs.integers(Attr::Permutation)[axis]] = at[axis];
       } else if (op.code == Opcode::Extract) {
-        const uint64_t slice = operands[1 + axis]->front().bits;
-        if (slice >= static_cast<uint64_t>(from[axis] / to[axis]))
-          report(op, fmt::format("extract takes slice {} of the {} along axis {}", slice,
-                                 from[axis] / to[axis], axis));
-        source[axis] = static_cast<int64_t>(slice) * to[axis] + at[axis];
+        source[axis] = slice_start(op, *operands[1 + axis], from[axis], to[axis]) + at[axis];
       } else {
         source[axis] = at[axis] % from[axis];
         if (op.code == Opcode::Cat && at[axis] >= from[axis]) operand = 1;
@@ -88,14 +84,48 @@ Tile rearrange(const ir::Function& function, const ir::Op& op, std::span<const T
   return result;
 }
 
+Tile insert(const ir::Function& function, const ir::Op& op, std::span<const Tile* const> operands) {
+  const Shape &part = function.type(op.operands[0]).shape, &whole = function.type(op.result()).shape;
+  Tile result = *operands[1];
+  for (int64_t i = 0; i < ir::size_of(part); ++i) {
+    Shape at = ir::coordinates_of(i, part);
+    for (size_t axis = 0; axis < at.size(); ++axis)
+      at[axis] += slice_start(op, *operands[2 + axis], whole[axis], part[axis]);
+    result[index_of(at, whole)] = (*operands[0])[i];
+  }
+  return result;
+}
+
+Tile repack(const ir::Function& function, const ir::Op& op, const Tile& source) {
+  const size_t from = ir::bit_width(function.type(op.operands[0]).scalar()),
+               to = ir::bit_width(function.type(op.result()).scalar());
+  Tile result(source.size() * from / to);
+  for (size_t bit = 0; bit < source.size() * from; bit += 4)
+    result[bit / to].bits |= (source[bit / from].bits >> bit % from & 15) << bit % to;
+  return result;
+}
+
 Tile multiply(const ir::Function& function, const ir::Op& op, std::span<const Tile* const> operands) {
   const Shape& a_shape = function.type(op.operands[0]).shape;
   const auto scalar = [&](size_t i) { return function.type(op.operands[i]).scalar(); };
-  if (op.code == Opcode::MmaF)
+  const auto scale = [&](size_t i, int64_t index) {
+    if (op.code != Opcode::MmaFScaled || i == 2) return 1.0;
+    const Shape &shape = function.type(op.operands[i]).shape,
+                &blocks = function.type(op.operands[3 + i]).shape;
+    Shape at = ir::coordinates_of(index, shape);
+    for (size_t axis = 0; axis < at.size(); ++axis) at[axis] /= shape[axis] / blocks[axis];
+    return ir::decode_float(scalar(3 + i), (*operands[3 + i])[index_of(at, blocks)].bits);
+  };
+  const auto bits_at = [&](size_t i, int64_t index) { return (*operands[i])[index].bits; };
+  if (op.code != Opcode::MmaI)
     return multiply_as(
-        operands, a_shape, [&](size_t i, uint64_t bits) { return ir::decode_float(scalar(i), bits); },
+        operands, a_shape,
+        [&](size_t i, int64_t index) {
+          return ir::decode_float(scalar(i), bits_at(i, index)) * scale(i, index);
+        },
         [&](double sum) { return ir::encode_float(scalar(2), sum); });
-  const auto decode = [&](size_t i, uint64_t bits) {
+  const auto decode = [&](size_t i, int64_t index) {
+    const uint64_t bits = bits_at(i, index);
     const bool is_signed = op.attrs.flag(i == 0 ? Attr::Signed : Attr::SignedRhs);
     return is_signed ? static_cast<uint64_t>(sign_extend(bits, ir::bit_width(scalar(i)))) : bits;
   };

@@ -17,12 +17,12 @@ struct Cell {
 /// In row-major order. Tokens and views are empty.
 using Tile = std::vector<Cell>;
 
-/// The coordinates of element `index` of a tile.
-ir::Shape coordinates_of(int64_t index, const ir::Shape& shape);
-
 Tile elementwise(const ir::Function& function, const ir::Op& op, std::span<const Tile* const> operands);
 /// reshape, broadcast, permute, cat and extract.
 Tile rearrange(const ir::Function& function, const ir::Op& op, std::span<const Tile* const> operands);
+Tile insert(const ir::Function& function, const ir::Op& op, std::span<const Tile* const> operands);
+/// pack and unpack.
+Tile repack(const ir::Function& function, const ir::Op& op, const Tile& source);
 Tile multiply(const ir::Function& function, const ir::Op& op, std::span<const Tile* const> operands);
 
 /// Raises a `CheckError` at the source line of `op`.

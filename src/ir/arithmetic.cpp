@@ -1,6 +1,6 @@
 #include "ir/arithmetic.h"
 
-#include <cfloat>
+#include <cfenv>
 #include <cmath>
 
 #include "ir/support.h"
@@ -112,13 +112,27 @@ double float_result(const Op& op, Scalar scalar, double a, double b, double c) {
   }
 }
 
+/// Rounding in one direction twice is the same as doing it once, so this serves every type.
+double directed_result(const Op& op, double a, double b, double c) {
+  const volatile double x = a, y = b, z = c;  // volatile keeps the arithmetic between the two calls
+  std::fesetround(op.rounding() == Rounding::Zero ? FE_TOWARDZERO
+                  : op.rounding() == Rounding::Up ? FE_UPWARD
+                                                  : FE_DOWNWARD);
+  const volatile double result = float_result(op, Scalar::F64, x, y, z);
+  std::fesetround(FE_TONEAREST);
+  return result;
+}
+
 uint64_t evaluate_float(const Op& op, Scalar scalar, const std::array<uint64_t, 3>& operands) {
   const bool flushes = scalar == Scalar::F32 && op.attrs.flag(Attr::FlushToZero);
   const auto flush = [&](uint64_t bits) {
     return flushes && (bits & 0x7f800000) == 0 ? bits & 0x80000000 : bits;
   };
   const auto read = [&](size_t i) { return decode_float(scalar, flush(operands[i])); };
-  return flush(encode_float(scalar, float_result(op, scalar, read(0), read(1), read(2))));
+  const double result = op.rounding() == Rounding::NearestEven
+                            ? float_result(op, scalar, read(0), read(1), read(2))
+                            : directed_result(op, read(0), read(1), read(2));
+  return flush(encode_float(scalar, result, op.rounding()));
 }
 
 Wide saturate(double value, int width, bool is_signed) {
@@ -131,7 +145,7 @@ uint64_t convert(const Op& op, Scalar from, Scalar to, uint64_t bits) {
   const bool is_signed = op.attrs.flag(Attr::Signed);
   switch (op.code) {
     case Opcode::ExtI: return static_cast<uint64_t>(to_integer(bits, from, is_signed));
-    case Opcode::FToF: return encode_float(to, decode_float(from, bits));
+    case Opcode::FToF: return encode_float(to, decode_float(from, bits), op.rounding());
     case Opcode::FToI:
       return static_cast<uint64_t>(saturate(decode_float(from, bits), bit_width(to), is_signed));
     case Opcode::IToF: {
@@ -173,6 +187,24 @@ uint64_t evaluate(const Function& function, const Op& op, const std::array<uint6
   const Element result = function.type(op.result()).element;
   return evaluate_unmasked(function, op, operands) &
          low_bits(result.is_pointer ? 64 : bit_width(result.scalar));
+}
+
+uint64_t updated_atomically(const Op& op, Scalar scalar, uint64_t old, uint64_t first, uint64_t second) {
+  if (op.code == Opcode::AtomicCas) return old == first ? second : old;
+  const bool is_above = to_integer(old, scalar, true) > to_integer(first, scalar, true);
+  switch (op.attrs.get<AtomicMode>(Attr::AtomicMode)) {
+    case AtomicMode::And: return old & first;
+    case AtomicMode::Or: return old | first;
+    case AtomicMode::Xor: return old ^ first;
+    case AtomicMode::Add: return (old + first) & low_bits(bit_width(scalar));
+    case AtomicMode::AddF:
+      return encode_float(scalar, decode_float(scalar, old) + decode_float(scalar, first));
+    case AtomicMode::Max: return is_above ? old : first;
+    case AtomicMode::Min: return is_above ? first : old;
+    case AtomicMode::UnsignedMax: return std::max(old, first);
+    case AtomicMode::UnsignedMin: return std::min(old, first);
+    default: return first;
+  }
 }
 
 }  // namespace anytile::ir

@@ -15,4 +15,7 @@ namespace anytile::ir {
 /// One element of the result of the element-wise `op`, from the bit patterns of its operands.
 uint64_t evaluate(const Function& function, const Op& op, const std::array<uint64_t, 3>& operands);
 
+/// What an atomic update leaves in memory that held `old`.
+uint64_t updated_atomically(const Op& op, Scalar scalar, uint64_t old, uint64_t first, uint64_t second);
+
 }  // namespace anytile::ir

@@ -10,9 +10,11 @@
 
 namespace anytile::ir {
 
-enum class Rounding : uint8_t { NearestEven, Zero, Down, Up, Approx, Full, IntegerToZero, NearestAway };
 enum class Predicate : uint8_t { Equal, NotEqual, Less, LessEqual, Greater, GreaterEqual };
 enum class Semantics : uint8_t { Weak, Relaxed, Acquire, Release, AcquireRelease };
+
+enum class AtomicMode : uint8_t { And, Or, Xor, Add, AddF, Max, Min, UnsignedMax, UnsignedMin, Exchange };
+enum class MemoryScope : uint8_t { Block, Device, System };
 
 enum class Attr : uint8_t {
   Alignment,

@@ -54,6 +54,16 @@ struct Op {
   std::string_view name() const { return info(code).name; }
   bool is_elementwise() const { return family() <= Family::Assume; }
   bool is_access() const { return family() == Family::Read || family() == Family::Write; }
+  /// Whether this is an access that other blocks may race with.
+  bool is_atomic() const {
+    return attrs.get<Semantics>(Attr::Semantics) != Semantics::Weak || code == Opcode::AtomicRmw ||
+           code == Opcode::AtomicCas || code == Opcode::AtomicReduceView;
+  }
+  /// Approximate modes count as nearest, which is always close enough.
+  Rounding rounding() const {
+    const auto mode = attrs.get<Rounding>(Attr::Rounding);
+    return mode == Rounding::Approx || mode == Rounding::Full ? Rounding::NearestEven : mode;
+  }
   bool is_loop() const { return code == Opcode::For || code == Opcode::Loop; }
   Value result() const { return results.front(); }
   const Block& body() const { return regions.front(); }

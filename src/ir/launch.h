@@ -15,7 +15,12 @@ using Grid = std::array<int64_t, 3>;
 
 inline int64_t block_count(const Grid& grid) { return grid[0] * grid[1] * grid[2]; }
 
-/// One word for each flat parameter. Extents and strides are sign-extended.
+inline Grid block_numbered(int64_t number, const Grid& grid) {
+  return {number % grid[0], number / grid[0] % grid[1], number / grid[0] / grid[1]};
+}
+
+/// One word for each flat parameter, and then those of the arrays in lists. Extents and strides are
+/// sign-extended.
 using Arguments = std::span<const uint64_t>;
 
 /// The addresses from `begin` up to `end`.

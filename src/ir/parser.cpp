@@ -67,6 +67,8 @@ class Parser {
       in_.expect("order");
       type.order = parse_shape();
       if (in_.accept("padding")) type.padding = static_cast<Padding>(parse_enumerator(kPaddingNames));
+      if (in_.accept("steps")) type.steps = parse_shape();
+      if (in_.accept("sparse")) type.sparse_axis = in_.integer();
     }
     in_.expect('>');
     return type;
@@ -85,7 +87,7 @@ class Parser {
     uint64_t bits = 0;
     if (word.starts_with("0x"))
       bits = in_.convert<uint64_t>(word.substr(2), 16);
-    else if (is_ieee_float(scalar))
+    else if (is_float(scalar))
       bits = encode_float(scalar, in_.convert<double>(word));
     else
       bits = in_.convert<int64_t>(word);

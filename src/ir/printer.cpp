@@ -21,7 +21,7 @@ std::string quote(std::string_view text) {
 std::string number(Scalar scalar, uint64_t bits) {
   if (scalar == Scalar::I1) return std::to_string(bits);
   if (!is_float(scalar)) return std::to_string(sign_extend(bits, bit_width(scalar)));
-  if (!is_ieee_float(scalar)) return fmt::format("0x{:x}", bits);
+
   const double value = decode_float(scalar, bits);
   if (std::isnan(value) || encode_float(scalar, value) != bits) return fmt::format("0x{:x}", bits);
   return fmt::format("{}", value);

@@ -38,10 +38,24 @@ int bit_width(Scalar scalar);
 int byte_size(Scalar scalar);
 constexpr bool is_float(Scalar scalar) { return scalar >= Scalar::F16; }
 
-/// Whether `decode_float` and `encode_float` know this type.
-constexpr bool is_ieee_float(Scalar scalar) { return is_float(scalar) && scalar <= Scalar::F64; }
+enum class Rounding : uint8_t { NearestEven, Zero, Down, Up, Approx, Full, IntegerToZero, NearestAway };
+
+/// Codes are bit patterns without the sign.
+struct FloatFormat {
+  int exponent_bits = 0;
+  int fraction_bits = 0;
+  uint64_t largest = 0;   ///< The code of the largest finite number.
+  uint64_t infinity = 0;  ///< Its code, or zero if there is none.
+  uint64_t nan = 0;       ///< The code that NaN converts to.
+  bool has_sign = true;
+  bool saturates = false;  ///< What is too large converts to `largest`, as on NVIDIA's hardware.
+
+  int lowest_exponent() const { return 2 - (1 << (exponent_bits - 1)); }
+};
+
+const FloatFormat& format_of(Scalar scalar);
 double decode_float(Scalar scalar, uint64_t bits);
-/// Rounds once, to nearest even.
-uint64_t encode_float(Scalar scalar, double value);
+/// Rounds once. A format without a sign takes the magnitude.
+uint64_t encode_float(Scalar scalar, double value, Rounding rounding = Rounding::NearestEven);
 
 }  // namespace anytile::ir

@@ -27,12 +27,20 @@ Shape row_major_strides(const Shape& shape) {
   return strides;
 }
 
+Shape coordinates_of(int64_t index, const Shape& shape) {
+  Shape coordinates(shape.size());
+  for (size_t axis = shape.size(); axis-- > 0; index /= shape[axis]) coordinates[axis] = index % shape[axis];
+  return coordinates;
+}
+
 int64_t Type::size() const { return size_of(shape); }
 
 uint64_t Type::padding_bits() const {
   constexpr std::array<double, 5> kValues{0.0, -0.0, NAN, INFINITY, -INFINITY};
   if (padding.value_or(Padding::Zero) == Padding::Zero) return 0;
-  return encode_float(scalar(), kValues[static_cast<size_t>(*padding)]);
+  const double value = kValues[static_cast<size_t>(*padding)];
+  // e5m2 has infinities, though no conversion gives one. They follow its largest numbers.
+  return encode_float(scalar(), value) + (scalar() == Scalar::F8E5M2 && std::isinf(value));
 }
 
 std::string to_string(const Type& type) {
@@ -43,10 +51,12 @@ std::string to_string(const Type& type) {
   const std::string tensor =
       fmt::format("{}{} strides {}", element, to_string(type.extents), to_string(type.strides));
   if (type.kind == Type::Kind::TensorView) return fmt::format("tensor<{}>", tensor);
-  const std::string padding =
+  std::string options =
       type.padding ? fmt::format(" padding {}", kPaddingNames[static_cast<size_t>(*type.padding)]) : "";
+  if (!type.steps.empty()) options += " steps " + to_string(type.steps);
+  if (type.sparse_axis) options += fmt::format(" sparse {}", *type.sparse_axis);
   return fmt::format("partition<{} tile {} order {}{}>", tensor, to_string(type.shape), to_string(type.order),
-                     padding);
+                     options);
 }
 
 }  // namespace anytile::ir

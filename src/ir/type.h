@@ -43,6 +43,8 @@ struct Type {
   Shape strides = {};  ///< Of a view's tensor, in elements.
   Shape order = {};    ///< Tile axis i of a partition view runs along tensor axis order[i].
   std::optional<Padding> padding = {};
+  Shape steps = {};  ///< The elements from one index to the next along each axis, if not the tile's extents.
+  std::optional<size_t> sparse_axis = {};  ///< Indexed by a tile, with a position for each of its elements.
 
   static Type tile(Element element, Shape shape = {}) { return {Kind::Tile, element, std::move(shape)}; }
   static Type tile(Scalar scalar, Shape shape = {}) { return tile(Element{scalar}, std::move(shape)); }
@@ -62,6 +64,8 @@ struct Type {
 int64_t size_of(const Shape& shape);
 /// The strides of a dense array whose last axis is contiguous.
 Shape row_major_strides(const Shape& shape);
+/// The coordinates of element `index` of a tile.
+Shape coordinates_of(int64_t index, const Shape& shape);
 std::string to_string(const Type& type);
 
 }  // namespace anytile::ir

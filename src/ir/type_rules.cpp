@@ -12,6 +12,7 @@ class TypeRules {
   TypeRules(const Function& function, const Op& op) : function_(function), op_(op) {}
 
   void check() const {
+    if (op_.attrs.has(Attr::Rounding)) expect(takes(op_.rounding()), "does not round that way");
     if (op_.is_elementwise()) return check_elementwise();
     switch (op_.code) {
       case Opcode::Constant: return check_constant();
@@ -30,17 +31,37 @@ class TypeRules {
       case Opcode::GridSize:
         return expect(all_are(op_.results, Type::tile(Scalar::I32)), "must give i32 scalars");
       case Opcode::MakeTensorView: return check_tensor_view();
+      case Opcode::MakeStridedView:
+      case Opcode::MakeGatherScatterView:
       case Opcode::MakePartitionView: return check_partition_view();
       case Opcode::IndexSpaceShape: return check_shape_query(Type::Kind::PartitionView);
       case Opcode::TensorShape: return check_shape_query(Type::Kind::TensorView);
+      case Opcode::AliasFence:
+      case Opcode::LaunchDependents:
+      case Opcode::WaitForPrerequisites:
       case Opcode::MakeToken:
       case Opcode::JoinTokens:
         expect_results(1);
         return expect(all_are(op_.operands, Type::token()) && result().is_token(), "works on tokens");
+      case Opcode::AtomicReduceView:
       case Opcode::LoadView:
       case Opcode::StoreView: return check_view_access();
       case Opcode::LoadPtr:
       case Opcode::StorePtr: return check_pointer_access();
+      case Opcode::AtomicRmw:
+      case Opcode::AtomicCas: return check_atomic_update();
+      case Opcode::Insert: return check_insertion();
+      case Opcode::Pack:
+      case Opcode::Unpack: return check_packing();
+      case Opcode::MmaFScaled: return check_scaled_product();
+      case Opcode::Assert:
+        return expect(operand(0) == Type::tile(Scalar::I1, operand(0).shape), "needs an i1 condition");
+      case Opcode::Print:
+        for (const Value value : op_.list())
+          expect(type(value).is_tile() && !type(value).element.is_pointer, "prints tiles of numbers");
+        return expect(op_.results.size() <= 1 && all_are(op_.results, Type::token()) &&
+                          all_are(std::span(op_.operands).first(1), Type::token()),
+                      "is ordered by tokens");
       case Opcode::If:
         return expect(operand(0) == Type::tile(Scalar::I1), "needs an i1 scalar as its condition");
       case Opcode::For:
@@ -58,6 +79,23 @@ class TypeRules {
   void expect(bool condition, std::string_view complaint) const { require(condition, op_, complaint); }
   void expect_results(size_t count) const {
     expect(op_.results.size() == count, "has the wrong number of results");
+  }
+
+  bool takes(Rounding rounding) const {
+    const bool is_directed =
+        rounding == Rounding::Zero || rounding == Rounding::Down || rounding == Rounding::Up;
+    switch (op_.code) {
+      case Opcode::DivI: return is_directed;
+      case Opcode::FToI: return rounding == Rounding::IntegerToZero;
+      case Opcode::FToF:
+        return rounding != Rounding::IntegerToZero &&
+               (rounding != Rounding::NearestAway || operand(0).scalar() != Scalar::F64 ||
+                result().scalar() != Scalar::F32);
+      case Opcode::IToF:
+      case Opcode::Exp:
+      case Opcode::Tanh: return rounding == Rounding::NearestEven;
+      default: return is_directed || rounding == Rounding::NearestEven;
+    }
   }
 
   static bool is_integer(const Type& type) { return type.is_tile() && type.element.is_integer(); }
@@ -170,7 +208,7 @@ class TypeRules {
     const Type &a = operand(0), &b = operand(1), &c = operand(2);
     for (const Type* tile : {&a, &b, &c})
       expect(tile->is_tile() && tile->rank() == c.rank() && (c.rank() == 2 || c.rank() == 3) &&
-                 (op_.code == Opcode::MmaF ? tile->element.is_float() : tile->element.is_integer()),
+                 (op_.code != Opcode::MmaI ? tile->element.is_float() : tile->element.is_integer()),
              "needs matrices, or batches of them, of its kind of number");
     const size_t row = c.rank() - 2, column = c.rank() - 1;
     expect(a.element == b.element && c == result(), "needs factors of one type, and gives its accumulator's");
@@ -215,12 +253,68 @@ class TypeRules {
   }
 
   void check_view_access() const {
-    const Type& tile = check_access(0);
-    const Type& view = operand(op_.code == Opcode::LoadView ? 0 : 1);
+    const Type& tile = check_access(op_.code == Opcode::StoreView ? 0 : 1);
+    const Type& view = operand(op_.code == Opcode::StoreView ? 1 : 0);
     expect(view.kind == Type::Kind::PartitionView && tile == Type::tile(view.element, view.shape),
            "must move one tile of a partition view");
-    expect(op_.list().size() == view.rank() && are_indices(op_.list()),
+    expect(op_.list().size() == view.rank(), "needs an index for each axis");
+    for (size_t axis = 0; axis < view.rank(); ++axis) {
+      const Type& index = type(op_.list()[axis]);
+      expect(
+          is_integer(index) && index.shape == (axis == view.sparse_axis ? Shape{view.shape[axis]} : Shape{}),
+          "needs integer indices");
+    }
+    if (op_.code == Opcode::AtomicReduceView) check_atomic_mode(tile);
+  }
+
+  void check_atomic_mode(const Type& tile) const {
+    const auto mode = op_.attrs.get<AtomicMode>(Attr::AtomicMode);
+    expect(mode == AtomicMode::Exchange || (mode == AtomicMode::AddF) == tile.element.is_float(),
+           "has no such mode for this type");
+  }
+
+  void check_atomic_update() const {
+    const Type& tile = result();
+    const std::span operands(op_.operands);
+    expect(tile == Type::tile(tile.scalar(), tile.shape) &&
+               operand(0) == Type::tile(Element{tile.scalar(), true}, tile.shape) &&
+               all_are(operands.subspan(1, operands.size() - 3), tile),
+           "needs a pointer and a value for each element");
+    expect(all_are(operands.last(2).first(1), Type::tile(Scalar::I1, tile.shape)),
+           "needs an i1 mask of its shape");
+    expect(result(1).is_token() && all_are(operands.last(1), Type::token()), "is ordered by tokens");
+    if (op_.code == Opcode::AtomicRmw) check_atomic_mode(tile);
+  }
+
+  void check_insertion() const {
+    expect_results(1);
+    expect(operand(0).is_tile() && result().is_tile() && operand(1) == result() &&
+               operand(0).element == result().element &&
+               std::ranges::equal(operand(0).shape, result().shape, std::less_equal<>()),
+           "needs a slice of its second operand");
+    expect(op_.list().size() == result().rank() && are_indices(op_.list()),
            "needs an integer index for each axis");
+  }
+
+  void check_packing() const {
+    const Type &bytes = op_.code == Opcode::Pack ? result() : operand(0),
+               &numbers = op_.code == Opcode::Pack ? operand(0) : result();
+    expect(numbers == Type::tile(numbers.scalar(), {numbers.size()}) && bit_width(numbers.scalar()) >= 4 &&
+               bytes == Type::tile(Scalar::I8, {numbers.size() * bit_width(numbers.scalar()) / 8}),
+           "needs a row of numbers and a row of as many bytes");
+  }
+
+  void check_scaled_product() const {
+    check_product();
+    for (const size_t i : {0, 1}) {
+      const Type& scale = operand(3 + i);
+      Shape shape = operand(i).shape;
+      const size_t depth = shape.size() - 1 - i;
+      expect(scale.is_tile() && scale.element.is_float() && scale.rank() == shape.size(),
+             "needs a float scale for each factor");
+      shape[depth] = std::min(shape[depth], scale.shape[depth]);
+      expect(scale.shape == shape, "needs a scale for each block of the depth");
+    }
   }
 
   void check_pointer_access() const {

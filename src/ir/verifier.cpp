@@ -24,6 +24,11 @@ std::string fault_of(const Type& type) {
   if (type.kind == Type::Kind::TensorView) return "";
   if (type.rank() != type.extents.size() || !is_permutation(type.order, type.rank()))
     return "does not pair each tile axis with a tensor axis";
+  if (!type.steps.empty() && (type.steps.size() != type.rank() || std::ranges::min(type.steps) < 1 ||
+                              std::ranges::max(type.steps) > INT32_MAX))
+    return "lacks a positive step for each axis";
+  if (type.sparse_axis && (*type.sparse_axis >= type.rank() || type.steps != Shape(type.rank(), 1)))
+    return "has an impossible sparse axis";
   if (type.padding.value_or(Padding::Zero) != Padding::Zero && !type.element.is_float())
     return "pads integers with a float";
   return "";

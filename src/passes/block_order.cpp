@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <set>
 
+#include "passes/memory_effects.h"
 #include "passes/passes.h"
 #include "passes/views.h"
 
@@ -53,7 +54,7 @@ size_t order_blocks(ir::Function& function) {
     has_product |= op.code == Opcode::MmaF || op.code == Opcode::MmaI;
   });
   // What a product's blocks gain from their order is reuse, which either order gives.
-  const size_t fastest = has_product ? 0 : votes.winner();
+  const size_t fastest = has_product || may_wait_for_other_blocks(function) ? 0 : votes.winner();
   ir::walk(function.body, [&](Op& op) {
     if (op.code == Opcode::BlockId || op.code == Opcode::GridSize)
       std::swap(op.results[0], op.results[fastest]);

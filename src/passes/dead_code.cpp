@@ -91,8 +91,7 @@ void slice(ir::Function& function, const std::function<bool(const Op&)>& is_root
 
 void remove_dead_code(ir::Function& function) {
   slice(function, [](const Op& op) {
-    return op.family() == ir::Family::Write || op.family() == ir::Family::Effect ||
-           op.attrs.get<ir::Semantics>(ir::Attr::Semantics) != ir::Semantics::Weak;
+    return op.family() == ir::Family::Write || op.family() == ir::Family::Effect || op.is_atomic();
   });
 }
 

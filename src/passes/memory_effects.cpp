@@ -7,30 +7,29 @@ namespace {
 
 constexpr uint8_t kRead = 1, kWrite = 2;
 
-uint8_t kind_of(const ir::Op& access) { return access.family() == ir::Family::Read ? kRead : kWrite; }
+/// An atomic load counts as a write, because other loads must not pass it.
+uint8_t kind_of(const ir::Op& access) {
+  return access.family() == ir::Family::Read && !access.is_atomic() ? kRead : kWrite;
+}
 
 bool conflicts(const ir::Op& access, uint8_t others) {
   return kind_of(access) == kWrite ? others != 0 : (others & kWrite) != 0;
 }
 
+/// The addresses of a list's arrays are loaded as integers, so an i64 keeps its origin too.
 bool holds_address(const ir::Type& type) {
-  return type.is_tile() ? type.element.is_pointer : !type.is_token();
+  return type.is_tile() ? type.element.is_pointer || type.scalar() == ir::Scalar::I64 : !type.is_token();
 }
 
 }  // namespace
 
 MemoryEffects::MemoryEffects(const ir::Function& function) : facts_(function) {
-  std::set<size_t> every_array;
-  for (size_t i = 0; i < function.body.arguments.size(); ++i) {
-    const ir::Value parameter = function.body.arguments[i];
-    if (!holds_address(function.type(parameter))) continue;
-    facts_[parameter].origins = {i};
-    every_array.insert(i);
-  }
+  for (size_t i = 0; i < function.body.arguments.size(); ++i)
+    if (const ir::Value parameter = function.body.arguments[i]; function.type(parameter).element.is_pointer)
+      facts_[parameter].origins = {i};
 
   std::vector<Flow> flows = control_flows(function);
   ir::walk(function.body, [&](const ir::Op& op) {
-    if (op.code == ir::Opcode::IntToPtr) facts_[op.result()].origins = every_array;
     if (op.is_access()) {
       facts_[op.results.back()].before = kind_of(op);
       if (op.token()) facts_[op.token()].after |= kind_of(op);
@@ -40,7 +39,10 @@ MemoryEffects::MemoryEffects(const ir::Function& function) : facts_(function) {
       for (const ir::Value to : op.results) {
         if (!from) continue;
         const ir::Type &a = function.type(from), &b = function.type(to);
-        if ((a.is_token() && b.is_token()) || (holds_address(a) && holds_address(b)))
+        // An index that was loaded from one array does not make a pointer into another belong to it.
+        const bool is_index = (op.code == ir::Opcode::Offset || op.code == ir::Opcode::MakeTensorView) &&
+                              from != op.operands[0];
+        if ((a.is_token() && b.is_token()) || (holds_address(a) && holds_address(b) && !is_index))
           flows.push_back({from, to});
       }
   });
@@ -77,8 +79,16 @@ bool MemoryEffects::is_stable(const ir::Op& load) const {
   for (const size_t parameter : facts_[accessed_location(load)].origins)
     if (writes(parameter)) return false;
   // Arrays that overlap have different origins, but tokens order their accesses.
-  return load.attrs.get<ir::Semantics>(ir::Attr::Semantics) == ir::Semantics::Weak &&
-         !has_earlier_conflict(load) && !has_later_conflict(load);
+  return !load.is_atomic() && !has_earlier_conflict(load) && !has_later_conflict(load);
+}
+
+bool may_wait_for_other_blocks(const ir::Function& function) {
+  bool waits = false;
+  ir::walk(function.body, [&](const ir::Op& op) {
+    if (op.code == ir::Opcode::Loop)
+      ir::walk(op.body(), [&](const ir::Op& inner) { waits |= inner.is_atomic(); });
+  });
+  return waits;
 }
 
 }  // namespace anytile::passes

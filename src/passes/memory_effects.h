@@ -34,4 +34,7 @@ class MemoryEffects {
   std::set<size_t> written_;
 };
 
+/// Whether the kernel loops on an atomic, as a lock does. Its blocks must then start in ascending order.
+bool may_wait_for_other_blocks(const ir::Function& function);
+
 }  // namespace anytile::passes

@@ -11,6 +11,9 @@ namespace anytile::passes {
 /// Throws unless every backend can run the kernel, naming the first thing that they cannot.
 void require_supported(const ir::Function& function);
 
+/// Rewrites the rarer operations in terms of the others, which are all that code generators know.
+void expand(ir::Function& function);
+
 /// Folds constants, applies identities and merges equal pure operations.
 void simplify(ir::Function& function);
 

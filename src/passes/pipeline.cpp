@@ -2,12 +2,16 @@
 
 #include "ir/text.h"
 #include "ir/verifier.h"
+#include "passes/message_log.h"
 #include "passes/passes.h"
 
 namespace anytile::passes {
 
 std::span<const Pass> pipeline() {
   static constexpr std::array kPasses{
+      // First, so that what they add is simplified too.
+      Pass{"log-messages", log_messages},
+      Pass{"expand", expand},
       Pass{"simplify", simplify},
       // Last, because backends decide what to fuse and what to update in place by counting uses.
       Pass{"remove-dead-code", remove_dead_code},

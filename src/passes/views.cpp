@@ -7,11 +7,14 @@ using ir::Opcode;
 View resolve_view(const Dataflow& dataflow, ir::Value view) {
   const ir::Op& op = *dataflow.definition(view);
   const ir::Type& type = dataflow.function().type(view);
-  if (op.code == Opcode::MakePartitionView) {
+  if (op.code != Opcode::MakeTensorView) {
     const View tensor = resolve_view(dataflow, op.operands[0]);
     View partition{tensor.base, {}, tensor.scalar, type.padding_bits()};
-    for (size_t axis = 0; axis < type.rank(); ++axis)
-      partition.axes.emplace_back(tensor.axes[type.order[axis]]).tile = type.shape[axis];
+    for (size_t axis = 0; axis < type.rank(); ++axis) {
+      const ViewAxis& along = tensor.axes[type.order[axis]];
+      partition.axes.push_back({along.extent, along.stride, type.shape[axis],
+                                (type.steps.empty() ? type.shape : type.steps)[axis]});
+    }
     return partition;
   }
   auto next_dynamic = op.list().begin();
@@ -42,7 +45,7 @@ ir::Value accessed_tile(const ir::Op& access) {
 }
 
 ir::Value access_mask(const ir::Op& access) {
-  return access.operands[access.code == Opcode::LoadPtr ? 1 : 2];
+  return access.operands[access.code == Opcode::LoadPtr ? 1 : access.operands.size() - 2];
 }
 
 }  // namespace anytile::passes

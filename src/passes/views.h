@@ -17,6 +17,7 @@ struct ViewAxis {
   Dimension extent;
   Dimension stride;
   int64_t tile = 1;
+  int64_t step = 1;      ///< Elements from one index to the next.
   ir::Value index = {};  ///< Which tile an access takes along this axis.
 };
 
@@ -29,11 +30,12 @@ struct View {
 
 View resolve_view(const Dataflow& dataflow, ir::Value view);
 
-/// The view of a `load_view` or `store_view`, with its indices.
+/// The view of an access, with its indices.
 View accessed_view(const Dataflow& dataflow, const ir::Op& access);
 
 inline bool is_view_access(const ir::Op& op) {
-  return op.code == ir::Opcode::LoadView || op.code == ir::Opcode::StoreView;
+  return op.code == ir::Opcode::LoadView || op.code == ir::Opcode::StoreView ||
+         op.code == ir::Opcode::AtomicReduceView;
 }
 
 /// The view or the pointers that an access goes through.

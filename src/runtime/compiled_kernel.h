@@ -2,45 +2,37 @@
 
 #include <memory>
 
-#include "ir/function.h"
 #include "ir/launch.h"
-#include "runtime/device.h"
+#include "passes/memory_effects.h"
+#include "passes/message_log.h"
+#include "runtime/executable.h"
 
 namespace anytile::runtime {
 
 constexpr int64_t kMaxBlocks = INT32_MAX;
 
-struct Launch {
-  ir::Grid grid;
-  ir::Arguments arguments;
-  Device arrays;
-  void* stream = nullptr;  ///< A CUDA stream, where the arrays or the backend have use for one.
-};
-
 /// One specialisation of a kernel, ready to run on one backend. Any thread may launch it.
 class CompiledKernel {
  public:
-  /// Fills in which arrays of `signature` are written. `gpu` matters to the cuda backend only.
-  static std::unique_ptr<CompiledKernel> compile(ir::Function function, ir::Signature signature,
-                                                 Backend backend, int gpu);
-
-  explicit CompiledKernel(ir::Signature signature) : signature_(std::move(signature)) {}
+  /// `gpu` matters to the cuda backend only.
+  CompiledKernel(ir::Function function, Backend backend, int gpu);
   CompiledKernel(const CompiledKernel&) = delete;
   CompiledKernel& operator=(const CompiledKernel&) = delete;
-  virtual ~CompiledKernel() = default;
 
-  const ir::Signature& signature() const { return signature_; }
+  void mark_written_arrays(ir::Signature& signature) const;
 
-  /// Arrays that the backend cannot reach are copied there and back. Only a cuda launch on arrays that
-  /// are already on the GPU returns before it has finished.
-  void launch(const Launch& launch) const {
-    if (ir::block_count(launch.grid) > 0) run(launch);
-  }
+  /// Arrays that the backend cannot reach are copied there and back. A cuda launch on arrays that are
+  /// already on the GPU returns before it has finished, unless the kernel prints or asserts.
+  void launch(const Launch& launch) const;
 
  private:
-  virtual void run(const Launch& launch) const = 0;
+  void report_messages(const Launch& launch, const LaunchMemory& memory, uint64_t log_offset) const;
 
-  ir::Signature signature_;
+  ir::Function function_;
+  passes::MemoryEffects effects_;
+  passes::MessageLog log_;
+  bool uses_log_;
+  std::unique_ptr<Executable> executable_;
 };
 
 }  // namespace anytile::runtime

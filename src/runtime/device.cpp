@@ -17,9 +17,14 @@ std::string_view name_of(Backend backend) { return kBackendNames[static_cast<siz
 
 std::string to_string(Device device) { return device.gpu ? fmt::format("cuda:{}", *device.gpu) : "the host"; }
 
+std::optional<std::string_view> requested_backend(std::optional<std::string_view> name) {
+  const char* variable = name ? nullptr : std::getenv("ANYTILE_BACKEND");
+  return variable && *variable ? variable : name;
+}
+
 Backend choose_backend(std::optional<std::string_view> name, Device arrays) {
-  const char* from_environment = name ? nullptr : std::getenv("ANYTILE_BACKEND");
-  if (from_environment && *from_environment) name = from_environment;
+  const bool from_environment = !name;
+  name = requested_backend(name);
   if (!name) return arrays.gpu ? Backend::Cuda : Backend::Cpu;
   const auto* found = std::ranges::find(kBackendNames, *name);
   if (found == kBackendNames.end())

@@ -18,7 +18,9 @@ struct Device {
 
 std::string to_string(Device device);
 
-/// The one named, else the one in ANYTILE_BACKEND, else the one for where the arrays are.
+/// `name`, or else what ANYTILE_BACKEND says.
+std::optional<std::string_view> requested_backend(std::optional<std::string_view> name);
+/// The one requested, or else the one for where the arrays are.
 Backend choose_backend(std::optional<std::string_view> name, Device arrays);
 
 struct DeviceReport {

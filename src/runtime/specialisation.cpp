@@ -21,23 +21,49 @@ ArrayTraits own_traits(const ir::ArrayLayout& array) {
   return traits;
 }
 
+/// What holds for both of two arrays.
+ArrayTraits common_traits(ArrayTraits a, const ArrayTraits& b) {
+  a.unit_strides &= b.unit_strides;
+  a.vector_strides &= b.vector_strides;
+  a.vector_extents &= b.vector_extents;
+  a.is_aligned &= b.is_aligned;
+  a.overlaps_itself |= b.overlaps_itself;
+  a.has_negative_stride |= b.has_negative_stride;
+  return a;
+}
+
 }  // namespace
 
 std::vector<ArrayTraits> traits_of(const ir::Signature& signature, ir::Arguments arguments) {
-  std::vector<ArrayTraits> all;
-  all.reserve(signature.arrays.size());
-  for (const ir::ArrayParameter& array : signature.arrays) {
-    const ir::ArrayLayout layout(array, arguments);
-    const ir::ByteRange range = layout.range();
-    ArrayTraits& traits = all.emplace_back(own_traits(layout));
-    traits.overlap_group = all.size() - 1;
-    for (size_t earlier = 0; earlier + 1 < all.size(); ++earlier) {
-      if (!range.overlaps(ir::ArrayLayout(signature.arrays[earlier], arguments).range())) continue;
-      traits.overlaps_another = all[earlier].overlaps_another = true;
-      const auto [kept, merged] = std::minmax({traits.overlap_group, all[earlier].overlap_group});
-      for (ArrayTraits& member : all)
-        if (member.overlap_group == merged) member.overlap_group = kept;
+  struct Placed {
+    ir::ByteRange range;
+    uint32_t owner;  ///< The array itself, or the first of its list.
+  };
+  const std::vector<ir::ArrayParameter>& arrays = signature.arrays;
+  std::vector<ArrayTraits> all(arrays.size());
+  std::vector<Placed> placed;
+  placed.reserve(arrays.size());
+  for (uint32_t i = 0, owner = 0; i < arrays.size(); ++i) {
+    if (arrays[i].origin() != arrays[owner].origin()) owner = i;
+    const ir::ArrayLayout layout(arrays[i], arguments);
+    all[owner] = owner == i ? own_traits(layout) : common_traits(all[owner], own_traits(layout));
+    all[owner].overlap_group = owner;
+    placed.push_back({layout.range(), owner});
+  }
+
+  std::ranges::sort(placed, {}, [](const Placed& array) { return array.range.begin; });
+  const Placed* farthest = nullptr;
+  for (const Placed& array : placed) {
+    if (farthest && farthest->range.overlaps(array.range)) {
+      ArrayTraits &a = all[farthest->owner], &b = all[array.owner];
+      (&a == &b ? a.overlaps_itself : a.overlaps_another) = true;
+      b.overlaps_another |= &a != &b;
+      const uint32_t kept = std::min(a.overlap_group, b.overlap_group),
+                     merged = std::max(a.overlap_group, b.overlap_group);
+      for (size_t i = 0; kept != merged && i < all.size(); ++i)
+        if (all[i].overlap_group == merged) all[i].overlap_group = kept;
     }
+    if (!farthest || array.range.end > farthest->range.end) farthest = &array;
   }
   return all;
 }

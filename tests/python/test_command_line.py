@@ -89,7 +89,7 @@ def test_dump_shows_each_pass(command, bytecode):
         for line in command("compile", bytecode, "--target", "cpu", "--dump").stderr.splitlines()
         if line.startswith("// ----")
     ]
-    assert stages == ["input", "simplify", "remove-dead-code", "order-blocks", "source"]
+    assert stages == ["input", "log-messages", "expand", "simplify", "remove-dead-code", "order-blocks", "source"]
 
 
 def test_errors_name_the_cause_and_lose_nothing(command, bytecode, tmp_path):

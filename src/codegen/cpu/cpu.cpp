@@ -44,7 +44,9 @@ GeneratedKernel generate(const ir::Function& function, const Target& target) {
   kernel.plan.entry = entry_symbol(function.name);
   const std::string code = lowering.lower_kernel(kernel.plan.entry);
   kernel.plan.workspace_bytes = lowering.workspace_bytes();
-  kernel.source = prelude(Dialect::C, code, helpers()) + code;
+  std::vector<Helper> all = helpers();
+  all.insert(all.end(), lowering.helpers().begin(), lowering.helpers().end());
+  kernel.source = prelude(Dialect::C, code, all) + code;
   return kernel;
 }
 

@@ -193,6 +193,7 @@ bool LoopLowering::is_reused(Value value) const {
 }
 
 void LoopLowering::lower_tile_op(const Op& op) {
+  if (op.is_atomic()) return lower_atomic(op);
   switch (op.code) {
     case Opcode::LoadView: return lower_view_load(op);
     case Opcode::StoreView: return lower_view_store(op);

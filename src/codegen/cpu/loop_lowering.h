@@ -72,6 +72,7 @@ class LoopLowering final : public Lowering {
   // memory.cpp
   void lower_view_load(const ir::Op& op);
   void lower_view_store(const ir::Op& op);
+  void lower_atomic(const ir::Op& op);
   void lower_pointer_access(const ir::Op& op);
   void access_masked(const ir::Op& op, const Coordinates& at, const Buffer& loaded);
 

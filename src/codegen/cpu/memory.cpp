@@ -93,6 +93,19 @@ void LoopLowering::access_masked(const Op& op, const Coordinates& at, const Buff
        op.operands[2] ? element(op.operands[2], at) : "0");
 }
 
+void LoopLowering::lower_atomic(const Op& op) {
+  const ir::Type& tile = type(passes::accessed_tile(op));
+  const Value mask = passes::access_mask(op),
+              padding = op.code == ir::Opcode::LoadPtr ? op.operands[2] : Value{};
+  Buffer old = allocate(tile.element, tile.shape);
+  for_each({.shape = tile.shape, .independent = false}, [&](const Coordinates& at) {
+    const auto element_of = [&](Value value) { return element(value, at); };
+    emit("{} = {} ? {} : {};", old.at(at), mask ? element_of(mask) : "1", atomic_call(op, element_of),
+         padding ? element_of(padding) : "0");
+  });
+  if (op.code != ir::Opcode::StorePtr) bind(op.result(), std::move(old));
+}
+
 void LoopLowering::lower_pointer_access(const Op& op) {
   const Value tile = passes::accessed_tile(op), pointers = op.operands[0], mask = passes::access_mask(op);
   const ir::Type& tile_type = type(tile);

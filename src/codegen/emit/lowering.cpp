@@ -1,5 +1,7 @@
 #include "codegen/emit/lowering.h"
 
+#include "codegen/emit/atomics.h"
+
 namespace anytile::codegen {
 
 using fmt::format;
@@ -26,7 +28,7 @@ void Lowering::define_scalar(Value value, const Expr& initial) {
 Expr Lowering::generated_element(const Op& op, const Expr& position) const {
   const ir::Scalar element = type(op.result()).scalar();
   if (op.code == Opcode::Iota)
-    return format("({})(({}){})", c_type({element}), position, element == ir::Scalar::I1 ? " & 1" : "");
+    return narrow(element, format("({})({})", c_type({working_type(element)}), position));
   const ir::Integers& values = op.attrs.integers(ir::Attr::Values);
   return values.size() == 1 ? literal(element, values[0]) : format("{}[{}]", name(op.result()), position);
 }
@@ -74,7 +76,7 @@ void Lowering::lower_scalar_op(const Op& op) {
     const passes::View view = passes::resolve_view(dataflow_, op.operands[0]);
     for (size_t axis = 0; axis < view.axes.size(); ++axis)
       define_scalar(op.results[axis], format("((u64){0} + {1} - 1) / {1}", dimension(view.axes[axis].extent),
-                                             view.axes[axis].tile));
+                                             view.axes[axis].step));
   }
 }
 
@@ -106,6 +108,16 @@ TileWindow Lowering::open_window(const passes::View& view) {
                  fmt::join(std::span(offsets).subspan(first), " + "), ir::byte_size(view.scalar)));
   window.is_whole = format("{}", fmt::join(std::span(fits).subspan(first), " && "));
   return window;
+}
+
+Expr Lowering::atomic_call(const Op& op, const std::function<Expr(Value)>& element_of) {
+  const Expr pointer = element_of(op.operands[0]);
+  const Expr first = op.code == Opcode::LoadPtr ? "0" : element_of(op.operands[1]);
+  const Expr second = op.code == Opcode::AtomicCas ? element_of(op.operands[2]) : "0";
+  const std::string_view helper =
+      helpers_.emplace_back(atomic_helper(dialect_, op, type(op.operands[0]).scalar())).name();
+  return format("{}((GLOBAL u8*)({}{}), {}, {})", helper, dialect_ == Dialect::OpenCl ? "memory + " : "",
+                pointer, first, second);
 }
 
 void Lowering::combine(const Op& op, std::span<const Expr> first, std::span<const Expr> second,

@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "codegen/emit/prelude.h"
 #include "codegen/emit/scalar.h"
 #include "ir/support.h"
 #include "passes/views.h"
@@ -63,6 +64,12 @@ class Lowering {
   /// The element of a constant or an iota at a row-major position.
   Expr generated_element(const ir::Op& op, const Expr& position) const;
 
+  /// A call that does one element of an atomic access, given the element of any operand, and gives the old
+  /// value.
+  Expr atomic_call(const ir::Op& op, const std::function<Expr(ir::Value)>& element_of);
+  /// Those that `atomic_call` needed.
+  const std::vector<Helper>& helpers() const { return helpers_; }
+
   TileWindow open_window(const passes::View& view);
   /// totals = f(first, second), by the function of a reduction or scan. `totals` may be among the inputs.
   void combine(const ir::Op& op, std::span<const Expr> first, std::span<const Expr> second,
@@ -98,6 +105,7 @@ class Lowering {
   Dialect dialect_;
   ir::ValueMap<Expr> scalars_;
   std::vector<const ir::Op*> loops_;
+  std::vector<Helper> helpers_;
   int next_name_ = 0;
 };
 

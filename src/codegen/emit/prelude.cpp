@@ -33,6 +33,11 @@ constexpr std::array kHelpersByWidth{
   const f$ smaller = a < b || b != b ? a : b;
   return a == b ? at_float$(at_bits$(a) | at_bits$(b)) : smaller;
 })",
+    R"(f$ at_nudge_f$(f$ near, f64 error, i32 mode) {  // from the nearest to a directed rounding of near + error
+  const i32 is_negative = (i$)at_bits$(near) < 0, outward = mode == (is_negative ? 2 : 3);
+  const f64 growth = is_negative ? -error : error;
+  return at_float$(at_bits$(near) + (outward && growth > 0) - (!outward && growth < 0));
+})",
     "f$ at_max_or_nan_f$(f$ a, f$ b) { return a != a || b != b ? a + b : at_max_f$(a, b); }",
     "f$ at_min_or_nan_f$(f$ a, f$ b) { return a != a || b != b ? a + b : at_min_f$(a, b); }",
 };
@@ -78,6 +83,46 @@ constexpr std::array kHelpers{
   const u64 bits = at_bits64(sum);
   const u64 odd = (error > 0) == (sum > 0) ? bits | 1 : (bits - 1) | 1;
   return at_odd_f32(error < 0 || error > 0 ? at_float64(odd) : sum);
+})",
+    R"(f32 at_from_scale(u8 x) { return at_float32(x == 0 ? 0x400000u : x == 255 ? 0x7fc00000u : (u32)x << 23); })",
+    R"(f32 at_decode(u32 x, i32 exponent_bits, i32 fraction_bits, u32 largest, u32 infinity) {  // see FloatFormat
+  const u32 code = x & ((1u << (exponent_bits + fraction_bits)) - 1), rebias = 128 - (1 << (exponent_bits - 1));
+  const u32 subnormal = at_bits32((f32)(i32)code * at_float32((rebias + 1 - fraction_bits) << 23));
+  const u32 finite = code >> fraction_bits ? (code << (23 - fraction_bits)) + (rebias << 23) : subnormal;
+  return at_float32((code <= largest ? finite : code == infinity ? 0x7f800000u : 0x7fc00000u) | (code == x ? 0 : 0x80000000u));
+})",
+    // A `mode` is an ir::Rounding: 0 nearest even, 1 toward zero, 2 down, 3 up, 7 nearest away.
+    R"(u32 at_encode(f32 x, i32 exponent_bits, i32 fraction_bits, u32 largest, u32 overflow, u32 nan, u32 has_sign, i32 mode) {
+  const u32 size = at_bits32(x) & 0x7fffffffu, sign = at_bits32(x) >> 31 & has_sign;
+  const i32 exponent = size >> 23 ? size >> 23 : 1, field = exponent - (129 - (1 << (exponent_bits - 1)));
+  const i32 dropped = 23 - fraction_bits - (field < 0 ? field : 0), shift = dropped < 25 ? dropped : 25;
+  const u32 significand = size - ((exponent - 1) << 23), kept = significand >> shift;
+  const u32 rest = significand - (kept << shift), tie = 1u << (shift - 1), outward = mode == (sign ? 2 : 3);
+  const u32 up = mode == 0 ? rest + (kept & 1) > tie : mode == 7 ? rest >= tie : outward && rest != 0;
+  const u32 code = fraction_bits == 0 && size <= 0x400000u ? 0 : ((field < 0 ? 0 : field) << fraction_bits) + kept + up;
+  const u32 too_large = mode == 0 || mode == 7 || outward || size == 0x7f800000u ? overflow : largest;
+  return size > 0x7f800000u ? nan : (code > largest ? too_large : code) | sign << (exponent_bits + fraction_bits);
+})",
+    R"(f32 at_round_f32(f64 x, i32 mode) { return at_nudge_f32((f32)x, x - (f32)x, mode); })",
+    R"(f64 at_sum_error(f64 a, f64 b) { const f64 sum = a + b, part = sum - a; return (a - (sum - part)) + (b - part); })",
+    R"(f64 at_directed(f64 near, f64 error, i32 is_finite, i32 mode) {  // is_finite: the exact result is
+  return at_nudge_f64(near, !is_finite ? 0 : near - near == 0 ? error : -near, mode);
+})",
+    R"(f64 at_directed_add(f64 a, f64 b, i32 mode) {
+  return a + b == 0 && mode == 2 ? -(-a - b) : at_directed(a + b, at_sum_error(a, b), a - a == b - b, mode);
+})",
+    R"(f64 at_directed_sub(f64 a, f64 b, i32 mode) { return at_directed_add(a, -b, mode); })",
+    R"(f64 at_directed_mul(f64 a, f64 b, i32 mode) { return at_directed(a * b, MATHS(fma)(a, b, -(a * b)), a - a == b - b, mode); })",
+    R"(f64 at_directed_div(f64 a, f64 b, i32 mode) {
+  const f64 rest = MATHS(fma)(-(a / b), b, a);
+  return at_directed(a / b, b < 0 ? -rest : rest, a - a == b - b && b != 0, mode);
+})",
+    R"(f64 at_directed_sqrt(f64 a, i32 mode) { const f64 near = MATHS(sqrt)(a); return at_nudge_f64(near, MATHS(fma)(-near, near, a), mode); })",
+    R"(f64 at_directed_fma(f64 a, f64 b, f64 c, i32 mode) {  // the error term is Boldo and Muller's
+  const f64 near = MATHS(fma)(a, b, c), high = a * b, low = MATHS(fma)(a, b, -high), part = c + low;
+  if (near == 0 && low == 0) return at_directed_add(high, c, mode);
+  const f64 error = (high + part - near + at_sum_error(high, part)) + at_sum_error(c, low);
+  return at_directed(near, error, a - a == b - b && c - c == 0, mode);
 })",
     "f32 at_odd_from_u64(u64 x) { return at_odd_f32((f64)(x >> 53 && x & 2047 ? (x | 2048) >> 11 << 11 : "
     "x)); }",
@@ -143,12 +188,17 @@ std::string prelude(Dialect dialect, std::string_view code, std::span<const Help
   std::string out(kIntegerTypes);
   if (dialect == Dialect::OpenCl)
     out +=
-        "#pragma OPENCL FP_CONTRACT OFF\n#ifdef cl_khr_fp64\ntypedef double f64;\n#endif\ntypedef u64 "
+        "#pragma OPENCL FP_CONTRACT OFF\n#ifdef cl_khr_fp64\ntypedef double f64;\n#endif\n"
+        "#ifdef cl_khr_int64_base_atomics\n#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : "
+        "enable\n#endif\ntypedef u64 "
         "address;\n";
   else
     out += "typedef double f64; typedef char* address;\n";
   out += dialect == Dialect::Cuda ? "#define HELPER static __device__ __forceinline__\n"
                                   : "#define HELPER static inline __attribute__((always_inline))\n";
+  out +=
+      fmt::format("#define MATHS(name) {}name\n#define GLOBAL {}\n",
+                  dialect == Dialect::C ? "__builtin_##" : "", dialect == Dialect::OpenCl ? "__global" : "");
   return out + helpers;
 }
 

@@ -19,6 +19,22 @@ bool is_narrow_float(Scalar scalar) {
   return ir::is_float(scalar) && scalar != Scalar::F32 && scalar != Scalar::F64;
 }
 
+Expr decode(Scalar scalar, const Expr& bits) {
+  if (scalar == Scalar::F8E8M0FNU) return format("at_from_scale({})", bits);
+  const ir::FloatFormat& f = ir::format_of(scalar);
+  return format("at_decode({}, {}, {}, {}, {})", bits, f.exponent_bits, f.fraction_bits, f.largest,
+                f.infinity);
+}
+
+Expr encode(Scalar scalar, const Expr& value, Rounding rounding) {
+  const ir::FloatFormat& f = ir::format_of(scalar);
+  const Expr bits =
+      format("at_encode({}, {}, {}, {}, {}, {}, {:d}, {})", value, f.exponent_bits, f.fraction_bits,
+             f.largest, f.saturates ? f.largest : f.infinity, f.nan, f.has_sign, static_cast<int>(rounding));
+  return scalar == Scalar::TF32 ? format("at_float32({} << 13)", bits)
+                                : format("({}){}", c_type({scalar}), bits);
+}
+
 Expr integer_division(const ir::Op& op, Scalar scalar, const Expr& a, const Expr& b) {
   const auto rounding = op.attrs.get<Rounding>(Attr::Rounding);
   const bool is_signed = op.attrs.flag(Attr::Signed);
@@ -63,7 +79,7 @@ Expr float_comparison(const ir::Op& op, const Expr& a, const Expr& b) {
   constexpr std::array<std::string_view, 6> kOpposites{"!=", "==", ">=", ">", "<=", "<"};
   const auto predicate = op.attrs.get<ir::Predicate>(Attr::Predicate);
   const bool ordered = op.attrs.flag(Attr::Ordered);
-  const Expr differ = format("(({0} < {1}) | ({0} > {1}))", a, b);
+  Expr differ = format("(({0} < {1}) | ({0} > {1}))", a, b);
   if (predicate == ir::Predicate::NotEqual && ordered) return differ;
   if (predicate == ir::Predicate::Equal && !ordered) return "!" + differ;
   const auto index = static_cast<size_t>(predicate);
@@ -105,19 +121,40 @@ Expr float_arithmetic(Dialect dialect, const ir::Op& op, Scalar scalar, std::spa
   }
 }
 
+/// Rounding in one direction twice is the same as doing it once, so f64 serves for any type.
+Expr directed_arithmetic(Dialect dialect, const ir::Op& op, Scalar working, std::span<const Expr> x) {
+  const std::string_view name = op.name().substr(0, op.code == Opcode::Sqrt ? 4 : 3);
+  const int mode = static_cast<int>(op.rounding());
+  if (dialect == Dialect::Cuda) {
+    const bool is_f32 = working == Scalar::F32;
+    const std::string stem =
+        op.code == Opcode::Fma ? (is_f32 ? "fmaf" : "fma") : format("{}{}", is_f32 ? 'f' : 'd', name);
+    return format("__{}_r{}({})", stem, "nzdu"[mode], fmt::join(x, ", "));
+  }
+  const Expr wide = format("at_directed_{}({}, {})", name, fmt::join(x, ", "), mode);
+  return working == Scalar::F64 ? wide : format("at_round_f32({}, {})", wide, mode);
+}
+
 Expr float_operation(Dialect dialect, const ir::Op& op, Scalar scalar, std::span<const Expr> operands) {
   const bool flushes = scalar == Scalar::F32 && op.attrs.flag(Attr::FlushToZero);
   const auto flush = [&](const Expr& value) { return flushes ? format("at_flush({})", value) : value; };
   std::vector<Expr> widened;
   for (const Expr& operand : operands) widened.push_back(flush(widen(scalar, operand)));
   if (op.code == Opcode::CmpF) return float_comparison(op, widened[0], widened[1]);
+  if (op.rounding() != Rounding::NearestEven)
+    return flush(
+        narrow(scalar, directed_arithmetic(dialect, op, working_type(scalar), widened), op.rounding()));
   return flush(narrow(scalar, float_arithmetic(dialect, op, scalar, widened)));
 }
 
 /// Rounds a value of a working type to `to`, once.
-Expr round_float(Scalar from, Scalar to, const Expr& value) {
-  if (from == Scalar::F64 && is_narrow_float(to)) return narrow(to, format("at_odd_f32({})", value));
-  return narrow(to, from == working_type(to) ? value : format("({}){}", c_type({working_type(to)}), value));
+Expr round_float(Scalar from, Scalar to, const Expr& value, Rounding rounding = Rounding::NearestEven) {
+  if (from == Scalar::F64 && is_narrow_float(to))
+    return narrow(to, format("at_odd_f32({})", value), rounding);
+  if (from == Scalar::F64 && to == Scalar::F32 && rounding != Rounding::NearestEven)
+    return format("at_round_f32({}, {})", value, static_cast<int>(rounding));
+  return narrow(to, from == working_type(to) ? value : format("({}){}", c_type({working_type(to)}), value),
+                rounding);
 }
 
 Expr float_to_integer(Scalar from, Scalar to, const Expr& value, bool is_signed) {
@@ -143,21 +180,19 @@ Expr integer_to_float(Scalar from, Scalar to, const Expr& value, bool is_signed)
   return narrow(to, format("at_odd_from_{}64({})", is_signed ? 'i' : 'u', integer));
 }
 
-Expr bitcast(Scalar from, Scalar to, const Expr& value) {
-  const bool from_float = c_type({from})[0] == 'f', to_float = c_type({to})[0] == 'f';
-  if (from_float == to_float) return value;
-  return format("at_{}{}({})", to_float ? "float" : "bits", ir::bit_width(to), value);
-}
-
 Expr conversion(const ir::Op& op, Scalar from, Scalar to, const Expr& value) {
   const bool is_signed = op.attrs.flag(Attr::Signed);
   switch (op.code) {
     case Opcode::Bitcast: return bitcast(from, to, value);
-    case Opcode::ExtI: return format("({}){}", c_type({to}), is_signed ? as_signed(from, value) : value);
-    case Opcode::TruncI: return to == Scalar::I1 ? narrow(to, value) : format("({}){}", c_type({to}), value);
-    case Opcode::FToF: return round_float(working_type(from), to, widen(from, value));
+    case Opcode::ExtI:
+      if (to == Scalar::I4) return narrow(to, widen(from, value, is_signed));
+      return format("({}){}", c_type({to}), is_signed ? as_signed(from, value) : value);
+    case Opcode::TruncI:
+      return ir::bit_width(to) < 8 ? narrow(to, value) : format("({}){}", c_type({to}), value);
+    case Opcode::FToF: return round_float(working_type(from), to, widen(from, value), op.rounding());
     case Opcode::FToI: return float_to_integer(from, to, widen(from, value), is_signed);
     case Opcode::IToF: return integer_to_float(from, to, value, is_signed);
+    case Opcode::IntToPtr: return format("(address){}", value);
     case Opcode::PtrToInt: return format("(u64){}", value);
     default: return value;
   }
@@ -176,8 +211,8 @@ std::string_view c_type(ir::Element element) {
 Expr literal(Scalar scalar, uint64_t bits) {
   const bool is_wide = ir::bit_width(scalar) == 64;
   if (!ir::is_float(scalar)) return format("{}u{}", bits, is_wide ? "l" : "");
-  const Expr pattern = format("0x{:x}u{}", bits, is_wide ? "l" : "");
-  if (c_type({scalar})[0] != 'f') return Expr(pattern);
+  Expr pattern = format("0x{:x}u{}", bits, is_wide ? "l" : "");
+  if (c_type({scalar})[0] != 'f') return pattern;
   const double value = ir::decode_float(scalar, bits);
   if (!std::isfinite(value)) return format("at_float{}({})", ir::bit_width(scalar), pattern);
   const Expr digits = is_wide ? format("{:#}", value) : format("{:#}f", static_cast<float>(value));
@@ -186,6 +221,7 @@ Expr literal(Scalar scalar, uint64_t bits) {
 
 Expr as_signed(Scalar scalar, const Expr& value) {
   if (scalar == Scalar::I1) return format("(-(i32){})", value);
+  if (scalar == Scalar::I4) return format("((i32)({} ^ 8) - 8)", value);
   return format("{}(i{}){}", ir::bit_width(scalar) < 32 ? "(i32)" : "", ir::bit_width(scalar), value);
 }
 
@@ -196,14 +232,24 @@ Scalar working_type(Scalar scalar) {
 
 Expr widen(Scalar scalar, const Expr& value, bool is_signed) {
   if (scalar == working_type(scalar) || scalar == Scalar::TF32) return value;
+  if (ir::is_float(scalar) && ir::bit_width(scalar) <= 8) return decode(scalar, value);
   if (ir::is_float(scalar)) return format("at_from_{}({})", ir::name_of(scalar), value);
   return format("(u32){}", is_signed ? as_signed(scalar, value) : value);
 }
 
-Expr narrow(Scalar scalar, const Expr& value) {
+Expr narrow(Scalar scalar, const Expr& value, Rounding rounding) {
   if (scalar == working_type(scalar)) return value;
+  if (ir::is_float(scalar) && (ir::bit_width(scalar) <= 8 || rounding != Rounding::NearestEven))
+    return encode(scalar, value, rounding);
   if (ir::is_float(scalar)) return format("at_to_{}({})", ir::name_of(scalar), value);
-  return scalar == Scalar::I1 ? format("(u8)(({}) & 1)", value) : format("({})({})", c_type({scalar}), value);
+  return ir::bit_width(scalar) < 8 ? format("(u8)(({}) & {})", value, low_bits(ir::bit_width(scalar)))
+                                   : format("({})({})", c_type({scalar}), value);
+}
+
+Expr bitcast(Scalar from, Scalar to, const Expr& value) {
+  const bool from_float = c_type({from})[0] == 'f', to_float = c_type({to})[0] == 'f';
+  if (from_float == to_float) return value;
+  return format("at_{}{}({})", to_float ? "float" : "bits", ir::bit_width(to), value);
 }
 
 Expr elementwise(Dialect dialect, const ir::Function& function, const ir::Op& op,

@@ -26,7 +26,9 @@ ir::Scalar working_type(ir::Scalar scalar);
 /// To the working type, exactly. `is_signed` matters for integers only.
 Expr widen(ir::Scalar scalar, const Expr& value, bool is_signed = false);
 /// From the working type, rounding or wrapping.
-Expr narrow(ir::Scalar scalar, const Expr& value);
+Expr narrow(ir::Scalar scalar, const Expr& value, ir::Rounding rounding = ir::Rounding::NearestEven);
+/// The same bits as another type of their width.
+Expr bitcast(ir::Scalar from, ir::Scalar to, const Expr& value);
 
 /// One element of the result of an element-wise operation. Operands are names or subscripts.
 Expr elementwise(Dialect dialect, const ir::Function& function, const ir::Op& op,

@@ -9,6 +9,20 @@ bool is_identifier_character(char c) {
   return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_';
 }
 
+/// NVRTC copies a path into PTX without escaping it, so what would need escaping is replaced instead.
+std::string path_literal(std::string_view path) {
+  std::string out = "\"";
+  for (const char c : path) {
+    const auto byte = static_cast<unsigned char>(c);
+    if (byte < ' ' || c == '"' || c == '\\')
+      out += '_';
+    else
+      out +=
+          byte > '~' || c == '?' ? fmt::format("\\{:03o}", byte) : std::string(1, c);  // '?' starts trigraphs
+  }
+  return out + '"';
+}
+
 }  // namespace
 
 void SourceWriter::set_location(const ir::Location& location) {
@@ -18,7 +32,7 @@ void SourceWriter::set_location(const ir::Location& location) {
 void SourceWriter::line(std::string_view text) {
   if (place_.line > 0 && place_.line <= INT32_MAX) {
     const bool same_file = std::exchange(announced_file_, place_.file) == place_.file;
-    text_ += fmt::format("#line {}{}\n", place_.line, same_file ? "" : " " + string_literal(place_.file));
+    text_ += fmt::format("#line {}{}\n", place_.line, same_file ? "" : " " + path_literal(place_.file));
   }
   directive(text);
 }
@@ -44,15 +58,6 @@ void SourceWriter::otherwise() {
 void SourceWriter::close() {
   --depth_;
   directive("}");
-}
-
-std::string string_literal(std::string_view text) {
-  std::string out = "\"";
-  for (const char c : text) {
-    const bool is_plain = c >= ' ' && c <= '~' && c != '"' && c != '\\' && c != '?';  // '?' starts trigraphs
-    out += is_plain ? std::string(1, c) : fmt::format("\\{:03o}", static_cast<unsigned char>(c));
-  }
-  return out + '"';
 }
 
 std::string entry_symbol(std::string_view kernel_name) {

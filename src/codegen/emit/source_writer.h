@@ -29,9 +29,6 @@ class SourceWriter {
   std::string announced_file_;
 };
 
-/// A C string literal that holds exactly the bytes of `text`.
-std::string string_literal(std::string_view text);
-
 /// The symbol of a kernel: its own name, made a C identifier, behind a prefix that no keyword or builtin has.
 std::string entry_symbol(std::string_view kernel_name);
 

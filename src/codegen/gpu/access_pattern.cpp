@@ -51,6 +51,7 @@ AccessPattern::AccessPattern(const passes::Dataflow& dataflow, const passes::Ind
     contiguous_run_ = run.contiguous;
     max_width_ =
         std::clamp(std::min(run.aligned_bytes, kVectorBytes) / element_bytes_, int64_t{1}, run.contiguous);
+    if (access.is_atomic()) max_width_ = 1;
     uniform_run_ = run.uniform;
     convex_run_ = run.convex;
   }

@@ -51,6 +51,8 @@ class BarrierPlacer {
       for_each_buffer(statement, [&](size_t buffer, bool is_write) {
         if (!program_.buffers[buffer].is_for_tma) touch(buffer, is_write, true);
       });
+      if (const auto* code = std::get_if<Code>(&statement.what); code && code->is_atomic)
+        touch(kGlobal, true, code->is_ordered);
       const auto* access = std::get_if<Access>(&statement.what);
       if (access && !access->buffer && !access->is_stable)
         touch(kGlobal, access->is_store, access->is_ordered);

@@ -94,7 +94,12 @@ Fragment ThreadLowering::convert(const Fragment& from, const Layout& to) {
         format("{} ^ {}", source_lanes(to.lanes).spell(lane), source_lanes(to.registers).spell("r"))});
     return result;
   }
+  return convert_through_shared(from, to);
+}
 
+/// Of the threads that hold copies of an element, only the first is asked.
+Fragment ThreadLowering::convert_through_shared(const Fragment& from, const Layout& to) {
+  const ir::Element element = from.registers.element;
   const LinearMap offsets = exchange_offsets(from.layout, to, element.bytes());
   const SharedTile tile{add_buffer({(offsets.reach() + int64_t{1}) * element.bytes()}), offsets};
   write_shared(tile, element, from.layout,

@@ -10,7 +10,8 @@ using ir::Value;
 bool ThreadLowering::divides_by_few_values(const Op& op, const Layout& layout) const {
   if (op.code != ir::Opcode::DivF || type(op.result()).scalar() != ir::Scalar::F32 ||
       op.attrs.flag(ir::Attr::FlushToZero) ||
-      op.attrs.get<ir::Rounding>(ir::Attr::Rounding) == ir::Rounding::Approx)
+      op.attrs.get<ir::Rounding>(ir::Attr::Rounding) == ir::Rounding::Approx ||
+      op.rounding() != ir::Rounding::NearestEven)
     return false;
   const Op* divisor = dataflow().definition(op.operands[1]);
   return divisor && divisor->code == ir::Opcode::Broadcast &&

@@ -58,6 +58,24 @@ ThreadLowering::Addressing ThreadLowering::pointer_addressing(const Op& op, cons
           of(op.code == ir::Opcode::LoadPtr ? op.operands[2] : Value{}, "0")};
 }
 
+/// One thread does each element, and tells those that hold copies of it what it saw.
+void ThreadLowering::lower_atomic(const Op& op) {
+  const Layout& layout = layouts_.operations.at(&op);
+  const Addressing addressing = pointer_addressing(op, layout);
+  for (const Value operand : op.operands) prepare(operand, layout);
+  const Fragment old = fill_fragment(fresh("old"), type(passes::accessed_tile(op)).element, layout,
+                                     [&](const Layout&, const Expr& r) { return addressing.padding(r); });
+  const uint32_t copies = layout.threads().ignored();
+  repeat(layout.register_count(), 1, [&](const Expr& r) {
+    const Expr call = atomic_call(op, [&](Value value) { return element(value, layout, r); });
+    add(Code{format("if ((thread & {}) == 0 && {}) {} = {};", copies, addressing.is_enabled(r),
+                    old.registers.at(r), call),
+             true, kernel_.effects.has_earlier_conflict(op)});
+  });
+  if (op.code != ir::Opcode::StorePtr && !dataflow().users(op.result()).empty())
+    bind(op.result(), copies ? convert_through_shared(old, layout) : old);
+}
+
 void ThreadLowering::lower_access(const Op& op) {
   const Value tile = passes::accessed_tile(op);
   const ir::Element element_type = type(tile).element;

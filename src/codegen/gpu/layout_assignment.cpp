@@ -98,6 +98,7 @@ class Assigner {
       const AccessPattern pattern(kernel_.dataflow, kernel_.facts, op);
       const size_t node = add_anchor(op, passes::accessed_tile(op), pattern.coalesced(threads_), pattern);
       for (const Value operand : op.operands) demand(node, operand);
+      demand(node, op.result());
     } else if (is_product(op)) {
       const ProductShape shape = product_shape(kernel_.function, op);
       const Layout layout = wgmma_.contains(op.result()) ? wgmma_layout(shape, threads_)

@@ -109,7 +109,7 @@ void ThreadLowering::lower_overlapped_loop(const Op& op) {
 /// Each warp sends its own rows, so warps never wait for each other.
 void ThreadLowering::lower_tensor_store(const Op& op, const TensorAccess& access) {
   const Value tile = passes::accessed_tile(op);
-  const Layout& layout = layouts_.operations.at(&op);
+  const Layout& layout = layouts_.tiles.at(kernel_.sources[tile].held);
   const Elements elements = prepared_elements(tile, layout);
   const std::vector<Expr> corner = tensor_coordinates(op, access);
   const LinearMap column_of = coordinate_map(type(tile).shape, access.axes[0]),

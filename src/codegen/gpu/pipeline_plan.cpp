@@ -186,7 +186,9 @@ class Planner {
 
   void consider_store(const Op& store) {
     const ir::Type& tile = type(passes::accessed_tile(store));
-    const Layout& layout = layouts_.operations.at(&store);
+    const TileSources::Source& source = kernel_.sources[passes::accessed_tile(store)];
+    if (!source.held || source.positions != LinearMap::identity(source.positions.bits())) return;
+    const Layout& layout = layouts_.tiles.at(source.held);
     const auto is_accumulator = [&](Value product) { return layouts_.tiles.at(product) == layout; };
     if (plan_.loads.empty() || std::ranges::none_of(wgmma_, is_accumulator)) return;
     Attempt attempt = describe(store);

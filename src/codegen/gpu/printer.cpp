@@ -1,5 +1,7 @@
 #include "codegen/gpu/printer.h"
 
+#include "passes/memory_effects.h"
+
 namespace anytile::codegen::gpu {
 namespace {
 
@@ -27,12 +29,12 @@ const std::vector<Helper>& common_helpers() {
   const f32 reciprocal = 1.0f / b, estimate = a * reciprocal;
   return fma(-fma(b, estimate, -a), reciprocal, estimate);  // in this order, -0 keeps its sign
 })"},
-      {R"(void at_place_block(u32 number, u32 grid_x, u32 grid_y, u32* x, u32* y, u32* z) {
-  // In bands of 16 along x, so that the blocks that run together share rows and columns in L2.
+      {R"(void at_place_block(u32 number, u32 grid_x, u32 grid_y, u32 band, u32* x, u32* y, u32* z) {
+  // In bands along x, so that the blocks that run together share rows and columns in L2.
   *z = number / (grid_x * grid_y);
   number %= grid_x * grid_y;
-  const u32 band_size = min(grid_x, 16u) * grid_y, first = number / band_size * 16, rest = number % band_size;
-  const u32 width = min(grid_x - first, 16u);
+  const u32 band_size = band * grid_y, first = number / band_size * band, rest = number % band_size;
+  const u32 width = min(grid_x - first, band);
   *x = first + rest % width;
   *y = rest / width;
 })"},
@@ -57,6 +59,7 @@ int launched_threads(const ThreadProgram& program) {
 
 std::string Printer::source(std::string_view entry) {
   print_kernel(entry);
+  helpers_.insert(helpers_.end(), program_.helpers.begin(), program_.helpers.end());
   helpers_.insert(helpers_.end(), common_helpers().begin(), common_helpers().end());
   return prelude(target_.dialect, out_.text(), helpers_) + out_.text();
 }
@@ -76,7 +79,8 @@ void Printer::print_blocks(const Statements& body, std::string_view next_block_l
     out_.open(format("for (u32 block = {}; block < grid_x * grid_y * grid_z; block += {})", launched_block(0),
                      launched_blocks()));
     line("u32 block_x, block_y, block_z;");
-    line("at_place_block(block, grid_x, grid_y, &block_x, &block_y, &block_z);");
+    line("at_place_block(block, grid_x, grid_y, {}, &block_x, &block_y, &block_z);",
+         passes::may_wait_for_other_blocks(function_) ? "grid_x" : "min(grid_x, 16u)");
   } else {
     line("const u32 block_x = {}, block_y = first_y + {}, block_z = first_z + {};", launched_block(0),
          launched_block(1), launched_block(2));

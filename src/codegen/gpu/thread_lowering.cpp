@@ -28,6 +28,7 @@ void ThreadLowering::run() {
   declare_pipeline();
   open(ScopeKind::Plain, "");
   lower_block(function().body);
+  program_.helpers.insert(program_.helpers.end(), helpers().begin(), helpers().end());
   (role_ == Role::Compute ? program_.compute : program_.producer) =
       std::move(std::get<Scope>(scopes_.back().statement.what).body);
 }
@@ -42,7 +43,7 @@ void ThreadLowering::set_location(const ir::Location& location) {
 }
 
 void ThreadLowering::open(ScopeKind kind, std::string header) {
-  scopes_.push_back({{Scope{kind, std::move(header)}, location_}});
+  scopes_.push_back({{Scope{kind, std::move(header), {}, {}}, location_}});
 }
 
 void ThreadLowering::otherwise() { scopes_.back() = {std::move(scopes_.back().statement), true}; }
@@ -162,7 +163,7 @@ void ThreadLowering::lower_tile_op(const Op& op) {
   if (op.code == Opcode::LoadView && staged_.contains(op.result())) return lower_staged_load(op);
   if (const auto store = schedule_.pipeline.stores.find(&op); store != schedule_.pipeline.stores.end())
     return lower_tensor_store(op, store->second);
-  if (op.is_access()) return lower_access(op);
+  if (op.is_access()) return op.is_atomic() ? lower_atomic(op) : lower_access(op);
   if (op.code == Opcode::Reduce) return lower_reduce(op);
   if (op.code == Opcode::Scan) return lower_scan(op);
   if (op.code == Opcode::Cat || op.code == Opcode::Extract) return lower_cat_or_extract(op);

@@ -92,6 +92,7 @@ class ThreadLowering final : public Lowering {
 
   // conversions.cpp
   Fragment convert(const Fragment& from, const Layout& to);
+  Fragment convert_through_shared(const Fragment& from, const Layout& to);
   size_t add_buffer(SharedBuffer buffer);
   void write_shared(const SharedTile& tile, ir::Element element, const Layout& layout,
                     const Elements& elements);
@@ -103,6 +104,7 @@ class ThreadLowering final : public Lowering {
   // global_memory.cpp
   struct Addressing;
   void lower_access(const ir::Op& op);
+  void lower_atomic(const ir::Op& op);
   Addressing view_addressing(const ir::Op& op, const Layout& layout);
   Addressing pointer_addressing(const ir::Op& op, const Layout& layout);
 

@@ -16,6 +16,8 @@ namespace anytile::codegen::gpu {
 
 struct Code {
   std::string text;
+  bool is_atomic = false;   ///< It updates global memory,
+  bool is_ordered = false;  ///< after the earlier global accesses of the whole block.
 };
 
 /// An array private to each thread. As a statement, its declaration.
@@ -34,8 +36,8 @@ using Statements = std::vector<Statement>;
 struct Scope {
   ScopeKind kind;
   std::string header;
-  Statements body = {};
-  Statements otherwise = {};
+  Statements body;
+  Statements otherwise;
 };
 
 struct Jump {
@@ -149,6 +151,7 @@ struct ThreadProgram {
   std::vector<SharedBuffer> buffers;
   std::vector<Channel> channels;
   std::vector<TensorMapPlan> tensor_maps;
+  std::vector<Helper> helpers;
 
   int64_t shared_bytes = 0;
   int64_t workspace_bytes = 0;

@@ -1,6 +1,7 @@
 #include "platform/cuda/driver.h"
 
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include "ir/support.h"
 #include "platform/cuda/gpu.h"
@@ -56,6 +57,12 @@ int device_attribute(CUdevice_attribute attribute, int device) {
   return value;
 }
 
+bool has_gpu() {
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  const bool is_hidden = visible && (*visible == '\0' || *visible == '-');
+  return !is_hidden && (access("/dev/nvidiactl", F_OK) == 0 || access("/dev/dxg", F_OK) == 0);  // the second under WSL
+}
+
 int device_count() {
   int count = 0;
   check(driver().cuDeviceGetCount(&count), "count the GPUs");
@@ -109,6 +116,12 @@ StreamScope::StreamScope(int device, void* stream) : device_(device), stream_(st
 StreamScope::~StreamScope() {
   CUcontext left = nullptr;
   if (pushed_) driver().cuCtxPopCurrent(&left);
+}
+
+bool StreamScope::is_capturing() const {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  check(driver().cuStreamIsCapturing(static_cast<CUstream>(stream_), &status), "query the stream");
+  return status != CU_STREAM_CAPTURE_STATUS_NONE;
 }
 
 void StreamScope::copy(uint64_t to, uint64_t from, uint64_t bytes) const {

@@ -25,6 +25,7 @@ struct Driver {
   ANYTILE_IMPORT(cuCtxSynchronize);
   ANYTILE_IMPORT(cuStreamGetCtx);
   ANYTILE_IMPORT(cuStreamSynchronize);
+  ANYTILE_IMPORT(cuStreamIsCapturing);
   ANYTILE_IMPORT(cuMemAllocAsync);
   ANYTILE_IMPORT(cuMemFreeAsync);
   ANYTILE_IMPORT(cuMemcpyAsync);

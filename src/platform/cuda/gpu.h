@@ -11,6 +11,8 @@
 
 namespace anytile::platform::cuda {
 
+/// Asks without starting the driver, which a process that later forks must not do.
+bool has_gpu();
 int device_count();
 std::string device_name(int device);
 codegen::Target native_target(int device);
@@ -33,6 +35,7 @@ class StreamScope {
 
   int device() const { return device_; }
   void* stream() const { return stream_; }
+  bool is_capturing() const;
   /// Between any two of host and device, in stream order, and waits for it.
   void copy(uint64_t to, uint64_t from, uint64_t bytes) const;
 

@@ -88,7 +88,7 @@ void Kernel::launch(const StreamScope& scope, const ir::Grid& users_grid, ir::Ar
   const uint64_t workspace_address = workspace.address();
   std::vector<const void*> parameters;
   parameters.reserve(arguments.size() + 6 + maps.size());
-  for (const uint64_t& word : arguments) parameters.push_back(&word);
+  for (const uint64_t& word : arguments.first(plan_.parameter_bytes.size())) parameters.push_back(&word);
   parameters.insert(parameters.end(), {&grid[0], &grid[1], &grid[2], &first_y, &first_z, &workspace_address});
   for (const TensorMap& map : maps) parameters.push_back(&map);
 

@@ -163,7 +163,7 @@ void Kernel::launch(const Buffer& buffer, uint64_t workspace_offset, const ir::G
   const auto pass = [&](size_t bytes, uint64_t word) {
     check(api().clSetKernelArg(kernel, index++, bytes, &word), "pass an argument");
   };
-  for (size_t i = 0; i < arguments.size(); ++i) pass(plan_.parameter_bytes[i], arguments[i]);
+  for (size_t i = 0; i < plan_.parameter_bytes.size(); ++i) pass(plan_.parameter_bytes[i], arguments[i]);
   for (const int64_t extent : {grid[0], grid[1], grid[2], int64_t{0}, int64_t{0}})
     pass(sizeof(cl_uint), extent);
   pass(sizeof(cl_ulong), workspace_offset);

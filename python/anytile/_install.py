@@ -1,0 +1,92 @@
+"""Running programs that were written for NVIDIA's launcher, unchanged."""
+
+import functools
+import importlib.abc
+import importlib.machinery
+import importlib.util
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from types import ModuleType
+
+from anytile._core import Error, has_gpu
+
+_STARTUP = str(Path(__file__).with_name("_startup"))
+_CAPABILITY_WITHOUT_GPU = (10, 0)  # The first at which cuTile programs use FP4.
+
+
+def install() -> None:
+    """Route cuda.tile.launch and cuda.tile.tune through anytile, here and in Python subprocesses.
+
+    With no GPU, also map PyTorch's "cuda" device, streams and events to the CPU.
+    """
+    paths = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    if _STARTUP not in paths:
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_STARTUP, *paths]))
+        _patch_on_import(announce=True)
+
+
+def install_in_child() -> None:
+    _patch_on_import(announce=False)
+
+
+def _patch_on_import(*, announce: bool) -> None:
+    def patch_cutile() -> None:
+        from anytile import _cutile
+
+        _cutile.route_through_anytile(_claimed_capability())
+
+    def patch_torch() -> None:
+        from anytile import _torch_on_cpu
+
+        if not has_gpu():
+            _torch_on_cpu.map_cuda_to_cpu()
+            if announce:
+                print('anytile: no GPU was found, so PyTorch\'s "cuda" device is the CPU', file=sys.stderr)
+        if capability := _claimed_capability():
+            _torch_on_cpu.claim_capability(capability)
+
+    for name, patch in {"cuda.tile": patch_cutile, "torch": patch_torch}.items():
+        if name in sys.modules:
+            patch()
+        else:
+            sys.meta_path.insert(0, _AfterImport(name, patch))
+
+
+@functools.cache
+def _claimed_capability() -> tuple[int, int] | None:
+    text = os.environ.get("ANYTILE_CAPABILITY")
+    if not text:
+        return None if has_gpu() else _CAPABILITY_WITHOUT_GPU
+    major, _, minor = text.partition(".")
+    if not (major.isdecimal() and minor.isdecimal()):
+        raise Error(f"ANYTILE_CAPABILITY is {text!r}; set it to a compute capability such as 10.0")
+    return int(major), int(minor)
+
+
+class _AfterImport(importlib.abc.MetaPathFinder):
+    """Calls a function once a module has been imported, so that programs that never use it pay nothing."""
+
+    def __init__(self, name: str, action: Callable[[], None]) -> None:
+        self._name, self._action, self._searching = name, action, False
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        if name != self._name or self._searching:
+            return None
+        self._searching = True
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self._searching = False
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_then_act(module: ModuleType) -> None:
+                execute(module)
+                self._action()
+
+            spec.loader.exec_module = execute_then_act  # type: ignore[method-assign]
+        return spec

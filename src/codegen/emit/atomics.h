@@ -1,0 +1,12 @@
+#pragma once
+
+#include "codegen/emit/prelude.h"
+#include "ir/function.h"
+
+namespace anytile::codegen {
+
+/// `T name(GLOBAL u8* place, T first, T second)`, which does one element of the atomic load, store, update
+/// or compare-and-swap `op` and returns what was there. What a device has no instruction for loops on a swap.
+Helper atomic_helper(Dialect dialect, const ir::Op& op, ir::Scalar scalar);
+
+}  // namespace anytile::codegen

@@ -1,0 +1,131 @@
+#include "ir/support.h"
+#include "passes/passes.h"
+#include "passes/rewriter.h"
+#include "passes/views.h"
+
+namespace anytile::passes {
+namespace {
+
+using ir::Attr;
+using ir::Op;
+using ir::Opcode;
+using ir::Scalar;
+using ir::Type;
+using ir::Value;
+
+/// An atomic, strided or sparse access to a view, as one through pointers. Index facts find its vectors
+/// again.
+void expand_view_access(const Op& op, const Dataflow& dataflow, Rewriter& out) {
+  const View view = accessed_view(dataflow, op);
+  const Type tile = out.type(accessed_tile(op));
+  const auto wide = [&](Dimension dimension) {
+    return dimension.value ? out.resize(dimension.value, Scalar::I64, true)
+                           : out.constant(Scalar::I64, dimension.constant);
+  };
+  Value offsets = out.broadcast(out.constant(Scalar::I64, 0), tile.shape),
+        mask = out.broadcast(out.constant(Scalar::I1, 1), tile.shape);
+  for (size_t axis = 0; axis < view.axes.size(); ++axis) {
+    const ViewAxis& along = view.axes[axis];
+    Value at = wide({along.index});
+    if (axis != out.type(accessed_location(op)).sparse_axis)
+      at = out.binary(Opcode::AddI, out.binary(Opcode::MulI, at, wide({{}, along.step})),
+                      out.iota(Scalar::I64, along.tile));
+    at = out.along(at, axis, tile.rank());
+    mask = out.binary(Opcode::AndI, mask, out.compare(ir::Predicate::Less, at, wide(along.extent)));
+    offsets = out.binary(Opcode::AddI, offsets, out.binary(Opcode::MulI, at, wide(along.stride)));
+  }
+  const Value pointers = out.binary(Opcode::Offset, view.base, offsets);
+  ir::Attributes attrs = op.attrs;
+  attrs.erase(Attr::InBounds);
+  if (op.code == Opcode::LoadView) {
+    const Value padding =
+        out.broadcast(out.constant(view.scalar, static_cast<int64_t>(view.padding_bits)), tile.shape);
+    out.add(Opcode::LoadPtr, {pointers, mask, padding, op.token()}, {}, attrs);
+  } else if (op.code == Opcode::StoreView) {
+    out.add(Opcode::StorePtr, {pointers, accessed_tile(op), mask, op.token()}, {}, attrs);
+  } else {
+    out.add(Opcode::JoinTokens, {out.add(Opcode::AtomicRmw, {pointers, accessed_tile(op), mask, op.token()},
+                                         {tile, Type::token()}, attrs)[1]});
+  }
+}
+
+/// pack and unpack: the same bits, lowest first, cut into elements of another width.
+void expand_packing(const Op& op, Rewriter& out) {
+  const Type from = out.type(op.operands[0]), to = out.type(op.result());
+  const Scalar source = integer_like(from.scalar()), target = integer_like(to.scalar());
+  const bool splits = to.size() > from.size();
+  const Scalar wide = splits ? source : target;
+  const int64_t words = std::min(from.size(), to.size()), pieces = std::max(from.size(), to.size()) / words;
+  const Value piece_width = out.constant(wide, ir::bit_width(splits ? target : source));
+  const Value shifts = out.along(out.binary(Opcode::MulI, out.iota(wide, pieces), piece_width), 1, 2);
+  Value bits =
+      out.reshape(out.convert(Opcode::Bitcast, op.operands[0], source), {words, splits ? 1 : pieces});
+  if (splits)
+    bits = out.resize(out.binary(Opcode::ShrI, bits, shifts), target, false);
+  else
+    bits = out.reduce(Opcode::OrI, out.binary(Opcode::ShlI, out.resize(bits, target, false), shifts), 0);
+  out.convert(Opcode::Bitcast, out.reshape(bits, to.shape), to.scalar());
+}
+
+/// `value`, made `times` as long along `axis` by repeating each run of `run` elements.
+Value repeat(Rewriter& out, Value value, size_t axis, int64_t run, int64_t times) {
+  ir::Shape shape = out.type(value).shape;
+  const int64_t inner = ir::row_major_strides(shape)[axis] * run, outer = ir::size_of(shape) / inner;
+  shape[axis] *= times;
+  return out.reshape(out.broadcast(out.reshape(value, {outer, 1, inner}), {outer, times, inner}), shape);
+}
+
+void expand_insertion(const Op& op, Rewriter& out) {
+  const ir::Shape slice = out.type(op.operands[0]).shape, whole = out.type(op.result()).shape;
+  Value everywhere = op.operands[0], inside = out.constant(Scalar::I1, 1);
+  for (size_t axis = 0; axis < whole.size(); ++axis) {
+    everywhere = repeat(out, everywhere, axis, slice[axis], whole[axis] / slice[axis]);
+    const Value numbers = out.binary(Opcode::ShrI, out.iota(Scalar::I32, whole[axis]),
+                                     out.constant(Scalar::I32, exponent_of(slice[axis])));
+    const Value chosen =
+        out.compare(ir::Predicate::Equal, numbers, out.resize(op.list()[axis], Scalar::I32, false));
+    inside = out.binary(Opcode::AndI, inside, out.along(chosen, axis, whole.size()));
+  }
+  out.select(inside, everywhere, op.operands[1]);
+}
+
+/// A factor times its scale has few enough bits to be exact in f32.
+void expand_scaled_product(const Op& op, Rewriter& out) {
+  std::vector<Value> operands(op.operands.begin(), op.operands.begin() + 3);
+  for (const size_t i : {0, 1}) {
+    const ir::Shape shape = out.type(operands[i]).shape;
+    const size_t depth = shape.size() - 1 - i;
+    const Value scale = out.convert(Opcode::FToF, op.operands[3 + i], Scalar::F32);
+    operands[i] = out.binary(Opcode::MulF, out.convert(Opcode::FToF, operands[i], Scalar::F32),
+                             repeat(out, scale, depth, 1, shape[depth] / out.type(scale).shape[depth]));
+  }
+  out.add(Opcode::MmaF, operands);
+}
+
+}  // namespace
+
+void expand(ir::Function& function) {
+  const ir::Function original = function;
+  const Dataflow dataflow(original);
+  rewrite(function, original, [&](const Op& op, Rewriter& out) {
+    if (is_view_access(op) && (op.is_atomic() || !original.type(accessed_location(op)).steps.empty())) {
+      expand_view_access(op, dataflow, out);
+    } else if (op.code == Opcode::Pack || op.code == Opcode::Unpack) {
+      expand_packing(op, out);
+    } else if (op.code == Opcode::Insert) {
+      expand_insertion(op, out);
+    } else if (op.code == Opcode::MmaFScaled) {
+      expand_scaled_product(op, out);
+    } else if (op.code == Opcode::AliasFence || op.code == Opcode::LaunchDependents ||
+               op.code == Opcode::WaitForPrerequisites) {
+      // Launches never overlap, and each array has one address, so these only pass on their token.
+      out.add(Opcode::JoinTokens, op.operands[0] ? op.operands : std::vector<Value>{});
+    } else {
+      return false;
+    }
+    out.replace_results_of(op);
+    return true;
+  });
+}
+
+}  // namespace anytile::passes

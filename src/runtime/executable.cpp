@@ -1,0 +1,196 @@
+#include "runtime/executable.h"
+
+#include <cstring>
+
+#include "check/interpreter.h"
+#include "ir/support.h"
+#include "ir/text.h"
+#include "platform/cuda/gpu.h"
+#include "platform/host/host.h"
+#include "platform/opencl/opencl.h"
+#include "runtime/binary_cache.h"
+#include "runtime/staging.h"
+
+namespace anytile::runtime {
+namespace {
+
+namespace cuda = platform::cuda;
+namespace opencl = platform::opencl;
+
+/// Copies between the host and wherever a launch's arrays are.
+class Copier {
+ public:
+  explicit Copier(const Launch& launch) {
+    if (launch.arrays.gpu) scope_.emplace(*launch.arrays.gpu, launch.stream);
+  }
+
+  bool is_plain() const { return !scope_; }
+  void copy(uint64_t to, uint64_t from, uint64_t bytes) const {
+    if (scope_) return scope_->copy(to, from, bytes);
+    std::memcpy(reinterpret_cast<void*>(to), reinterpret_cast<const void*>(from), bytes);
+  }
+
+ private:
+  std::optional<cuda::StreamScope> scope_;
+};
+
+class HostMemory final : public LaunchMemory {
+ public:
+  HostMemory(const Launch& launch, uint64_t bytes)
+      : copier_(launch), bytes_(new char[bytes + Staging::kAlignment]) {}
+
+  uint64_t base() const override {
+    return round_up(reinterpret_cast<int64_t>(bytes_.get()), Staging::kAlignment);
+  }
+  void write(uint64_t offset, uint64_t from, uint64_t bytes) const override {
+    copier_.copy(base() + offset, from, bytes);
+  }
+  void read(uint64_t to, uint64_t offset, uint64_t bytes) const override {
+    copier_.copy(to, base() + offset, bytes);
+  }
+
+ private:
+  Copier copier_;
+  std::unique_ptr<char[]> bytes_;
+};
+
+class CudaMemory final : public LaunchMemory {
+ public:
+  CudaMemory(int gpu, void* stream, uint64_t bytes) : scope_(gpu, stream), buffer_(scope_, bytes) {
+    if (scope_.is_capturing())
+      fail(
+          "a CUDA graph cannot capture a launch that prints, asserts, or takes lists or host arrays; launch "
+          "it outside the graph");
+  }
+
+  uint64_t base() const override { return buffer_.address(); }
+  void write(uint64_t offset, uint64_t from, uint64_t bytes) const override {
+    scope_.copy(base() + offset, from, bytes);
+  }
+  void read(uint64_t to, uint64_t offset, uint64_t bytes) const override {
+    scope_.copy(to, base() + offset, bytes);
+  }
+
+ private:
+  cuda::StreamScope scope_;
+  cuda::StreamBuffer buffer_;
+};
+
+/// The kernel's workspace follows the launch's own bytes.
+class OpenClMemory final : public LaunchMemory {
+ public:
+  OpenClMemory(const Launch& launch, uint64_t bytes, uint64_t workspace_bytes)
+      : workspace_offset(round_up(static_cast<int64_t>(bytes), Staging::kAlignment)),
+        buffer(workspace_offset + workspace_bytes),
+        copier_(launch) {}
+
+  uint64_t base() const override { return 0; }
+  void write(uint64_t offset, uint64_t from, uint64_t bytes) const override {
+    std::vector<char> stop(copier_.is_plain() ? 0 : bytes);
+    if (!stop.empty()) copier_.copy(reinterpret_cast<uint64_t>(stop.data()), from, bytes);
+    buffer.write(offset, stop.empty() ? reinterpret_cast<char*>(from) : stop.data(), bytes);
+  }
+  void read(uint64_t to, uint64_t offset, uint64_t bytes) const override {
+    std::vector<char> stop(copier_.is_plain() ? 0 : bytes);
+    buffer.read(stop.empty() ? reinterpret_cast<char*>(to) : stop.data(), offset, bytes);
+    if (!stop.empty()) copier_.copy(to, reinterpret_cast<uint64_t>(stop.data()), bytes);
+  }
+
+  const uint64_t workspace_offset;
+  const opencl::Buffer buffer;
+
+ private:
+  Copier copier_;
+};
+
+class HostExecutable : public Executable {
+  bool reaches(Device device) const final { return !device.gpu; }
+  std::unique_ptr<LaunchMemory> allocate(const Launch& launch, uint64_t bytes) const final {
+    return std::make_unique<HostMemory>(launch, bytes);
+  }
+};
+
+class CheckExecutable final : public HostExecutable {
+ public:
+  explicit CheckExecutable(const ir::Function& function) : function_(function) {}
+  void run(const Launch& launch, const LaunchMemory* /*memory*/) const override {
+    check::interpret(function_, launch.signature, launch.grid, launch.arguments);
+  }
+
+ private:
+  const ir::Function& function_;
+};
+
+class CpuExecutable final : public HostExecutable {
+ public:
+  CpuExecutable(std::string_view binary, const codegen::LaunchPlan& plan, int threads)
+      : kernel_(binary, plan), threads_(threads) {}
+  void run(const Launch& launch, const LaunchMemory* /*memory*/) const override {
+    kernel_.launch(launch.grid, launch.arguments, threads_);
+  }
+
+ private:
+  platform::host::Kernel kernel_;
+  int threads_;
+};
+
+class OpenClExecutable final : public Executable {
+ public:
+  explicit OpenClExecutable(const codegen::GeneratedKernel& generated)
+      : kernel_(generated.source, generated.plan) {}
+
+  bool reaches(Device /*device*/) const override { return false; }
+  std::unique_ptr<LaunchMemory> allocate(const Launch& launch, uint64_t bytes) const override {
+    return std::make_unique<OpenClMemory>(launch, bytes, kernel_.workspace_bytes(launch.grid));
+  }
+  void run(const Launch& launch, const LaunchMemory* memory) const override {
+    const auto& own = dynamic_cast<const OpenClMemory&>(*memory);
+    kernel_.launch(own.buffer, own.workspace_offset, launch.grid, launch.arguments);
+  }
+
+ private:
+  opencl::Kernel kernel_;
+};
+
+class CudaExecutable final : public Executable {
+ public:
+  CudaExecutable(std::string binary, codegen::LaunchPlan plan, int gpu)
+      : kernel_(std::move(binary), std::move(plan)), gpu_(gpu) {}
+
+  bool reaches(Device device) const override { return device.gpu.has_value(); }
+  std::unique_ptr<LaunchMemory> allocate(const Launch& launch, uint64_t bytes) const override {
+    return std::make_unique<CudaMemory>(gpu_, launch.stream, bytes);
+  }
+  void run(const Launch& launch, const LaunchMemory* /*memory*/) const override {
+    kernel_.launch(cuda::StreamScope(gpu_, launch.stream), launch.grid, launch.arguments);
+  }
+
+ private:
+  cuda::Kernel kernel_;
+  int gpu_;
+};
+
+}  // namespace
+
+std::unique_ptr<Executable> make_executable(const ir::Function& function, Backend backend, int gpu) {
+  passes::require_supported(function);
+  const Options options = Options::from_environment();
+  const passes::Dump dump = options.dump_for(function.name);
+  if (backend == Backend::Check) {
+    if (dump) dump("input", ir::print(function));
+    return std::make_unique<CheckExecutable>(function);
+  }
+
+  const codegen::Target target = backend == Backend::Cpu    ? platform::host::native_target()
+                                 : backend == Backend::Cuda ? cuda::native_target(gpu)
+                                                            : opencl::native_target(options.emulate_warps);
+  codegen::GeneratedKernel generated = codegen::generate(function, target, dump);
+  if (backend == Backend::OpenCl) return std::make_unique<OpenClExecutable>(generated);
+  std::string binary =
+      cached_binary(*compiler_for(target, options), generated.source, options.cache_directory);
+  if (backend == Backend::Cpu)
+    return std::make_unique<CpuExecutable>(binary, generated.plan, options.threads);
+  return std::make_unique<CudaExecutable>(std::move(binary), std::move(generated.plan), gpu);
+}
+
+}  // namespace anytile::runtime

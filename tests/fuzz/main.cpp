@@ -1,0 +1,127 @@
+// anytile_fuzz BACKEND FIRST_SEED COUNT
+//
+// Runs random kernels on a backend and on `check`. A kernel that differs is shrunk, and written with its
+// arguments to fuzz-BACKEND-SEED.ir.
+#include <cmath>
+#include <cstring>
+#include <random>
+
+#include "fuzz/random_kernel.h"
+#include "ir/support.h"
+#include "ir/text.h"
+#include "ir/verifier.h"
+#include "platform/files.h"
+#include "runtime/compiled_kernel.h"
+
+namespace anytile::fuzz {
+namespace {
+
+constexpr int64_t kGuardElements = 64;
+
+/// An array, with its gaps and some elements on either side.
+class Memory {
+ public:
+  Memory(const RandomArray& array, uint64_t seed) : scalar_(array.scalar), bytes_(ir::byte_size(scalar_)) {
+    int64_t below = kGuardElements, above = kGuardElements;
+    for (const size_t axis : {0, 1}) (array.strides[axis] < 0 ? below : above) += array.extents[axis] * std::abs(array.strides[axis]);
+    first_ = round_up(below, 16) + array.misalignment;
+    size_ = first_ + above;
+    storage_.resize(size_ * bytes_);
+    std::mt19937_64 random(seed);
+    for (int64_t i = 0; i < size_; ++i) {
+      const auto small = static_cast<int64_t>(random() % 7) - 3;
+      uint64_t bits = ir::is_float(scalar_) ? ir::encode_float(scalar_, static_cast<double>(small)) : small;
+      if (!array.holds_small_integers && random() % 4 == 0) bits = random();
+      if (scalar_ == ir::Scalar::I1) bits &= 1;
+      std::memcpy(&storage_[i * bytes_], &bits, bytes_);
+    }
+  }
+
+  uint64_t address() { return reinterpret_cast<uint64_t>(&storage_[first_ * bytes_]); }
+
+  std::string first_difference(const Memory& expected) const {
+    const auto is_nan = [&](uint64_t bits) { return ir::is_float(scalar_) && std::isnan(ir::decode_float(scalar_, bits)); };
+    for (int64_t i = 0; i < size_; ++i)
+      if (at(i) != expected.at(i) && !(is_nan(at(i)) && is_nan(expected.at(i))))
+        return fmt::format("offset {} holds {:#x}, not {:#x}", i - first_, at(i), expected.at(i));
+    return "";
+  }
+
+ private:
+  uint64_t at(int64_t i) const {
+    uint64_t bits = 0;
+    std::memcpy(&bits, &storage_[i * bytes_], bytes_);
+    return bits;
+  }
+
+  ir::Scalar scalar_;
+  int64_t bytes_, first_ = 0, size_ = 0;
+  std::vector<char> storage_;
+};
+
+std::vector<Memory> run(const RandomKernel& kernel, runtime::Backend backend) {
+  std::vector<Memory> memories;
+  memories.reserve(kernel.arrays.size());
+  ir::Signature signature;
+  std::vector<uint64_t> words;
+  for (const RandomArray& array : kernel.arrays) {
+    signature.arrays.push_back({std::to_string(memories.size()), words.size(), 2, array.scalar});
+    words.push_back(memories.emplace_back(array, words.size()).address());
+    for (const ir::Shape* numbers : {&array.extents, &array.strides}) words.insert(words.end(), numbers->begin(), numbers->end());
+  }
+  const runtime::CompiledKernel compiled(kernel.function, backend, 0);
+  compiled.mark_written_arrays(signature);
+  compiled.launch({kernel.grid, signature, words, {}});
+  return memories;
+}
+
+std::string fault_of(const RandomKernel& kernel, runtime::Backend backend) try {
+  ir::verify(kernel.function);
+  const std::vector<Memory> expected = run(kernel, runtime::Backend::Check), actual = run(kernel, backend);
+  for (size_t i = 0; i < actual.size(); ++i)
+    if (const std::string difference = actual[i].first_difference(expected[i]); !difference.empty()) return fmt::format("array {}: {}", i, difference);
+  return "";
+} catch (const Error& error) {
+  return error.what();
+}
+
+bool passes(uint64_t seed, runtime::Backend backend) {
+  std::mt19937_64 random(seed);
+  const auto blocks = static_cast<int64_t>(1 + random() % 4);
+  std::vector<uint64_t> steps(2 + random() % 9);
+  for (uint64_t& step : steps) step = random();
+  std::string fault = fault_of(random_kernel(steps, blocks), backend);
+  if (fault.empty()) return true;
+
+  for (size_t i = steps.size(); i-- > 0 && steps.size() > 1;) {
+    std::vector<uint64_t> fewer = steps;
+    fewer.erase(fewer.begin() + static_cast<int64_t>(i));
+    if (std::string still = fault_of(random_kernel(fewer, blocks), backend); !still.empty()) std::tie(steps, fault) = std::pair(fewer, still);
+  }
+  const RandomKernel kernel = random_kernel(steps, blocks);
+  std::string text = fmt::format("// {} blocks; {}\n", blocks, fault.substr(0, fault.find('\n')));
+  for (const RandomArray& array : kernel.arrays)
+    text += fmt::format("// {}[{}] strides [{}] misaligned by {}\n", ir::name_of(array.scalar), fmt::join(array.extents, ","), fmt::join(array.strides, ","), array.misalignment);
+  const std::string path = fmt::format("fuzz-{}-{}.ir", name_of(backend), seed);
+  platform::write_file(path, text + ir::print(kernel.function));
+  fmt::print("{}: {}\n", path, fault);
+  std::fflush(stdout);
+  return false;
+}
+
+}  // namespace
+}  // namespace anytile::fuzz
+
+int main(int count, char** words) try {
+  if (count != 4) anytile::fail("usage: anytile_fuzz BACKEND FIRST_SEED COUNT");
+  setenv("ANYTILE_CACHE_DIR", "", 1);
+  const auto backend = anytile::runtime::choose_backend(words[1], {});
+  const uint64_t first = std::stoull(words[2]), total = std::stoull(words[3]);
+  uint64_t passed = 0;
+  for (uint64_t seed = first; seed < first + total; ++seed) passed += anytile::fuzz::passes(seed, backend);
+  fmt::print("{}: {} passed, {} failed\n", words[1], passed, total - passed);
+  return passed == total ? 0 : 1;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "%s\n", error.what());
+  return 2;
+}

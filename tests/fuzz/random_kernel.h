@@ -1,0 +1,28 @@
+// Random valid kernels whose results are exact, so that every backend must equal `check` bit for bit.
+// Sums and products, which may be reordered, are given only small integers.
+#pragma once
+
+#include <vector>
+
+#include "ir/function.h"
+#include "ir/launch.h"
+
+namespace anytile::fuzz {
+
+struct RandomArray {
+  ir::Scalar scalar;
+  ir::Shape extents, strides;
+  int64_t misalignment = 0;  ///< In elements, from a 16-byte boundary.
+  bool holds_small_integers = false;
+};
+
+struct RandomKernel {
+  ir::Function function;
+  std::vector<RandomArray> arrays;  ///< All of its parameters, each of rank 2.
+  ir::Grid grid;
+};
+
+/// A kernel is grown by steps, each from a seed of its own, so leaving some out still gives a kernel.
+RandomKernel random_kernel(const std::vector<uint64_t>& steps, int64_t blocks);
+
+}  // namespace anytile::fuzz
