@@ -8,6 +8,7 @@ import random
 from collections.abc import Iterator
 from typing import Any
 
+import cuda.tile  # noqa: F401  (before the adapter, which importing it loads)
 import pytest
 
 import anytile
