@@ -16,6 +16,7 @@ run: build
 test:
 	@scripts/setup test
 	build/anytile_tests --gtest_brief=1
+	cd build && ./anytile_fuzz cpu 0 60 && ./anytile_fuzz opencl 0 8
 	$(BIN)/python -m pytest -q -n auto --maxprocesses=8
 
 bench:

@@ -5,17 +5,16 @@ docs/compatibility.md gives the command. The tests are not part of this project.
 
 import collections
 import random
-from collections.abc import Iterator
 from typing import Any
 
 import cuda.tile  # noqa: F401  (before the adapter, which importing it loads)
 import pytest
 
-import anytile
 from anytile import _cutile
 
 # These launch in a subprocess.
 _ALWAYS_COUNTED = ("test_print.py", "test_assert.py")
+_NEVER_ENDS = "test_ipc_tune_handles_launch_timeout"
 
 
 def pytest_addoption(parser: Any) -> None:
@@ -28,35 +27,42 @@ def pytest_collection_modifyitems(config: Any, items: list[Any]) -> None:
         for item in items:
             by_function[item.nodeid.partition("[")[0]].append(item)
         items[:] = [
-            item for name, group in by_function.items() for item in random.Random(name).sample(group, min(limit, len(group)))
+            item
+            for name, group in by_function.items()
+            for item in random.Random(name).sample(group, min(limit, len(group)))
         ]
 
 
 @pytest.fixture(autouse=True)
-def _note_launches(request: Any, monkeypatch: Any) -> Iterator[None]:
-    properties = request.node.user_properties
+def _note_launches(request: Any, monkeypatch: Any) -> None:
+    def noting(function: Any) -> Any:
+        def call(*arguments: Any) -> Any:
+            result = function(*arguments)
+            request.node.user_properties.append(("launched", True))
+            return result
 
-    def launch(*arguments: Any) -> None:
-        try:
-            anytile.launch(*arguments)
-        except anytile.Error:
-            properties.append(("launched", True))
-            raise
-        properties.append(("launched", True))
+        return call
 
-    monkeypatch.setattr(_cutile, "launch", launch)
+    for name in ("launch", "export_bytecode"):
+        monkeypatch.setattr(_cutile, name, noting(getattr(_cutile, name)))
     if request.node.path.name in _ALWAYS_COUNTED:
-        properties.append(("launched", True))
-    yield
+        request.node.user_properties.append(("launched", True))
+    if request.node.name.startswith(_NEVER_ENDS):
+        request.node.user_properties.append(("launched", True))
+        pytest.fail("its kernel never ends, and anytile cannot stop one")
 
 
 def pytest_terminal_summary(terminalreporter: Any) -> None:
     counted = {
         outcome: [report for report in terminalreporter.stats.get(outcome, []) if report.user_properties]
-        for outcome in ("passed", "failed")
+        for outcome in ("passed", "failed", "error")
     }
-    for report in counted["failed"]:
+    for report in counted["failed"] + counted["error"]:
         reason = getattr(report.longrepr, "reprcrash", None)
-        terminalreporter.line(f"LAUNCHED AND FAILED {report.nodeid} - {reason.message.splitlines()[0] if reason else ''}")
+        terminalreporter.line(
+            f"LAUNCHED AND FAILED {report.nodeid} - {reason.message.splitlines()[0] if reason else ''}"
+        )
     passed, total = len(counted["passed"]), sum(map(len, counted.values()))
-    terminalreporter.line(f"Of {total} tests that launch a kernel, {passed} pass: {passed / max(total, 1):.2%}")
+    terminalreporter.line(
+        f"Of {total} tests that launch a kernel, {passed} pass: {passed / max(total, 1):.2%}"
+    )

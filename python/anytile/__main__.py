@@ -12,7 +12,9 @@ _COMMAND_WORDS = {"devices", "inspect", "compile", "--version", "--help", "-h"}
 
 
 def _run_program(words: list[str]) -> None:
-    parser = argparse.ArgumentParser("anytile", usage="%(prog)s [--backend B] (script.py | -m module) [argument ...]")
+    parser = argparse.ArgumentParser(
+        "anytile", usage="%(prog)s [--backend B] (script.py | -m module) [argument ...]"
+    )
     parser.add_argument("--backend")
     parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER)
     parser.add_argument("script", nargs=argparse.REMAINDER)

@@ -74,7 +74,9 @@ def _refuse_to_run_tileiras(*_: object, **__: object) -> None:
     raise Error("NVIDIA's compiler was asked for, but is not installed; pip install nvidia-cuda-tileiras")
 
 
-def _launch(stream: Any, grid: Any, kernel: Any, args: Any, /, *, programmatic_dependent_launch: bool = False) -> None:
+def _launch(
+    stream: Any, grid: Any, kernel: Any, args: Any, /, *, programmatic_dependent_launch: bool = False
+) -> None:
     """Waiting for the previous kernel to finish satisfies a dependent launch too."""
     launch(stream, grid, kernel, args)
 
@@ -120,7 +122,9 @@ def _constraint(argument: Description) -> Any:
         array = compilation.ArrayConstraint(**details | dtypes, stride_lower_bound_incl=0)
         if kind == "array":
             return array
-        return compilation.ListConstraint(array, alias_groups=[], elements_may_alias=details["may_alias_internally"])
+        return compilation.ListConstraint(
+            array, alias_groups=[], elements_may_alias=details["may_alias_internally"]
+        )
     try:
         return compilation.ConstantConstraint(details)
     except TypeError as error:

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
+import torch.nn.attention
 
 
 class Stream:
@@ -55,7 +56,11 @@ def _names_gpu(value: object) -> bool:
 
 class _CudaIsCpu(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(
-        self, function: Callable[..., Any], _types: object, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
+        self,
+        function: Callable[..., Any],
+        _types: object,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
     ) -> Any:
         kwargs = dict(kwargs or {})
         if getattr(function, "__self__", None) is torch._C.TensorBase.is_cuda:
@@ -80,16 +85,30 @@ def map_cuda_to_cpu() -> None:
     """Tensors are mapped on the calling thread only, because PyTorch keeps its modes by thread."""
     stream = Stream()
     properties = SimpleNamespace(
-        name="CPU", major=10, minor=0, multi_processor_count=len(os.sched_getaffinity(0)),
+        name="CPU",
+        major=10,
+        minor=0,
+        multi_processor_count=len(os.sched_getaffinity(0)),
         total_memory=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
     )
     answers = {
-        "is_available": True, "is_bf16_supported": True, "is_current_stream_capturing": False, "device_count": 1, "current_device": 0,
-        "get_device_name": properties.name, "get_device_properties": properties, "current_stream": stream, "default_stream": stream,
-        "stream": contextlib.nullcontext(), "device": contextlib.nullcontext(),
+        "is_available": True,
+        "is_bf16_supported": True,
+        "is_current_stream_capturing": False,
+        "device_count": 1,
+        "current_device": 0,
+        "get_device_name": properties.name,
+        "get_device_properties": properties,
+        "current_stream": stream,
+        "default_stream": stream,
+        "stream": contextlib.nullcontext(),
+        "device": contextlib.nullcontext(),
         **dict.fromkeys(["init", "synchronize", "set_device", "set_stream", "empty_cache"]),
     }
-    vars(torch.cuda).update({name: _always(value) for name, value in answers.items()}, Stream=Stream, Event=Event)
+    vars(torch.cuda).update(
+        {name: _always(value) for name, value in answers.items()}, Stream=Stream, Event=Event
+    )
+    torch.nn.attention.sdpa_kernel = _always(contextlib.nullcontext())  # It would choose among GPU kernels.
     _CudaIsCpu().__enter__()
 
 

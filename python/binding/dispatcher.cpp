@@ -11,8 +11,9 @@ namespace anytile::python {
 namespace {
 
 nb::object front_end(const char* function) {
- nb::module_::import_("cuda.tile");  // First, because anytile.install() has that import load the adapter.
- return nb::module_::import_("anytile._cutile").attr(function); }
+  nb::module_::import_("cuda.tile");  // First, because anytile.install() has that import load the adapter.
+  return nb::module_::import_("anytile._cutile").attr(function);
+}
 
 bool is_sequence(nb::handle object) { return PyTuple_Check(object.ptr()) || PyList_Check(object.ptr()); }
 

@@ -49,7 +49,7 @@ stream may be None, for the current stream of the arrays' library. backend is "c
       "synchronize", &platform::cuda::synchronize, nb::call_guard<nb::gil_scoped_release>(),
       "Wait for all work on this thread's current GPU. Without one, every launch has already finished.");
   module.def("has_gpu", &platform::cuda::has_gpu);
- module.def("find_devices", [] {
+  module.def("find_devices", [] {
     nb::list reports;
     for (const runtime::DeviceReport& report : runtime::find_devices())
       reports.append(nb::make_tuple(name_of(report.backend), report.is_usable, report.description));

@@ -174,26 +174,45 @@ class Interpreter {
       tile[i].bits = op.code == Opcode::Iota ? i & mask : constants[i % constants.size()];
   }
 
-  /// A reduction or a scan, in index order from the identity.
+  std::vector<Tile> combined(const Op& op, const std::vector<Tile>& first, const std::vector<Tile>& second) {
+    for (size_t i = 0; i < first.size(); ++i) {
+      values_[op.body().arguments[2 * i]] = first[i];
+      values_[op.body().arguments[2 * i + 1]] = second[i];
+    }
+    return run(op.body()).values;
+  }
+
+  /// Folds `count` elements in halves, which keeps rounding errors small, and needs no identity.
+  std::vector<Tile> reduced(const Op& op, int64_t first, int64_t count, int64_t stride) {
+    if (count > 1)
+      return combined(op, reduced(op, first, count / 2, stride),
+                      reduced(op, first + count / 2 * stride, count / 2, stride));
+    std::vector<Tile> elements;
+    for (const Value operand : op.operands) elements.push_back({values_[operand][first]});
+    return elements;
+  }
+
+  /// A reduction or a scan.
   void fold(const Op& op) {
     const ir::Shape& shape = type(op.operands[0]).shape;
     const auto axis = op.attrs.get<size_t>(Attr::Axis);
     const int64_t length = shape[axis], stride = ir::row_major_strides(shape)[axis];
+    const auto record = [&](int64_t index, const std::vector<Tile>& totals) {
+      for (size_t i = 0; i < totals.size(); ++i) values_[op.results[i]][index] = totals[i][0];
+    };
     for (const Value result : op.results) values_[result].resize(type(result).size());
     for (int64_t line = 0; line < ir::size_of(shape) / length; ++line) {
+      const int64_t first = line / stride * length * stride + line % stride;
+      if (op.code == Opcode::Reduce) {
+        record(line, reduced(op, first, length, stride));
+        continue;
+      }
       std::vector<Tile> totals;
       for (const int64_t identity : op.attrs.integers(Attr::Identities))
         totals.push_back({{static_cast<uint64_t>(identity)}});
       for (int64_t step = 0; step < length; ++step) {
-        const int64_t position = op.attrs.flag(Attr::Reverse) ? length - 1 - step : step;
-        const int64_t index = (line / stride * length + position) * stride + line % stride;
-        for (size_t i = 0; i < totals.size(); ++i) {
-          values_[op.body().arguments[2 * i]] = totals[i];
-          values_[op.body().arguments[2 * i + 1]] = {values_[op.operands[i]][index]};
-        }
-        totals = run(op.body()).values;
-        for (size_t i = 0; i < totals.size(); ++i)
-          values_[op.results[i]][op.code == Opcode::Scan ? index : line] = totals[i][0];
+        const int64_t index = first + stride * (op.attrs.flag(Attr::Reverse) ? length - 1 - step : step);
+        record(index, totals = combined(op, totals, reduced(op, index, 1, stride)));
       }
     }
   }
@@ -249,7 +268,7 @@ class Interpreter {
   }
 
   Tile padding(const Op& load) const {
-    if (load.code == Opcode::LoadPtr && load.operands[2]) return values_[load.operands[2]];
+    if (const Value fallback = passes::masked_result(load)) return values_[fallback];
     const uint64_t bits = load.code == Opcode::LoadView ? type(load.operands[0]).padding_bits() : 0;
     return Tile(type(load.result()).size(), {bits});
   }

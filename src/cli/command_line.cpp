@@ -102,8 +102,10 @@ void list_devices(std::ostream& out) {
 int run(std::vector<std::string> words, std::ostream& out, std::ostream& errors) {
   CLI::App app("Compiles and inspects tile kernels.", "anytile");
   app.set_version_flag("--version", ANYTILE_VERSION);
-  app.footer("With the Python package, `anytile [--backend B] script.py` or `-m module` runs an unchanged cuTile program.");
- app.require_subcommand(1);
+  app.footer(
+      "With the Python package, `anytile [--backend B] script.py` or `-m module` runs an unchanged cuTile "
+      "program.");
+  app.require_subcommand(1);
   Request request;
   const auto add_reader = [&](const char* name, const char* description) {
     CLI::App* command = app.add_subcommand(name, description);

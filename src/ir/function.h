@@ -89,6 +89,10 @@ struct Function {
   }
 };
 
+/// The operation that is all of a reduction's or scan's function, applied to its two arguments, if there is
+/// one.
+const Op* sole_combiner(const Op& reduction);
+
 /// Side data for each value of a function.
 template <typename T>
 class ValueMap {

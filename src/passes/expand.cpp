@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include "ir/support.h"
 #include "passes/passes.h"
 #include "passes/rewriter.h"
@@ -63,7 +65,7 @@ void expand_packing(const Op& op, Rewriter& out) {
   if (splits)
     bits = out.resize(out.binary(Opcode::ShrI, bits, shifts), target, false);
   else
-    bits = out.reduce(Opcode::OrI, out.binary(Opcode::ShlI, out.resize(bits, target, false), shifts), 0);
+    bits = out.reduce(Opcode::OrI, out.binary(Opcode::ShlI, out.resize(bits, target, false), shifts), 1, 0);
   out.convert(Opcode::Bitcast, out.reshape(bits, to.shape), to.scalar());
 }
 
@@ -102,6 +104,24 @@ void expand_scaled_product(const Op& op, Rewriter& out) {
   out.add(Opcode::MmaF, operands);
 }
 
+/// Sums, maxima and minima of floats are done in at least f32, which is faster and more accurate. They also
+/// get identities that change nothing, for backends that start from one: 0 would turn -0 into 0, and
+/// -inf would hide a row of NaN.
+bool expand_float_reduction(const Op& op, Rewriter& out) {
+  const Op* combiner = ir::sole_combiner(op);
+  if (!combiner || combiner->rounding() != ir::Rounding::NearestEven) return false;
+  const bool is_extreme = combiner->code == Opcode::MaxF || combiner->code == Opcode::MinF;
+  if (!is_extreme && combiner->code != Opcode::AddF) return false;
+  const Scalar scalar = out.type(op.result()).scalar(), wide = scalar == Scalar::F64 ? scalar : Scalar::F32;
+  const double limit = combiner->code == Opcode::MaxF ? -INFINITY : INFINITY;
+  const double identity = !is_extreme ? -0.0 : combiner->attrs.flag(Attr::PropagateNaN) ? limit : NAN;
+  const Value input = scalar == wide ? op.operands[0] : out.convert(Opcode::FToF, op.operands[0], wide);
+  const Value total = out.reduce(combiner->code, input, op.attrs.get(Attr::Axis),
+                                 ir::encode_float(wide, identity), combiner->attrs);
+  if (scalar != wide) out.convert(Opcode::FToF, total, scalar);
+  return true;
+}
+
 }  // namespace
 
 void expand(ir::Function& function) {
@@ -120,7 +140,7 @@ void expand(ir::Function& function) {
                op.code == Opcode::WaitForPrerequisites) {
       // Launches never overlap, and each array has one address, so these only pass on their token.
       out.add(Opcode::JoinTokens, op.operands[0] ? op.operands : std::vector<Value>{});
-    } else {
+    } else if (op.code != Opcode::Reduce || !expand_float_reduction(op, out)) {
       return false;
     }
     out.replace_results_of(op);

@@ -61,8 +61,9 @@ void log_print(const Op& op, const MessageLog& log, Value pointer, Rewriter& out
 void log_assertion(const Op& op, const MessageLog& log, Value pointer, Rewriter& out) {
   const int64_t size = out.type(op.operands[0]).size();
   const Value none = out.constant(Scalar::I32, size);
-  const Value first = out.reduce(
-      Opcode::MinI, out.select(out.reshape(op.operands[0], {size}), none, out.iota(Scalar::I32, size)), size);
+  const Value first =
+      out.reduce(Opcode::MinI,
+                 out.select(out.reshape(op.operands[0], {size}), none, out.iota(Scalar::I32, size)), 0, size);
 
   std::vector<ir::Block> branches(2);
   Rewriter failed(out.function(), branches[0]);

@@ -85,16 +85,18 @@ Value Rewriter::select(Value condition, Value a, Value b) {
               Type::tile(type(a).element, shape));
 }
 
-Value Rewriter::reduce(Opcode code, Value value, int64_t identity) {
+Value Rewriter::reduce(Opcode code, Value value, int64_t axis, uint64_t identity,
+                       const ir::Attributes& attrs) {
   Type result = type(value);
-  result.shape.pop_back();
+  result.shape.erase(result.shape.begin() + axis);
   ir::Block body;
   Builder combiner(function_, body);
   const Type scalar = Type::tile(result.element);
-  combiner.add(Opcode::Yield,
-               combiner.add(code, {combiner.add_argument(scalar), combiner.add_argument(scalar)}, {scalar}));
+  combiner.add(
+      Opcode::Yield,
+      combiner.add(code, {combiner.add_argument(scalar), combiner.add_argument(scalar)}, {scalar}, attrs));
   return add(Opcode::Reduce, {value}, {result},
-             {{Attr::Axis, static_cast<int64_t>(result.rank())}, {Attr::Identities, ir::Integers{identity}}},
+             {{Attr::Axis, axis}, {Attr::Identities, ir::Integers{static_cast<int64_t>(identity)}}},
              {body})[0];
 }
 

@@ -37,8 +37,9 @@ class Rewriter : public ir::Builder {
   /// As unsigned integers.
   ir::Value compare(ir::Predicate predicate, ir::Value a, ir::Value b);
   ir::Value select(ir::Value condition, ir::Value a, ir::Value b);
-  /// Folds the last axis away with an integer operation.
-  ir::Value reduce(ir::Opcode code, ir::Value value, int64_t identity);
+  /// Folds an axis away with one operation.
+  ir::Value reduce(ir::Opcode code, ir::Value value, int64_t axis, uint64_t identity,
+                   const ir::Attributes& attrs = {});
 
   /// Makes the results of the last operation added those of the one being replaced.
   void replace_results_of(const ir::Op& op) { block_.ops.back().results = op.results; }

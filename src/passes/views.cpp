@@ -44,6 +44,13 @@ ir::Value accessed_tile(const ir::Op& access) {
                                              : access.operands[access.code != Opcode::StoreView];
 }
 
+ir::Value masked_result(const ir::Op& access) {
+  // A masked compare-and-swap gives the value that it expected, as it does with NVIDIA's compiler.
+  return access.code == Opcode::LoadPtr     ? access.operands[2]
+         : access.code == Opcode::AtomicCas ? access.operands[1]
+                                            : ir::Value{};
+}
+
 ir::Value access_mask(const ir::Op& access) {
   return access.operands[access.code == Opcode::LoadPtr ? 1 : access.operands.size() - 2];
 }

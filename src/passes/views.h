@@ -42,6 +42,8 @@ inline bool is_view_access(const ir::Op& op) {
 ir::Value accessed_location(const ir::Op& access);
 /// The tile that an access loads or stores.
 ir::Value accessed_tile(const ir::Op& access);
+/// What an access through pointers gives where it is masked, if not zero.
+ir::Value masked_result(const ir::Op& access);
 /// The mask of an access through pointers, if it has one.
 ir::Value access_mask(const ir::Op& access);
 

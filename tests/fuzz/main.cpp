@@ -23,7 +23,8 @@ class Memory {
  public:
   Memory(const RandomArray& array, uint64_t seed) : scalar_(array.scalar), bytes_(ir::byte_size(scalar_)) {
     int64_t below = kGuardElements, above = kGuardElements;
-    for (const size_t axis : {0, 1}) (array.strides[axis] < 0 ? below : above) += array.extents[axis] * std::abs(array.strides[axis]);
+    for (const size_t axis : {0, 1})
+      (array.strides[axis] < 0 ? below : above) += array.extents[axis] * std::abs(array.strides[axis]);
     first_ = round_up(below, 16) + array.misalignment;
     size_ = first_ + above;
     storage_.resize(size_ * bytes_);
@@ -40,7 +41,9 @@ class Memory {
   uint64_t address() { return reinterpret_cast<uint64_t>(&storage_[first_ * bytes_]); }
 
   std::string first_difference(const Memory& expected) const {
-    const auto is_nan = [&](uint64_t bits) { return ir::is_float(scalar_) && std::isnan(ir::decode_float(scalar_, bits)); };
+    const auto is_nan = [&](uint64_t bits) {
+      return ir::is_float(scalar_) && std::isnan(ir::decode_float(scalar_, bits));
+    };
     for (int64_t i = 0; i < size_; ++i)
       if (at(i) != expected.at(i) && !(is_nan(at(i)) && is_nan(expected.at(i))))
         return fmt::format("offset {} holds {:#x}, not {:#x}", i - first_, at(i), expected.at(i));
@@ -67,7 +70,8 @@ std::vector<Memory> run(const RandomKernel& kernel, runtime::Backend backend) {
   for (const RandomArray& array : kernel.arrays) {
     signature.arrays.push_back({std::to_string(memories.size()), words.size(), 2, array.scalar});
     words.push_back(memories.emplace_back(array, words.size()).address());
-    for (const ir::Shape* numbers : {&array.extents, &array.strides}) words.insert(words.end(), numbers->begin(), numbers->end());
+    for (const ir::Shape* numbers : {&array.extents, &array.strides})
+      words.insert(words.end(), numbers->begin(), numbers->end());
   }
   const runtime::CompiledKernel compiled(kernel.function, backend, 0);
   compiled.mark_written_arrays(signature);
@@ -79,7 +83,8 @@ std::string fault_of(const RandomKernel& kernel, runtime::Backend backend) try {
   ir::verify(kernel.function);
   const std::vector<Memory> expected = run(kernel, runtime::Backend::Check), actual = run(kernel, backend);
   for (size_t i = 0; i < actual.size(); ++i)
-    if (const std::string difference = actual[i].first_difference(expected[i]); !difference.empty()) return fmt::format("array {}: {}", i, difference);
+    if (const std::string difference = actual[i].first_difference(expected[i]); !difference.empty())
+      return fmt::format("array {}: {}", i, difference);
   return "";
 } catch (const Error& error) {
   return error.what();
@@ -96,12 +101,14 @@ bool passes(uint64_t seed, runtime::Backend backend) {
   for (size_t i = steps.size(); i-- > 0 && steps.size() > 1;) {
     std::vector<uint64_t> fewer = steps;
     fewer.erase(fewer.begin() + static_cast<int64_t>(i));
-    if (std::string still = fault_of(random_kernel(fewer, blocks), backend); !still.empty()) std::tie(steps, fault) = std::pair(fewer, still);
+    if (std::string still = fault_of(random_kernel(fewer, blocks), backend); !still.empty())
+      std::tie(steps, fault) = std::pair(fewer, still);
   }
   const RandomKernel kernel = random_kernel(steps, blocks);
   std::string text = fmt::format("// {} blocks; {}\n", blocks, fault.substr(0, fault.find('\n')));
   for (const RandomArray& array : kernel.arrays)
-    text += fmt::format("// {}[{}] strides [{}] misaligned by {}\n", ir::name_of(array.scalar), fmt::join(array.extents, ","), fmt::join(array.strides, ","), array.misalignment);
+    text += fmt::format("// {}[{}] strides [{}] misaligned by {}\n", ir::name_of(array.scalar),
+                        fmt::join(array.extents, ","), fmt::join(array.strides, ","), array.misalignment);
   const std::string path = fmt::format("fuzz-{}-{}.ir", name_of(backend), seed);
   platform::write_file(path, text + ir::print(kernel.function));
   fmt::print("{}: {}\n", path, fault);

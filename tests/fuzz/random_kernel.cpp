@@ -16,13 +16,15 @@ using ir::Type;
 using ir::Value;
 using passes::Rewriter;
 
-constexpr std::array kScalars{Scalar::F32, Scalar::F32, Scalar::F16, Scalar::BF16, Scalar::I32, Scalar::I32, Scalar::I8, Scalar::I16,
-                              Scalar::I64, Scalar::F64, Scalar::I1, Scalar::F8E4M3FN, Scalar::F8E5M2};
+constexpr std::array kScalars{Scalar::F32, Scalar::F32,      Scalar::F16,   Scalar::BF16, Scalar::I32,
+                              Scalar::I32, Scalar::I8,       Scalar::I16,   Scalar::I64,  Scalar::F64,
+                              Scalar::I1,  Scalar::F8E4M3FN, Scalar::F8E5M2};
 constexpr int64_t kLargestTile = 8192;
 
 class Generator {
  public:
-  explicit Generator(int64_t blocks) : kernel_{{"fuzz", {}, {}, {}}, {}, {blocks, 1, 1}}, top_(kernel_.function, kernel_.function.body) {
+  explicit Generator(int64_t blocks)
+      : kernel_{{"fuzz", {}, {}, {}}, {}, {blocks, 1, 1}}, top_(kernel_.function, kernel_.function.body) {
     counters_.push_back(top_.add(Opcode::BlockId, {}, std::vector(3, Type::tile(Scalar::I32)))[0]);
   }
 
@@ -70,9 +72,14 @@ class Generator {
       if (number >= 0 && !parameter_type.element.is_pointer) attrs.set(Attr::Lower, 0);
       return out_->make(Opcode::Assume, {top_.add_argument(parameter_type)}, parameter_type, attrs);
     };
-    Array array{parameter(Type::tile(ir::Element{scalar, true}), spec.misalignment, 16), {}, {}, {Type::Kind::TensorView, {scalar}}, {}};
+    Array array{parameter(Type::tile(ir::Element{scalar, true}), spec.misalignment, 16),
+                {},
+                {},
+                {Type::Kind::TensorView, {scalar}},
+                {}};
     std::vector<Value> operands{array.pointer};
-    for (const size_t axis : {0, 1}) operands.push_back(array.extents[axis] = parameter(Type::tile(Scalar::I32), extents[axis], vector));
+    for (const size_t axis : {0, 1})
+      operands.push_back(array.extents[axis] = parameter(Type::tile(Scalar::I32), extents[axis], vector));
     for (const size_t axis : {0, 1}) {
       const Value stride = parameter(Type::tile(Scalar::I32), spec.strides[axis], vector);
       array.strides[axis] = spec.strides[axis] == 1 ? integer(1) : stride;
@@ -88,20 +95,25 @@ class Generator {
   /// Room for `counts` tiles, the last of which may be partial.
   Shape ragged(const Shape& tile, const Shape& counts) {
     Shape extents;
-    for (const size_t axis : {0, 1}) extents.push_back(tile[axis] * counts[axis] - (one_in(2) ? below(tile[axis]) & (one_in(2) ? ~0 : ~7) : 0));
+    for (const size_t axis : {0, 1})
+      extents.push_back(tile[axis] * counts[axis] -
+                        (one_in(2) ? below(tile[axis]) & (one_in(2) ? ~0 : ~7) : 0));
     return extents;
   }
 
   Value partition(const Array& array, const Shape& tile, bool transposed = false, const Shape& steps = {}) {
     Type view = array.tensor;
     view.kind = Type::Kind::PartitionView;
-    std::tie(view.shape, view.order, view.steps) = std::tuple(tile, transposed ? Shape{1, 0} : Shape{0, 1}, steps);
+    std::tie(view.shape, view.order, view.steps) =
+        std::tuple(tile, transposed ? Shape{1, 0} : Shape{0, 1}, steps);
     view.padding = ir::Padding::Zero;
-    return out_->make(steps.empty() ? Opcode::MakePartitionView : Opcode::MakeStridedView, {array.view}, view);
+    return out_->make(steps.empty() ? Opcode::MakePartitionView : Opcode::MakeStridedView, {array.view},
+                      view);
   }
 
   Value load(Value view, Value row, Value column, Value token = {}) {
-    return out_->add(Opcode::LoadView, {view, token, row, column}, {Type::tile(type(view).element, type(view).shape), Type::token()})[0];
+    return out_->add(Opcode::LoadView, {view, token, row, column},
+                     {Type::tile(type(view).element, type(view).shape), Type::token()})[0];
   }
 
   Value index_below(int64_t count) { return out_->binary(Opcode::RemI, pick(counters_), integer(count)); }
@@ -111,9 +123,13 @@ class Generator {
     Value offsets = out_->constant(Scalar::I64, 0), mask = out_->constant(Scalar::I1, 1);
     const auto wide = [&](Value value) { return out_->resize(value, Scalar::I64, true); };
     for (const size_t axis : {0, 1}) {
-      const Value at = wide(out_->broadcast(out_->along(out_->binary(Opcode::AddI, corner[axis], out_->iota(Scalar::I32, tile[axis])), axis, 2), tile));
-      mask = out_->binary(Opcode::AndI, mask, out_->compare(ir::Predicate::Less, at, wide(array.extents[axis])));
-      offsets = out_->binary(Opcode::AddI, offsets, out_->binary(Opcode::MulI, at, wide(array.strides[axis])));
+      const Value at = wide(out_->broadcast(
+          out_->along(out_->binary(Opcode::AddI, corner[axis], out_->iota(Scalar::I32, tile[axis])), axis, 2),
+          tile));
+      mask =
+          out_->binary(Opcode::AndI, mask, out_->compare(ir::Predicate::Less, at, wide(array.extents[axis])));
+      offsets =
+          out_->binary(Opcode::AddI, offsets, out_->binary(Opcode::MulI, at, wide(array.strides[axis])));
     }
     return {out_->binary(Opcode::Offset, array.pointer, offsets), mask};
   }
@@ -123,40 +139,59 @@ class Generator {
     const Array array = add_array(scalar, ragged(tile, counts));
     const Value row = index_below(counts[0]), column = index_below(counts[1]);
     if (one_in(3)) {
-      const auto corner = [&](Value index, size_t axis) { return out_->binary(Opcode::MulI, index, integer(one_in(4) ? below(9) - 4 : tile[axis])); };
+      const auto corner = [&](Value index, size_t axis) {
+        return out_->binary(Opcode::MulI, index, integer(one_in(4) ? below(9) - 4 : tile[axis]));
+      };
       const auto [places, mask] = pointers(array, tile, {corner(row, 0), corner(column, 1)});
-      return out_->add(Opcode::LoadPtr, {places, mask, out_->broadcast(out_->constant(scalar, 1), tile), {}}, {Type::tile(scalar, tile), Type::token()})[0];
+      return out_->add(Opcode::LoadPtr, {places, mask, out_->broadcast(out_->constant(scalar, 1), tile), {}},
+                       {Type::tile(scalar, tile), Type::token()})[0];
     }
-    if (one_in(8)) return load(partition(array, tile, false, {1 + below(tile[0]), 1 + below(tile[1])}), row, column);
-    return one_in(4) ? load(partition(array, {tile[1], tile[0]}, true), column, row) : load(partition(array, tile), row, column);
+    if (one_in(8))
+      return load(partition(array, tile, false, {1 + below(tile[0]), 1 + below(tile[1])}), row, column);
+    return one_in(4) ? load(partition(array, {tile[1], tile[0]}, true), column, row)
+                     : load(partition(array, tile), row, column);
   }
 
-  Value as_matrix(Value value) { return type(value).rank() == 2 ? value : out_->reshape(value, random_shape(type(value).size(), 2)); }
+  Value as_matrix(Value value) {
+    return type(value).rank() == 2 ? value : out_->reshape(value, random_shape(type(value).size(), 2));
+  }
 
   /// To this block's own part of a new array. Returns the array and the store's token.
   std::pair<Array, Value> store(Value value) {
     value = as_matrix(value);
     const Shape tile = type(value).shape;
     const Array array = add_array(type(value).scalar(), ragged(tile, {kernel_.grid[0], 1}));
-    if (!one_in(3)) return {array, out_->make(Opcode::StoreView, {value, partition(array, tile), {}, counters_[0], integer(0)}, Type::token())};
-    const auto [places, mask] = pointers(array, tile, {out_->binary(Opcode::MulI, counters_[0], integer(tile[0])), integer(0)});
+    if (!one_in(3))
+      return {array,
+              out_->make(Opcode::StoreView, {value, partition(array, tile), {}, counters_[0], integer(0)},
+                         Type::token())};
+    const auto [places, mask] =
+        pointers(array, tile, {out_->binary(Opcode::MulI, counters_[0], integer(tile[0])), integer(0)});
     return {array, out_->make(Opcode::StorePtr, {places, value, mask, {}}, Type::token())};
   }
 
   Value cast(Value value, Scalar to) {
     const Scalar from = type(value).scalar();
     if (from == to) return value;
-    if (!ir::is_float(from)) return ir::is_float(to) ? out_->convert(Opcode::IToF, value, to, sign(one_in(2))) : out_->resize(value, to, one_in(2));
-    if (ir::is_float(to)) return out_->convert(Opcode::FToF, value, to, {{Attr::Rounding, one_in(4) ? below(4) : 0}});
-    return out_->convert(Opcode::FToI, value, to, {{Attr::Signed, below(2)}, {Attr::Rounding, static_cast<int64_t>(ir::Rounding::IntegerToZero)}});
+    if (!ir::is_float(from))
+      return ir::is_float(to) ? out_->convert(Opcode::IToF, value, to, sign(one_in(2)))
+                              : out_->resize(value, to, one_in(2));
+    if (ir::is_float(to))
+      return out_->convert(Opcode::FToF, value, to, {{Attr::Rounding, one_in(4) ? below(4) : 0}});
+    return out_->convert(
+        Opcode::FToI, value, to,
+        {{Attr::Signed, below(2)}, {Attr::Rounding, static_cast<int64_t>(ir::Rounding::IntegerToZero)}});
   }
 
   /// Some tile of the pool, cut or repeated to this type.
   Value like(const Type& wanted) {
     Value value = pick(pool_);
     const int64_t size = type(value).size();
-    if (size > wanted.size()) value = out_->make(Opcode::Extract, {out_->reshape(value, {size}), index_below(2)}, Type::tile(type(value).element, {wanted.size()}));
-    if (size < wanted.size()) value = out_->broadcast(out_->along(out_->reshape(value, {size}), 0, 2), {size, wanted.size() / size});
+    if (size > wanted.size())
+      value = out_->make(Opcode::Extract, {out_->reshape(value, {size}), index_below(2)},
+                         Type::tile(type(value).element, {wanted.size()}));
+    if (size < wanted.size())
+      value = out_->broadcast(out_->along(out_->reshape(value, {size}), 0, 2), {size, wanted.size() / size});
     if (size < wanted.size() && one_in(2)) value = permuted(value);
     return cast(out_->reshape(value, wanted.shape), wanted.scalar());
   }
@@ -170,10 +205,12 @@ class Generator {
   Value permuted(Value value) {
     const Type from = type(value);
     ir::Integers order;
-    for (size_t axis = 0; axis < from.rank(); ++axis) order.insert(order.begin() + (one_in(3) ? below(axis + 1) : 0), static_cast<int64_t>(axis));
+    for (size_t axis = 0; axis < from.rank(); ++axis)
+      order.insert(order.begin() + (one_in(3) ? below(axis + 1) : 0), static_cast<int64_t>(axis));
     Shape shape;
     for (const int64_t axis : order) shape.push_back(from.shape[axis]);
-    return out_->make(Opcode::Permute, {value}, Type::tile(from.element, shape), {{Attr::Permutation, order}});
+    return out_->make(Opcode::Permute, {value}, Type::tile(from.element, shape),
+                      {{Attr::Permutation, order}});
   }
 
   Value arithmetic(Value a) {
@@ -181,15 +218,24 @@ class Generator {
     const Value b = like(tile);
     const bool is_float = tile.element.is_float();
     if (one_in(5)) {
-      const ir::Attributes attrs{{Attr::Predicate, below(6)}, {is_float ? Attr::Ordered : Attr::Signed, below(2)}};
-      return out_->select(out_->make(is_float ? Opcode::CmpF : Opcode::CmpI, {a, b}, Type::tile(Scalar::I1, tile.shape), attrs), a, like(tile));
+      const ir::Attributes attrs{{Attr::Predicate, below(6)},
+                                 {is_float ? Attr::Ordered : Attr::Signed, below(2)}};
+      return out_->select(out_->make(is_float ? Opcode::CmpF : Opcode::CmpI, {a, b},
+                                     Type::tile(Scalar::I1, tile.shape), attrs),
+                          a, like(tile));
     }
-    const Opcode code = is_float ? pick(std::array{Opcode::AddF, Opcode::SubF, Opcode::MulF, Opcode::DivF, Opcode::Fma, Opcode::Sqrt, Opcode::MaxF, Opcode::MinF, Opcode::NegF, Opcode::Floor})
-                                 : pick(std::array{Opcode::AddI, Opcode::SubI, Opcode::MulI, Opcode::DivI, Opcode::RemI, Opcode::MaxI, Opcode::MinI, Opcode::ShlI, Opcode::ShrI, Opcode::XorI, Opcode::MulHiI, Opcode::AbsI});
+    const Opcode code =
+        is_float ? pick(std::array{Opcode::AddF, Opcode::SubF, Opcode::MulF, Opcode::DivF, Opcode::Fma,
+                                   Opcode::Sqrt, Opcode::MaxF, Opcode::MinF, Opcode::NegF, Opcode::Floor})
+                 : pick(std::array{Opcode::AddI, Opcode::SubI, Opcode::MulI, Opcode::DivI, Opcode::RemI,
+                                   Opcode::MaxI, Opcode::MinI, Opcode::ShlI, Opcode::ShrI, Opcode::XorI,
+                                   Opcode::MulHiI, Opcode::AbsI});
     ir::Attributes attrs;
     for (const Attr attr : {Attr::Signed, Attr::PropagateNaN})
       if (ir::info(code).accepts(attr)) attrs.set(attr, below(2));
-    if (code == Opcode::DivI || (ir::info(code).accepts(Attr::Rounding) && tile.scalar() == Scalar::F32 && one_in(4))) attrs.set(Attr::Rounding, 1 + below(3));
+    if (code == Opcode::DivI ||
+        (ir::info(code).accepts(Attr::Rounding) && tile.scalar() == Scalar::F32 && one_in(4)))
+      attrs.set(Attr::Rounding, 1 + below(3));
     std::vector<Value> operands{a, b, a};
     operands.resize(ir::info(code).single_operands());
     return out_->make(code, operands, tile, attrs);
@@ -198,21 +244,27 @@ class Generator {
   Value fold(Value value) {
     const bool sums = one_in(2), is_scan = one_in(3);
     if (sums && type(value).element.is_float()) value = small(value, Scalar::F32);
-    if (type(value).scalar() != Scalar::F32 && type(value).element.is_float()) value = cast(value, Scalar::F32);
+    if (type(value).scalar() != Scalar::F32 && type(value).element.is_float())
+      value = cast(value, Scalar::F32);
     Type result = type(value);
     const bool is_float = result.element.is_float();
     const Opcode code = is_float ? (sums ? Opcode::AddF : Opcode::MaxF) : sums ? Opcode::AddI : Opcode::MaxI;
     const int64_t axis = below(result.rank());
-    ir::Attributes attrs{{Attr::Axis, axis}, {Attr::Identities, ir::Integers{code == Opcode::MaxF ? 0xff800000 : 0}}};
+    ir::Attributes attrs{{Attr::Axis, axis},
+                         {Attr::Identities, ir::Integers{code == Opcode::MaxF ? 0xff800000 : 0}}};
     if (is_scan) attrs.set(Attr::Reverse, below(2));
     if (!is_scan) result.shape.erase(result.shape.begin() + axis);
     ir::Block body;
     ir::Builder combiner(kernel_.function, body);
     const Type scalar = Type::tile(result.element);
-    combiner.add(Opcode::Yield, combiner.add(code, {combiner.add_argument(scalar), combiner.add_argument(scalar)}, {scalar}));
-    const Value folded = out_->add(is_scan ? Opcode::Scan : Opcode::Reduce, {value}, {result}, attrs, {body})[0];
+    combiner.add(
+        Opcode::Yield,
+        combiner.add(code, {combiner.add_argument(scalar), combiner.add_argument(scalar)}, {scalar}));
+    const Value folded =
+        out_->add(is_scan ? Opcode::Scan : Opcode::Reduce, {value}, {result}, attrs, {body})[0];
     if (!is_scan) result.shape.insert(result.shape.begin() + axis, 1);
-    return one_in(2) ? out_->reshape(folded, result.shape) : out_->broadcast(out_->reshape(folded, result.shape), type(value).shape);
+    return one_in(2) ? out_->reshape(folded, result.shape)
+                     : out_->broadcast(out_->reshape(folded, result.shape), type(value).shape);
   }
 
   /// Builds a region with `fill`. What it adds to the pool stays inside.
@@ -237,7 +289,8 @@ class Generator {
 
   Value condition() { return out_->compare(ir::Predicate::Less, index_below(3), integer(1 + below(2))); }
 
-  Value counted_loop(Value initial, Value trips, const std::function<Value(Value counter, Value carried)>& body) {
+  Value counted_loop(Value initial, Value trips,
+                     const std::function<Value(Value counter, Value carried)>& body) {
     const ir::Block block = region([&] {
       const Value counter = counters_.emplace_back(out_->add_argument(Type::tile(Scalar::I32)));
       out_->add(Opcode::Continue, {body(counter, out_->add_argument(type(initial)))});
@@ -249,24 +302,35 @@ class Generator {
     const Type tile = type(value);
     const auto yields = [&] { return region([&] { out_->add(Opcode::Yield, {grown_like(tile)}); }); };
     if (one_in(2)) return out_->add(Opcode::If, {condition()}, {tile}, {}, {yields(), yields()})[0];
-    return counted_loop(value, out_->binary(Opcode::AddI, index_below(3), integer(below(2))), [&](Value, Value carried) {
-      pool_.push_back(carried);
-      if (one_in(4)) {
-        const ir::Block leaves = region([&] { one_in(4) ? out_->add(Opcode::Return, {}) : out_->add(Opcode::Continue, {like(tile)}); });
-        out_->add(Opcode::If, {condition()}, {}, {}, {leaves, region([&] { out_->add(Opcode::Yield, {}); })});
-      }
-      return out_->select(like(Type::tile(Scalar::I1, tile.shape)), carried, grown_like(tile));
-    });
+    return counted_loop(
+        value, out_->binary(Opcode::AddI, index_below(3), integer(below(2))), [&](Value, Value carried) {
+          pool_.push_back(carried);
+          if (one_in(4)) {
+            const ir::Block leaves = region([&] {
+              one_in(4) ? out_->add(Opcode::Return, {}) : out_->add(Opcode::Continue, {like(tile)});
+            });
+            out_->add(Opcode::If, {condition()}, {}, {},
+                      {leaves, region([&] { out_->add(Opcode::Yield, {}); })});
+          }
+          return out_->select(like(Type::tile(Scalar::I1, tile.shape)), carried, grown_like(tile));
+        });
   }
 
   Value product() {
-    const Scalar factor = pick(std::array{Scalar::F16, Scalar::F16, Scalar::BF16, Scalar::BF16, Scalar::F32, Scalar::I8, Scalar::F8E4M3FN});
+    const Scalar factor = pick(std::array{Scalar::F16, Scalar::F16, Scalar::BF16, Scalar::BF16, Scalar::F32,
+                                          Scalar::I8, Scalar::F8E4M3FN});
     const Scalar sum = factor == Scalar::I8 ? Scalar::I32 : Scalar::F32;
-    const int64_t least = one_in(3) ? 1 : 16, rows = (least == 1 ? 1 : 64) << below(least == 1 ? 6 : 2), columns = least << below(4), depth = least << below(3), steps = 1 + below(6);
+    const int64_t least = one_in(3) ? 1 : 16, rows = (least == 1 ? 1 : 64) << below(least == 1 ? 6 : 2),
+                  columns = least << below(4), depth = least << below(3), steps = 1 + below(6);
     const auto multiply = [&](Value a, Value b, Value c) {
-      return out_->make(sum == Scalar::I32 ? Opcode::MmaI : Opcode::MmaF, {a, b, c}, type(c), sum == Scalar::I32 ? ir::Attributes{{Attr::Signed, below(2)}, {Attr::SignedRhs, below(2)}} : ir::Attributes{});
+      return out_->make(sum == Scalar::I32 ? Opcode::MmaI : Opcode::MmaF, {a, b, c}, type(c),
+                        sum == Scalar::I32
+                            ? ir::Attributes{{Attr::Signed, below(2)}, {Attr::SignedRhs, below(2)}}
+                            : ir::Attributes{});
     };
-    const auto computed = [&](const Shape& shape, Scalar to) { return small(like(Type::tile(Scalar::I32, shape)), to); };
+    const auto computed = [&](const Shape& shape, Scalar to) {
+      return small(like(Type::tile(Scalar::I32, shape)), to);
+    };
     const auto factor_at = [&](const Shape& shape, size_t depth_axis, Value k) {
       if (one_in(6)) return computed(shape, factor);
       Shape counts{2, 2};
@@ -275,14 +339,16 @@ class Generator {
       std::array at{index_below(2), index_below(2)};
       at[depth_axis] = k;
       if (!one_in(4)) return load(partition(array, shape), at[0], at[1]);
-      return out_->make(Opcode::Permute, {load(partition(array, {shape[1], shape[0]}, true), at[1], at[0])}, Type::tile(factor, shape), {{Attr::Permutation, ir::Integers{1, 0}}});
+      return out_->make(Opcode::Permute, {load(partition(array, {shape[1], shape[0]}, true), at[1], at[0])},
+                        Type::tile(factor, shape), {{Attr::Permutation, ir::Integers{1, 0}}});
     };
     const Value hoisted = one_in(5) ? factor_at({rows, depth}, 1, integer(0)) : Value{};
-    return counted_loop(computed({rows, columns}, sum), one_in(3) ? index_below(steps) : integer(steps), [&](Value k, Value total) {
-      const Value a = hoisted ? hoisted : factor_at({rows, depth}, 1, k);
-      total = multiply(a, factor_at({depth, columns}, 0, k), total);
-      return one_in(5) ? multiply(a, factor_at({depth, columns}, 0, k), total) : total;
-    });
+    return counted_loop(computed({rows, columns}, sum), one_in(3) ? index_below(steps) : integer(steps),
+                        [&](Value k, Value total) {
+                          const Value a = hoisted ? hoisted : factor_at({rows, depth}, 1, k);
+                          total = multiply(a, factor_at({depth, columns}, 0, k), total);
+                          return one_in(5) ? multiply(a, factor_at({depth, columns}, 0, k), total) : total;
+                        });
   }
 
   Value through_memory(Value value) {
@@ -314,15 +380,19 @@ class Generator {
   /// All blocks add to one array. The order does not matter for integers.
   Value accumulated(Value value) {
     const Value addend = cast(as_matrix(value), pick(std::array{Scalar::I16, Scalar::I32, Scalar::I64}));
-    const Value view = partition(add_array(type(addend).scalar(), ragged(type(addend).shape, {1, 1})), type(addend).shape);
-    const auto mode = static_cast<int64_t>(pick(std::array{ir::AtomicMode::Add, ir::AtomicMode::Xor, ir::AtomicMode::Max, ir::AtomicMode::UnsignedMin}));
-    out_->add(Opcode::AtomicReduceView, {view, addend, {}, integer(0), integer(0)}, {Type::token()}, {{Attr::AtomicMode, mode}, {Attr::Semantics, 1}, {Attr::Scope, 1}});
+    const Value view =
+        partition(add_array(type(addend).scalar(), ragged(type(addend).shape, {1, 1})), type(addend).shape);
+    const auto mode = static_cast<int64_t>(pick(std::array{
+        ir::AtomicMode::Add, ir::AtomicMode::Xor, ir::AtomicMode::Max, ir::AtomicMode::UnsignedMin}));
+    out_->add(Opcode::AtomicReduceView, {view, addend, {}, integer(0), integer(0)}, {Type::token()},
+              {{Attr::AtomicMode, mode}, {Attr::Semantics, 1}, {Attr::Scope, 1}});
     return addend;
   }
 
   Value step() {
     const int64_t choice = pool_.empty() ? 0 : below(16);
-    if (choice < 2) return random_load(pick(kScalars), random_shape(int64_t{1} << below(exponent_of(kLargestTile) + 1), 2));
+    if (choice < 2)
+      return random_load(pick(kScalars), random_shape(int64_t{1} << below(exponent_of(kLargestTile) + 1), 2));
     const Value value = one_in(2) ? pool_.back() : pick(pool_);
     switch (choice) {
       case 2: return cast(value, pick(kScalars));
@@ -355,6 +425,8 @@ class Generator {
 
 }  // namespace
 
-RandomKernel random_kernel(const std::vector<uint64_t>& steps, int64_t blocks) { return Generator(blocks).run(steps); }
+RandomKernel random_kernel(const std::vector<uint64_t>& steps, int64_t blocks) {
+  return Generator(blocks).run(steps);
+}
 
 }  // namespace anytile::fuzz

@@ -1,8 +1,10 @@
 """The numerical contract: `check` against NumPy, and the other backends against `check`."""
 
 import operator
+from fractions import Fraction
 
 import cuda.tile as ct
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -166,3 +168,68 @@ def test_maths_functions_keep_their_error_in_ulps(backend):
     assert_same_bits(actual[~finite], rounded[~finite])
     ulps = np.abs(actual[finite] - exact[finite]) / np.spacing(np.abs(rounded[finite]))
     assert ulps.max() <= (5 if backend == "opencl" else 2)
+
+
+DIRECTED = [ct.RoundingMode.RZ, ct.RoundingMode.RM, ct.RoundingMode.RP]
+
+
+@pytest.mark.parametrize("mode", DIRECTED, ids=str)
+@pytest.mark.parametrize("dtype", [F32, F64], ids=str)
+def test_directed_rounding(backend, dtype, mode):
+    def functions(a, b, c):
+        return (
+            ct.add(a, b, rounding_mode=mode),
+            ct.sub(a, b, rounding_mode=mode),
+            ct.mul(a, b, rounding_mode=mode),
+            ct.truediv(a, b, rounding_mode=mode),
+            ct.sqrt(a, rounding_mode=mode),
+            ct.add(ct.mul(a, b, rounding_mode=mode), c, rounding_mode=mode),
+            a.astype(ct.float32, rounding_mode=mode),
+        )
+
+    inputs = [operands(dtype, seed) for seed in range(3)]
+    if dtype == F64:  # Emulation is exact only away from the ends of f64's range.
+        inputs = [
+            np.where(np.isfinite(x) & (x != 0) & (abs(np.log2(abs(x))) > 300), 1 / 3, x) for x in inputs
+        ]
+    actual = apply(backend, functions, 7, dtype, *inputs)
+    assert_same_bits(actual, apply("check", functions, 7, dtype, *inputs))
+    for a, b, quotient in zip(inputs[0][256:300], inputs[1][256:300], actual[3, 256:300], strict=True):
+        exact = Fraction(float(a)) / Fraction(float(b))
+        is_below = mode == ct.RoundingMode.RM or (mode == ct.RoundingMode.RZ and exact > 0)
+        other = np.nextafter(quotient, dtype.type(np.inf if is_below else -np.inf))
+        assert (
+            float(quotient) <= exact < float(other) if is_below else float(other) < exact <= float(quotient)
+        )
+
+
+@pytest.mark.parametrize("name", ["float8_e4m3fn", "float8_e5m2", "float4_e2m1fn"])
+def test_small_floats_round_to_nearest_and_saturate(backend, name):
+    dtype, reference = getattr(ct, name), getattr(ml_dtypes, name)
+
+    def through(a, b, c):
+        return (a.astype(dtype).astype(ct.float32),)
+
+    x = operands(F32, 0)
+    x[768:] = np.arange(-128, 128) / 16 * 2.0 ** (np.arange(256) % 5 * -4)
+    if name == "float4_e2m1fn":
+        x[np.isnan(x)] = 0
+    largest = float(ml_dtypes.finfo(reference).max)
+    assert_same_bits(
+        apply(backend, through, 1, F32, x)[0], x.clip(-largest, largest).astype(reference).astype(F32)
+    )
+
+
+def test_every_code_of_the_byte_sized_floats(backend):
+    def decode(a, b, c):
+        return (
+            ct.bitcast(a, ct.float8_e4m3fn).astype(ct.float32),
+            ct.bitcast(a, ct.float8_e5m2).astype(ct.float32),
+            ct.bitcast(a, ct.float8_e8m0fnu).astype(ct.float32),
+        )
+
+    codes = np.arange(COUNT).astype(np.uint8)
+    types = [ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2, ml_dtypes.float8_e8m0fnu]
+    assert_same_bits(
+        apply(backend, decode, 3, F32, codes), np.array([codes.view(t).astype(F32) for t in types])
+    )

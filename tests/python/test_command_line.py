@@ -89,7 +89,15 @@ def test_dump_shows_each_pass(command, bytecode):
         for line in command("compile", bytecode, "--target", "cpu", "--dump").stderr.splitlines()
         if line.startswith("// ----")
     ]
-    assert stages == ["input", "log-messages", "expand", "simplify", "remove-dead-code", "order-blocks", "source"]
+    assert stages == [
+        "input",
+        "log-messages",
+        "expand",
+        "simplify",
+        "remove-dead-code",
+        "order-blocks",
+        "source",
+    ]
 
 
 def test_errors_name_the_cause_and_lose_nothing(command, bytecode, tmp_path):
@@ -107,6 +115,14 @@ def test_errors_name_the_cause_and_lose_nothing(command, bytecode, tmp_path):
         assert message in command(*words, status=1).stderr
     assert "--target" in command("compile", bytecode, status=2).stderr
     assert bytecode.read_bytes() == before
+
+
+def test_unsupported_operation_is_named_with_its_line(command, tmp_path):
+    (tmp_path / "k.ir").write_text(
+        'kernel "k" () {\n%p: ptr<i32> = get_global<text="g"> at "k.py":3:0\nreturn\n}'
+    )
+    message = command("compile", tmp_path / "k.ir", "--target", "cpu", status=1).stderr
+    assert "k.py:3: the operation 'get_global' is not supported yet; pass" in message
 
 
 def test_missing_nvrtc_names_the_cure(command, bytecode, monkeypatch):

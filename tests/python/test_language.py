@@ -82,6 +82,16 @@ def test_reductions_and_scans_along_any_axis(launch, shape, axis):
         assert_equal(got, wanted)
 
 
+def test_sum_of_many_narrow_floats_does_not_stall(launch):
+    @ct.kernel
+    def kernel(x, total):
+        ct.store(total, (0,), ct.sum(ct.load(x, (0, 0), (4096, 2)), 0))
+
+    total = np.zeros(2, F16)
+    launch((1,), kernel, np.ones((4096, 2), F16), total)
+    assert_equal(total, [4096, 4096])
+
+
 def test_scan_with_a_function_that_does_not_commute(launch):
     @ct.kernel
     def fill_forward(x, y):
@@ -170,3 +180,48 @@ def test_every_block_of_a_three_dimensional_grid_runs_once(launch):
     out = np.zeros((5, 7, 3), np.int32)
     launch((5, 7, 3), kernel, out)
     assert (out == 573).all()
+
+
+def test_pack_and_unpack_put_the_low_bits_first(launch):
+    @ct.kernel
+    def kernel(x, words, nibbles):
+        raw = ct.pack_to_bytes(ct.load(x, (0,), (64,)))
+        ct.store(words, (0,), ct.unpack_from_bytes(raw, ct.int64))
+        ct.store(nibbles, (0,), ct.unpack_from_bytes(raw, ct.float4_e2m1fn).astype(ct.float32))
+
+    x, words, nibbles = np.linspace(-9, 9, 64).astype(F16), np.zeros(16, np.int64), np.zeros(256, F32)
+    launch((1,), kernel, x, words, nibbles)
+    assert (words == x.view(np.int64)).all()
+    codes = np.stack([x.view(np.uint8) & 15, x.view(np.uint8) >> 4], 1).ravel()
+    assert_equal(nibbles, np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6])[codes & 7] * np.where(codes & 8, -1, 1))
+
+
+def test_sliding_windows_and_sparse_rows(launch):
+    @ct.kernel
+    def kernel(x, rows, windows, picked):
+        view = x.tiled_view((4, 8), padding_mode=ct.PaddingMode.ZERO, traversal_steps=(3, 5))
+        ct.store(windows, (0, 0), view.load((view.num_tiles(0) - 1, 1)))
+        index = (ct.load(rows, (0,), (4,)), ct.Slice(7, 8))
+        ct.store(picked, (0, 0), ct.load_advanced_indexing(x, index, padding_mode=ct.PaddingMode.ZERO))
+
+    x, rows = np.arange(1, 133, dtype=F32).reshape(11, 12), np.int32([10, 0, 13, 4])
+    windows, picked = np.zeros((2, 4, 8), F32)
+    launch((1,), kernel, x, rows, windows, picked)
+    padded = np.pad(x, (0, 8))
+    assert_equal(windows, padded[9:13, 5:13])
+    assert_equal(picked, padded[rows, 7:15])
+
+
+def test_nan_differs_from_itself_and_is_no_maximum(launch):
+    @ct.kernel
+    def kernel(x, differs, largest):
+        tile = ct.load(x, (0, 0), (2, 256))
+        ct.store(differs, (0, 0), tile != tile)
+        ct.store(largest, (0,), ct.max(tile, 1))
+
+    x = np.where(np.arange(512) % 7 == 0, np.nan, -np.arange(512)).astype(F32).reshape(2, 256)
+    x[1] = np.nan
+    differs, largest = np.zeros((2, 256), bool), np.zeros(2, F32)
+    launch((1,), kernel, x, differs, largest)
+    assert (differs == np.isnan(x)).all()
+    assert_equal(largest, [-1, np.nan])

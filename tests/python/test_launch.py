@@ -134,7 +134,9 @@ BAD_LAUNCHES = {
     "the arguments are a numpy.ndarray; pass a tuple": lambda a, b, c: {"args": a},
     "argument 'b' is a str; pass an int": lambda a, b, c: {"args": (a, "b", c, 8)},
     "argument 'b' is a NoneType": lambda a, b, c: {"args": (a, None, c, 8)},
-    "argument 'a' is a list": lambda a, b, c: {"args": ([a], b, c, 8)},
+    "argument 'a' is an empty list": lambda a, b, c: {"args": ([], b, c, 8)},
+    "argument 'a' is a list that holds a int": lambda a, b, c: {"args": ([a, 1], b, c, 8)},
+    "a list of arrays that differ in type or rank": lambda a, b, c: {"args": ([a, a[None]], b, c, 8)},
     "argument 'tile' is an array, but is annotated as a constant": lambda a, b, c: {"args": (a, b, c, a)},
     "argument 'tile' is a list, which cannot be a constant": lambda a, b, c: {"args": (a, b, c, [8])},
     "argument 'a' has elements of type complex64": lambda a, b, c: {"args": (a.astype("c8"), b, c, 8)},
@@ -166,18 +168,33 @@ def test_bad_input_is_refused_before_anything_is_written(message):
     assert not c.any()
 
 
-def test_unsupported_operation_is_named_with_its_line(launch):
+def test_lists_of_arrays_of_any_length(launch):
+    @ct.kernel
+    def kernel(sources, targets):
+        source = sources[ct.bid(0)]
+        ct.store(targets[len(targets) - 1 - ct.bid(0)], (0,), ct.load(source, (0,), (64,)) + source.shape[0])
+
+    for lengths in [(64,), (64, 8, 32), (5, 64, 33)]:
+        sources = [read_only(np.arange(2 * n, dtype=F32)[::2]) for n in lengths]
+        targets = [np.zeros(n, F32) for n in reversed(lengths)]
+        launch((len(lengths),), kernel, sources, targets)
+        for source, target in zip(sources, reversed(targets), strict=True):
+            assert_equal(target, source + len(source))
+
+
+def test_array_of_more_than_2_to_the_32_bytes(backend):
+    if backend not in ("check", "cpu"):
+        pytest.skip("copying it would touch all 4 GiB")
+
     @ct.kernel
     def kernel(x):
-        ct.store(x, (0,), ct.ones((8,), ct.float32))
-        ct.atomic_add(x, 0, 1.0)
+        ct.store(x, (4095, 4095), ct.full((16, 16), 3, ct.uint8))
+        ct.scatter(x, (65535, ct.arange(2, dtype=ct.int32)), 5)
 
-    x = np.zeros(8, F32)
-    with pytest.raises(
-        anytile.Error, match=r"test_launch.py:\d+: the operation 'atomic_rmw' is not supported"
-    ):
-        launch((1,), kernel, x)
-    assert not x.any()
+    x = np.zeros((65536, 65536), np.uint8)
+    anytile.launch(None, (1,), kernel, (x,), backend=backend)
+    assert (x[-16:, -16:] == 3).all()
+    assert x[-1, :3].tolist() == [5, 5, 0]
 
 
 def test_front_end_errors_pass_through():

@@ -1,7 +1,6 @@
 """The GPU lowering without warps, and under a race detector, since PoCL hides a missing barrier."""
 
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -20,29 +19,53 @@ SAMPLE = [
 ]
 
 
-def run_sample(*wrapper, **environment):
-    command = [*wrapper, sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *SAMPLE]
-    done = subprocess.run(
+OCLGRIND = Path("/usr/lib/oclgrind/liboclgrind-rt-icd.so")
+
+
+def run_sample(tests, **environment):
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests]
+    return subprocess.run(
         command,
         cwd=Path(__file__).parent,
         env=os.environ | environment,
         capture_output=True,
         text=True,
         timeout=250,
-    )
-    assert f"{len(SAMPLE)} passed" in done.stdout, done.stdout
+    ).stdout
+
+
+@pytest.fixture
+def under_oclgrind(tmp_path):
+    """Returns pytest's output and Oclgrind's, whose exit status says nothing."""
+    if not OCLGRIND.exists():
+        pytest.skip("Oclgrind is not installed")
+    log = tmp_path / "log"
+    settings = {"DATA_RACES": "1", "LOCAL_MEM_SIZE": "262144", "LOG": str(log)}
+    # Oclgrind cannot run the 128-bit integers that optimising makes.
+    settings["BUILD_OPTIONS"] = "-cl-opt-disable"
+
+    def run(tests, **environment):
+        environment = {f"OCLGRIND_{name}": value for name, value in settings.items()} | environment
+        return run_sample(tests, OCL_ICD_VENDORS=str(OCLGRIND), **environment), log.read_text()
+
+    return run
 
 
 def test_without_warps(opencl):
-    run_sample(ANYTILE_EMULATE_WARPS="0")
+    assert f"{len(SAMPLE)} passed" in run_sample(SAMPLE, ANYTILE_EMULATE_WARPS="0")
 
 
 @pytest.mark.parametrize("warps", ["0", "1"])
-def test_no_races_and_no_stray_accesses(tmp_path, warps):
-    if not shutil.which("oclgrind"):
-        pytest.skip("oclgrind is not installed")
-    log = tmp_path / "log"
-    run_sample(
-        "oclgrind", "--data-races", "--local-mem-size", "262144", "--log", log, ANYTILE_EMULATE_WARPS=warps
+def test_no_races_and_no_stray_accesses(under_oclgrind, warps):
+    output, findings = under_oclgrind(SAMPLE, ANYTILE_EMULATE_WARPS=warps)
+    assert f"{len(SAMPLE)} passed" in output
+    assert not findings
+
+
+def test_a_race_is_found_when_barriers_are_taken_out(under_oclgrind, tmp_path):
+    header = tmp_path / "no_barriers.h"
+    header.write_text("#define barrier(flags)\n")
+    _, findings = under_oclgrind(
+        SAMPLE[:1], OCLGRIND_BUILD_OPTIONS=f"-include {header}", OCLGRIND_DISABLE_PCH="1"
     )
-    assert not log.read_text()
+    assert "data race" in findings

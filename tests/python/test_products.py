@@ -1,3 +1,5 @@
+import cuda.tile as ct
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -63,3 +65,22 @@ def test_product_stored_over_its_own_factor(launch):
     expected = a.astype(F32) @ b
     launch((2,), kernels.matmul, a, b, a, 64, 64, 64)
     assert_equal(a, expected)
+
+
+def test_block_scaled_product(launch):
+    @ct.kernel
+    def kernel(a, a_scales, b, b_scales, c):
+        left, left_scales = ct.load(a, (0, 0), (16, 64)), ct.load(a_scales, (0, 0), (16, 2))
+        right, right_scales = ct.load(b, (0, 0), (64, 32)), ct.load(b_scales, (0, 0), (2, 32))
+        ct.store(
+            c, (0, 0), ct.mma_scaled(left, left_scales, right, right_scales, ct.ones((16, 32), ct.float32))
+        )
+
+    a, b = (
+        small_integers(0, (16, 64), ml_dtypes.float8_e4m3fn),
+        small_integers(1, (64, 32), ml_dtypes.float8_e4m3fn),
+    )
+    a_scales, b_scales = 2 ** small_integers(2, (16, 2), F32), 2 ** small_integers(3, (2, 32), F32)
+    c, scale = np.zeros((16, 32), F32), ml_dtypes.float8_e8m0fnu
+    launch((1,), kernel, a, a_scales.astype(scale), b, b_scales.astype(scale), c)
+    assert_equal(c, 1 + (a.astype(F32) * a_scales.repeat(32, 1)) @ (b.astype(F32) * b_scales.repeat(32, 0)))

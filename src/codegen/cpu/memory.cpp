@@ -95,8 +95,7 @@ void LoopLowering::access_masked(const Op& op, const Coordinates& at, const Buff
 
 void LoopLowering::lower_atomic(const Op& op) {
   const ir::Type& tile = type(passes::accessed_tile(op));
-  const Value mask = passes::access_mask(op),
-              padding = op.code == ir::Opcode::LoadPtr ? op.operands[2] : Value{};
+  const Value mask = passes::access_mask(op), padding = passes::masked_result(op);
   Buffer old = allocate(tile.element, tile.shape);
   for_each({.shape = tile.shape, .independent = false}, [&](const Coordinates& at) {
     const auto element_of = [&](Value value) { return element(value, at); };

@@ -54,8 +54,7 @@ ThreadLowering::Addressing ThreadLowering::pointer_addressing(const Op& op, cons
     prepare(value, layout);
     return [=, this](const Expr& r) { return value ? element(value, layout, r) : absent; };
   };
-  return {of(op.operands[0], ""), of(passes::access_mask(op), "1"),
-          of(op.code == ir::Opcode::LoadPtr ? op.operands[2] : Value{}, "0")};
+  return {of(op.operands[0], ""), of(passes::access_mask(op), "1"), of(passes::masked_result(op), "0")};
 }
 
 /// One thread does each element, and tells those that hold copies of it what it saw.

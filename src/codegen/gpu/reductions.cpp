@@ -24,9 +24,8 @@ bool commutes(const Op& reduction) {
   constexpr std::array kCommutative{Opcode::AddF, Opcode::MulF, Opcode::MaxF, Opcode::MinF,
                                     Opcode::AddI, Opcode::MulI, Opcode::MaxI, Opcode::MinI,
                                     Opcode::AndI, Opcode::OrI,  Opcode::XorI};
-  const ir::Block& body = reduction.body();
-  return body.ops.size() == 2 && contains(kCommutative, body.ops[0].code) &&
-         body.ops[0].operands == body.arguments && body.ops[1].operands == body.ops[0].results;
+  const Op* combiner = ir::sole_combiner(reduction);
+  return combiner && contains(kCommutative, combiner->code);
 }
 
 Layout without(const Layout& layout, uint32_t positions) {

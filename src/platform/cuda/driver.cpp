@@ -60,7 +60,8 @@ int device_attribute(CUdevice_attribute attribute, int device) {
 bool has_gpu() {
   const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
   const bool is_hidden = visible && (*visible == '\0' || *visible == '-');
-  return !is_hidden && (access("/dev/nvidiactl", F_OK) == 0 || access("/dev/dxg", F_OK) == 0);  // the second under WSL
+  return !is_hidden &&
+         (access("/dev/nvidiactl", F_OK) == 0 || access("/dev/dxg", F_OK) == 0);  // the second under WSL
 }
 
 int device_count() {
