@@ -15,8 +15,7 @@ from cuda.tile.tune import _tune
 
 from anytile._core import Annotation, Dispatcher, Error, launch, synchronize
 
-# The newest that every supported cuda-tile writes.
-_BYTECODE_VERSION = "13.4"
+_BYTECODE_VERSION = "13.5" if any(v.as_string() == "13.5" for v in _compile._SUPPORTED_VERSIONS) else "13.4"
 
 Description = tuple[str, Any]
 """One argument, from Arguments::describe: its kind, and what is known about it."""
@@ -78,7 +77,7 @@ def _launch(
     stream: Any, grid: Any, kernel: Any, args: Any, /, *, programmatic_dependent_launch: bool = False
 ) -> None:
     """Waiting for the previous kernel to finish satisfies a dependent launch too."""
-    launch(stream, grid, kernel, args)
+    launch(stream, (1,) if grid == () else grid, kernel, args)
 
 
 def _time_launch(stream: Any, grid: Any, kernel: Any, args: Any, *_: object) -> float:

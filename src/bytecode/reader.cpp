@@ -150,6 +150,7 @@ class FunctionReader {
         break;
       }
       case Kind::Assumption: read_assumption(parts.attrs); break;
+      case Kind::Global: parts.attrs = tables_.global(parts.attrs.text()); break;
       case Kind::Hints: parts.attrs.set(field.attr, read_hints()); break;
       case Kind::Operand:
       case Kind::Token: parts.singles.push_back(read_operand()); break;

@@ -10,7 +10,7 @@ using ir::Type;
 constexpr int kOldestMinor = 1, kNewestMinor = 5;
 constexpr int kMaxCallChain = 256;
 
-enum Section : uint8_t { kEnd, kStrings, kFunctions, kDebug, kConstants, kTypes };
+enum Section : uint8_t { kEnd, kStrings, kFunctions, kDebug, kConstants, kTypes, kGlobals };
 constexpr uint8_t kAlignedSection = 0x80;
 
 enum TypeTag : uint8_t {
@@ -47,7 +47,8 @@ Tables::Tables(std::string_view file) {
       case kDebug: read_debug_section(section); break;
       case kConstants: constants_ = section.table(8); break;
       case kTypes: types_ = section.table(4); break;
-      default: break;  // Globals matter only to get_global, which is refused later by name.
+      case kGlobals: globals_ = section; break;
+      default: break;
     }
   }
 }
@@ -132,6 +133,22 @@ ir::Integers Tables::constant(uint64_t index, const Type& tile) const {
   }
   while (in.remaining() > 0) values.push_back(stored_bits(scalar, in.fixed(bytes)));
   return values;
+}
+
+ir::Attributes Tables::global(const std::string& name) const {
+  Cursor in = globals_;
+  for (size_t n = in.count(); n > 0; --n) {
+    const uint64_t name_index = in.varint(), type_index = in.varint(), values = in.varint(),
+                   alignment = in.varint();
+    if (minor_version_ >= 3) in.take(2);  // its visibility, and whether it is constant
+    if (string(name_index) != name) continue;
+    const Type tile = type(type_index);
+    return {{ir::Attr::Text, name},
+            {ir::Attr::Count, tile.size()},
+            {ir::Attr::Alignment, static_cast<int64_t>(alignment)},
+            {ir::Attr::Values, constant(values, tile)}};
+  }
+  malformed("a global is not defined");
 }
 
 ir::Location Tables::location(uint64_t function, size_t position) const {

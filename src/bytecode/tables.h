@@ -19,6 +19,8 @@ class Tables {
   std::vector<ir::Type> parameter_types(uint64_t function_type) const;
   /// The bit patterns of a constant of type `tile`.
   ir::Integers constant(uint64_t index, const ir::Type& tile) const;
+  /// The attributes of a `get_global` of this name.
+  ir::Attributes global(const std::string& name) const;
   /// Position 0 is the function itself; its operations follow in the order of the file.
   ir::Location location(uint64_t function, size_t position) const;
 
@@ -29,7 +31,7 @@ class Tables {
   void append_location(uint64_t attribute, ir::Location& location, int& budget) const;
 
   int minor_version_ = 0;
-  Cursor functions_;
+  Cursor functions_, globals_;
   std::vector<std::string_view> strings_, types_, constants_, debug_attributes_;
   std::vector<uint64_t> first_debug_index_, debug_indices_;
 };

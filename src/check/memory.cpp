@@ -16,7 +16,8 @@ Memory::Memory(const ir::Signature& signature, ir::Arguments arguments) {
     const ir::ArrayLayout layout(
         list_words_.emplace_back(std::array<uint64_t, 3>{arguments[list.pointer], list.word_count, 1}),
         sizeof(uint64_t));
-    arrays_.emplace(list.pointer, Array{"a list's table", layout, layout.range(), layout.axes_by_stride()});
+    arrays_.emplace(list.pointer,
+                    Array{"(a list or a global)", layout, layout.range(), layout.axes_by_stride()});
   }
 }
 

@@ -15,6 +15,7 @@ constexpr Field kValues{Kind::Values, Attr::Values};
 constexpr Field kIdentities{Kind::Identities, Attr::Identities};
 constexpr Field kAssumption{Kind::Assumption};
 constexpr Field kHints{Kind::Hints, Attr::Hints};
+constexpr Field kGlobal{Kind::Global};
 constexpr Field kOperand{Kind::Operand};
 constexpr Field kMaybeOperand{Kind::Operand, {}, true};
 constexpr Field kToken{Kind::Token, {}, true};
@@ -48,6 +49,8 @@ bool OpInfo::accepts(Attr attr) const {
   if (count(Kind::Assumption))
     return attr == Attr::DivisibleBy || attr == Attr::Every || attr == Attr::Along || attr == Attr::Lower ||
            attr == Attr::Upper;
+  if (count(Kind::Global) && (attr == Attr::Count || attr == Attr::Alignment || attr == Attr::Values))
+    return true;
   return std::ranges::any_of(fields, [&](const Field& field) {
     return field.kind >= Kind::Flag && field.kind <= Kind::Hints && field.attr == attr;
   });

@@ -54,6 +54,7 @@ struct Field {
     Identities,
     Assumption,
     Hints,
+    Global,  ///< No bytes: the count, alignment and values of the global that Text names.
     Operand,
     Token,         ///< The optional operand that orders this operation after others.
     OperandCount,  ///< How many operands follow, for Rest.

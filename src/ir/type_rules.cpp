@@ -54,6 +54,8 @@ class TypeRules {
       case Opcode::Pack:
       case Opcode::Unpack: return check_packing();
       case Opcode::MmaFScaled: return check_scaled_product();
+      case Opcode::GetGlobal:
+      case Opcode::Alloca: return check_allocation();
       case Opcode::Assert:
         return expect(operand(0) == Type::tile(Scalar::I1, operand(0).shape), "needs an i1 condition");
       case Opcode::Print:
@@ -68,7 +70,7 @@ class TypeRules {
         return expect(are_indices(std::span(op_.operands).first(3)) && operand(0) == operand(1) &&
                           operand(0) == operand(2),
                       "needs bounds and a step of one scalar integer type");
-      default: return;  // No backend takes the others; see passes/supported.cpp.
+      default: return;  // The verifier checks control flow.
     }
   }
 
@@ -284,6 +286,14 @@ class TypeRules {
            "needs an i1 mask of its shape");
     expect(result(1).is_token() && all_are(operands.last(1), Type::token()), "is ordered by tokens");
     if (op_.code == Opcode::AtomicRmw) check_atomic_mode(tile);
+  }
+
+  void check_allocation() const {
+    const int64_t count = op_.attrs.get(Attr::Count), values = std::ssize(op_.attrs.integers(Attr::Values));
+    expect(result() == Type::tile(Element{result().scalar(), true}) && count > 0,
+           "must give a pointer to at least one element");
+    expect(op_.code == Opcode::Alloca || values == 1 || values == count,
+           "needs one value, or one for each element");
   }
 
   void check_insertion() const {

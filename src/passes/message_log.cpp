@@ -68,16 +68,10 @@ void log_assertion(const Op& op, const MessageLog& log, Value pointer, Rewriter&
   std::vector<ir::Block> branches(2);
   Rewriter failed(out.function(), branches[0]);
   failed.set_location(op.location);
-  const std::vector<Type> three(3, Type::tile(Scalar::I32));
-  const std::vector<Value> id = failed.add(Opcode::BlockId, {}, three),
-                           grid = failed.add(Opcode::GridSize, {}, three);
-  Value block = id[2];
-  for (const size_t axis : {1, 0})
-    block = failed.binary(Opcode::AddI, failed.binary(Opcode::MulI, block, grid[axis]), id[axis]);
   const auto word = [&](int64_t n) { return failed.constant(Scalar::I64, n); };
-  const Value place = failed.binary(
-      Opcode::OrI, failed.binary(Opcode::ShlI, failed.resize(block, Scalar::I64, false), word(kElementBits)),
-      failed.resize(first, Scalar::I64, false));
+  const Value place =
+      failed.binary(Opcode::OrI, failed.binary(Opcode::ShlI, failed.block_number(), word(kElementBits)),
+                    failed.resize(first, Scalar::I64, false));
   update(failed, ir::AtomicMode::UnsignedMax,
          failed.binary(Opcode::Offset, pointer, word(1 + log.number_of(op))),
          failed.binary(Opcode::XorI, place, word(-1)), {});

@@ -4,12 +4,14 @@
 #include "ir/verifier.h"
 #include "passes/message_log.h"
 #include "passes/passes.h"
+#include "passes/static_memory.h"
 
 namespace anytile::passes {
 
 std::span<const Pass> pipeline() {
   static constexpr std::array kPasses{
       // First, so that what they add is simplified too.
+      Pass{"place-static-memory", [](ir::Function& function) { place_static_memory(function); }},
       Pass{"log-messages", log_messages},
       Pass{"expand", expand},
       Pass{"simplify", simplify},

@@ -85,6 +85,15 @@ Value Rewriter::select(Value condition, Value a, Value b) {
               Type::tile(type(a).element, shape));
 }
 
+Value Rewriter::block_number() {
+  const std::vector<Type> three(3, Type::tile(Scalar::I32));
+  const std::vector<Value> id = add(Opcode::BlockId, {}, three), grid = add(Opcode::GridSize, {}, three);
+  Value number = id[2];
+  for (const size_t axis : {1, 0})
+    number = binary(Opcode::AddI, binary(Opcode::MulI, number, grid[axis]), id[axis]);
+  return resize(number, Scalar::I64, false);
+}
+
 Value Rewriter::reduce(Opcode code, Value value, int64_t axis, uint64_t identity,
                        const ir::Attributes& attrs) {
   Type result = type(value);

@@ -37,6 +37,8 @@ class Rewriter : public ir::Builder {
   /// As unsigned integers.
   ir::Value compare(ir::Predicate predicate, ir::Value a, ir::Value b);
   ir::Value select(ir::Value condition, ir::Value a, ir::Value b);
+  /// As an i64, with x fastest.
+  ir::Value block_number();
   /// Folds an axis away with one operation.
   ir::Value reduce(ir::Opcode code, ir::Value value, int64_t axis, uint64_t identity,
                    const ir::Attributes& attrs = {});

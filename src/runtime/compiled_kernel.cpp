@@ -17,7 +17,9 @@ uint64_t address_of(const std::vector<uint64_t>& words, size_t first = 0) {
 }  // namespace
 
 CompiledKernel::CompiledKernel(ir::Function function, Backend backend, int gpu)
-    : function_(std::move(function)),
+    : parameter_count_(function.body.arguments.size()),
+      function_(std::move(function)),
+      statics_(passes::place_static_memory(function_)),
       effects_(function_),
       log_(function_),
       uses_log_(!log_.empty() && backend != Backend::Check),
@@ -29,15 +31,21 @@ void CompiledKernel::mark_written_arrays(ir::Signature& signature) const {
 
 void CompiledKernel::launch(const Launch& launch) const {
   if (ir::block_count(launch.grid) == 0) return;
-  const bool is_in_reach = executable_->reaches(launch.arrays);
-  if (is_in_reach && !uses_log_ && launch.signature.lists.empty()) return executable_->run(launch, nullptr);
+  if (executable_->reaches(launch.arrays) && launch.signature.lists.empty() && statics_.empty() && !uses_log_)
+    return executable_->run(launch, nullptr);
+  std::unique_lock lock(globals_mutex_, std::defer_lock);
+  if (!statics_.globals.empty()) lock.lock();
+  launch_with_own_memory(launch);
+}
 
-  // One allocation holds the copied arrays, then the words of the lists, then the log.
+/// One allocation holds the copied arrays, the static memory, the words of the lists, and the log.
+void CompiledKernel::launch_with_own_memory(const Launch& launch) const {
   static const ir::Signature no_arrays;
-  const Staging staging(is_in_reach ? no_arrays : launch.signature, launch.arguments);
-  const size_t parameters = function_.body.arguments.size();
-  const uint64_t list_bytes = (launch.arguments.size() - parameters) * kWordBytes,
-                 log_offset = staging.bytes() + list_bytes;
+  const Staging staging(executable_->reaches(launch.arrays) ? no_arrays : launch.signature, launch.arguments);
+  std::string& globals = statics_.globals;
+  const uint64_t static_bytes = globals.size() + statics_.bytes_per_block * ir::block_count(launch.grid);
+  const uint64_t list_bytes = (launch.arguments.size() - parameter_count_) * kWordBytes;
+  const uint64_t lists_offset = staging.bytes() + static_bytes, log_offset = lists_offset + list_bytes;
   const std::unique_ptr<LaunchMemory> memory =
       executable_->allocate(launch, log_offset + (uses_log_ ? log_.words() * kWordBytes : 0));
   staging.copy_in(
@@ -45,14 +53,27 @@ void CompiledKernel::launch(const Launch& launch) const {
 
   std::vector<uint64_t> words = staging.arguments_at(memory->base());
   for (const ir::ListParameter& list : launch.signature.lists)
-    words[list.pointer] = memory->base() + staging.bytes() + (list.first_word - parameters) * kWordBytes;
-  if (list_bytes > 0) memory->write(staging.bytes(), address_of(words, parameters), list_bytes);
-  if (uses_log_) {
+    words[list.pointer] = memory->base() + lists_offset + (list.first_word - parameter_count_) * kWordBytes;
+  if (list_bytes > 0) memory->write(lists_offset, address_of(words, parameter_count_), list_bytes);
+  if (!globals.empty())
+    memory->write(staging.bytes(), reinterpret_cast<uint64_t>(globals.data()), globals.size());
+  if (uses_log_)
     memory->write(log_offset, address_of(std::vector<uint64_t>(log_.header_words())),
                   log_.header_words() * kWordBytes);
-    words.insert(words.begin() + static_cast<int64_t>(parameters), memory->base() + log_offset);
+
+  // The passes added their parameters after the caller's.
+  ir::Signature signature = launch.signature;
+  size_t added = parameter_count_;
+  const auto add_parameter = [&](uint64_t offset) {
+    for (ir::ArrayParameter& array : signature.arrays) array.pointer += array.list.has_value();
+    words.insert(words.begin() + static_cast<int64_t>(added++), memory->base() + offset);
+  };
+  if (!statics_.empty()) {
+    signature.lists.push_back({added, 0, static_bytes / kWordBytes});  // so that check knows its bounds
+    add_parameter(staging.bytes());
   }
-  executable_->run({launch.grid, launch.signature, words, launch.arrays, launch.stream}, memory.get());
+  if (uses_log_) add_parameter(log_offset);
+  executable_->run({launch.grid, signature, words, launch.arrays, launch.stream}, memory.get());
 
   const auto read = [&](uint64_t address, uint64_t offset, uint64_t bytes) {
     memory->read(address, offset, bytes);
@@ -61,6 +82,7 @@ void CompiledKernel::launch(const Launch& launch) const {
     staging.copy_out(read);
   else
     staging.copy_out_elements(read);
+  if (!globals.empty()) read(reinterpret_cast<uint64_t>(globals.data()), staging.bytes(), globals.size());
   if (uses_log_) report_messages(launch, *memory, log_offset);
 }
 

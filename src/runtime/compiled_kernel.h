@@ -1,10 +1,12 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 
 #include "ir/launch.h"
 #include "passes/memory_effects.h"
 #include "passes/message_log.h"
+#include "passes/static_memory.h"
 #include "runtime/executable.h"
 
 namespace anytile::runtime {
@@ -22,13 +24,17 @@ class CompiledKernel {
   void mark_written_arrays(ir::Signature& signature) const;
 
   /// Arrays that the backend cannot reach are copied there and back. A cuda launch on arrays that are
-  /// already on the GPU returns before it has finished, unless the kernel prints or asserts.
+  /// already on the GPU returns before it has finished, unless the kernel prints, asserts or has globals.
   void launch(const Launch& launch) const;
 
  private:
+  void launch_with_own_memory(const Launch& launch) const;
   void report_messages(const Launch& launch, const LaunchMemory& memory, uint64_t log_offset) const;
 
+  size_t parameter_count_;  ///< That a caller gives.
   ir::Function function_;
+  mutable passes::StaticMemory statics_;  ///< Its globals keep their values from launch to launch.
+  mutable std::mutex globals_mutex_;
   passes::MemoryEffects effects_;
   passes::MessageLog log_;
   bool uses_log_;

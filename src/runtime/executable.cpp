@@ -56,24 +56,30 @@ class HostMemory final : public LaunchMemory {
 
 class CudaMemory final : public LaunchMemory {
  public:
-  CudaMemory(int gpu, void* stream, uint64_t bytes) : scope_(gpu, stream), buffer_(scope_, bytes) {
-    if (scope_.is_capturing())
-      fail(
-          "a CUDA graph cannot capture a launch that prints, asserts, or takes lists or host arrays; launch "
-          "it outside the graph");
-  }
+  CudaMemory(int gpu, const Launch& launch, uint64_t bytes)
+      : scope_(gpu, launch.stream), buffer_(scope_, bytes), copies_arrays_(!launch.arrays.gpu) {}
 
   uint64_t base() const override { return buffer_.address(); }
   void write(uint64_t offset, uint64_t from, uint64_t bytes) const override {
-    scope_.copy(base() + offset, from, bytes);
+    if (copies_arrays_) return copy_and_wait(base() + offset, from, bytes);
+    scope_.upload(base() + offset, {reinterpret_cast<const char*>(from), bytes});
   }
   void read(uint64_t to, uint64_t offset, uint64_t bytes) const override {
-    scope_.copy(to, base() + offset, bytes);
+    copy_and_wait(to, base() + offset, bytes);
   }
 
  private:
+  void copy_and_wait(uint64_t to, uint64_t from, uint64_t bytes) const {
+    if (scope_.is_capturing())
+      fail(
+          "a CUDA graph cannot capture a launch that prints, asserts, has globals or takes host arrays; "
+          "launch it outside the graph");
+    scope_.copy(to, from, bytes);
+  }
+
   cuda::StreamScope scope_;
   cuda::StreamBuffer buffer_;
+  bool copies_arrays_;
 };
 
 /// The kernel's workspace follows the launch's own bytes.
@@ -159,7 +165,7 @@ class CudaExecutable final : public Executable {
 
   bool reaches(Device device) const override { return device.gpu.has_value(); }
   std::unique_ptr<LaunchMemory> allocate(const Launch& launch, uint64_t bytes) const override {
-    return std::make_unique<CudaMemory>(gpu_, launch.stream, bytes);
+    return std::make_unique<CudaMemory>(gpu_, launch, bytes);
   }
   void run(const Launch& launch, const LaunchMemory* /*memory*/) const override {
     kernel_.launch(cuda::StreamScope(gpu_, launch.stream), launch.grid, launch.arguments);

@@ -91,6 +91,7 @@ def test_dump_shows_each_pass(command, bytecode):
     ]
     assert stages == [
         "input",
+        "place-static-memory",
         "log-messages",
         "expand",
         "simplify",
@@ -118,11 +119,10 @@ def test_errors_name_the_cause_and_lose_nothing(command, bytecode, tmp_path):
 
 
 def test_unsupported_operation_is_named_with_its_line(command, tmp_path):
-    (tmp_path / "k.ir").write_text(
-        'kernel "k" () {\n%p: ptr<i32> = get_global<text="g"> at "k.py":3:0\nreturn\n}'
-    )
+    load = '%x: f4e2m1fn, %t: token = load_ptr %p, _, _, _ at "k.py":3:0'
+    (tmp_path / "k.ir").write_text(f'kernel "k" (%p: ptr<f4e2m1fn>) {{\n{load}\nreturn\n}}')
     message = command("compile", tmp_path / "k.ir", "--target", "cpu", status=1).stderr
-    assert "k.py:3: the operation 'get_global' is not supported yet; pass" in message
+    assert "k.py:3: an array of 4-bit elements is not supported yet; pass" in message
 
 
 def test_missing_nvrtc_names_the_cure(command, bytecode, monkeypatch):

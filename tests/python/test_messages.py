@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import anytile
+from anytile import _cutile
 from views import BF16, F32
 
 
@@ -61,3 +62,14 @@ def test_failed_assertion_stops_its_block_and_names_the_first(launch):
     with pytest.raises(anytile.Error, match=message):
         launch((2, 2), kernel, x, y)
     assert (y == 1).all()
+
+
+def test_old_bytecode_prints_under_a_lock_in_a_global(launch, capfd, monkeypatch):
+    monkeypatch.setattr(_cutile, "_BYTECODE_VERSION", "13.1")
+
+    @ct.kernel
+    def kernel(arrays):
+        print(ct.load(arrays[ct.bid(0)], (0,), ()))
+
+    launch((2,), kernel, [np.int32([4]), np.int32([6])])
+    assert sorted(capfd.readouterr().out.split()) == ["4", "6"]

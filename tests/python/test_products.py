@@ -84,3 +84,14 @@ def test_block_scaled_product(launch):
     c, scale = np.zeros((16, 32), F32), ml_dtypes.float8_e8m0fnu
     launch((1,), kernel, a, a_scales.astype(scale), b, b_scales.astype(scale), c)
     assert_equal(c, 1 + (a.astype(F32) * a_scales.repeat(32, 1)) @ (b.astype(F32) * b_scales.repeat(32, 0)))
+
+
+@pytest.mark.parametrize("name", ["float8_e4m3fn", "float8_e5m2"])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_fp8_product_keeps_small_terms_beside_large_sums(launch, name, transposed):
+    a, b = small_integers(0, (128, 512), F32), small_integers(1, (512, 256), F32)
+    a[:, :128], b[:128] = 64, 64
+    factors = [a, b.T.copy() if transposed else b]
+    kernel, c = kernels.matmul_transposed if transposed else kernels.matmul, np.zeros((128, 256), F32)
+    launch((1, 1), kernel, *(x.astype(getattr(ml_dtypes, name)) for x in factors), c, 128, 256, 128)
+    assert_equal(c, a @ b)

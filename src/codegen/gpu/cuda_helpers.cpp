@@ -54,7 +54,8 @@ const std::vector<Helper>& cuda_helpers() {
 }
 
 Helper wgmma_helper(const Wgmma& product) {
-  const std::string_view type = ir::name_of(product.scalar);
+  const std::string_view name = ir::name_of(product.scalar),
+                         type = name.starts_with("f8") ? name.substr(2, 4) : name;
   const size_t count = product.columns / 2;
   const int bytes = ir::byte_size(product.scalar), a_transposed = !product.a.is_depth_major,
             b_transposed = !product.b.is_depth_major;

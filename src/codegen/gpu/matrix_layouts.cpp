@@ -23,8 +23,9 @@ std::string why_not_wgmma(const ir::Function& function, const ir::Op& product) {
   const Scalar factor = function.type(product.operands[0]).scalar(),
                sum = function.type(product.result()).scalar();
   const ProductShape shape = product_shape(function, product);
-  if (factor != Scalar::F16 && factor != Scalar::BF16 && factor != Scalar::TF32)
-    return fmt::format("its factors are {}, not f16, bf16 or tf32", ir::name_of(factor));
+  if (factor != Scalar::F16 && factor != Scalar::BF16 && factor != Scalar::TF32 &&
+      factor != Scalar::F8E4M3FN && factor != Scalar::F8E5M2)
+    return fmt::format("its factors are {}, not f16, bf16, tf32 or FP8", ir::name_of(factor));
   if (sum != Scalar::F32) return fmt::format("its accumulator is {}, not f32", ir::name_of(sum));
   if (shape.batch > 1) return "it is a batch of products";
   const int64_t least_depth = kWgmmaDepthBytes / ir::byte_size(factor);
@@ -33,6 +34,11 @@ std::string why_not_wgmma(const ir::Function& function, const ir::Op& product) {
   if (shape.rows * shape.columns > kMaxWgmmaAccumulator)
     return "its accumulator is too large for the registers";
   return "";
+}
+
+bool needs_partial_sums(const ir::Function& function, const ir::Op& product) {
+  return function.type(product.operands[0]).element.bytes() == 1 &&
+         !product.attrs.flag(ir::Attr::FastAccumulation);
 }
 
 Layout wgmma_layout(ProductShape shape, ThreadShape threads) {

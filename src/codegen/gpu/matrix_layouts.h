@@ -24,6 +24,10 @@ ProductShape product_shape(const ir::Function& function, const ir::Op& product);
 /// Why Hopper's warpgroup instruction cannot do this product, or nothing if it can.
 std::string why_not_wgmma(const ir::Function& function, const ir::Op& product);
 
+/// FP8 tensor cores keep only about 14 bits of a sum. Unless the kernel asks for fast accumulation, they
+/// add up short runs of the depth, and ordinary additions take it from there.
+bool needs_partial_sums(const ir::Function& function, const ir::Op& product);
+
 /// Of the accumulator. Each warp has 16 of every 64 rows.
 Layout wgmma_layout(ProductShape shape, ThreadShape threads);
 /// Of the accumulator of a product done by scalar multiply-adds: squarish blocks, for the most reuse.

@@ -221,8 +221,8 @@ class Planner {
       return plan_.loads.contains(kernel_.sources[product.operands[factor]].held);
     };
     return slot < std::ssize(next.operands) && next.operands[slot] == product.result() && is_staged(0) &&
-           is_staged(1) && dataflow_.users(product.operands[2]).size() == 1 &&
-           dataflow_.users(product.result()).size() == 1;
+           is_staged(1) && !needs_partial_sums(kernel_.function, product) &&
+           dataflow_.users(product.operands[2]).size() == 1 && dataflow_.users(product.result()).size() == 1;
   }
 
   bool can_overlap(const Op& loop) const {

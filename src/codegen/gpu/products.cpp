@@ -11,6 +11,8 @@ using Step = ChannelStep::Kind;
 
 /// Steps of depth whose reads the compiler may schedule together.
 constexpr int64_t kUnrolledDepth = 16;
+/// Of one partial sum. The depth is cuBLAS's, and the width leaves registers for the accumulator.
+constexpr int64_t kPartialDepth = 128, kPartialColumns = 128;
 
 /// From the accumulator's positions to those of a factor at depth zero, and from a depth to the same.
 std::pair<LinearMap, LinearMap> factor_positions(ProductShape shape, size_t factor) {
@@ -149,24 +151,40 @@ void ThreadLowering::lower_wgmma(const Op& op) {
     bases[i] = let("u32", "factor", format("{} + {}", factors[i].offset, by_group.spell("group")));
   }
 
-  const int64_t columns = std::min<int64_t>(
-      ((layout.registers.reach() | layout.lanes.reach()) & (shape.columns - 1)) + 1, kWgmmaMaxColumns);
-  open(ScopeKind::Plain, "");
-  add(Pin{sums.registers});
-  add(Sync{Sync::Kind::BeginProducts});
-  for (int64_t depth = 0; depth < shape.depth; depth += kWgmmaDepthBytes / ir::byte_size(scalar))
-    for (int64_t first = 0; first < layout.register_count(); first += columns / 2) {
-      Wgmma product{sums.registers, first, columns, scalar, factors[0], factors[1]};
-      product.a.offset = format("{} + {}", bases[0], start(0, layout.registers(first), depth));
-      product.b.offset = format("{} + {}", bases[1], start(1, layout.registers(first), depth));
-      add(std::move(product));
+  const bool in_parts = needs_partial_sums(function(), op);
+  const int64_t own_columns = ((layout.registers.reach() | layout.lanes.reach()) & (shape.columns - 1)) + 1;
+  const int64_t columns = std::min(own_columns, in_parts ? kPartialColumns : kWgmmaMaxColumns);
+  // Adds the accumulator's registers from `first` on, over a run of the depth, to `into`.
+  const auto issue = [&](const Registers& into, int64_t first, int64_t first_depth, int64_t depths) {
+    open(ScopeKind::Plain, "");
+    add(Pin{into});
+    add(Sync{Sync::Kind::BeginProducts});
+    for (int64_t depth = first_depth; depth < first_depth + depths;
+         depth += kWgmmaDepthBytes / ir::byte_size(scalar))
+      for (int64_t r = 0; r < into.count; r += columns / 2) {
+        Wgmma product{into, r, columns, scalar, factors[0], factors[1]};
+        product.a.offset = format("{} + {}", bases[0], start(0, layout.registers(first + r), depth));
+        product.b.offset = format("{} + {}", bases[1], start(1, layout.registers(first + r), depth));
+        add(std::move(product));
+      }
+    add(Sync{Sync::Kind::CommitProducts});
+    if (!overlapped) {
+      add(Sync{Sync::Kind::WaitForProducts});
+      add(Pin{into});
     }
-  add(Sync{Sync::Kind::CommitProducts});
-  if (!overlapped) {
-    add(Sync{Sync::Kind::WaitForProducts});
-    add(Pin{sums.registers});
-  }
-  close();
+    close();
+  };
+  if (!in_parts) issue(sums.registers, 0, 0, shape.depth);
+  for (int64_t depth = 0; in_parts && depth < shape.depth; depth += kPartialDepth)
+    for (int64_t first = 0; first < layout.register_count(); first += columns / 2) {
+      const Registers part{fresh("part"), {ir::Scalar::F32}, columns / 2};
+      add(part);
+      repeat(part.count, 1, [&](const Expr& r) { emit("{} = 0;", part.at(r)); });
+      issue(part, first, depth, std::min(shape.depth, kPartialDepth));
+      repeat(part.count, 1, [&](const Expr& r) {
+        emit("{} += {};", sums.registers.at(format("{} + {}", first, r)), part.at(r));
+      });
+    }
   if (channel) add(ChannelStep{Step::Release, *channel});
   bind(op.result(), sums);
 }

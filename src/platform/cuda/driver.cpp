@@ -3,6 +3,8 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
+#include <list>
+
 #include "ir/support.h"
 #include "platform/cuda/gpu.h"
 
@@ -123,6 +125,18 @@ bool StreamScope::is_capturing() const {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
   check(driver().cuStreamIsCapturing(static_cast<CUstream>(stream_), &status), "query the stream");
   return status != CU_STREAM_CAPTURE_STATUS_NONE;
+}
+
+void StreamScope::upload(uint64_t to, std::string_view bytes) const {
+  if (is_capturing()) {  // Every replay reads them, and nothing says when the graph is gone.
+    static std::mutex mutex;
+    static std::list<std::string> kept;
+    const std::lock_guard lock(mutex);
+    bytes = kept.emplace_back(bytes);
+  }
+  check(driver().cuMemcpyAsync(to, reinterpret_cast<CUdeviceptr>(bytes.data()), bytes.size(),
+                               static_cast<CUstream>(stream_)),
+        "copy arguments");
 }
 
 void StreamScope::copy(uint64_t to, uint64_t from, uint64_t bytes) const {

@@ -36,6 +36,8 @@ class StreamScope {
   int device() const { return device_; }
   void* stream() const { return stream_; }
   bool is_capturing() const;
+  /// In stream order, without waiting. `bytes` are in pageable memory, and may be freed on return.
+  void upload(uint64_t to, std::string_view bytes) const;
   /// Between any two of host and device, in stream order, and waits for it.
   void copy(uint64_t to, uint64_t from, uint64_t bytes) const;
 
