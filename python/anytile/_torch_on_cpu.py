@@ -54,6 +54,10 @@ def _names_gpu(value: object) -> bool:
     return isinstance(value, torch.device) and value.type == "cuda"
 
 
+def _widened(value: Any) -> Any:
+    return value.float() if isinstance(value, torch.Tensor) else value
+
+
 class _CudaIsCpu(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(
         self,
@@ -65,6 +69,12 @@ class _CudaIsCpu(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         kwargs = dict(kwargs or {})
         if getattr(function, "__self__", None) is torch._C.TensorBase.is_cuda:
             return True
+        if function is torch.nn.functional.layer_norm and args[0].itemsize < 4:
+            # On a GPU its gradients are summed in f32, but on a CPU in the tensor's own type.
+            wide = [_widened(arg) for arg in args]
+            return function(*wide, **{name: _widened(value) for name, value in kwargs.items()}).to(
+                args[0].dtype
+            )
         # Moving between devices makes a copy, and programs rely on that.
         if function in (torch.Tensor.cuda, torch.Tensor.cpu, torch.Tensor.pin_memory):
             return args[0].clone()

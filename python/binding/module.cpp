@@ -43,8 +43,8 @@ NB_MODULE(_core, module) {
       nb::kw_only(), "backend"_a = nb::none(),
       R"(Run a cuTile kernel on a grid of blocks. The first four arguments are those of cuda.tile.launch.
 
-stream may be None, for the current stream of the arrays' library. backend is "check", "cpu", "cuda" or
-"opencl"; by default it is ANYTILE_BACKEND, or else wherever the arrays are.)");
+stream may be None, for the current stream of the arrays' library. backend is "check", "cpu", "cuda",
+"opencl" or "nvidia"; by default it is ANYTILE_BACKEND, or else wherever the arrays are.)");
   module.def(
       "synchronize", &platform::cuda::synchronize, nb::call_guard<nb::gil_scoped_release>(),
       "Wait for all work on this thread's current GPU. Without one, every launch has already finished.");

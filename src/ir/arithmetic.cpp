@@ -147,6 +147,8 @@ uint64_t convert(const Op& op, Scalar from, Scalar to, uint64_t bits) {
     case Opcode::ExtI: return static_cast<uint64_t>(to_integer(bits, from, is_signed));
     case Opcode::FToF: return encode_float(to, decode_float(from, bits), op.rounding());
     case Opcode::FToI:
+      if (to == Scalar::I1) return decode_float(from, bits) != 0;
+
       return static_cast<uint64_t>(saturate(decode_float(from, bits), bit_width(to), is_signed));
     case Opcode::IToF: {
       const Wide exact = to_integer(bits, from, is_signed);

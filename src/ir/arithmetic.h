@@ -3,7 +3,8 @@
 // Where Tile IR leaves a result undefined, anytile picks one, and every backend gives it:
 //  - division and remainder by zero give 0, and the most negative integer over -1 wraps;
 //  - a shift by the width or more shifts every bit out;
-//  - a float converts to the nearest integer in range, and NaN to 0.
+//  - a float converts to the nearest integer in range, and NaN to 0; but to an i1 it is `x != 0`, which
+//    cuTile's conversion to bool relies on.
 #pragma once
 
 #include <array>

@@ -122,6 +122,17 @@ bool expand_float_reduction(const Op& op, Rewriter& out) {
   return true;
 }
 
+/// Narrow integers are added in 32 bits, which wraps to the same sum and is what a GPU shuffles anyway.
+bool expand_integer_sum(const Op& op, Rewriter& out) {
+  const Op* combiner = ir::sole_combiner(op);
+  const Scalar scalar = out.type(op.result()).scalar();
+  if (!combiner || combiner->code != Opcode::AddI || ir::bit_width(scalar) >= 32) return false;
+  out.resize(
+      out.reduce(Opcode::AddI, out.resize(op.operands[0], Scalar::I32, false), op.attrs.get(Attr::Axis), 0),
+      scalar, false);
+  return true;
+}
+
 }  // namespace
 
 void expand(ir::Function& function) {
@@ -140,7 +151,8 @@ void expand(ir::Function& function) {
                op.code == Opcode::WaitForPrerequisites) {
       // Launches never overlap, and each array has one address, so these only pass on their token.
       out.add(Opcode::JoinTokens, op.operands[0] ? op.operands : std::vector<Value>{});
-    } else if (op.code != Opcode::Reduce || !expand_float_reduction(op, out)) {
+    } else if (op.code != Opcode::Reduce ||
+               !(expand_float_reduction(op, out) || expand_integer_sum(op, out))) {
       return false;
     }
     out.replace_results_of(op);

@@ -125,6 +125,14 @@ def test_conversions_equal_check_bit_for_bit(compiling_backend, dtype):
     )
 
 
+def test_any_float_but_zero_is_true(backend):
+    def truth(a, b, c):
+        return (a.astype(ct.bool_),)
+
+    x = operands(F32, 0)
+    assert (apply(backend, truth, 1, bool, x) == (x != 0)).all()
+
+
 def test_narrowing_rounds_once(backend):
     def narrow(a, b, c):
         return (a.astype(ct.bfloat16),)

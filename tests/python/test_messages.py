@@ -65,7 +65,8 @@ def test_failed_assertion_stops_its_block_and_names_the_first(launch):
 
 
 def test_old_bytecode_prints_under_a_lock_in_a_global(launch, capfd, monkeypatch):
-    monkeypatch.setattr(_cutile, "_BYTECODE_VERSION", "13.1")
+    export, old = _cutile.compilation.export_kernel, {"gpu_code": "sm_90", "bytecode_version": "13.1"}
+    monkeypatch.setattr(_cutile.compilation, "export_kernel", lambda *a, **given: export(*a, **given | old))
 
     @ct.kernel
     def kernel(arrays):

@@ -158,6 +158,7 @@ Expr round_float(Scalar from, Scalar to, const Expr& value, Rounding rounding = 
 }
 
 Expr float_to_integer(Scalar from, Scalar to, const Expr& value, bool is_signed) {
+  if (to == Scalar::I1) return format("{} != 0", value);
   const int magnitude_bits = ir::bit_width(to) - is_signed;
   const Scalar working = working_type(from);
   const auto bound = [&](double n) { return literal(working, ir::encode_float(working, n)); };
