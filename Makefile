@@ -6,6 +6,8 @@ PYTHON ?= python3
 export PYTHON PACKAGES
 
 BIN := .venv/bin
+# Kernels that gcc compiles wrongly unless the generated code steers around it.
+FUZZ_REGRESSIONS := 2122 4573 5952 8068
 CXX_FILES = $(shell find include src python tests -name '*.cpp' -o -name '*.h')
 
 .PHONY: run test bench lint format build packages clean
@@ -17,6 +19,7 @@ test:
 	@scripts/setup test
 	build/anytile_tests --gtest_brief=1
 	cd build && ./anytile_fuzz cpu 0 60 && ./anytile_fuzz opencl 0 8
+	cd build && for seed in $(FUZZ_REGRESSIONS); do ./anytile_fuzz cpu $$seed 1 || exit; done
 	$(BIN)/python -m pytest -q -n auto --maxprocesses=8
 
 bench:

@@ -133,6 +133,14 @@ def test_any_float_but_zero_is_true(backend):
     assert (apply(backend, truth, 1, bool, x) == (x != 0)).all()
 
 
+def test_negated_fma_keeps_the_sign_of_zero(backend):
+    def negated(a, b, c):
+        return (-(a * b + c),)
+
+    ones = np.ones(COUNT, F32)
+    assert_same_bits(apply(backend, negated, 1, F32, ones, ones, -ones)[0], np.full(COUNT, -0.0, F32))
+
+
 def test_narrowing_rounds_once(backend):
     def narrow(a, b, c):
         return (a.astype(ct.bfloat16),)

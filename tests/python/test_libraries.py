@@ -143,3 +143,17 @@ def test_compute_sanitizer_names_the_users_line(gpu, torch, tmp_path):
     report = subprocess.run(command, capture_output=True, text=True, env=os.environ, timeout=300).stdout
     assert "anytile_stray" in report
     assert "stray.py:4" in report
+
+
+def test_graph_capture_keeps_a_list(gpu, torch):
+    @ct.kernel
+    def increment(arrays):
+        array = arrays[ct.bid(0)]
+        ct.store(array, (0,), ct.load(array, (0,), (8,)) + 1)
+
+    arrays, graph = [torch.zeros(8, device="cuda") for _ in range(3)], torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        anytile.launch(None, (3,), increment, (arrays,))
+    graph.replay()
+    graph.replay()
+    assert (torch.stack(arrays) == 2).all()

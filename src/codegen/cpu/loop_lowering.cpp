@@ -114,6 +114,9 @@ void LoopLowering::for_each(const Nest& nest, const Body& body) {
     const Expr limit = nest.limits.empty() ? std::to_string(nest.shape[axis]) : nest.limits[axis];
     if (limit == "1") continue;
     at[axis] = fresh("i");
+    // gcc would unroll a short loop and vectorise the one around it, which versions 12 and 13 get wrong for
+    // selects.
+    if (axis == axes.back()) out_.directive("#pragma GCC unroll 1");
     if (axis == axes.back() && nest.independent) out_.directive("#pragma GCC ivdep");
     open(ScopeKind::Plain, format("for (i64 {0} = 0; {0} < {1}; ++{0})", at[axis], limit));
   }

@@ -107,7 +107,10 @@ Expr float_arithmetic(Dialect dialect, const ir::Op& op, Scalar scalar, std::spa
     case Opcode::SubF: return format("{} - {}", x[0], x[1]);
     case Opcode::MulF: return format("{} * {}", x[0], x[1]);
     case Opcode::DivF: return approximate ? call("__fdivide") : format("{} / {}", x[0], x[1]);
-    case Opcode::NegF: return format("-{}", x[0]);
+    case Opcode::NegF:  // On the bits, because gcc folds a minus into an fma, which loses the sign of a zero.
+      if (dialect != Dialect::C) return format("-{}", x[0]);
+      return format("at_float{0}(at_bits{0}({1}) ^ (u{0})1 << {2})", ir::bit_width(working), x[0],
+                    ir::bit_width(working) - 1);
     case Opcode::AbsF: return call("fabs");
     case Opcode::RemF: return call("fmod");
     case Opcode::Fma: return is_narrow_float(scalar) ? helper("odd_fma") : call("fma");
