@@ -66,7 +66,8 @@ Arguments::Arguments(const std::vector<Annotation>& parameters, nb::handle value
 
 void Arguments::add_list(const Annotation& annotation, nb::handle value) {
   const nb::tuple members = lists_.emplace_back(value);
-  if (members.size() == 0) fail("is an empty list, so the type of its arrays is unknown; pass at least one");
+  if (nb::len(members) == 0)
+    fail("is an empty list, so the type of its arrays is unknown; pass at least one");
   const size_t pointer = words_.size(), first_word = list_words_.size();
   words_.insert(words_.end(), {0, members.size()});
   std::optional<std::pair<const Dtype*, size_t>> kind;
