@@ -31,7 +31,8 @@ def main() -> None:
     # check and opencl are here to be right, not fast.
     side = 8192 if on_gpu else 2048 if backend in ("cpu", "cuda") else 256
     dtype, tile = ("bfloat16", (128, 256, 64)) if on_gpu else ("float32", (128, 128, 64))
-    run = Workloads(arrays, backend, rounds=5)
+    # On a CPU the rounds are long, because OpenBLAS's threads keep spinning for a while after its turn.
+    run = Workloads(arrays, backend, rounds=3, seconds=0.6 if backend == "cpu" else 0.05)
     results = [
         run.add(kernels.vector_add, (side * side,), (1024,)),
         run.add(kernels.vector_add_gather, (side * side,), (1024,)),
