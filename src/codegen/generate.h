@@ -45,6 +45,11 @@ struct LaunchPlan {
 
   int threads = 1;
   int64_t shared_bytes = 0;
+  int cluster = 1;  ///< Blocks in a cluster, along x.
+  int blocks_per_tile_block =
+      1;  ///< More than one where a cluster shares the tiles of one block of the grid.
+  /// It waits for the launch before it, so it may start while that one finishes.
+  bool starts_early = false;
   /// Launch only as many blocks as run at once, along x: each works through its share of the grid.
   bool resident = false;
   std::vector<TensorMapPlan> tensor_maps;

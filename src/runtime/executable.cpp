@@ -5,7 +5,7 @@
 #include "check/interpreter.h"
 #include "ir/support.h"
 #include "ir/text.h"
-#include "platform/cuda/gpu.h"
+#include "platform/cuda/kernel.h"
 #include "platform/host/host.h"
 #include "platform/opencl/opencl.h"
 #include "runtime/binary_cache.h"

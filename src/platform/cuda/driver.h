@@ -33,8 +33,10 @@ struct Driver {
   ANYTILE_IMPORT(cuModuleGetFunction);
   ANYTILE_IMPORT(cuFuncSetAttribute);
   ANYTILE_IMPORT(cuOccupancyMaxActiveBlocksPerMultiprocessor);
+  ANYTILE_IMPORT(cuOccupancyMaxActiveClusters);
   ANYTILE_IMPORT(cuTensorMapEncodeTiled);
   ANYTILE_IMPORT(cuLaunchKernel);
+  ANYTILE_IMPORT(cuLaunchKernelEx);
 };
 
 /// Throws if there is no driver, or it finds no GPU.

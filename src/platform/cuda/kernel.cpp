@@ -1,6 +1,7 @@
+#include "platform/cuda/kernel.h"
+
 #include "ir/support.h"
 #include "platform/cuda/driver.h"
-#include "platform/cuda/gpu.h"
 
 namespace anytile::platform::cuda {
 namespace {
