@@ -170,6 +170,12 @@ class FunctionReader {
     const ir::Location location = tables_.location(debug_function_, ++ops_read_);
     const uint64_t opcode = in_.varint();
     const ir::OpInfo* operation = ir::operation_with_bytecode(opcode);
+    if (opcode >= 123 && opcode <= 125)
+      fail(
+          "{}: multicast arrays are not supported, because writing to every GPU through NVLink cannot be "
+          "emulated; "
+          "store to each peer's array instead",
+          to_string(location));
     if (!operation)
       fail("{}: the Tile IR operation with opcode {} is not supported yet", to_string(location), opcode);
     Parts parts;

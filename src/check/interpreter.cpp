@@ -240,18 +240,16 @@ class Interpreter {
   }
 
   Pointers view_pointers(const Op& op, const passes::View& view) const {
-    const Cell base = values_[view.base][0];
-    Pointers pointers{base};
+    Pointers pointers{values_[view.base][0]};
     for (size_t axis = 0; axis < view.axes.size(); ++axis) {
       const int64_t extent = integer(view.axes[axis].extent);
-      const uint64_t step =
-          static_cast<uint64_t>(integer(view.axes[axis].stride)) * ir::byte_size(view.scalar);
+      const auto step = static_cast<uint64_t>(integer(view.axes[axis].stride));
       const ir::Shape covered = positions(op, view, axis);
       Pointers wider;
       for (const std::optional<Cell>& start : pointers)
         for (const int64_t at : covered)
           wider.push_back(start && at >= 0 && at < extent
-                              ? std::optional(Cell{start->bits + at * step, base.origin})
+                              ? std::optional(start->advanced(at * step, view.scalar))
                               : std::nullopt);
       pointers = std::move(wider);
     }
@@ -286,12 +284,12 @@ class Interpreter {
     if (gives_old) values_[op.result()] = padding(op);
     for (size_t i = 0; i < pointers.size(); ++i) {
       if (!pointers[i]) continue;
-      const uint64_t address = pointers[i]->bits, old = is_store ? 0 : Memory::read(address, scalar);
+      const uint64_t old = is_store ? 0 : Memory::read(*pointers[i], scalar);
       if (gives_old) values_[op.result()][i] = {old, pointers[i]->origin};
       if (op.family() == ir::Family::Read) continue;
       const uint64_t first = values_[tile][i].bits,
                      second = op.code == Opcode::AtomicCas ? values_[op.operands[2]][i].bits : 0;
-      Memory::write(address, scalar,
+      Memory::write(*pointers[i], scalar,
                     is_store ? first : ir::updated_atomically(op, scalar, old, first, second));
     }
   }

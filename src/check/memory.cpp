@@ -72,14 +72,19 @@ std::string Memory::describe(uint32_t origin) const {
   return fmt::format("'{}' (shape [{}])", array.name, fmt::join(shape, ", "));
 }
 
-uint64_t Memory::read(uint64_t address, ir::Scalar scalar) {
+uint64_t Memory::read(Cell pointer, ir::Scalar scalar) {
   uint64_t bits = 0;
-  std::memcpy(&bits, reinterpret_cast<const void*>(address), ir::byte_size(scalar));
+  std::memcpy(&bits, reinterpret_cast<const void*>(pointer.bits), ir::byte_size(scalar));
+  if (ir::bit_width(scalar) == 4) return pointer.is_high_half ? bits >> 4 : bits & 15;
   return scalar == ir::Scalar::I1 ? bits != 0 : bits;
 }
 
-void Memory::write(uint64_t address, ir::Scalar scalar, uint64_t bits) {
-  std::memcpy(reinterpret_cast<void*>(address), &bits, ir::byte_size(scalar));
+void Memory::write(Cell pointer, ir::Scalar scalar, uint64_t bits) {
+  if (ir::bit_width(scalar) == 4) {
+    const uint64_t byte = read(pointer, ir::Scalar::I8);
+    bits = pointer.is_high_half ? (byte & 15) | bits << 4 : (byte & 0xf0) | bits;
+  }
+  std::memcpy(reinterpret_cast<void*>(pointer.bits), &bits, ir::byte_size(scalar));
 }
 
 }  // namespace anytile::check

@@ -21,8 +21,8 @@ class Memory {
   /// Such as "'a' (shape [4, 8])".
   std::string describe(uint32_t origin) const;
 
-  static uint64_t read(uint64_t address, ir::Scalar scalar);
-  static void write(uint64_t address, ir::Scalar scalar, uint64_t bits);
+  static uint64_t read(Cell pointer, ir::Scalar scalar);
+  static void write(Cell pointer, ir::Scalar scalar, uint64_t bits);
 
  private:
   struct Array {

@@ -56,7 +56,14 @@ Tile elementwise(const ir::Function& function, const ir::Op& op, std::span<const
     std::array<uint64_t, 3> bits{};
     for (size_t k = 0; k < operands.size(); ++k) bits[k] = (*operands[k])[i].bits;
     const size_t source = op.code != Opcode::Select ? 0 : bits[0] ? 1 : 2;
-    result[i] = {ir::evaluate(function, op, bits), (*operands[source])[i].origin};
+    result[i] = (*operands[source])[i];
+    result[i].is_high_half &= op.family() != ir::Family::Convert;
+    if (op.code == Opcode::Offset)
+      result[i] =
+          result[i].advanced(sign_extend(bits[1], ir::bit_width(function.type(op.operands[1]).scalar())),
+                             function.type(op.result()).scalar());
+    else
+      result[i].bits = ir::evaluate(function, op, bits);
   }
   return result;
 }

@@ -12,6 +12,14 @@ struct Cell {
   /// For a pointer, the parameter that it derives from. An access is checked against that array
   /// alone, so running off one array into its neighbour is still found.
   uint32_t origin = 0;
+  bool is_high_half = false;  ///< Of its byte, for a pointer to a 4-bit element.
+
+  /// This pointer, moved on by a number of elements.
+  Cell advanced(uint64_t elements, ir::Scalar pointee) const {
+    if (ir::bit_width(pointee) != 4) return {bits + elements * ir::byte_size(pointee), origin};
+    const auto halves = static_cast<int64_t>(elements + is_high_half);
+    return {bits + (halves >> 1), origin, (halves & 1) != 0};
+  }
 };
 
 /// In row-major order. Tokens and views are empty.

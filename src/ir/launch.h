@@ -32,19 +32,21 @@ struct ByteRange {
   bool overlaps(const ByteRange& other) const { return begin < other.end && other.begin < end; }
 };
 
-/// Where the elements of an array argument lie.
+/// Where the elements of an array argument lie. For 4-bit elements, it describes the bytes that hold them.
 class ArrayLayout {
  public:
   /// `words` are the pointer, the extents and the strides.
   ArrayLayout(Arguments words, int element_bytes) : words_(words), element_bytes_(element_bytes) {}
   ArrayLayout(const ArrayParameter& array, Arguments arguments)
-      : ArrayLayout(arguments.subspan(array.pointer, 1 + 2 * array.rank), byte_size(array.scalar)) {}
+      : ArrayLayout(arguments.subspan(array.pointer, 1 + 2 * array.rank), byte_size(array.scalar)) {
+    is_packed_ = bit_width(array.scalar) == 4;
+  }
 
   uint64_t address() const { return words_[0]; }
   size_t rank() const { return words_.size() / 2; }
   int element_bytes() const { return element_bytes_; }
-  int64_t extent(size_t axis) const { return static_cast<int64_t>(words_[1 + axis]); }
-  int64_t stride(size_t axis) const { return static_cast<int64_t>(words_[1 + rank() + axis]); }
+  int64_t extent(size_t axis) const { return word(1 + axis, word(1 + rank() + axis, false) == 1); }
+  int64_t stride(size_t axis) const { return word(1 + rank() + axis, true); }
 
   bool empty() const;
   /// From its lowest element to past its highest. Empty for an empty array.
@@ -55,8 +57,14 @@ class ArrayLayout {
   bool may_overlap_itself() const;
 
  private:
+  int64_t word(size_t index, bool counts_along_bytes) const {
+    const auto number = static_cast<int64_t>(words_[index]);
+    return is_packed_ && counts_along_bytes ? (number + 1) >> 1 : number;
+  }
+
   Arguments words_;
   int element_bytes_;
+  bool is_packed_ = false;
 };
 
 }  // namespace anytile::ir

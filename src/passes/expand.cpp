@@ -15,8 +15,11 @@ using ir::Scalar;
 using ir::Type;
 using ir::Value;
 
-/// An atomic, strided or sparse access to a view, as one through pointers. Index facts find its vectors
-/// again.
+bool needs_pointers(const Op& access, const Type& view) {
+  return access.is_atomic() || !view.steps.empty() || ir::bit_width(view.scalar()) == 4;
+}
+
+/// An access to a view, as one through pointers. Index facts find its vectors again.
 void expand_view_access(const Op& op, const Dataflow& dataflow, Rewriter& out) {
   const View view = accessed_view(dataflow, op);
   const Type tile = out.type(accessed_tile(op));
@@ -123,6 +126,7 @@ bool expand_float_reduction(const Op& op, Rewriter& out) {
 }
 
 /// Narrow integers are added in 32 bits, which wraps to the same sum and is what a GPU shuffles anyway.
+/// NVRTC 13.0 also miscompiles some sums of packed 16-bit integers.
 bool expand_integer_sum(const Op& op, Rewriter& out) {
   const Op* combiner = ir::sole_combiner(op);
   const Scalar scalar = out.type(op.result()).scalar();
@@ -139,7 +143,7 @@ void expand(ir::Function& function) {
   const ir::Function original = function;
   const Dataflow dataflow(original);
   rewrite(function, original, [&](const Op& op, Rewriter& out) {
-    if (is_view_access(op) && (op.is_atomic() || !original.type(accessed_location(op)).steps.empty())) {
+    if (is_view_access(op) && needs_pointers(op, original.type(accessed_location(op)))) {
       expand_view_access(op, dataflow, out);
     } else if (op.code == Opcode::Pack || op.code == Opcode::Unpack) {
       expand_packing(op, out);

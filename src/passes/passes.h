@@ -14,6 +14,9 @@ void require_supported(const ir::Function& function);
 /// Rewrites the rarer operations in terms of the others, which are all that code generators know.
 void expand(ir::Function& function);
 
+/// Turns accesses to 4-bit elements into accesses to the bytes that hold them.
+void address_nibbles(ir::Function& function);
+
 /// Folds constants, applies identities and merges equal pure operations.
 void simplify(ir::Function& function);
 

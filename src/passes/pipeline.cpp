@@ -14,6 +14,8 @@ std::span<const Pass> pipeline() {
       Pass{"place-static-memory", [](ir::Function& function) { place_static_memory(function); }},
       Pass{"log-messages", log_messages},
       Pass{"expand", expand},
+      // After `expand`, which leaves no access to a view of them.
+      Pass{"address-nibbles", address_nibbles},
       Pass{"simplify", simplify},
       // Last, because backends decide what to fuse and what to update in place by counting uses.
       Pass{"remove-dead-code", remove_dead_code},

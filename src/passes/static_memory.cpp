@@ -38,8 +38,14 @@ StaticMemory place_static_memory(ir::Function& function) {
     const auto [entry, is_new] = globals.emplace(op.attrs.text(), memory.globals.size());
     offsets[&op] = entry->second;
     const ir::Integers& values = op.attrs.integers(Attr::Values);
-    for (int64_t i = 0; is_new && i < count; ++i)
-      memory.globals.append(reinterpret_cast<const char*>(&values[i % values.size()]), bytes);
+    const bool is_packed = ir::bit_width(original.type(op.result()).scalar()) == 4;
+    for (int64_t i = 0; is_new && i < count; ++i) {
+      const int64_t& bits = values[i % values.size()];
+      if (is_packed && i % 2 == 1)
+        memory.globals.back() = static_cast<char>(memory.globals.back() | bits << 4);
+      else
+        memory.globals.append(reinterpret_cast<const char*>(&bits), bytes);
+    }
     memory.globals.resize(round_up(std::ssize(memory.globals), kAlignment));
   });
   if (offsets.empty()) return memory;

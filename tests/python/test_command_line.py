@@ -119,10 +119,10 @@ def test_errors_name_the_cause_and_lose_nothing(command, bytecode, tmp_path):
 
 
 def test_unsupported_operation_is_named_with_its_line(command, tmp_path):
-    load = '%x: f4e2m1fn, %t: token = load_ptr %p, _, _, _ at "k.py":3:0'
+    load = '%x: f4e2m1fn, %t: token = load_ptr<semantics=acquire> %p, _, _, _ at "k.py":3:0'
     (tmp_path / "k.ir").write_text(f'kernel "k" (%p: ptr<f4e2m1fn>) {{\n{load}\nreturn\n}}')
     message = command("compile", tmp_path / "k.ir", "--target", "cpu", status=1).stderr
-    assert "k.py:3: an array of 4-bit elements is not supported yet; pass" in message
+    assert "k.py:3: an access to 4-bit elements cannot be atomic; work" in message
 
 
 def test_missing_nvrtc_names_the_cure(command, bytecode, monkeypatch):

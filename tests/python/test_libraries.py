@@ -157,3 +157,19 @@ def test_graph_capture_keeps_a_list(gpu, torch):
     graph.replay()
     graph.replay()
     assert (torch.stack(arrays) == 2).all()
+
+
+@pytest.mark.parametrize("name", ["cuda", "opencl"])
+def test_array_of_more_than_2_to_the_32_bytes_on_the_gpu(gpu, torch, name):
+    require(name)
+
+    @ct.kernel
+    def kernel(x):
+        ct.store(x, (4095, 4095), ct.full((16, 16), 3, ct.uint8))
+        ct.scatter(x, (65535, ct.arange(2, dtype=ct.int32)), 5)
+
+    x = torch.zeros((65536, 65536), dtype=torch.uint8, device="cuda")
+    anytile.launch(None, (1,), kernel, (x,), backend=name)
+    assert (x[-16:, -16:] == 3).all()
+    assert x[-1, :3].tolist() == [5, 5, 0]
+    assert not x[:-16].any()
