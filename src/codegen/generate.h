@@ -25,6 +25,7 @@ struct TensorMapPlan {
   std::vector<HostValue> strides;  ///< In elements.
   std::vector<uint32_t> box;
   int swizzle_bytes = 0;
+  bool rounds_to_tf32 = false;
   bool operator==(const TensorMapPlan&) const = default;
 };
 
@@ -34,8 +35,8 @@ struct TensorMapPlan {
 /// workspace)`.
 ///
 /// A GPU entry takes the kernel's parameters; five u32, the grid's x, y and z and the y and z of this
-/// launch's first block; the address of the workspace; and then the tensor maps (CUDA) or the
-/// buffer that addresses are offsets into (OpenCL).
+/// launch's first block; the address of the workspace; and then the tensor maps and the counter
+/// (CUDA) or the buffer that addresses are offsets into (OpenCL).
 struct LaunchPlan {
   std::string entry;
   std::vector<int> parameter_bytes;
@@ -45,9 +46,11 @@ struct LaunchPlan {
 
   int threads = 1;
   int64_t shared_bytes = 0;
-  int cluster = 1;  ///< Blocks in a cluster, along x.
-  int blocks_per_tile_block =
-      1;  ///< More than one where a cluster shares the tiles of one block of the grid.
+  /// Resident blocks that share their loads. The kernel also runs in clusters of one, as an odd grid needs.
+  int cluster = 1;
+  int blocks_per_tile_block = 1;  ///< Where a cluster shares out the tiles of one block of the grid.
+  /// Resident blocks draw their work from a u32 counter, which is zero before and after a launch.
+  bool takes_counter = false;
   /// It waits for the launch before it, so it may start while that one finishes.
   bool starts_early = false;
   /// Launch only as many blocks as run at once, along x: each works through its share of the grid.

@@ -34,6 +34,8 @@ struct Driver {
   ANYTILE_IMPORT(cuFuncSetAttribute);
   ANYTILE_IMPORT(cuOccupancyMaxActiveBlocksPerMultiprocessor);
   ANYTILE_IMPORT(cuOccupancyMaxActiveClusters);
+  ANYTILE_IMPORT(cuStreamGetId);
+  ANYTILE_IMPORT(cuMemsetD32Async);
   ANYTILE_IMPORT(cuTensorMapEncodeTiled);
   ANYTILE_IMPORT(cuLaunchKernel);
   ANYTILE_IMPORT(cuLaunchKernelEx);

@@ -4,8 +4,8 @@
 
 namespace anytile::platform::cuda {
 
-/// A compiled kernel. It is loaded into each context that launches it, and stays there, because a
-/// launch in flight or a captured graph may outlive this object.
+/// A compiled kernel, as a cubin or PTX. It is loaded into each context that launches it, and stays there,
+/// because a launch in flight or a captured graph may outlive this object.
 class Kernel {
  public:
   Kernel(std::string cubin, codegen::LaunchPlan plan) : cubin_(std::move(cubin)), plan_(std::move(plan)) {}
@@ -17,6 +17,7 @@ class Kernel {
   struct Loaded {
     void* function = nullptr;
     int64_t resident_blocks = 0;
+    int64_t resident_in_clusters = 0;
   };
 
   Loaded load(int device) const;
