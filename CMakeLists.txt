@@ -61,7 +61,7 @@ if(ANYTILE_TESTS)
   target_include_directories(anytile_fuzz PRIVATE tests)
   target_link_libraries(anytile_fuzz PRIVATE anytile_core)
 
-  add_executable(anytile_tests ${test_sources})
+  add_executable(anytile_tests ${test_sources} tests/fuzz/random_kernel.cpp)
   target_include_directories(anytile_tests PRIVATE tests)
   target_compile_definitions(anytile_tests PRIVATE ANYTILE_TESTS_DIR="${PROJECT_SOURCE_DIR}/tests")
   target_link_libraries(anytile_tests PRIVATE anytile_core GTest::gtest_main)

@@ -11,19 +11,6 @@ using ir::Attr;
 using ir::Field;
 using ir::Value;
 
-enum AttributeTag : uint8_t {
-  kInteger = 1,
-  kFloat,
-  kBool,
-  kArray = 6,
-  kDivisibleBy = 8,
-  kSameElements,
-  kDictionary,
-  kHints,
-  kBounded
-};
-enum FunctionFlag : uint8_t { kIsKernel = 2, kHasHints = 4 };
-
 class FunctionReader {
  public:
   FunctionReader(const Tables& tables, Cursor& section) : tables_(tables), in_(section) {}

@@ -10,21 +10,6 @@ using ir::Type;
 constexpr int kOldestMinor = 1, kNewestMinor = 5;
 constexpr int kMaxCallChain = 256;
 
-enum Section : uint8_t { kEnd, kStrings, kFunctions, kDebug, kConstants, kTypes, kGlobals };
-constexpr uint8_t kAlignedSection = 0x80;
-
-enum TypeTag : uint8_t {
-  kPointer = 12,
-  kTile,
-  kTensorView,
-  kPartitionView,
-  kFunction,
-  kToken,
-  kGatherView = 20,
-  kStridedView
-};
-enum DebugTag : uint8_t { kLine = 4, kCallSite = 6 };
-
 }  // namespace
 
 Tables::Tables(std::string_view file) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "bytecode/cursor.h"
+#include "bytecode/tags.h"
 #include "ir/function.h"
 
 namespace anytile::bytecode {

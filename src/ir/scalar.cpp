@@ -69,6 +69,7 @@ uint64_t code_of(const FloatFormat& format, double value, Rounding rounding) {
 }  // namespace
 
 std::string_view name_of(Scalar scalar) { return info(scalar).name; }
+uint64_t tag_of(Scalar scalar) { return info(scalar).bytecode_tag; }
 int bit_width(Scalar scalar) { return info(scalar).bits; }
 int byte_size(Scalar scalar) { return (info(scalar).bits + 7) / 8; }
 

@@ -32,6 +32,7 @@ enum class Scalar : uint8_t {
 std::string_view name_of(Scalar scalar);
 std::optional<Scalar> scalar_named(std::string_view name);
 std::optional<Scalar> scalar_with_tag(uint64_t bytecode_tag);
+uint64_t tag_of(Scalar scalar);
 
 int bit_width(Scalar scalar);
 /// Bytes of one element in memory; an i1 takes a whole byte.
