@@ -235,16 +235,16 @@ nb::list Arguments::describe() const {
   return parameters;
 }
 
-void Arguments::require_writable() const {
+void Arguments::require_writable(const runtime::CompiledKernel& kernel) const {
   for (size_t i = 0; i < arrays_.size(); ++i)
-    if (signature_.arrays[i].written && arrays_[i].is_read_only)
+    if (arrays_[i].is_read_only && kernel.writes(signature_.arrays[i]))
       fail("argument '{}' is read-only, but the kernel stores to it; pass a writable array",
            signature_.arrays[i].name);
 }
 
-void Arguments::write_back() const {
+void Arguments::write_back(const runtime::CompiledKernel& kernel) const {
   for (size_t i = 0; i < arrays_.size(); ++i)
-    if (signature_.arrays[i].written && arrays_[i].aligned_copy.is_valid())
+    if (arrays_[i].aligned_copy.is_valid() && kernel.writes(signature_.arrays[i]))
       arrays_[i].object[nb::ellipsis()] = arrays_[i].aligned_copy;
 }
 

@@ -4,6 +4,7 @@
 
 #include "binding/arrays.h"
 #include "ir/launch.h"
+#include "runtime/compiled_kernel.h"
 #include "runtime/specialisation.h"
 
 namespace anytile::python {
@@ -26,9 +27,9 @@ class Arguments {
 
   ir::Arguments words() const { return words_; }
   size_t parameter_count() const { return words_.size() - list_words_.size(); }
-  ir::Signature& signature() { return signature_; }
+  const ir::Signature& signature() const { return signature_; }
   /// Nothing if there is no array.
-  std::optional<runtime::Device> device() const { return device_; }
+  std::optional<runtime::Place> device() const { return device_; }
   nb::handle first_array() const { return arrays_.front().object; }
 
   /// Equal for launches that can share a compiled kernel.
@@ -39,9 +40,9 @@ class Arguments {
     return std::ranges::any_of(traits_, &runtime::ArrayTraits::has_negative_stride);
   }
 
-  void require_writable() const;
+  void require_writable(const runtime::CompiledKernel& kernel) const;
   /// For the arrays that had to be copied to align them.
-  void write_back() const;
+  void write_back(const runtime::CompiledKernel& kernel) const;
 
  private:
   enum class Kind : char { Array, Scalar, Constant, Tuple, List };
@@ -86,7 +87,7 @@ class Arguments {
   std::vector<nb::tuple> lists_;  ///< Copies, which keep the arrays alive if another thread changes a list.
   ir::Signature signature_;
   std::vector<runtime::ArrayTraits> traits_;
-  std::optional<runtime::Device> device_;
+  std::optional<runtime::Place> device_;
   std::string key_;
 };
 

@@ -99,7 +99,7 @@ Array read_numpy(nb::handle object, nb::object capsule) {
   return array;
 }
 
-runtime::Device device_of(int type, int number) {
+runtime::Place device_of(int type, int number) {
   if (type == kDLCPU || type == kDLCUDAHost) return {};
   if (type == kDLCUDA || type == kDLCUDAManaged) return {number};
   fail(
@@ -149,7 +149,7 @@ const DLPackExchangeAPI* exchange_api(nb::handle object) {
 /// The capsule is never marked as used, so it frees the tensor itself.
 Array read_dlpack(nb::handle object, std::optional<void*> stream) {
   const nb::object where = object.attr("__dlpack_device__")();
-  const runtime::Device device = device_of(nb::cast<int>(nb::int_(where[0])), nb::cast<int>(where[1]));
+  const runtime::Place device = device_of(nb::cast<int>(nb::int_(where[0])), nb::cast<int>(where[1]));
   nb::dict options;
   if (device.gpu) {  // The protocol calls the default stream 1.
     void* handle = stream ? *stream : current_stream(object, *device.gpu);

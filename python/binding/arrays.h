@@ -26,7 +26,7 @@ struct Array {
   size_t rank = 0;
   std::array<int64_t, ir::kMaxRank> extents;
   std::array<int64_t, ir::kMaxRank> strides;  ///< In elements, if `is_element_aligned`.
-  runtime::Device device;
+  runtime::Place device;
   bool is_read_only = false;
   /// NumPy allows addresses and strides that are not multiples of the element's size.
   bool is_element_aligned = true;

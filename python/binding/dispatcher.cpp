@@ -86,8 +86,8 @@ void Dispatcher::launch(nb::handle stream, nb::handle grid, nb::handle kernel, n
   }
   const ir::Grid blocks = read_grid(grid);
   std::optional<void*> handle = read_stream(stream);
-  Arguments arguments(parameters_, tuple, handle);
-  const runtime::Device arrays = arguments.device().value_or(runtime::Device{});
+  const Arguments arguments(parameters_, tuple, handle);
+  const runtime::Place arrays = arguments.device().value_or(runtime::Place{});
   const runtime::Backend backend = runtime::choose_backend(read_backend_name(backend_name), arrays);
   const int gpu = backend != runtime::Backend::Cuda ? 0
                   : arrays.gpu                      ? *arrays.gpu
@@ -95,13 +95,12 @@ void Dispatcher::launch(nb::handle stream, nb::handle grid, nb::handle kernel, n
   if (!handle && arrays.gpu) handle = current_stream(arguments.first_array(), *arrays.gpu);
 
   const runtime::CompiledKernel& compiled = find_or_compile(kernel, arguments, backend, gpu);
-  compiled.mark_written_arrays(arguments.signature());
-  arguments.require_writable();
+  arguments.require_writable(compiled);
   {
     const nb::gil_scoped_release unlocked;
     compiled.launch({blocks, arguments.signature(), arguments.words(), arrays, handle.value_or(nullptr)});
   }
-  arguments.write_back();
+  arguments.write_back(compiled);
 }
 
 void launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values, nb::handle backend) {

@@ -36,17 +36,19 @@ struct ByteRange {
 class ArrayLayout {
  public:
   /// `words` are the pointer, the extents and the strides.
-  ArrayLayout(Arguments words, int element_bytes) : words_(words), element_bytes_(element_bytes) {}
+  ArrayLayout(Arguments words, int element_bytes)
+      : address_(words[0]), shape_(words.subspan(1)), element_bytes_(element_bytes) {}
   ArrayLayout(const ArrayParameter& array, Arguments arguments)
-      : ArrayLayout(arguments.subspan(array.pointer, 1 + 2 * array.rank), byte_size(array.scalar)) {
-    is_packed_ = bit_width(array.scalar) == 4;
-  }
+      : address_(arguments[array.pointer]),
+        shape_(arguments.subspan(array.shape.value_or(array.pointer + 1), 2 * array.rank)),
+        element_bytes_(byte_size(array.scalar)),
+        is_packed_(bit_width(array.scalar) == 4) {}
 
-  uint64_t address() const { return words_[0]; }
-  size_t rank() const { return words_.size() / 2; }
+  uint64_t address() const { return address_; }
+  size_t rank() const { return shape_.size() / 2; }
   int element_bytes() const { return element_bytes_; }
-  int64_t extent(size_t axis) const { return word(1 + axis, word(1 + rank() + axis, false) == 1); }
-  int64_t stride(size_t axis) const { return word(1 + rank() + axis, true); }
+  int64_t extent(size_t axis) const { return word(axis, word(rank() + axis, false) == 1); }
+  int64_t stride(size_t axis) const { return word(rank() + axis, true); }
 
   bool empty() const;
   /// From its lowest element to past its highest. Empty for an empty array.
@@ -58,11 +60,12 @@ class ArrayLayout {
 
  private:
   int64_t word(size_t index, bool counts_along_bytes) const {
-    const auto number = static_cast<int64_t>(words_[index]);
+    const auto number = static_cast<int64_t>(shape_[index]);
     return is_packed_ && counts_along_bytes ? (number + 1) >> 1 : number;
   }
 
-  Arguments words_;
+  uint64_t address_;
+  Arguments shape_;
   int element_bytes_;
   bool is_packed_ = false;
 };

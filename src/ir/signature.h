@@ -16,6 +16,8 @@ struct ArrayParameter {
   Scalar scalar = Scalar::F32;
   bool written = false;
   std::optional<size_t> list = {};  ///< The word that points to the list that it is in.
+  /// Where its extents and strides are, if the kernel takes only the pointer: after the kernel's own words.
+  std::optional<size_t> shape = {};
 
   /// The kernel parameter that it is reached through.
   size_t origin() const { return list.value_or(pointer); }

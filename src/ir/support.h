@@ -22,7 +22,6 @@ constexpr bool is_power_of_two(int64_t n) { return n > 0 && std::has_single_bit(
 /// The exponent of a power of two.
 constexpr int exponent_of(int64_t n) { return std::countr_zero(static_cast<uint64_t>(n)); }
 
-constexpr int64_t ceil_div(int64_t n, int64_t divisor) { return (n + divisor - 1) / divisor; }
 constexpr int64_t round_up(int64_t n, int64_t multiple) { return ceil_div(n, multiple) * multiple; }
 
 constexpr uint64_t low_bits(int width) { return width >= 64 ? ~uint64_t{0} : (uint64_t{1} << width) - 1; }

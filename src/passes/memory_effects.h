@@ -13,6 +13,8 @@ class MemoryEffects {
 
   /// Whether the kernel may write through the pointer parameter with this index.
   bool writes(size_t parameter) const { return written_.contains(parameter); }
+  /// The parameters that a pointer or view may derive from.
+  const std::set<size_t>& origins(ir::Value value) const { return facts_[value].origins; }
 
   /// Whether `access` must wait for an earlier one, and one of the two writes.
   bool has_earlier_conflict(const ir::Op& access) const;

@@ -25,10 +25,6 @@ CompiledKernel::CompiledKernel(ir::Function function, Backend backend, int gpu)
       uses_log_(!log_.empty() && backend != Backend::Check),
       executable_(make_executable(function_, backend, gpu)) {}
 
-void CompiledKernel::mark_written_arrays(ir::Signature& signature) const {
-  for (ir::ArrayParameter& array : signature.arrays) array.written = effects_.writes(array.origin());
-}
-
 void CompiledKernel::launch(const Launch& launch) const {
   if (ir::block_count(launch.grid) == 0) return;
   if (executable_->reaches(launch.arrays) && launch.signature.lists.empty() && statics_.empty() && !uses_log_)
@@ -40,8 +36,9 @@ void CompiledKernel::launch(const Launch& launch) const {
 
 /// One allocation holds the copied arrays, the static memory, the words of the lists, and the log.
 void CompiledKernel::launch_with_own_memory(const Launch& launch) const {
-  static const ir::Signature no_arrays;
-  const Staging staging(executable_->reaches(launch.arrays) ? no_arrays : launch.signature, launch.arguments);
+  ir::Signature staged = executable_->reaches(launch.arrays) ? ir::Signature{} : launch.signature;
+  for (ir::ArrayParameter& array : staged.arrays) array.written = writes(array);
+  const Staging staging(staged, launch.arguments);
   std::string& globals = statics_.globals;
   const uint64_t static_bytes = globals.size() + statics_.bytes_per_block * ir::block_count(launch.grid);
   const uint64_t list_bytes = (launch.arguments.size() - parameter_count_) * kWordBytes;
@@ -65,7 +62,10 @@ void CompiledKernel::launch_with_own_memory(const Launch& launch) const {
   ir::Signature signature = launch.signature;
   size_t added = parameter_count_;
   const auto add_parameter = [&](uint64_t offset) {
-    for (ir::ArrayParameter& array : signature.arrays) array.pointer += array.list.has_value();
+    for (ir::ArrayParameter& array : signature.arrays) {
+      array.pointer += array.list.has_value();
+      if (array.shape) ++*array.shape;
+    }
     words.insert(words.begin() + static_cast<int64_t>(added++), memory->base() + offset);
   };
   if (!statics_.empty()) {

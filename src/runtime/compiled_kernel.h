@@ -21,7 +21,7 @@ class CompiledKernel {
   CompiledKernel(const CompiledKernel&) = delete;
   CompiledKernel& operator=(const CompiledKernel&) = delete;
 
-  void mark_written_arrays(ir::Signature& signature) const;
+  bool writes(const ir::ArrayParameter& array) const { return effects_.writes(array.origin()); }
 
   /// Arrays that the backend cannot reach are copied there and back. A cuda launch on arrays that are
   /// already on the GPU returns before it has finished, unless the kernel prints, asserts or has globals.

@@ -15,14 +15,14 @@ constexpr std::array<std::string_view, 4> kBackendNames{"check", "cpu", "cuda", 
 
 std::string_view name_of(Backend backend) { return kBackendNames[static_cast<size_t>(backend)]; }
 
-std::string to_string(Device device) { return device.gpu ? fmt::format("cuda:{}", *device.gpu) : "the host"; }
+std::string to_string(Place place) { return place.gpu ? fmt::format("cuda:{}", *place.gpu) : "the host"; }
 
 std::optional<std::string_view> requested_backend(std::optional<std::string_view> name) {
   const char* variable = name ? nullptr : std::getenv("ANYTILE_BACKEND");
   return variable && *variable ? variable : name;
 }
 
-Backend choose_backend(std::optional<std::string_view> name, Device arrays) {
+Backend choose_backend(std::optional<std::string_view> name, Place arrays) {
   const bool from_environment = !name;
   name = requested_backend(name);
   if (!name) return arrays.gpu ? Backend::Cuda : Backend::Cpu;

@@ -12,17 +12,17 @@ enum class Backend : uint8_t { Check, Cpu, Cuda, OpenCl };
 std::string_view name_of(Backend backend);
 
 /// Where memory is: on the host, or on the NVIDIA GPU with this number.
-struct Device {
+struct Place {
   std::optional<int> gpu;
-  bool operator==(const Device&) const = default;
+  bool operator==(const Place&) const = default;
 };
 
-std::string to_string(Device device);
+std::string to_string(Place place);
 
 /// `name`, or else what ANYTILE_BACKEND says.
 std::optional<std::string_view> requested_backend(std::optional<std::string_view> name);
 /// The one requested, or else the one for where the arrays are.
-Backend choose_backend(std::optional<std::string_view> name, Device arrays);
+Backend choose_backend(std::optional<std::string_view> name, Place arrays);
 
 struct DeviceReport {
   Backend backend;

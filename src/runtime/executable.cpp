@@ -110,7 +110,7 @@ class OpenClMemory final : public LaunchMemory {
 };
 
 class HostExecutable : public Executable {
-  bool reaches(Device device) const final { return !device.gpu; }
+  bool reaches(Place place) const final { return !place.gpu; }
   std::unique_ptr<LaunchMemory> allocate(const Launch& launch, uint64_t bytes) const final {
     return std::make_unique<HostMemory>(launch, bytes);
   }
@@ -145,7 +145,7 @@ class OpenClExecutable final : public Executable {
   explicit OpenClExecutable(const codegen::GeneratedKernel& generated)
       : kernel_(generated.source, generated.plan) {}
 
-  bool reaches(Device /*device*/) const override { return false; }
+  bool reaches(Place /*place*/) const override { return false; }
   std::unique_ptr<LaunchMemory> allocate(const Launch& launch, uint64_t bytes) const override {
     return std::make_unique<OpenClMemory>(launch, bytes, kernel_.workspace_bytes(launch.grid));
   }
@@ -163,7 +163,7 @@ class CudaExecutable final : public Executable {
   CudaExecutable(std::string binary, codegen::LaunchPlan plan, int gpu)
       : kernel_(std::move(binary), std::move(plan)), gpu_(gpu) {}
 
-  bool reaches(Device device) const override { return device.gpu.has_value(); }
+  bool reaches(Place place) const override { return place.gpu.has_value(); }
   std::unique_ptr<LaunchMemory> allocate(const Launch& launch, uint64_t bytes) const override {
     return std::make_unique<CudaMemory>(gpu_, launch, bytes);
   }
@@ -179,10 +179,10 @@ class CudaExecutable final : public Executable {
 }  // namespace
 
 std::unique_ptr<Executable> make_executable(const ir::Function& function, Backend backend, int gpu) {
-  passes::require_supported(function);
   const Options options = Options::from_environment();
   const passes::Dump dump = options.dump_for(function.name);
   if (backend == Backend::Check) {
+    passes::require_supported(function);
     if (dump) dump("input", ir::print(function));
     return std::make_unique<CheckExecutable>(function);
   }

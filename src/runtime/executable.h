@@ -13,7 +13,7 @@ struct Launch {
   ir::Grid grid;
   const ir::Signature& signature;
   ir::Arguments arguments;
-  Device arrays;
+  Place arrays;
   void* stream = nullptr;  ///< A CUDA stream, where the arrays or the backend have use for one.
 };
 
@@ -34,7 +34,7 @@ class Executable {
  public:
   virtual ~Executable() = default;
 
-  virtual bool reaches(Device device) const = 0;
+  virtual bool reaches(Place place) const = 0;
   virtual std::unique_ptr<LaunchMemory> allocate(const Launch& launch, uint64_t bytes) const = 0;
   /// `memory` is what `allocate` gave, if the launch needed any.
   virtual void run(const Launch& launch, const LaunchMemory* memory) const = 0;

@@ -74,7 +74,6 @@ std::vector<Memory> run(const RandomKernel& kernel, runtime::Backend backend) {
       words.insert(words.end(), numbers->begin(), numbers->end());
   }
   const runtime::CompiledKernel compiled(kernel.function, backend, 0);
-  compiled.mark_written_arrays(signature);
   compiled.launch({kernel.grid, signature, words, {}});
   return memories;
 }
