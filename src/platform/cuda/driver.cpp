@@ -13,7 +13,7 @@ namespace {
 
 constexpr const char* kDriverLibrary = "libcuda.so.1";
 constexpr std::string_view kCure =
-    "Install NVIDIA's driver, 580 or later (in a container, pass the GPU in), or use backend=\"cpu\"";
+    "Install NVIDIA's driver, 550 or later (in a container, pass the GPU in), or use backend=\"cpu\"";
 
 /// Loaded, but perhaps not initialised.
 const Driver& entry_points() {

@@ -125,12 +125,6 @@ Kernel::Loaded Kernel::load(int device) const {
   const std::lock_guard lock(mutex_);
   if (const auto found = loaded_.find(context); found != loaded_.end()) return found->second;
 
-  int version = 0;
-  check(api.cuDriverGetVersion(&version), "query the driver");
-  if (version < 13000)
-    fail(
-        "the NVIDIA driver supports CUDA {}.{}, and anytile's kernels need 13.0. Install driver 580 or later",
-        version / 1000, version % 1000 / 10);
   CUmodule module = nullptr;
   CUfunction function = nullptr;
   int per_multiprocessor = 0;

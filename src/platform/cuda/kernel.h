@@ -13,15 +13,16 @@ class Kernel {
   /// Enqueues it and returns.
   void launch(const StreamScope& scope, const ir::Grid& users_grid, ir::Arguments arguments) const;
 
- private:
   struct Loaded {
     void* function = nullptr;
     int64_t resident_blocks = 0;
     int64_t resident_in_clusters = 0;
   };
 
+  /// Into the current context, unless it is there. A launch does this itself.
   Loaded load(int device) const;
 
+ private:
   std::string cubin_;
   codegen::LaunchPlan plan_;
   mutable std::mutex mutex_;
