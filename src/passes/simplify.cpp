@@ -27,6 +27,7 @@ class Simplifier {
       if (op.family() > ir::Family::Pure || !op.regions.empty() || op.results.empty()) continue;
       merge_rearrangements(op);
       fold(op);
+      square_by_multiplying(op);
       definitions_[op.result()] = &op;
       if (const Value same = identity(op)) {
         replacements_[op.result()] = same;
@@ -84,6 +85,15 @@ class Simplifier {
     const uint64_t bits = op.is_elementwise() ? ir::evaluate(function_, op, operands) : operands[0];
     op = {Opcode::Constant, {}, op.results, {{Attr::Values, ir::Integers{static_cast<int64_t>(bits)}}}, {},
           op.location};
+  }
+
+  /// The product is the correctly rounded power, and takes one instruction rather than dozens.
+  void square_by_multiplying(Op& op) const {
+    if (op.code != Opcode::Pow && op.code != Opcode::PowI) return;
+    const uint64_t two = op.code == Opcode::PowI ? 2 : ir::encode_float(type(op.result()).scalar(), 2);
+    if (splat(op.operands[1]) != two) return;
+    op.code = Opcode::MulF;
+    op.operands[1] = op.operands[0];
   }
 
   /// The operand that `op` gives back unchanged, if any. Floats have none: x + 0 is not x for -0.

@@ -1,7 +1,7 @@
 // anytile_fuzz BACKEND FIRST_SEED COUNT
 //
 // Runs random kernels on a backend and on `check`. A kernel that differs is shrunk, and written with its
-// arguments to fuzz-BACKEND-SEED.ir.
+// arguments to fuzz-BACKEND-SEED.ir. Seeds from 1,000,000 on aim at the pipelines and clusters of Hopper.
 #include <cmath>
 #include <cstring>
 #include <random>
@@ -17,6 +17,7 @@ namespace anytile::fuzz {
 namespace {
 
 constexpr int64_t kGuardElements = 64;
+constexpr uint64_t kFirstPipelineSeed = 1000000;
 
 /// An array, with its gaps and some elements on either side.
 class Memory {
@@ -91,19 +92,21 @@ std::string fault_of(const RandomKernel& kernel, runtime::Backend backend) try {
 
 bool passes(uint64_t seed, runtime::Backend backend) {
   std::mt19937_64 random(seed);
-  const auto blocks = static_cast<int64_t>(1 + random() % 4);
-  std::vector<uint64_t> steps(2 + random() % 9);
+  const Focus focus = seed < kFirstPipelineSeed ? Focus::Language : Focus::Pipelines;
+  auto blocks = static_cast<int64_t>(1 + random() % 4);
+  std::vector<uint64_t> steps(focus == Focus::Language ? 2 + random() % 9 : 1 + random() % 4 / 3);
+  if (focus == Focus::Pipelines && backend == runtime::Backend::Cuda && random() % 8 == 0) blocks += 270;
   for (uint64_t& step : steps) step = random();
-  std::string fault = fault_of(random_kernel(steps, blocks), backend);
+  std::string fault = fault_of(random_kernel(steps, blocks, focus), backend);
   if (fault.empty()) return true;
 
   for (size_t i = steps.size(); i-- > 0 && steps.size() > 1;) {
     std::vector<uint64_t> fewer = steps;
     fewer.erase(fewer.begin() + static_cast<int64_t>(i));
-    if (std::string still = fault_of(random_kernel(fewer, blocks), backend); !still.empty())
+    if (std::string still = fault_of(random_kernel(fewer, blocks, focus), backend); !still.empty())
       std::tie(steps, fault) = std::pair(fewer, still);
   }
-  const RandomKernel kernel = random_kernel(steps, blocks);
+  const RandomKernel kernel = random_kernel(steps, blocks, focus);
   std::string text = fmt::format("// {} blocks; {}\n", blocks, fault.substr(0, fault.find('\n')));
   for (const RandomArray& array : kernel.arrays)
     text += fmt::format("// {}[{}] strides [{}] misaligned by {}\n", ir::name_of(array.scalar),

@@ -23,15 +23,22 @@ constexpr int64_t kLargestTile = 8192;
 
 class Generator {
  public:
-  explicit Generator(int64_t blocks)
-      : kernel_{{"fuzz", {}, {}, {}}, {}, {blocks, 1, 1}}, top_(kernel_.function, kernel_.function.body) {
+  Generator(int64_t blocks, Focus focus)
+      : focus_(focus),
+        kernel_{{"fuzz", {}, {}, {}}, {}, {blocks, 1, 1}},
+        top_(kernel_.function, kernel_.function.body) {
     counters_.push_back(top_.add(Opcode::BlockId, {}, std::vector(3, Type::tile(Scalar::I32)))[0]);
   }
 
   RandomKernel run(const std::vector<uint64_t>& steps) {
     for (const uint64_t seed : steps) {
       random_.seed(seed);
-      grow();
+      if (focus_ == Focus::Pipelines)
+        pool_.push_back(one_in(6) && !is_crowded() ? long_rows()
+                        : one_in(2)                ? chained_products()
+                                                   : pipelined_product());
+      else
+        grow();
       if (one_in(2) || seed == steps.back()) store(pool_.back());
     }
     top_.add(Opcode::Return, {});
@@ -351,6 +358,89 @@ class Generator {
                         });
   }
 
+  /// With this many blocks, a resident one takes several. Tiles stay small, for the interpreter's sake.
+  bool is_crowded() const { return kernel_.grid[0] > 8; }
+
+  /// The same for all blocks, or not. It may be zero.
+  Value trips_up_to(int64_t most) {
+    return one_in(3) ? index_below(most + 1) : integer(one_in(8) ? 0 : most);
+  }
+
+  /// Tile `k` along `depth_axis` of a new array. Neighbouring blocks may get the same one.
+  Value streamed(Scalar scalar, const Shape& shape, size_t depth_axis, Value k, int64_t steps) {
+    Shape counts{2, 2};
+    counts[depth_axis] = steps;
+    const Scalar stored = scalar == Scalar::TF32 ? Scalar::F32 : one_in(8) ? Scalar::I8 : scalar;
+    const Array array = add_array(stored, ragged(shape, counts), true);
+    const Value pair = out_->binary(Opcode::ShrI, counters_[0], integer(below(3)));
+    std::array<Value, 2> at{};
+    at.fill(out_->binary(Opcode::AndI, pair, integer(1)));
+    at[depth_axis] = k;
+    const Value tile = load(partition(array, shape), at[0], at[1]);
+    if (stored == scalar) return tile;
+    return stored == Scalar::I8 ? out_->convert(Opcode::IToF, tile, scalar, sign(true))
+                                : out_->convert(Opcode::FToF, tile, scalar);
+  }
+
+  Value multiplied(Value a, Value b, Value sum) {
+    if (type(sum).element.is_float()) return out_->make(Opcode::MmaF, {a, b, sum}, type(sum));
+    return out_->make(Opcode::MmaI, {a, b, sum}, type(sum),
+                      {{Attr::Signed, below(2)}, {Attr::SignedRhs, below(2)}});
+  }
+
+  Value zeros(Scalar scalar, const Shape& shape) { return out_->broadcast(out_->constant(scalar, 0), shape); }
+
+  Value pipelined_product() {
+    const Scalar factor = pick(std::array{Scalar::F16, Scalar::BF16, Scalar::TF32, Scalar::F32, Scalar::I8,
+                                          Scalar::F8E4M3FN, Scalar::F8E5M2});
+    const Scalar sum = factor == Scalar::I8                 ? Scalar::I32
+                       : factor == Scalar::F16 && one_in(3) ? Scalar::F16
+                                                            : Scalar::F32;
+    const int64_t rows = 16 << below(is_crowded() ? 4 : 5),
+                  columns = 16 << below(is_crowded() || rows == 256 ? 3 : 5),
+                  depth = 16 << below(is_crowded() ? 2 : 4),
+                  steps = 1 + below(is_crowded() || sum == Scalar::F16 ? 3 : 10);
+    return counted_loop(zeros(sum, {rows, columns}), trips_up_to(steps), [&](Value k, Value total) {
+      const Value a = streamed(factor, {rows, depth}, 1, k, steps);
+      return multiplied(a, streamed(factor, {depth, columns}, 0, k, steps), total);
+    });
+  }
+
+  /// Shaped like attention: the first product's result, worked on, is a factor of the second.
+  Value chained_products() {
+    const Scalar factor =
+        pick(std::array{Scalar::F16, Scalar::BF16, Scalar::BF16, Scalar::TF32, Scalar::F8E4M3FN});
+    const int64_t rows = 64 << below(is_crowded() ? 2 : 3), keys = 16 << below(is_crowded() ? 1 : 3),
+                  features = 16 << below(is_crowded() ? 1 : 3), steps = 1 + below(is_crowded() ? 3 : 10);
+    const Value queries = streamed(factor, {rows, features}, 1, integer(0), 1);
+    return counted_loop(zeros(Scalar::F32, {rows, features}), trips_up_to(steps), [&](Value j, Value total) {
+      Value scores = multiplied(queries, streamed(factor, {features, keys}, 1, j, steps),
+                                zeros(Scalar::F32, {rows, keys}));
+      if (one_in(2)) {
+        const auto yields = [&](Opcode code) {
+          return region([&] { out_->add(Opcode::Yield, {out_->make(code, {scores}, type(scores))}); });
+        };
+        scores = out_->add(Opcode::If, {condition()}, {type(scores)}, {},
+                           {yields(Opcode::NegF), yields(Opcode::AbsF)})[0];
+      }
+      const Value largest = out_->along(out_->reduce(Opcode::MaxF, scores, 1, 0xff800000), 0, 2);
+      const Value weights = small(out_->binary(Opcode::SubF, scores, largest), factor);
+      if (one_in(2)) total = out_->binary(Opcode::AddF, total, largest);
+      return multiplied(weights, streamed(factor, {keys, features}, 0, j, steps), total);
+    });
+  }
+
+  /// Tiles that a cluster shares out.
+  Value long_rows() {
+    const Shape shape{1 << below(2), 16384 << below(3)};
+    const Value row = random_load(pick(kScalars), shape);
+    const auto folded = [&](Value value) { return cast(fold(fold(value)), type(value).scalar()); };
+    if (!one_in(4)) return folded(row);
+    return counted_loop(row, integer(2), [&](Value, Value carried) {
+      return out_->broadcast(folded(carried), type(row).shape);
+    });
+  }
+
   Value through_memory(Value value) {
     value = as_matrix(value);
     const Shape tile = type(value).shape;
@@ -414,6 +504,7 @@ class Generator {
     pool_.push_back(value);
   }
 
+  Focus focus_;
   RandomKernel kernel_;
   Rewriter top_;
   Rewriter* out_ = &top_;
@@ -425,8 +516,8 @@ class Generator {
 
 }  // namespace
 
-RandomKernel random_kernel(const std::vector<uint64_t>& steps, int64_t blocks) {
-  return Generator(blocks).run(steps);
+RandomKernel random_kernel(const std::vector<uint64_t>& steps, int64_t blocks, Focus focus) {
+  return Generator(blocks, focus).run(steps);
 }
 
 }  // namespace anytile::fuzz

@@ -16,6 +16,11 @@ struct RandomArray {
   bool holds_small_integers = false;
 };
 
+enum class Focus : uint8_t {
+  Language,
+  Pipelines,  ///< Loops of products, many blocks, and very long rows.
+};
+
 struct RandomKernel {
   ir::Function function;
   std::vector<RandomArray> arrays;  ///< All of its parameters, each of rank 2.
@@ -23,6 +28,6 @@ struct RandomKernel {
 };
 
 /// A kernel is grown by steps, each from a seed of its own, so leaving some out still gives a kernel.
-RandomKernel random_kernel(const std::vector<uint64_t>& steps, int64_t blocks);
+RandomKernel random_kernel(const std::vector<uint64_t>& steps, int64_t blocks, Focus focus = Focus::Language);
 
 }  // namespace anytile::fuzz

@@ -70,7 +70,7 @@ def test_other_product_kernels_are_pipelined_too(compile_ptx):
     q, k, v, out = (zeros((2, 128, 64), F16) for _ in range(4))
     ptx, notes = compile_ptx(product_kernels.attention, q, k, v, out, 128, 64, 64)
     assert "cp.async.bulk.tensor.3d.shared" in ptx
-    assert len(notes.splitlines()) == 1  # the weights, which are computed
+    assert not notes
     ptx, notes = compile_ptx(
         product_kernels.persistent_batch, q, k, zeros(2, np.int32), zeros((2, 64, 64), F32)
     )

@@ -90,6 +90,7 @@ class Lowering {
   virtual void assign_tiles(std::span<const passes::Flow> flows) = 0;
 
   Dialect dialect() const { return dialect_; }
+  Expr dimension(passes::Dimension dimension) const;
 
  private:
   void lower_scalar_op(const ir::Op& op);
@@ -99,7 +100,6 @@ class Lowering {
   void lower_terminator(const ir::Op& op);
   void declare(std::span<const ir::Value> values);
   void assign(std::span<const ir::Value> variables, std::span<const ir::Value> sources);
-  Expr dimension(passes::Dimension dimension) const;
 
   const passes::Dataflow& dataflow_;
   Dialect dialect_;

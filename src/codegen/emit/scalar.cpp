@@ -140,6 +140,11 @@ Expr directed_arithmetic(Dialect dialect, const ir::Op& op, Scalar working, std:
 
 Expr float_operation(Dialect dialect, const ir::Op& op, Scalar scalar, std::span<const Expr> operands) {
   const bool flushes = scalar == Scalar::F32 && op.attrs.flag(Attr::FlushToZero);
+  const bool is_approximate =
+      op.code == Opcode::Exp2 || op.code == Opcode::Rsqrt ||
+      (op.code == Opcode::DivF && op.attrs.get<Rounding>(Attr::Rounding) == Rounding::Approx);
+  if (flushes && is_approximate && dialect == Dialect::Cuda)
+    return format("at_flushed_{}({})", op.name(), fmt::join(operands, ", "));
   const auto flush = [&](const Expr& value) { return flushes ? format("at_flush({})", value) : value; };
   std::vector<Expr> widened;
   for (const Expr& operand : operands) widened.push_back(flush(widen(scalar, operand)));

@@ -49,7 +49,7 @@ class BarrierPlacer {
     };
     walk(top, [&](const Statement& statement) {
       for_each_buffer(statement, [&](size_t buffer, bool is_write) {
-        if (!program_.buffers[buffer].is_for_tma) touch(buffer, is_write, true);
+        if (!program_.buffers[buffer].is_asynchronous) touch(buffer, is_write, true);
       });
       if (const auto* code = std::get_if<Code>(&statement.what); code && code->is_atomic)
         touch(kGlobal, true, code->is_ordered);

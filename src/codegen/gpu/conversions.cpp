@@ -29,12 +29,15 @@ class SharedAccess {
   int64_t width() const { return width_; }
 
   /// What the swizzle leaves alone is added, so that it becomes an instruction's immediate offset.
-  Expr offset(const Expr& r, const Expr& shift = {}) const {
+  Expr offset(const Expr& r, const Shift& shift = {}) const {
     const Layout placed = layout_.then(tile_.offsets);
-    const uint32_t mixed = shift.empty() ? placed.threads().reach() : ~0U;
-    const Expr elements =
-        format("({} ^ {}{}) + {}", placed.threads().spell("thread"), placed.registers.masked(mixed).spell(r),
-               shift.empty() ? "" : " ^ " + shift, placed.registers.masked(~mixed).spell(r));
+    const uint32_t mixed = placed.threads().reach() | shift.variable_bits;
+    const auto known = [&](uint32_t bits) {
+      const Expr own = placed.registers.masked(bits).spell(r);
+      return shift.constant & bits ? format("({} ^ {})", own, shift.constant & bits) : own;
+    };
+    const Expr elements = format("({} ^ {}{}) + {}", placed.threads().spell("thread"), known(mixed),
+                                 shift.variable.empty() ? "" : " ^ " + shift.variable, known(~mixed));
     return format("{}({}) * {}", tile_.base.empty() ? "" : tile_.base + " + ", elements, element_bytes_);
   }
 
@@ -52,34 +55,47 @@ size_t ThreadLowering::add_buffer(SharedBuffer buffer) {
   return program_.buffers.size() - 1;
 }
 
+/// Where a cluster acts as one block, each of its blocks gets all that is written.
 void ThreadLowering::write_shared(const SharedTile& tile, ir::Element element, const Layout& layout,
                                   const Elements& elements) {
   const SharedAccess shared(tile, layout, element.bytes());
-  const uint32_t copies = layout.threads().ignored();
+  const uint32_t copies = layout.threads().ignored(), blocks = schedule_.threads.blocks,
+                 spare_lanes = (copies & (blocks - 1)) == blocks - 1 ? blocks : 1;
+  if (blocks > 1) add(Sync{Sync::Kind::AwaitCluster});
+  Layout one_vector = shared.layout();
+  one_vector.registers.bases.resize(exponent_of(shared.width()));
   repeat(layout.register_count(), shared.width(), [&](const Expr& r) {
-    const Registers vector{fresh("vector"), element, shared.width()};
-    add(vector);
-    repeat(shared.width(), 1, [&](const Expr& i) {
-      emit("{} = {};", vector.at(i), elements(shared.layout(), format("({} + {})", r, i)));
+    const Elements from_r = [&](const Layout&, const Expr& i) {
+      return elements(shared.layout(), format("({} + {})", r, i));
+    };
+    const Registers vector = (fills_words(element, shared.width())
+                                  ? fill_packed(fresh("vector"), element.scalar, one_vector, from_r)
+                                  : fill_fragment(fresh("vector"), element, one_vector, from_r))
+                                 .registers;
+    repeat(blocks, spare_lanes, [&](const Expr& block) {
+      add(Access{true, vector, "0", vector.count, tile.buffer, shared.offset(r),
+                 copies ? format("(thread & {}) < {}", copies, spare_lanes) : "",
+                 blocks > 1 ? format("{} + thread % {}", block, spare_lanes) : ""});
     });
-    add(Access{true, vector, "0", shared.width(), tile.buffer, shared.offset(r),
-               copies ? format("(thread & {}) == 0", copies) : ""});
   });
 }
 
 Fragment ThreadLowering::read_shared(const SharedTile& tile, ir::Element element, const Layout& layout,
-                                     const Expr& shift) {
+                                     const Shift& shift) {
   const SharedAccess shared(tile, layout, element.bytes());
-  Fragment fragment = declare_fragment(fresh("read"), element, shared.layout());
+  Fragment fragment =
+      declare_fragment(fresh("read"), element, shared.layout(), fills_words(element, shared.width()));
+  const int64_t per_register = layout.register_count() / fragment.registers.count;
   repeat(layout.register_count(), shared.width(), [&](const Expr& r) {
-    add(Access{false, fragment.registers, r, shared.width(), tile.buffer, shared.offset(r, shift)});
+    add(Access{false, fragment.registers, per_register > 1 ? format("{} / {}", r, per_register) : r,
+               shared.width() / per_register, tile.buffer, shared.offset(r, shift)});
   });
   return fragment;
 }
 
 Fragment ThreadLowering::convert(const Fragment& from, const Layout& to) {
   if (from.layout.same_threads(to)) return from;
-  const ir::Element element = from.registers.element;
+  const ir::Element element = from.element();
 
   // One shuffle for each register does it if all lanes want the same register of their sources.
   if (from.layout.warps == to.warps && (to.lanes.reach() & from.layout.registers.reach()) == 0) {
@@ -87,10 +103,14 @@ Fragment ThreadLowering::convert(const Fragment& from, const Layout& to) {
       for (uint32_t& base : map.bases) base = from.layout.lanes.source_of(base);
       return map;
     };
+    const Elements unpacked = [&](const Layout& layout, const Expr& r) { return from.at(layout, r); };
+    const Registers source = from.packed
+                                 ? fill_fragment(fresh("unpacked"), element, from.layout, unpacked).registers
+                                 : from.registers;
     Fragment result = declare_fragment(fresh("moved"), element, to);
     const Expr lane = format("(thread & {})", schedule_.threads.lanes - 1);
     add(Shuffle{
-        result.registers, from.registers, from.layout.registers_for(to).spell("r"),
+        result.registers, source, from.layout.registers_for(to).spell("r"),
         format("{} ^ {}", source_lanes(to.lanes).spell(lane), source_lanes(to.registers).spell("r"))});
     return result;
   }
@@ -99,11 +119,18 @@ Fragment ThreadLowering::convert(const Fragment& from, const Layout& to) {
 
 /// Of the threads that hold copies of an element, only the first is asked.
 Fragment ThreadLowering::convert_through_shared(const Fragment& from, const Layout& to) {
-  const ir::Element element = from.registers.element;
+  const ir::Element element = from.element();
   const LinearMap offsets = exchange_offsets(from.layout, to, element.bytes());
-  const SharedTile tile{add_buffer({(offsets.reach() + int64_t{1}) * element.bytes()}), offsets};
+  SharedBuffer buffer{(offsets.reach() + int64_t{1}) * element.bytes()};
+  // A barrier for the whole cluster would wait for all of the GPU's memory to be in order.
+  if (schedule_.threads.blocks > 1 && element.bytes() >= 4 && !is_in_loop()) {
+    std::tie(buffer.channel, buffer.is_asynchronous) = std::pair(program_.channels.size(), true);
+    program_.channels.push_back({.transport = Channel::Transport::Cluster, .bytes_per_stage = buffer.bytes});
+  }
+  const SharedTile tile{add_buffer(buffer), offsets};
   write_shared(tile, element, from.layout,
                [&](const Layout& layout, const Expr& r) { return from.at(layout, r); });
+  if (buffer.channel) add(ChannelStep{ChannelStep::Kind::Wait, *buffer.channel});
   return read_shared(tile, element, to);
 }
 

@@ -24,6 +24,28 @@ const std::vector<Helper>& cuda_helpers() {
       {R"x(f32 at_from_f16(u16 x) { f32 y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y; })x"},
       {R"x(u16 at_to_f16(f32 x) { u16 y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; })x"},
       {R"x(u16 at_to_bf16(f32 x) { u16 y; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; })x"},
+      {R"x(u32 at_pair_f16(f32 low, f32 high) { u32 y; asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(y) : "f"(high), "f"(low)); return y; })x"},
+      {R"x(u32 at_pair_bf16(f32 low, f32 high) { u32 y; asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(y) : "f"(high), "f"(low)); return y; })x"},
+      {R"x(f32 at_flushed_exp2(f32 x) { f32 y; asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x)); return y; })x"},
+      {R"x(f32 at_flushed_rsqrt(f32 x) { f32 y; asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x)); return y; })x"},
+      {R"x(f32 at_flushed_divf(f32 a, f32 b) { f32 y; asm("div.approx.ftz.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b)); return y; })x"},
+      {R"x(u32 at_cluster_size() { u32 y; asm("mov.u32 %0, %%cluster_nctarank;" : "=r"(y)); return y; })x"},
+      {R"x(void* at_in_block(void* shared, u32 rank) { void* y; asm("mapa.u64 %0, %1, %2;" : "=l"(y) : "l"(shared), "r"(rank)); return y; })x"},
+      {R"x(void at_mbarrier_arrive_in_block(u32 barrier, u32 rank) {
+  asm volatile("{ .reg .b32 far; mapa.shared::cluster.u32 far, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [far]; }"
+               :: "r"(barrier), "r"(rank) : "memory");
+})x"},
+      {R"x(void at_send(u32 to, u32 barrier, u32 rank, const char* word) {  // to that block, whose barrier counts it
+  u32 bits;
+  memcpy(&bits, word, 4);
+  asm volatile("{ .reg .b32 to, barrier; mapa.shared::cluster.u32 to, %0, %2; mapa.shared::cluster.u32 barrier, %1, %2;"
+               " st.async.shared::cluster.mbarrier::complete_tx::bytes.u32 [to], %3, [barrier]; }"
+               :: "r"(to), "r"(barrier), "r"(rank), "r"(bits) : "memory");
+})x"},
+      {R"x(void at_end_basic_block(u32 never_zero) {  // ptxas hoists a wait to the top of its block, but no further
+  asm volatile("{ .reg .pred p; setp.eq.u32 p, %0, 0; again: @p nanosleep.u32 0; @p bra again; }" :: "r"(never_zero) : "memory");
+})x"},
+      {R"x(void at_prefetch(address place) { asm volatile("prefetch.global.L2 [%0];" :: "l"(place)); })x"},
       {R"x(bool at_elect_one() {  // unlike a test of the lane, this tells the compiler that one thread goes on
   u32 elected;
   asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
@@ -54,29 +76,45 @@ const std::vector<Helper>& cuda_helpers() {
 }
 
 Helper wgmma_helper(const Wgmma& product) {
-  const std::string_view name = ir::name_of(product.scalar),
-                         type = name.starts_with("f8") ? name.substr(2, 4) : name;
-  const size_t count = product.columns / 2;
-  const int bytes = ir::byte_size(product.scalar), a_transposed = !product.a.is_depth_major,
-            b_transposed = !product.b.is_depth_major;
-  return {format(R"(void at_wgmma_{0}_n{1}_{2}{3}(f32* d, u64 a, u64 b) {{
-  asm volatile("wgmma.mma_async.sync.aligned.m64n{1}k{4}.f32.{0}.{0} {{{5}}}, %{6}, %{7}, 1, 1, 1{8};"
-               : {9} : "l"(a), "l"(b));
+  const bool is_integer = product.scalar == ir::Scalar::I8, in_registers = !product.a_words.empty();
+  const std::string_view name = ir::name_of(product.scalar);
+  const auto type = [&](size_t i) {
+    return is_integer               ? (product.is_signed[i] ? "s8" : "u8")
+           : name.starts_with("f8") ? name.substr(2, 4)
+                                    : name;
+  };
+  const size_t count = product.columns / 2, b_number = count + (in_registers ? 4 : 1);
+  const int bytes = ir::byte_size(product.scalar);
+  std::string flags = format("{:d}{}", !product.overwrites, is_integer ? "" : ", 1, 1");
+  if (bytes == 2 && !in_registers) flags += format(", {:d}", !product.a.is_depth_major);
+  if (bytes == 2) flags += format(", {:d}", !product.b.is_depth_major);
+  std::string digits = flags;
+  std::erase_if(digits, [](char c) { return c == ',' || c == ' '; });
+  return {format(
+      R"(void at_wgmma_{0}_{1}_n{2}_{3}{4}({5}* d, {6} a, u64 b) {{
+  asm volatile("wgmma.mma_async.sync.aligned.m64n{2}k{7}.{8}.{0}.{1} {{{9}}}, {10}, %{11}, {12};"
+               : {13} : {14}, "l"(b));
 }})",
-                 type, product.columns, a_transposed, b_transposed, kWgmmaDepthBytes / bytes,
-                 numbered("%{}", 0, count), count, count + 1,
-                 bytes == 2 ? format(", {}, {}", a_transposed, b_transposed) : "",
-                 numbered("\"+f\"(d[{}])", 0, count))};
+      type(0), type(1), product.columns, in_registers ? 'r' : 's', digits, is_integer ? "u32" : "f32",
+      in_registers ? "const u32*" : "u64", kWgmmaDepthBytes / bytes, is_integer ? "s32" : "f32",
+      numbered("%{}", 0, count),
+      in_registers ? format("{{{}}}", numbered("%{}", count, b_number)) : format("%{}", count), b_number,
+      flags,
+      numbered(format("\"{}{}\"(d[{{}}])", product.overwrites ? '=' : '+', is_integer ? 'r' : 'f'), 0, count),
+      in_registers ? numbered("\"r\"(a[{}])", 0, 4) : "\"l\"(a)")};
 }
 
-Helper tensor_copy_helper(size_t rank, bool is_load) {
+Helper tensor_copy_helper(const TensorCopy& copy) {
+  const size_t rank = copy.coordinates.size();
   const std::string parameters = numbered("u32 c{}", 0, rank), inputs = numbered("\"r\"(c{})", 0, rank);
-  if (is_load)
-    return {format(R"(void at_tensor_load_{0}d(const TensorMap* map, u32 to, u32 barrier, {1}) {{
-  asm volatile("cp.async.bulk.tensor.{0}d.shared::cluster.global.mbarrier::complete_tx::bytes [%1], [%0, {{{2}}}], [%2];"
+  if (copy.channel)
+    return {format(R"(void at_tensor_load_{0}d{4}(const TensorMap* map, u32 to, u32 barrier, {1}) {{
+  asm volatile("cp.async.bulk.tensor.{0}d.shared::cluster.global.mbarrier::complete_tx::bytes{5} [%1], [%0, {{{2}}}], [%2]{6};"
                :: "l"(map), "r"(to), "r"(barrier), {3} : "memory");
 }})",
-                   rank, parameters, numbered("%{}", 3, 3 + rank), inputs)};
+                   rank, parameters, numbered("%{}", 3, 3 + rank), inputs,
+                   copy.is_for_both ? "_for_both" : "", copy.is_for_both ? ".multicast::cluster" : "",
+                   copy.is_for_both ? ", 3" : "")};
   return {format(R"(void at_tensor_store_{0}d(const TensorMap* map, u32 from, {1}) {{
   asm volatile("cp.async.bulk.tensor.{0}d.global.shared::cta.bulk_group [%0, {{{2}}}], [%1];"
                :: "l"(map), "r"(from), {3} : "memory");

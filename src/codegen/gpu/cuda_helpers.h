@@ -9,10 +9,10 @@ namespace anytile::codegen::gpu {
 /// Those that take no compile-time parameters.
 const std::vector<Helper>& cuda_helpers();
 
-/// (f32* sums, u64 descriptor_a, u64 descriptor_b)
+/// (sums, the descriptor or the words of a, the descriptor of b)
 Helper wgmma_helper(const Wgmma& product);
 
 /// (const TensorMap* map, u32 shared_address, [u32 mbarrier,] coordinates...)
-Helper tensor_copy_helper(size_t rank, bool is_load);
+Helper tensor_copy_helper(const TensorCopy& copy);
 
 }  // namespace anytile::codegen::gpu

@@ -1,13 +1,15 @@
 #include "codegen/gpu/cuda_helpers.h"
 #include "codegen/gpu/printer.h"
+#include "codegen/gpu/thread_shape.h"
 
 namespace anytile::codegen::gpu {
 namespace {
 
 using fmt::format;
 
-// Three warpgroups start with 168 registers a thread, and share out the same total.
-constexpr int kProducerRegisters = 40, kComputeRegisters = 232;
+/// Barrier 0 is for all threads, 1 for those that compute, and then each warpgroup has one to wait for its
+/// turn.
+constexpr int kFirstTurnBarrier = 2;
 
 class CudaPrinter final : public Printer {
  public:
@@ -21,7 +23,10 @@ class CudaPrinter final : public Printer {
     return format("({}*)(shared + {})", type, offset);
   }
   Expr stable_load(const Expr& pointer) const override { return format("__ldg({})", pointer); }
-  Expr launched_block(int axis) const override { return format("blockIdx.{}", "xyz"[axis]); }
+  Expr launched_block(int axis) const override {
+    const int blocks = axis == 0 ? program_.threads.blocks : 1;
+    return format("blockIdx.{}{}", "xyz"[axis], blocks > 1 ? format(" / {}", blocks) : "");
+  }
   Expr launched_blocks() const override { return "gridDim.x"; }
 
   void ptx(std::string_view instruction) { line(R"(asm volatile("{};" ::: "memory");)", instruction); }
@@ -44,50 +49,123 @@ class CudaPrinter final : public Printer {
     std::string parameters = common_parameters();
     for (size_t i = 0; i < program_.tensor_maps.size(); ++i)
       parameters += format(", const __grid_constant__ TensorMap map{}", i);
+    if (program_.blocks.is_drawn) parameters += ", u32* counter";
+    const int threads = launched_threads(program_), blocks = program_.threads.blocks;
     out_.set_location(function_.body.ops.front().location);
-    out_.open(format("extern \"C\" __global__ void __launch_bounds__({}{}) {}({})",
-                     launched_threads(program_), program_.has_producer() ? ", 1" : "", entry, parameters));
+    out_.open(format("extern \"C\" __global__ void __launch_bounds__({}{}) {}({})", threads,
+                     program_.has_producer() ? ", 1"
+                     : X("OCC", 0)           ? format(", {}", X("OCC", 0))
+                                             : "",
+                     entry, parameters));
     line("extern __shared__ __align__({}) char shared[];", kSwizzleAlignment);
     line("const u32 shared_start = (u32)__cvta_generic_to_shared(shared);");
-    line("const u32 thread = threadIdx.x;");
-    line("__builtin_assume(thread < {});", launched_threads(program_));
+    line("const u32 thread = {}threadIdx.x;",
+         blocks > 1 ? format("blockIdx.x % {} * {} + ", blocks, threads) : "");
+    line("__builtin_assume(thread < {});", threads * blocks);
     // Shuffled, so that the compiler knows it to be uniform and keeps descriptors in uniform registers.
-    if (std::ranges::any_of(program_.channels, &Channel::feeds_wgmma))
-      line("const u32 group = __shfl_sync(~0u, thread / 128, 0);");
+    if (program_.has_producer() || std::ranges::any_of(program_.channels, &Channel::feeds_wgmma))
+      line("const u32 warp = __shfl_sync(~0u, thread / 32, 0), group = warp / {};", kWarpsInGroup);
+    if (blocks > 1) print_cluster_start();
     if (program_.has_producer())
       print_roles();
     else
-      print_blocks(program_.compute, "next_block");
+      print_blocks();
     out_.close();
   }
 
+  void print_cluster_start() {
+    out_.open("if (threadIdx.x == 0)");
+    for (size_t channel = 0; channel < program_.channels.size(); ++channel) {
+      line("at_mbarrier_init({}, 1);", full(channel, "0"));
+      line("at_mbarrier_expect({}, {});", full(channel, "0"), program_.channels[channel].bytes_per_stage);
+    }
+    ptx("fence.mbarrier_init.release.cluster");
+    out_.close();
+    ptx("barrier.cluster.arrive.relaxed");
+    line("bool has_cluster_started = false;");
+  }
+
+  void print_remote_store(const Access& store, std::string_view word, const Expr& pointer) override {
+    const std::string_view element = c_type(store.registers.element);
+    const std::optional<size_t> channel = program_.buffers[*store.buffer].channel;
+    out_.open(store.guard.empty() ? "" : format("if ({})", store.guard));
+    if (!channel)
+      line("at_store({0}, {1}, {2}, {3}, *({0}*)at_in_block({4}, {5}))", word, element, store.width,
+           store.registers.name, pointer, store.block);
+    for (int64_t i = 0; channel && i < store.width * store.registers.element.bytes(); i += 4)
+      line("at_send({} + {}, {}, {}, (const char*){} + {});", shared_address(*store.buffer, store.address), i,
+           full(*channel, "0"), store.block, store.registers.name, i);
+    out_.close();
+  }
+
+  /// Orders no accesses.
+  void meet_cluster() { ptx("barrier.cluster.arrive.relaxed; barrier.cluster.wait"); }
+  bool is_paired() const { return program_.blocks.cluster > 1; }
+
   void print_roles() {
-    const int groups = program_.threads.warps / kWarpsInGroup;
+    const int warps = program_.threads.warps;
+    ptx("griddepcontrol.launch_dependents");
+    if (is_paired()) line("const u32 cluster_size = at_cluster_size(), cluster_rank = blockIdx.x % 2;");
     out_.open("if (thread == 0)");
+    for (size_t i = 0; i < program_.tensor_maps.size(); ++i)
+      line(R"(asm volatile("prefetch.tensormap [%0];" :: "l"(&map{}));)", i);
     for_each_tma_channel([&](size_t channel) {
-      line("for (u32 i = 0; i < {}; ++i) {{ at_mbarrier_init({}, 1); at_mbarrier_init({}, {}); }}",
-           program_.channels[channel].stages, full(channel, "i"), empty(channel, "i"),
-           program_.threads.warps);
+      line("for (u32 i = 0; i < {}; ++i) {{ at_mbarrier_init({}, 1); at_mbarrier_init({}, {}{}); }}",
+           program_.channels[channel].stages, full(channel, "i"), empty(channel, "i"), warps,
+           is_paired() ? " * cluster_size" : "");
     });
     ptx("fence.mbarrier_init.release.cluster");
     out_.close();
     line("__syncthreads();");
+    if (is_paired()) meet_cluster();
+    ptx("griddepcontrol.wait");  // No global memory is touched before this.
     // The rings carry on from one block of the grid to the next.
     for_each_tma_channel([&](size_t channel) {
       line("u32 ring{0}_stage = 0, ring{0}_parity = 0, ring{0}_oldest = 0;", channel);
     });
 
-    out_.open(format("if (group == {})", groups));
-    if (groups > 1) ptx(format("setmaxnreg.dec.sync.aligned.u32 {}", kProducerRegisters));
-    out_.open(
-        format("if (__shfl_sync(~0u, thread / 32, 0) == {} && at_elect_one())", program_.threads.warps));
-    print_blocks(program_.producer, "next_block_to_load");
+    const bool moves_registers = warps > kWarpsInGroup;
+    out_.open(format("if (warp >= {})", warps));
+    if (moves_registers) ptx(format("setmaxnreg.dec.sync.aligned.u32 {}", register_budget(warps).producer));
+    out_.open(format("if (warp == {} && at_elect_one())", warps));
+    print_blocks(true);
     out_.close();
     out_.otherwise();
-    if (groups > 1) ptx(format("setmaxnreg.inc.sync.aligned.u32 {}", kComputeRegisters));
-    print_blocks(program_.compute, "next_block");
-    print(Sync{Sync::Kind::WaitForStores});  // Shared memory must outlast them.
+    if (moves_registers) ptx(format("setmaxnreg.inc.sync.aligned.u32 {}", register_budget(warps).compute));
+    if (program_.takes_turns) {
+      out_.open(format("if (group == {})", warps / kWarpsInGroup - 1));
+      print(Sync{Sync::Kind::PassTurn});
+      out_.close();
+    }
+    print_blocks();
+    print(Sync{Sync::Kind::WaitForStores});  // Shared memory must outlast them,
     out_.close();
+    if (is_paired()) meet_cluster();  // and the other block's arrivals.
+  }
+
+  void open_block_loop(bool is_producer) override {
+    if (!program_.blocks.is_drawn) return Printer::open_block_loop(is_producer);
+    const SharedBuffer& buffer = program_.buffers[*program_.drawn_numbers];
+    const size_t channel = *buffer.channel;
+    const Expr stage = format("ring{}_stage", channel),
+               slot = format("*(volatile u32*)(shared + {} + {} * {})", buffer.offset, stage, buffer.bytes);
+    line("const u32 last_block = grid_x * grid_y * grid_z - 1;");
+    if (is_producer) {
+      // There is one draw after each block of the grid, so the last brings the counter round to zero.
+      out_.open("for (u32 drawn = blockIdx.x;; drawn = gridDim.x + atomicInc(counter, last_block))");
+      line("at_mbarrier_wait({}, ring{}_parity ^ 1);", empty(channel, stage), channel);
+      line("{} = drawn;", slot);
+      line("at_mbarrier_arrive({});", full(channel, stage));
+      print(ChannelStep{ChannelStep::Kind::Commit, channel});
+    } else {
+      out_.open("for (;;)");
+      line("at_mbarrier_wait({}, ring{}_parity);", full(channel, stage), channel);
+      line("const u32 drawn = __shfl_sync(~0u, thread % 32 == 0 ? {} : 0, 0);", slot);
+      print(ChannelStep{ChannelStep::Kind::Commit, channel});
+      print(ChannelStep{ChannelStep::Kind::Release, channel});
+    }
+    line("if (drawn > last_block) break;");
+    line("const u32 block = last_block - drawn;");
   }
 
   void print(const Shuffle& shuffle) override {
@@ -104,6 +182,10 @@ class CudaPrinter final : public Printer {
   void print(const Sync& sync) override {
     switch (sync.kind) {
       case Sync::Kind::Block:
+        if (program_.threads.blocks > 1) {
+          print(Sync{Sync::Kind::AwaitCluster});
+          return ptx("barrier.cluster.arrive; barrier.cluster.wait");
+        }
         return program_.has_producer() ? ptx(format("bar.sync 1, {}", program_.threads.threads()))
                                        : line("__syncthreads();");
       case Sync::Kind::Warp: return line("__syncwarp();");
@@ -113,12 +195,22 @@ class CudaPrinter final : public Printer {
       case Sync::Kind::BeginProducts: return ptx("wgmma.fence.sync.aligned");
       case Sync::Kind::CommitProducts: return ptx("wgmma.commit_group.sync.aligned");
       case Sync::Kind::WaitForProducts: return ptx(format("wgmma.wait_group.sync.aligned {}", sync.pending));
+      case Sync::Kind::KeepOrder: return line("at_end_basic_block(grid_z);");
+      case Sync::Kind::AwaitCluster:
+        line(R"(if (!has_cluster_started) asm volatile("barrier.cluster.wait;" ::: "memory");)");
+        return line("has_cluster_started = true;");
+      case Sync::Kind::TakeTurn:
+        return line(R"(asm volatile("bar.sync %0, 256;" :: "r"({} + group) : "memory");)", kFirstTurnBarrier);
+      case Sync::Kind::PassTurn:
+        return line(R"(asm volatile("bar.arrive %0, 256;" :: "r"({} + (group + 1) % {}) : "memory");)",
+                    kFirstTurnBarrier, program_.threads.warps / kWarpsInGroup);
     }
   }
 
   void print(const Pin& pin) override {
     open_register_loop(pin.registers.count);
-    line(R"(asm volatile("" : "+f"({}) :: "memory");)", pin.registers.at("r"));
+    line(R"(asm volatile("" : "+{}"({}) :: "memory");)", pin.registers.element.is_float() ? 'f' : 'r',
+         pin.registers.at("r"));
     out_.close();
   }
 
@@ -126,11 +218,14 @@ class CudaPrinter final : public Printer {
     const auto descriptor = [&](const Wgmma::Factor& factor) {
       const int64_t panel_stride =
           factor.is_depth_major ? 16 : factor.matrix.outer * factor.matrix.swizzle_bytes();
-      return format("at_descriptor({}, {}, {})", shared_address(factor.buffer, factor.offset), panel_stride,
+      // In a cluster, the high bits of an address number its block.
+      return format("at_descriptor(shared_start % 0x40000 + {} + {}, {}, {})",
+                    program_.buffers[factor.buffer].offset, factor.offset, panel_stride,
                     factor.matrix.swizzle_bytes());
     };
     line("{}({} + {}, {}, {});", helpers_.emplace_back(wgmma_helper(product)).name(), product.sums.name,
-         product.first, descriptor(product.a), descriptor(product.b));
+         product.first, product.a_words.empty() ? descriptor(product.a) : product.a_words,
+         descriptor(product.b));
   }
 
   void print(const ChannelStep& step) override {
@@ -140,6 +235,8 @@ class CudaPrinter final : public Printer {
         print(Sync{Sync::Kind::PublishToAsync});
       return;
     }
+    if (channel.transport == Channel::Transport::Cluster)
+      return line("at_mbarrier_wait({}, 0);", full(step.channel, "0"));
     const Expr stage = format("ring{}_stage", step.channel), parity = format("ring{}_parity", step.channel),
                oldest = format("ring{}_oldest", step.channel);
     if (!step.stage.empty()) line("const u32 {} = {};", step.stage, stage);
@@ -153,14 +250,17 @@ class CudaPrinter final : public Printer {
         [[fallthrough]];
       case ChannelStep::Kind::Commit: return line("at_advance({}, {}, {});", stage, parity, channel.stages);
       case ChannelStep::Kind::Release:
-        line("if (thread % 32 == 0) at_mbarrier_arrive({});", empty(step.channel, oldest));
+        if (is_paired())
+          line("if (thread % 32 < cluster_size) at_mbarrier_arrive_in_block({}, thread % 32);",
+               empty(step.channel, oldest));
+        else
+          line("if (thread % 32 == 0) at_mbarrier_arrive({});", empty(step.channel, oldest));
         return line("if (++{0} == {1}) {0} = 0;", oldest, channel.stages);
     }
   }
 
   void print(const TensorCopy& copy) override {
-    const std::string_view name =
-        helpers_.emplace_back(tensor_copy_helper(copy.coordinates.size(), copy.channel.has_value())).name();
+    const std::string_view name = helpers_.emplace_back(tensor_copy_helper(copy)).name();
     const Expr barrier =
         copy.channel ? full(*copy.channel, format("ring{}_stage", *copy.channel)) + ", " : "";
     line("{}(&map{}, {}, {}{});", name, copy.map, shared_address(copy.buffer, copy.offset), barrier,

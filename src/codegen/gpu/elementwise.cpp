@@ -27,15 +27,31 @@ void ThreadLowering::lower_shared_division(const Op& op, const Layout& layout) {
     return format("{}, {}", element(op.operands[0], layout, r), element(op.operands[1], layout, r));
   };
   emit("bool {} = true;", is_exact);
-  const Fragment& quotients = fragments_[op.result()].emplace(
-      fill_fragment(name(op.result()), {ir::Scalar::F32}, layout, [&](const Layout&, const Expr& r) {
-        emit("{} &= at_can_divide_by_reciprocal({});", is_exact, operands(r));
-        return format("at_divide_by_reciprocal({})", operands(r));
-      }));
-  open(ScopeKind::Plain, format("if (!{})", is_exact));
   repeat(layout.register_count(), 1,
-         [&](const Expr& r) { emit("{} = {};", quotients.registers.at(r), compute_element(op, layout, r)); });
+         [&](const Expr& r) { emit("{} &= at_can_divide_by_reciprocal({});", is_exact, operands(r)); });
+  const Registers& quotients = fragments_[op.result()]
+                                   .emplace(declare_fragment(name(op.result()), {ir::Scalar::F32}, layout))
+                                   .registers;
+  open(ScopeKind::Plain, format("if ({})", is_exact));
+  repeat(layout.register_count(), 1,
+         [&](const Expr& r) { emit("{} = at_divide_by_reciprocal({});", quotients.at(r), operands(r)); });
+  otherwise();
+  repeat(layout.register_count(), 1,
+         [&](const Expr& r) { emit("{} = {};", quotients.at(r), compute_element(op, layout, r)); });
   close();
+}
+
+/// One instruction rounds two f32 to a word of 16-bit floats.
+void ThreadLowering::lower_narrowing_in_pairs(const Op& op, const Layout& layout) {
+  const ir::Scalar scalar = type(op.result()).scalar();
+  const Registers& words =
+      fragments_[op.result()].emplace(declare_fragment(name(op.result()), {scalar}, layout, true)).registers;
+  repeat(words.count, 1, [&](const Expr& word) {
+    const auto half = [&](int i) {
+      return element(op.operands[0], layout, format("({} * 2 + {})", word, i));
+    };
+    emit("{} = at_pair_{}({}, {});", words.at(word), ir::name_of(scalar), half(0), half(1));
+  });
 }
 
 Expr ThreadLowering::compute_element(const Op& op, const Layout& layout, const Expr& r) {
@@ -48,6 +64,10 @@ void ThreadLowering::lower_elementwise(const Op& op) {
   const Layout& layout = layouts_.tiles.at(op.result());
   for (const Value operand : op.operands) prepare(operand, layout);
   if (divides_by_few_values(op, layout)) return lower_shared_division(op, layout);
+  if (op.code == ir::Opcode::FToF && op.rounding() == ir::Rounding::NearestEven &&
+      layout.register_count() > 1 && type(op.operands[0]).scalar() == ir::Scalar::F32 &&
+      type(op.result()).element.bytes() == 2)
+    return lower_narrowing_in_pairs(op, layout);
   fragments_[op.result()] =
       fill_fragment(name(op.result()), type(op.result()).element, layout,
                     [&](const Layout& in, const Expr& r) { return compute_element(op, in, r); });

@@ -8,6 +8,8 @@ using fmt::format;
 using ir::Op;
 using ir::Value;
 
+constexpr int64_t kTileWorthPrefetching = 16384;
+
 /// Each takes a register's number.
 struct ThreadLowering::Addressing {
   std::function<Expr(const Expr&)> address, is_enabled, padding;
@@ -75,6 +77,29 @@ void ThreadLowering::lower_atomic(const Op& op) {
     bind(op.result(), copies ? convert_through_shared(old, layout) : old);
 }
 
+/// A block with very large tiles spends long between its loads, and few such blocks fit beside each other. So
+/// it asks L2 for what a later block will load, which keeps the memory busy.
+void ThreadLowering::prefetch_for_later_block(const Op& load, const Addressing& addressing, int64_t registers,
+                                              int64_t width) {
+  const ir::Type& tile = type(load.result());
+  if (dialect() != Dialect::Cuda || load.code != ir::Opcode::LoadView ||
+      tile.size() < kTileWorthPrefetching || !schedule_.wgmma.empty() || is_in_loop() || !X("PF", 4))
+    return;
+  const int64_t ahead = ceil_div(int64_t{X("PF", 4)} << 20, tile.size() * tile.element.bytes());
+  for (const passes::ViewAxis& axis : passes::accessed_view(dataflow(), load).axes) {
+    const Value index = dataflow().without_assumptions(axis.index);
+    const Op* source = dataflow().definition(index);
+    if (!source || source->code != ir::Opcode::BlockId || source->results[0] != index) continue;
+    open(ScopeKind::Plain,
+         format("if (({} + {}l) * {} <= {})", scalar(index), ahead + 1, axis.tile, dimension(axis.extent)));
+    repeat(registers, width, [&](const Expr& r) {
+      emit("if ({}) at_prefetch({} + {}l * {});", addressing.is_enabled(r), addressing.address(r),
+           ahead * axis.tile * tile.element.bytes(), dimension(axis.stride));
+    });
+    return close();
+  }
+}
+
 void ThreadLowering::lower_access(const Op& op) {
   const Value tile = passes::accessed_tile(op);
   const ir::Element element_type = type(tile).element;
@@ -86,15 +111,20 @@ void ThreadLowering::lower_access(const Op& op) {
       passes::is_view_access(op) ? view_addressing(op, layout) : pointer_addressing(op, layout);
 
   const Elements padding = [&](const Layout&, const Expr& r) { return addressing.padding(r); };
-  const Fragment data = fill_fragment(fresh(is_store ? "stored" : "loaded"), element_type, layout,
-                                      is_store ? prepared_elements(tile, layout) : padding);
+  const Elements initial = is_store ? prepared_elements(tile, layout) : padding;
+  const bool is_packed = pattern.uniform_run() >= width && fills_words(element_type, width);
+  const std::string stem = fresh(is_store ? "stored" : "loaded");
+  const Fragment data = is_packed ? fill_packed(stem, element_type.scalar, layout, initial)
+                                  : fill_fragment(stem, element_type, layout, initial);
+  const int64_t per_register = layout.register_count() / data.registers.count;
   Access access{.is_store = is_store,
                 .registers = data.registers,
                 .is_stable = !is_store && kernel_.effects.is_stable(op),
                 .is_ordered = kernel_.effects.has_earlier_conflict(op)};
   const auto move = [&](const Expr& r, int64_t count, Expr guard) {
     std::tie(access.first, access.width, access.guard, access.address) =
-        std::tuple(r, count, std::move(guard), addressing.address(r));
+        std::tuple(is_packed ? format("{} / {}", r, per_register) : r, count / per_register, std::move(guard),
+                   addressing.address(r));
     add(access);
   };
   const auto is_whole = [&](const Expr& r) {
@@ -122,8 +152,14 @@ void ThreadLowering::lower_access(const Op& op) {
     });
   close();
   if (is_store) return;
+  prefetch_for_later_block(op, addressing, layout.register_count(), width);
   if (element_type.scalar == ir::Scalar::I1)  // A bool in memory may be any byte.
     repeat(layout.register_count(), 1, [&](const Expr& r) { emit("{0} = {0} != 0;", data.registers.at(r)); });
+  if (passes::is_view_access(op) &&
+      element_type != type(op.operands[0]).element)  // See choose_product_forms.
+    repeat(layout.register_count(), 1, [&](const Expr& r) {
+      emit("{} = {};", data.registers.at(r), narrow(element_type.scalar, data.registers.at(r)));
+    });
   bind(tile, data);
 }
 

@@ -3,11 +3,16 @@
 #include "codegen/gpu/barriers.h"
 #include "codegen/gpu/memory_allocation.h"
 #include "codegen/gpu/printer.h"
+#include "codegen/gpu/product_forms.h"
 #include "codegen/gpu/thread_lowering.h"
+#include "codegen/gpu/thread_shape.h"
 #include "ir/text.h"
 
 namespace anytile::codegen::gpu {
 namespace {
+
+/// Each block of a cluster that acts as one gets a copy of all that is written to shared memory.
+constexpr int64_t kMaxCopiedBytes = 16 << 10;
 
 WgmmaProducts choose_wgmma(const ir::Function& function, const Target& target, Notes& notes) {
   WgmmaProducts products;
@@ -23,42 +28,64 @@ WgmmaProducts choose_wgmma(const ir::Function& function, const Target& target, N
   return products;
 }
 
-/// Nothing, if the buffers of wgmma and TMA do not fit in shared memory.
-std::optional<ThreadProgram> lower(const KernelAnalysis& kernel, const Target& target, Notes& notes,
-                                   const passes::Dump& dump) {
+/// Nothing, if it does not fit on the chip in a way that the target's features need.
+std::optional<ThreadProgram> lower(const ir::Function& function, const Target& target, const Choices& choices,
+                                   Notes& notes, const passes::Dump& dump) {
+  const KernelAnalysis kernel(function);
   Schedule schedule;
-  schedule.wgmma = choose_wgmma(kernel.function, target, notes);
-  schedule.threads = choose_threads(kernel, target, schedule.wgmma);
-  const LayoutAssignment layouts = assign_layouts(kernel, schedule.threads, schedule.wgmma);
-  if (target.has_tma) schedule.pipeline = plan_pipeline(kernel, target, schedule.wgmma, layouts, notes);
+  schedule.wgmma = choose_wgmma(function, target, notes);
+  schedule.threads = choose_threads(function, target, choices, !schedule.wgmma.empty(), target.has_tma);
+  schedule.pipeline = plan_pipeline(kernel, target, schedule.threads, schedule.wgmma, notes);
+  const bool has_producer = !schedule.pipeline.loads.empty();
+  const LayoutAssignment layouts = assign_layouts(kernel, schedule);
+  if (has_producer) {
+    schedule.blocks = schedule_blocks(kernel, schedule.threads, choices, schedule.pipeline);
+    schedule.stores = plan_tensor_stores(kernel, target, schedule.wgmma, layouts.tiles, notes);
+  }
 
   ThreadProgram program;
   program.threads = schedule.threads;
+  program.blocks = schedule.blocks;
+  program.takes_turns = !schedule.pipeline.turns.empty();
   ThreadLowering(kernel, target, schedule, layouts, ThreadLowering::Role::Compute, program).run();
-  if (!schedule.pipeline.loads.empty()) {
+  if (has_producer) {
     const KernelAnalysis producer(schedule.pipeline.producer);
     if (dump) dump("producer", ir::print(producer.function));
-    ThreadLowering(producer, target, schedule, assign_layouts(producer, schedule.threads, {}),
+    ThreadLowering(producer, target, schedule, assign_layouts(producer, schedule),
                    ThreadLowering::Role::Producer, program)
         .run();
   }
-  if (!allocate_memory(program, target)) return std::nullopt;
+  if (!allocate_memory(program, target, choices)) return std::nullopt;
+  if (program.threads.blocks > 1 && (program.shared_bytes > kMaxCopiedBytes || program.workspace_bytes > 0))
+    return std::nullopt;
   place_barriers(program);
   return program;
 }
 
 }  // namespace
 
-GeneratedKernel generate(const ir::Function& function, const Target& target, const passes::Dump& dump) {
-  const KernelAnalysis kernel(function);
+GeneratedKernel generate(const ir::Function& given, const Target& target, const passes::Dump& dump) {
+  Choices choices = target.dialect == Dialect::Cuda ? Choices::of(given) : Choices{};
+  if (X("W", 0)) choices.warps = X("W", 0);
+  if (X("S", 0)) choices.stages = X("S", 0);
+  if (X("C", 0)) choices.cluster = X("C", 0);
+  ir::Function function = given;
+  if (target.has_wgmma) {
+    choose_product_forms(function);
+    if (X("ROTATE", 1)) rotate_loops(function, choices);
+    if (dump) dump("product-forms", ir::print(function));
+  }
   GeneratedKernel generated;
   Notes setbacks;
   Target usable = target;
   std::optional<ThreadProgram> program;
-  // Any valid kernel runs: without wgmma, every buffer may go to the workspace.
-  while (!(program = lower(kernel, usable, generated.notes, dump))) {
-    setbacks.push_back(fmt::format("{}: {} is not used, because its tiles do not fit in shared memory",
-                                   function.name, usable.has_tma ? "TMA" : "wgmma"));
+  // Any valid kernel runs: without TMA, clusters and wgmma, every buffer may go to the workspace.
+  while (!(program = lower(function, usable, choices, generated.notes, dump))) {
+    if (usable.has_tma && (choices.stages || choices.cluster > 1))
+      fail("kernel '{}' does not fit in shared memory with the `stages` and `cluster` that were pinned",
+           function.name);
+    setbacks.push_back(fmt::format("{}: {} not used, because its tiles do not fit in shared memory",
+                                   function.name, usable.has_tma ? "TMA and clusters are" : "wgmma is"));
     (usable.has_tma ? usable.has_tma : usable.has_wgmma) = false;
     generated.notes = setbacks;
   }
@@ -72,6 +99,10 @@ GeneratedKernel generate(const ir::Function& function, const Target& target, con
   plan.threads = launched_threads(*program);
   plan.shared_bytes = program->shared_bytes;
   plan.resident = program->is_resident();
+  plan.cluster = program->blocks.cluster;
+  plan.blocks_per_tile_block = program->threads.blocks;
+  plan.takes_counter = program->blocks.is_drawn;
+  plan.starts_early = program->has_producer() && X("PDL", 1);
   plan.tensor_maps = program->tensor_maps;
   generated.source =
       (target.dialect == Dialect::Cuda ? print_cuda : print_opencl)(function, target, *program, plan.entry);

@@ -23,6 +23,7 @@ namespace anytile::codegen::gpu {
 struct ThreadShape {
   int lanes = 32;
   int warps = 4;
+  int blocks = 1;  ///< The warps are those of this many blocks of a cluster, which act as one.
 
   int threads() const { return lanes * warps; }
 };

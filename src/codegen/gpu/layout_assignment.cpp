@@ -17,8 +17,12 @@ constexpr int64_t kLargestConversionBesideWgmma = 32 << 10;
 
 class Assigner {
  public:
-  Assigner(const KernelAnalysis& kernel, ThreadShape threads, const WgmmaProducts& wgmma)
-      : kernel_(kernel), threads_(threads), wgmma_(wgmma), nodes_(kernel.function.types.size()) {
+  Assigner(const KernelAnalysis& kernel, const Schedule& schedule)
+      : kernel_(kernel),
+        threads_(schedule.threads),
+        wgmma_(schedule.wgmma),
+        pipeline_(schedule.pipeline),
+        nodes_(kernel.function.types.size()) {
     for (uint32_t id = 0; id < nodes_.size(); ++id)
       nodes_[id] = {id, kernel.sources.is_held({id}) ? type({id}).size() : 0};
   }
@@ -32,9 +36,13 @@ class Assigner {
     for (size_t node = 0; node < nodes_.size(); ++node)
       if (group_of(node) == node && nodes_[node].size > 0) groups.push_back(node);
     for (const Anchor& anchor : anchors_)
-      if (is_product(*anchor.op) && wgmma_.contains(anchor.op->result()))
+      if (!anchor.is_factor && is_product(*anchor.op) && wgmma_.contains(anchor.op->result()))
         layouts_[group_of(anchor.node)] = anchor.proposal;
-    std::ranges::stable_sort(groups, std::greater<>(), [&](size_t group) { return nodes_[group].size; });
+    std::set<size_t> anchored;
+    for (const Anchor& anchor : anchors_) anchored.insert(group_of(anchor.node));
+    std::ranges::stable_sort(groups, std::greater<>(), [&](size_t group) {
+      return std::pair(nodes_[group].size, anchored.contains(group));
+    });
     for (const size_t group : groups)
       if (!layouts_.contains(group)) decide(group);
 
@@ -42,6 +50,7 @@ class Assigner {
     for (uint32_t id = 0; id < kernel_.function.types.size(); ++id)
       if (kernel_.sources.is_held({id})) assignment.tiles[{id}] = layouts_.at(group_of(id));
     for (const Anchor& anchor : anchors_) {
+      if (anchor.is_factor) continue;
       const Layout& shared = layouts_.at(group_of(anchor.node));
       assignment.operations[anchor.op] =
           direct_cost(anchor, shared) <= detour_cost(anchor) ? shared : anchor.proposal;
@@ -61,6 +70,7 @@ class Assigner {
     size_t node;
     Layout proposal;
     std::optional<AccessPattern> pattern;
+    bool is_factor = false;  ///< It stands for a first factor in registers, not for the product.
   };
 
   /// No conversion is needed if `to` has the layout of `from`, seen through `positions`.
@@ -94,6 +104,8 @@ class Assigner {
   }
 
   void connect(const Op& op) {
+    // A staged tile can be read in any layout.
+    if (op.code == Opcode::LoadView && pipeline_.loads.contains(op.result())) return;
     if (op.is_access()) {
       const AccessPattern pattern(kernel_.dataflow, kernel_.facts, op);
       const size_t node = add_anchor(op, passes::accessed_tile(op), pattern.coalesced(threads_), pattern);
@@ -104,6 +116,10 @@ class Assigner {
       const Layout layout = wgmma_.contains(op.result()) ? wgmma_layout(shape, threads_)
                                                          : register_tiled_layout(shape, threads_);
       demand(add_anchor(op, op.result(), layout), op.operands[2]);
+      if (!pipeline_.left_in_registers.contains(op.result())) return;
+      add_anchor(op, op.operands[0],
+                 wgmma_factor_layout(shape, type(op.operands[0]).element.bytes(), threads_));
+      anchors_.back().is_factor = true;
     } else if (op.code == Opcode::Reduce || op.code == Opcode::Scan) {
       const ir::Type& tile = type(op.operands[0]);
       const size_t node = add_anchor(op, op.operands[0], default_layout(tile.size(), threads_));
@@ -129,11 +145,13 @@ class Assigner {
   /// Of doing the anchor's operation in its group's layout.
   static int64_t direct_cost(const Anchor& anchor, const Layout& layout) {
     if (anchor.pattern) return anchor.pattern->cost(layout);
+    if (anchor.is_factor) return layout.same_threads(anchor.proposal) ? 0 : kProhibitive;
     return is_product(*anchor.op) && layout != anchor.proposal ? kProhibitive : 0;
   }
 
   /// Of doing it in its own, and converting.
   int64_t detour_cost(const Anchor& anchor) const {
+    if (anchor.is_factor) return conversion_cost(anchor.op->operands[0], anchor.proposal);
     int64_t cost = direct_cost(anchor, anchor.proposal);
     for (const auto* values : {&anchor.op->operands, &anchor.op->results})
       for (const Value value : *values)
@@ -183,6 +201,7 @@ class Assigner {
   const KernelAnalysis& kernel_;
   ThreadShape threads_;
   const WgmmaProducts& wgmma_;
+  const PipelinePlan& pipeline_;
   std::vector<Node> nodes_;
   std::vector<Anchor> anchors_;
   std::vector<Link> links_;
@@ -191,34 +210,8 @@ class Assigner {
 
 }  // namespace
 
-ThreadShape choose_threads(const KernelAnalysis& kernel, const Target& target, const WgmmaProducts& wgmma) {
-  int64_t largest = 1, largest_product = 0;
-  bool wants_two_groups = false;
-  ir::walk(kernel.function.body, [&](const Op& op) {
-    for (const Value value : op.results)
-      if (kernel.function.type(value).is_tile())
-        largest = std::max(largest, kernel.function.type(value).size());
-    if (!is_product(op)) return;
-    const ProductShape shape = product_shape(kernel.function, op);
-    largest_product = std::max(largest_product, shape.batch * shape.rows * shape.columns);
-    wants_two_groups |=
-        wgmma.contains(op.result()) && (shape.rows > kWgmmaRows || shape.columns > kWgmmaMaxColumns);
-  });
-  if (!wgmma.empty()) return {target.lanes, wants_two_groups ? 2 * kWarpsInGroup : kWarpsInGroup};
-
-  // A product reuses what it reads only as far as one thread's share of the accumulator goes.
-  const int64_t wanted = largest_product > 0
-                             ? std::max(largest_product / 64, std::min<int64_t>(largest / 64, 256))
-                             : largest / 32;
-  const int64_t enough_to_fill_a_multiprocessor = std::min<int64_t>(largest / 4, 128);
-  const auto threads = std::clamp<int64_t>(std::max(wanted, enough_to_fill_a_multiprocessor), target.lanes,
-                                           target.max_threads);
-  return {target.lanes, static_cast<int>(threads / target.lanes)};
-}
-
-LayoutAssignment assign_layouts(const KernelAnalysis& kernel, ThreadShape threads,
-                                const WgmmaProducts& wgmma) {
-  return Assigner(kernel, threads, wgmma).run();
+LayoutAssignment assign_layouts(const KernelAnalysis& kernel, const Schedule& schedule) {
+  return Assigner(kernel, schedule).run();
 }
 
 }  // namespace anytile::codegen::gpu

@@ -1,4 +1,4 @@
-// Chooses the threads of a block and a layout for every held tile.
+// Chooses a layout for every held tile.
 //
 // Tiles that meet element by element, or through control flow, form a group with one layout. Loads,
 // stores and products propose layouts for their group. So does each broadcast, transpose or reduction
@@ -8,11 +8,9 @@
 
 #include <map>
 
-#include "codegen/gpu/kernel_analysis.h"
+#include "codegen/gpu/schedule.h"
 
 namespace anytile::codegen::gpu {
-
-ThreadShape choose_threads(const KernelAnalysis& kernel, const Target& target, const WgmmaProducts& wgmma);
 
 struct LayoutAssignment {
   std::map<ir::Value, Layout> tiles;
@@ -20,7 +18,6 @@ struct LayoutAssignment {
   std::map<const ir::Op*, Layout> operations;
 };
 
-LayoutAssignment assign_layouts(const KernelAnalysis& kernel, ThreadShape threads,
-                                const WgmmaProducts& wgmma);
+LayoutAssignment assign_layouts(const KernelAnalysis& kernel, const Schedule& schedule);
 
 }  // namespace anytile::codegen::gpu

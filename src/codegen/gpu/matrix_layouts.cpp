@@ -19,14 +19,18 @@ ProductShape product_shape(const ir::Function& function, const ir::Op& product) 
 }
 
 std::string why_not_wgmma(const ir::Function& function, const ir::Op& product) {
+  return why_not_wgmma(product_shape(function, product), function.type(product.operands[0]).scalar(),
+                       function.type(product.result()).scalar());
+}
+
+std::string why_not_wgmma(ProductShape shape, ir::Scalar factor, ir::Scalar sum) {
   using ir::Scalar;
-  const Scalar factor = function.type(product.operands[0]).scalar(),
-               sum = function.type(product.result()).scalar();
-  const ProductShape shape = product_shape(function, product);
-  if (factor != Scalar::F16 && factor != Scalar::BF16 && factor != Scalar::TF32 &&
-      factor != Scalar::F8E4M3FN && factor != Scalar::F8E5M2)
-    return fmt::format("its factors are {}, not f16, bf16, tf32 or FP8", ir::name_of(factor));
-  if (sum != Scalar::F32) return fmt::format("its accumulator is {}, not f32", ir::name_of(sum));
+  constexpr std::array kFactors{Scalar::F16,      Scalar::BF16,   Scalar::TF32,
+                                Scalar::F8E4M3FN, Scalar::F8E5M2, Scalar::I8};
+  if (!contains(kFactors, factor))
+    return fmt::format("its factors are {}, not f16, bf16, tf32, FP8 or i8", ir::name_of(factor));
+  if (sum != Scalar::F32 && sum != Scalar::I32)
+    return fmt::format("its accumulator is {}, not f32 or i32", ir::name_of(sum));
   if (shape.batch > 1) return "it is a batch of products";
   const int64_t least_depth = kWgmmaDepthBytes / ir::byte_size(factor);
   if (shape.rows < kWgmmaRows || shape.columns < 16 || shape.depth < least_depth)
@@ -37,7 +41,7 @@ std::string why_not_wgmma(const ir::Function& function, const ir::Op& product) {
 }
 
 bool needs_partial_sums(const ir::Function& function, const ir::Op& product) {
-  return function.type(product.operands[0]).element.bytes() == 1 &&
+  return product.code == ir::Opcode::MmaF && function.type(product.operands[0]).element.bytes() == 1 &&
          !product.attrs.flag(ir::Attr::FastAccumulation);
 }
 
@@ -53,6 +57,19 @@ Layout wgmma_layout(ProductShape shape, ThreadShape threads) {
   }
   for (uint32_t column = 8; column < columns; column *= 2) layout.registers.bases.push_back(column);
   for (; next_row < shape.rows; next_row *= 2) layout.registers.bases.push_back(row(next_row));
+  return layout;
+}
+
+Layout wgmma_factor_layout(ProductShape shape, int element_bytes, ThreadShape threads) {
+  const auto row = [&](int64_t i) { return static_cast<uint32_t>(i * shape.depth); };
+  const uint32_t word = 4 / element_bytes;
+  Layout layout{LinearMap::identity(exponent_of(word)), {{word, 2 * word, row(1), row(2), row(4)}}, {}};
+  layout.registers.bases.push_back(row(8));
+  for (uint32_t depth = 4 * word; depth < shape.depth; depth *= 2) layout.registers.bases.push_back(depth);
+  const Layout sums = wgmma_layout(shape, threads);
+  for (const uint32_t base : sums.warps.bases) layout.warps.bases.push_back(row(base / shape.columns));
+  for (const uint32_t base : sums.registers.bases)
+    if (base / shape.columns >= kWgmmaRows) layout.registers.bases.push_back(row(base / shape.columns));
   return layout;
 }
 

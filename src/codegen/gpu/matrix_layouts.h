@@ -22,6 +22,7 @@ inline bool is_product(const ir::Op& op) {
 ProductShape product_shape(const ir::Function& function, const ir::Op& product);
 
 /// Why Hopper's warpgroup instruction cannot do this product, or nothing if it can.
+std::string why_not_wgmma(ProductShape shape, ir::Scalar factor, ir::Scalar sum);
 std::string why_not_wgmma(const ir::Function& function, const ir::Op& product);
 
 /// FP8 tensor cores keep only about 14 bits of a sum. Unless the kernel asks for fast accumulation, they
@@ -30,6 +31,8 @@ bool needs_partial_sums(const ir::Function& function, const ir::Op& product);
 
 /// Of the accumulator. Each warp has 16 of every 64 rows.
 Layout wgmma_layout(ProductShape shape, ThreadShape threads);
+/// Of a first factor in registers. Each four words are those of one instruction; the depth comes next.
+Layout wgmma_factor_layout(ProductShape shape, int element_bytes, ThreadShape threads);
 /// Of the accumulator of a product done by scalar multiply-adds: squarish blocks, for the most reuse.
 Layout register_tiled_layout(ProductShape shape, ThreadShape threads);
 
@@ -48,6 +51,8 @@ struct SwizzledMatrix {
   int64_t start_of(int64_t along_inner, int64_t along_outer) const;
   /// From the positions of an [outer, inner] tile, or of its transpose, to offsets in elements.
   LinearMap offsets(bool transposed) const;
+
+  bool operator==(const SwizzledMatrix&) const = default;
 };
 
 /// The swizzle is a function of the address, so it repeats at this distance.

@@ -45,7 +45,7 @@ bool place_short_lived(ThreadProgram& program, int64_t limit) {
   int64_t small_bytes = 0;
   for (size_t i = 0; i < lives.size(); ++i) {
     SharedBuffer& buffer = program.buffers[i];
-    if (buffer.is_for_tma) continue;
+    if (buffer.is_asynchronous) continue;
     const bool keeps_its_own =
         buffer.bytes <= kTooSmallToShare && (small_bytes += buffer.bytes) <= 16 * kTooSmallToShare;
     for (const size_t j : placed) {
@@ -69,31 +69,39 @@ bool place_short_lived(ThreadProgram& program, int64_t limit) {
   return true;
 }
 
-/// Returns where the TMA buffers and barriers end, if they start at `end`.
-int64_t place_rings(ThreadProgram& program, int64_t end, int64_t stages) {
+/// Returns where the asynchronous buffers and their barriers end, if they start at `end`.
+int64_t place_rings(ThreadProgram& program, int64_t end, int64_t busy_stages, int64_t other_stages) {
   for (Channel& channel : program.channels)
-    if (channel.transport == Channel::Transport::Tma) channel.stages = channel.in_loop ? stages : 1;
+    if (channel.transport == Channel::Transport::Tma && channel.bytes_per_stage > 0)
+      channel.stages = channel.is_busy ? busy_stages : other_stages;
   for (SharedBuffer& buffer : program.buffers) {
-    if (!buffer.is_for_tma) continue;
+    if (!buffer.is_asynchronous) continue;
     buffer.offset = round_up(end, buffer.alignment);
     end = buffer.offset + buffer.bytes * (buffer.channel ? program.channels[*buffer.channel].stages : 1);
   }
   for (Channel& channel : program.channels)
-    if (channel.transport == Channel::Transport::Tma)
-      channel.barriers_offset = std::exchange(end, end + 2 * channel.stages * kMbarrierBytes);
+    if (channel.transport != Channel::Transport::Threads) {
+      channel.barriers_offset = round_up(end, kMbarrierBytes);
+      end = channel.barriers_offset + 2 * channel.stages * kMbarrierBytes;
+    }
   return end;
 }
 
-bool choose_stages(ThreadProgram& program, int64_t limit) {
+bool choose_stages(ThreadProgram& program, int64_t limit, std::optional<int64_t> pinned) {
+  const int64_t start = program.shared_bytes;
+  const auto most_stages = [&](int64_t room, int64_t other_stages) {
+    int64_t stages = pinned.value_or(kMaxStages);
+    while (stages > 0 && place_rings(program, start, stages, other_stages) > room) --stages;
+    return stages;
+  };
   // One warpgroup cannot keep the tensor cores busy, so it leaves room for a second block if it can.
-  const int64_t half = (limit - kSwizzleAlignment) / 2, start = program.shared_bytes;
-  if (program.threads.warps == kWarpsInGroup && place_rings(program, start, kStagesThatHideLatency) <= half)
-    limit = half;
-  for (int64_t stages = kMaxStages; stages >= 2; --stages) {
-    program.shared_bytes = place_rings(program, start, stages);
-    if (program.shared_bytes <= limit) return true;
-  }
-  return false;
+  const int64_t half = (limit - kSwizzleAlignment) / 2, enough = pinned.value_or(kStagesThatHideLatency);
+  if (program.threads.warps <= kWarpsInGroup && most_stages(half, 1) >= enough) limit = half;
+  // A second stage for what a block loads once lets the next block's loads start before this one ends.
+  const int64_t other_stages = most_stages(limit, 2) >= std::min(most_stages(limit, 1), enough) ? 2 : 1;
+  const int64_t stages = most_stages(limit, other_stages);
+  program.shared_bytes = place_rings(program, start, stages, other_stages);
+  return stages >= pinned.value_or(2);
 }
 
 void spill_registers(ThreadProgram& program, const Target& target) {
@@ -110,10 +118,12 @@ void spill_registers(ThreadProgram& program, const Target& target) {
 
 }  // namespace
 
-bool allocate_memory(ThreadProgram& program, const Target& target) {
+bool allocate_memory(ThreadProgram& program, const Target& target, const Choices& choices) {
   spill_registers(program, target);
-  return place_short_lived(program, target.shared_bytes) &&
-         (!program.has_producer() || choose_stages(program, target.shared_bytes));
+  if (!place_short_lived(program, target.shared_bytes)) return false;
+  if (program.has_producer()) return choose_stages(program, target.shared_bytes, choices.stages);
+  program.shared_bytes = place_rings(program, program.shared_bytes, 1, 1);
+  return true;
 }
 
 }  // namespace anytile::codegen::gpu

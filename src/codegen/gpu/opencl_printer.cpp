@@ -37,9 +37,9 @@ class OpenClPrinter final : public Printer {
                threads, entry, common_parameters()));
     line("__local uint4 shared_words[{}];", std::max<int64_t>(ceil_div(program_.shared_bytes, 16), 1));
     line("__local u8* const shared = (__local u8*)shared_words;");
-    if (target_.lanes > 1) line("__local u64 lanes[{}];", threads);
+    if (target_.lanes > 1) line("__local uint4 lanes[{}];", threads);
     line("const u32 thread = get_local_id(0), group = thread / 128;");
-    print_blocks(program_.compute, "next_block");
+    print_blocks();
     out_.close();
   }
 
@@ -60,20 +60,37 @@ class OpenClPrinter final : public Printer {
 
   void print(const Wgmma& product) override {
     const int bytes = ir::byte_size(product.scalar);
-    const auto read = [&](const Wgmma::Factor& factor, std::string_view across) {
+    const auto read = [&](size_t i, const Expr& pointer) {
+      return widen(product.scalar, "*" + pointer, product.is_signed[i]);
+    };
+    const auto in_shared = [&](const Wgmma::Factor& factor, std::string_view across) {
       const Expr offset = format(
           "at_swizzled({} + {}, {}, {}, {} * {}, {})", program_.buffers[factor.buffer].offset, factor.offset,
           factor.matrix.outer * factor.matrix.swizzle_bytes(), factor.matrix.swizzle_bytes(),
           factor.is_depth_major ? "k" : across, bytes, factor.is_depth_major ? across : "k");
-      return widen(product.scalar, "*" + shared_pointer(c_type({product.scalar}), offset));
+      return shared_pointer(c_type({product.scalar}), offset);
     };
+    const bool in_registers = !product.a_words.empty();
+    if (in_registers) {
+      line("lanes[thread] = vload4(0, {});", product.a_words);
+      line("barrier(CLK_LOCAL_MEM_FENCE);");
+    }
+    // Four lanes hold a row, a word each in turn. The second and fourth word are of the row eight below.
+    const Expr in_lanes = format(
+        "(__local {0}*)((__local u8*)(lanes + thread / 4 * 4 + k * {1} / 4 % 4) + row / 8 % 2 * 4 + k * {1} "
+        "/ 16 * 8 + k * {1} % 4)",
+        c_type({product.scalar}), bytes);
+    const Expr sum = product.sums.at(format("{} + r", product.first));
     open_register_loop(product.columns / 2);
     line(
         "const u32 row = thread % 128 / 32 * 16 + r / 2 % 2 * 8 + thread % 32 / 4, column = r / 4 * 8 + "
         "thread % 4 * 2 + r % 2;");
-    line("_Pragma(\"nounroll\") for (u32 k = 0; k < {}; ++k) {} += {} * {};", kWgmmaDepthBytes / bytes,
-         product.sums.at(format("{} + r", product.first)), read(product.a, "row"), read(product.b, "column"));
+    if (product.overwrites) line("{} = 0;", sum);
+    line("_Pragma(\"nounroll\") for (u32 k = 0; k < {}; ++k) {} += {} * {};", kWgmmaDepthBytes / bytes, sum,
+         read(0, in_registers ? in_lanes : in_shared(product.a, "row")),
+         read(1, in_shared(product.b, "column")));
     out_.close();
+    if (in_registers) line("barrier(CLK_LOCAL_MEM_FENCE);");
   }
 };
 

@@ -17,19 +17,33 @@ constexpr int64_t kStoreBoxBytes = 2048;
 
 /// The TMA channels and their buffers come first, so both roles number them alike.
 void ThreadLowering::declare_pipeline() {
-  const std::vector<ChannelPlan>& channels = schedule_.pipeline.channels;
-  stages_.resize(channels.size());
-  for (size_t channel = 0; channel < channels.size(); ++channel) {
-    if (role_ == Role::Compute)
-      program_.channels.push_back({Channel::Transport::Tma, channels[channel].in_loop, true});
-    for (const Value tile : channels[channel].loads) {
-      staged_.emplace(tile, StagedTile{channel, staged_.size()});
-      if (role_ != Role::Compute) continue;
-      const int64_t bytes = schedule_.pipeline.loads.at(tile).matrix.bytes();
-      add_buffer({round_up(bytes, kSwizzleAlignment), kSwizzleAlignment, channel, true});
+  const PipelinePlan& plan = schedule_.pipeline;
+  stages_.resize(plan.batches.size());
+  std::vector<size_t> first_buffers{0};
+  for (size_t number = 0; number < plan.batches.size(); ++number) {
+    const LoadBatch& batch = plan.batches[number];
+    for (size_t i = 0; i < batch.loads.size(); ++i)
+      staged_[batch.loads[i]] = {number, first_buffers[batch.channel] + i};
+    if (batch.channel + 1 < first_buffers.size()) continue;
+    first_buffers.push_back(first_buffers.back() + batch.loads.size());
+    if (role_ != Role::Compute) continue;
+    program_.channels.push_back({Channel::Transport::Tma, plan.channel_is_busy[batch.channel]});
+    for (const Value tile : batch.loads) {
+      const int64_t bytes = plan.loads.at(tile).matrix.bytes();
+      add_buffer({round_up(bytes, kSwizzleAlignment), kSwizzleAlignment, batch.channel, true});
       program_.channels.back().bytes_per_stage += bytes;
     }
   }
+  if (role_ != Role::Compute || !schedule_.blocks.is_drawn) return;
+  program_.drawn_numbers = add_buffer({16, 16, program_.channels.size(), true});
+  program_.channels.push_back({.transport = Channel::Transport::Tma, .stages = 2});
+}
+
+SharedTile ThreadLowering::staged_tile(Value value) const {
+  const TileSources::Source& source = kernel_.sources[value];
+  const auto [batch, buffer] = staged_.at(source.held);
+  return {buffer, source.positions.then(schedule_.pipeline.loads.at(source.held).offsets()),
+          format("{} * {}", stages_[batch], program_.buffers[buffer].bytes)};
 }
 
 size_t ThreadLowering::tensor_map_index(const TensorMapPlan& map) {
@@ -49,45 +63,108 @@ std::vector<Expr> ThreadLowering::tensor_coordinates(const Op& op, const TensorA
 }
 
 void ThreadLowering::lower_staged_load(const Op& op) {
-  const auto [channel, buffer] = staged_.at(op.result());
-  const std::vector<Value>& together = schedule_.pipeline.channels[channel].loads;
-  if (role_ == Role::Compute) {
-    if (op.result() == together.back())
-      add(ChannelStep{Step::Wait, channel, stages_[channel] = fresh("stage")});
-    return;
+  const Value tile = op.result();
+  const size_t number = staged_.at(tile).batch;
+  const LoadBatch& batch = schedule_.pipeline.batches[number];
+  if (tile == batch.loads.front())
+    add(ChannelStep{role_ == Role::Compute ? Step::Wait : Step::Acquire, batch.channel,
+                    stages_[number] = fresh("stage")});
+  if (role_ == Role::Producer) {
+    copy_boxes(op, stages_[number]);
+    if (tile == batch.loads.back()) add(ChannelStep{Step::Commit, batch.channel});
+  } else if (!is_read_in_place(tile)) {
+    read_by_threads_.insert(tile);
+    bind(tile, read_shared(staged_tile(tile), type(tile).element, layouts_.tiles.at(tile)));
   }
+}
+
+void ThreadLowering::copy_boxes(const Op& op, const Expr& stage) {
   const TensorAccess& access = schedule_.pipeline.loads.at(op.result());
+  const SwizzledMatrix& matrix = access.matrix;
+  const size_t buffer = staged_.at(op.result()).buffer;
+  const auto copy = [&](std::array<int64_t, 2> extents, const std::vector<Expr>& corner, const Expr& start,
+                        bool is_for_both) {
+    for (int64_t inner = 0; inner < extents[0]; inner += access.map.box[0])
+      for (int64_t outer = 0; outer < extents[1]; outer += access.map.box[1]) {
+        std::vector<Expr> coordinates = corner;
+        coordinates[0] += format(" + {}", inner);
+        coordinates[1] += format(" + {}", outer);
+        add(TensorCopy{tensor_map_index(access.map), coordinates, buffer,
+                       format("{} + {}", start, matrix.start_of(inner, outer)),
+                       program_.buffers[buffer].channel, is_for_both});
+      }
+  };
+  const std::array whole{matrix.inner, matrix.outer};
   const std::vector<Expr> corner = tensor_coordinates(op, access);
-  if (op.result() == together.front())
-    add(ChannelStep{Step::Acquire, channel, stages_[channel] = fresh("stage")});
-  for (int64_t inner = 0; inner < access.matrix.inner; inner += access.map.box[0])
-    for (int64_t outer = 0; outer < access.matrix.outer; outer += access.map.box[1]) {
-      std::vector<Expr> coordinates = corner;
-      coordinates[0] += format(" + {}", inner);
-      coordinates[1] += format(" + {}", outer);
-      add(TensorCopy{tensor_map_index(access.map), coordinates, buffer,
-                     format("{} * {} + {}", stages_[channel], program_.buffers[buffer].bytes,
-                            access.matrix.start_of(inner, outer)),
-                     channel});
-    }
-  if (op.result() == together.back()) add(ChannelStep{Step::Commit, channel});
+  const Expr start = format("{} * {}", stage, program_.buffers[buffer].bytes);
+  if (schedule_.blocks.cluster == 1 || !access.has_halves()) return copy(whole, corner, start, false);
+
+  Expr is_shared = "cluster_size > 1";
+  for (const Value index : op.list())
+    if (neighbours_.contains(index)) is_shared += format(" && {} == {}", scalar(index), neighbours(index));
+  const size_t axis = matrix.inner > matrix.panel_width() ? 0 : 1;
+  std::array half = whole;
+  half[axis] /= 2;
+  std::vector<Expr> own_corner = corner;
+  own_corner[axis] += format(" + cluster_rank * {}", half[axis]);
+  open(ScopeKind::Plain, format("if ({})", is_shared));
+  copy(half, own_corner,
+       format("{} + cluster_rank * {}", start,
+              axis == 0 ? matrix.start_of(half[0], 0) : matrix.start_of(0, half[1])),
+       true);
+  otherwise();
+  copy(whole, corner, start, false);
+  close();
+}
+
+Expr ThreadLowering::neighbours(Value value) const {
+  return neighbours_.contains(value) ? neighbours_.at(value) : scalar(value);
+}
+
+void ThreadLowering::define_for_neighbour(const Op& op) {
+  for (size_t axis = 0; op.code == ir::Opcode::BlockId && axis < 3; ++axis)
+    neighbours_[op.results[axis]] = format("neighbour_{}", "xyz"[axis]);
+  if (op.is_access() ||
+      std::ranges::none_of(op.operands, [&](Value value) { return neighbours_.contains(value); }))
+    return;
+  std::vector<Expr> operands;
+  for (const Value operand : op.operands) operands.push_back(neighbours(operand));
+  neighbours_[op.result()] = op.is_elementwise() ? let(c_type(type(op.result()).element), "neighbours",
+                                                       elementwise(dialect(), function(), op, operands))
+                                                 : operands[0];
 }
 
 bool ThreadLowering::is_in_overlapped_loop(const Op& op) const {
   return schedule_.pipeline.overlapped_loops.contains(dataflow().owner(dataflow().block_of(op)));
 }
 
+/// TMA must not overtake the threads' own reads. Those that fed a finished product are done.
+void ThreadLowering::release(const LoadBatch& batch, const Op* finished_product) {
+  std::vector<const Op*> done;
+  if (finished_product) done = kernel_.sources.loads_behind(dataflow(), finished_product->operands[0]);
+  if (std::ranges::any_of(batch.loads, [&](Value tile) {
+        return read_by_threads_.contains(tile) && !contains(done, dataflow().definition(tile));
+      })) {
+    add(Sync{Sync::Kind::PublishToAsync});
+    add(Sync{Sync::Kind::Warp});
+  }
+  add(ChannelStep{Step::Release, batch.channel});
+}
+
 void ThreadLowering::release_after(const Op& op) {
-  for (size_t channel = 0; channel < schedule_.pipeline.channels.size(); ++channel)
-    if (schedule_.pipeline.channels[channel].last_use == &op && !is_in_overlapped_loop(op))
-      add(ChannelStep{Step::Release, channel});
+  for (const LoadBatch& batch : schedule_.pipeline.batches) {
+    if (batch.last_use != &op || is_in_overlapped_loop(op)) continue;
+    if (running_.empty())
+      release(batch);
+    else
+      running_.back().releases.push_back(&batch);
+  }
 }
 
 void ThreadLowering::release_late(const Op& loop) {
   open(ScopeKind::Plain, format("if ({})", has_iterated_));
-  for (size_t channel = 0; channel < schedule_.pipeline.channels.size(); ++channel)
-    if (dataflow().block_of(*schedule_.pipeline.channels[channel].last_use) == &loop.body())
-      add(ChannelStep{Step::Release, channel});
+  for (const LoadBatch& batch : schedule_.pipeline.batches)
+    if (dataflow().block_of(*batch.last_use) == &loop.body()) release(batch);
   close();
 }
 
@@ -117,7 +194,7 @@ void ThreadLowering::lower_tensor_store(const Op& op, const TensorAccess& access
   if (!store_buffer_)
     store_buffer_ = add_buffer({.bytes = schedule_.threads.warps * kStoreBoxesPerWarp * kStoreBoxBytes,
                                 .alignment = kSwizzleAlignment,
-                                .is_for_tma = true});
+                                .is_asynchronous = true});
 
   // The first registers and the lanes cover one box.
   const SwizzledMatrix& box = access.matrix;

@@ -1,6 +1,6 @@
 #include "codegen/gpu/pipeline_plan.h"
 
-#include "codegen/gpu/layout_assignment.h"
+#include "codegen/gpu/thread_shape.h"
 #include "ir/support.h"
 
 namespace anytile::codegen::gpu {
@@ -10,101 +10,71 @@ using ir::Op;
 using ir::Opcode;
 using ir::Value;
 
-constexpr int64_t kTmaAlignment = 16;
-constexpr size_t kTmaMaxRank = 5;
-constexpr int64_t kTmaMaxBox = 256;
-constexpr int64_t kRowsOfAWarp = 16;
-
-/// A plan, or the reason why there is none.
-using Attempt = std::variant<TensorAccess, std::string>;
+/// Of each thread. A larger first factor goes through shared memory.
+constexpr int64_t kMaxFactorRegisters = 64;
 
 class Planner {
  public:
-  Planner(const KernelAnalysis& kernel, const Target& target, const WgmmaProducts& wgmma,
-          const LayoutAssignment& layouts, Notes& notes)
+  Planner(const KernelAnalysis& kernel, const Target& target, ThreadShape threads, const WgmmaProducts& wgmma,
+          Notes& notes)
       : kernel_(kernel),
         dataflow_(kernel.dataflow),
         target_(target),
+        threads_(threads),
         wgmma_(wgmma),
-        layouts_(layouts),
         notes_(notes) {}
 
   PipelinePlan run() {
     ir::walk(kernel_.function.body, [&](const Op& op) {
-      if (is_product(op) && wgmma_.contains(op.result()))
+      if (!is_product(op)) return;
+      if (target_.has_tma && threads_.warps <= kMaxWarpsBesideProducer)
         for (const size_t factor : {0, 1}) consider_factor(op, factor);
+      if (wgmma_.contains(op.result()) && suits_registers(op)) plan_.left_in_registers.insert(op.result());
     });
     plan_.producer = producer_for([&](Value tile) { return plan_.loads.contains(tile); });
     plan_block(kernel_.function.body);
+    for (size_t batch = 0; batch < plan_.batches.size(); ++batch) assign_channel(batch);
     return std::move(plan_);
   }
 
  private:
   const ir::Type& type(Value value) const { return kernel_.function.type(value); }
+  bool is_in_loop(const Op& op) const { return dataflow_.loop_depth(dataflow_.block_of(op)) > 0; }
+  bool is_read_in_place(const Op& product, size_t factor) const {
+    return plan_.is_read_in_place(kernel_.sources[product.operands[factor]].held);
+  }
 
   void consider_factor(const Op& product, size_t factor) {
-    const Value tile = kernel_.sources[product.operands[factor]].held;
-    if (tile && !considered_.insert(tile).second) return;
-    const Op* load = tile ? dataflow_.definition(tile) : nullptr;
-    const Attempt attempt = load && load->code == Opcode::LoadView
-                                ? try_load(*load)
-                                : Attempt("it is gathered or computed, not loaded from a view");
-    if (const auto* reason = std::get_if<std::string>(&attempt))
-      notes_.push_back(fmt::format("{}: the {} factor is not loaded by TMA, because {}",
-                                   to_string(product.location), factor ? "second" : "first", *reason));
-    else
-      plan_.loads[tile] = std::get<TensorAccess>(attempt);
-  }
-
-  std::optional<HostValue> host_value(passes::Dimension dimension) const {
-    if (!dimension.value) return HostValue{{}, dimension.constant};
-    const std::optional<size_t> parameter = dataflow_.parameter(dimension.value);
-    return parameter ? std::optional(HostValue{parameter}) : std::nullopt;
-  }
-
-  /// Everything but the box.
-  Attempt describe(const Op& access) const {
-    if (access.attrs.hint(target_.architecture(), "allow_tma") == 0) return "the kernel says allow_tma=False";
-    const passes::View view = passes::accessed_view(dataflow_, access);
-    const int bytes = ir::byte_size(view.scalar);
-    std::vector<size_t> axes(view.axes.size());
-    for (size_t axis = 0; axis < axes.size(); ++axis) axes[axis] = axes.size() - 1 - axis;
-    std::ranges::stable_sort(axes, {}, [&](size_t axis) {
-      return std::pair(view.axes[axis].tile == 1, !view.axes[axis].stride.is(1));
-    });
-    if (axes.size() > kTmaMaxRank ||
-        std::ranges::count_if(view.axes, [](const auto& axis) { return axis.tile > 1; }) != 2)
-      return "its tile is not a matrix of an array of at most five axes";
-    if (!view.axes[axes[0]].stride.is(1)) return "neither of its axes is contiguous";
-    if (kernel_.facts[view.base].divisibility < kTmaAlignment) return "its array is not aligned to 16 bytes";
-    const std::optional<size_t> base = dataflow_.parameter(view.base);
-    if (!base) return "its view is not a whole argument";
-
-    TensorAccess result{
-        {*base, bytes, {}, {}, {}}, axes, {view.axes[axes[0]].tile, view.axes[axes[1]].tile, bytes}};
-    for (const size_t axis : axes) {
-      const passes::ViewAxis& along = view.axes[axis];
-      const std::optional<HostValue> extent = host_value(along.extent), stride = host_value(along.stride);
-      if (!extent || !stride) return "its view is not a whole argument";
-      const auto is_i32 = [&](Value value) { return !value || type(value).scalar() == ir::Scalar::I32; };
-      if (!is_i32(along.index) || !is_i32(along.extent.value) || along.extent.constant > INT32_MAX)
-        return "it is indexed with 64 bits";
-      if (along.extent.is(0)) return "its array is empty";
-      if (along.stride.value ? kernel_.facts[along.stride.value].lowest < 0 : along.stride.constant < 0)
-        return "a stride may be negative";
-      if (axis != axes[0] && kernel_.facts.divisibility(along.stride) * bytes < kTmaAlignment)
-        return "a stride is not a multiple of 16 bytes";
-      result.map.extents.push_back(*extent);
-      result.map.strides.push_back(*stride);
+    const bool uses_wgmma = wgmma_.contains(product.result());
+    const auto refuse = [&](std::string_view reason) {
+      if (uses_wgmma)
+        notes_.push_back(fmt::format("{}: the {} factor is not loaded by TMA, because {}",
+                                     to_string(product.location), factor ? "second" : "first", reason));
+    };
+    for (const Op* load : kernel_.sources.loads_behind(dataflow_, product.operands[factor])) {
+      if ((!uses_wgmma && !is_in_loop(*load)) || !considered_.insert(load->result()).second) continue;
+      const TensorAttempt attempt = try_load(*load);
+      if (const auto* reason = std::get_if<std::string>(&attempt)) {
+        refuse(*reason);
+        continue;
+      }
+      plan_.loads[load->result()] = std::get<TensorAccess>(attempt);
+      if (!is_only_a_factor(*load, std::get<TensorAccess>(attempt)))
+        plan_.read_by_threads.insert(load->result());
     }
-    return result;
   }
 
-  static void set_box(TensorAccess& access) {
-    access.map.box.assign(access.axes.size(), 1);
-    access.map.box[0] = access.matrix.panel_width();
-    access.map.box[1] = std::min(access.matrix.outer, kTmaMaxBox);
-    access.map.swizzle_bytes = static_cast<int>(access.matrix.swizzle_bytes());
+  /// A tile that the threads load anew for each product is better written to shared memory as they hold it.
+  bool suits_registers(const Op& product) const {
+    const Value held = kernel_.sources[product.operands[0]].held;
+    const Op* source = held ? dataflow_.definition(held) : nullptr;
+    if (is_read_in_place(product, 0) || (source && source->is_access() && !plan_.loads.contains(held) &&
+                                         dataflow_.block_of(*source) == dataflow_.block_of(product)))
+      return false;
+    const int bytes = type(product.operands[0]).element.bytes();
+    return wgmma_factor_layout(product_shape(kernel_.function, product), bytes, threads_).register_count() *
+               bytes <=
+           4 * kMaxFactorRegisters;
   }
 
   /// The uses of `tile` that are not rearrangements, with the value that each sees.
@@ -125,10 +95,10 @@ class Planner {
     return last;
   }
 
-  /// Whether wgmma can read `seen`, a factor of `product`, straight from the loaded matrix.
+  /// Whether `product` can read `seen` straight from the loaded matrix.
   bool is_readable(const Op& product, Value seen, const Op& load, const TensorAccess& access) const {
-    if (!is_product(product) || !wgmma_.contains(product.result()) || product.operands[2] == seen)
-      return false;
+    if (!is_product(product) || product.operands[2] == seen) return false;
+    if (!wgmma_.contains(product.result())) return true;
     const ir::Shape &shape = type(seen).shape, &loaded = type(load.result()).shape;
     const auto bits_of = [&](size_t axis) {
       return LinearMap{axis_bits(shape, axis)}.then(kernel_.sources[seen].positions).bases;
@@ -139,6 +109,12 @@ class Planner {
     const bool any_order = access.matrix.element_bytes == 2;
     return (columns == inner && rows == outer && (any_order || product.operands[1] != seen)) ||
            (rows == inner && columns == outer && (any_order || product.operands[0] != seen));
+  }
+
+  bool is_only_a_factor(const Op& load, const TensorAccess& access) const {
+    return std::ranges::all_of(final_uses(load.result()), [&](const auto& use) {
+      return is_readable(*use.first, use.second, load, access);
+    });
   }
 
   template <typename IsStaged>
@@ -167,61 +143,38 @@ class Planner {
     return only_scalars;
   }
 
-  Attempt try_load(const Op& load) const {
-    Attempt attempt = describe(load);
+  TensorAttempt try_load(const Op& load) const {
+    if (load.code != Opcode::LoadView) return "it is gathered, not loaded from a view";
+    TensorAttempt attempt = describe_to_tma(kernel_, target_, load);
     auto* access = std::get_if<TensorAccess>(&attempt);
     if (!access) return attempt;
+    if (access->matrix.swizzle_bytes() < 32 || access->matrix.outer < 8 ||
+        type(load.result()).scalar() == ir::Scalar::I1)
+      return "its tile has fewer than 8 lines of 32 bytes, or holds bools";
     if (type(load.operands[0]).padding_bits() != 0) return "its padding is not zero";
     if (!kernel_.effects.is_stable(load)) return "the kernel may write to its array";
-    for (const auto& [user, seen] : final_uses(load.result()))
-      if (!is_readable(*user, seen, load, *access))
-        return "it is also used in a way that wgmma cannot read from shared memory";
+    if (!is_in_loop(load) && !is_only_a_factor(load, *access))
+      return "it is loaded only once, and used in a way that wgmma cannot read from shared memory";
     if (std::any_of(&load, last_use(load) + 1, passes::may_jump_out))
       return "the kernel may jump out before its last use";
     if (!producer_needs_only_scalars(load.result()))
       return "its position depends on tiles, or on memory that may change";
-    set_box(*access);
+    access->choose_box();
     return attempt;
   }
 
-  void consider_store(const Op& store) {
-    const ir::Type& tile = type(passes::accessed_tile(store));
-    const TileSources::Source& source = kernel_.sources[passes::accessed_tile(store)];
-    if (!source.held || source.positions != LinearMap::identity(source.positions.bits())) return;
-    const Layout& layout = layouts_.tiles.at(source.held);
-    const auto is_accumulator = [&](Value product) { return layouts_.tiles.at(product) == layout; };
-    if (plan_.loads.empty() || std::ranges::none_of(wgmma_, is_accumulator)) return;
-    Attempt attempt = describe(store);
-    if (auto* access = std::get_if<TensorAccess>(&attempt)) {
-      const auto columns = access->matrix.inner;
-      access->matrix = {std::min<int64_t>(columns, 128 / tile.element.bytes()), kRowsOfAWarp,
-                        tile.element.bytes()};
-      set_box(*access);
-      if (access->axes[0] < access->axes[1] || layout.lanes.bases[2] != columns ||
-          layout.warps.ignored() != 0 || (layout.warps.reach() & (access->matrix.inner - 1)) != 0 ||
-          access->matrix.swizzle_bytes() < 32)
-        attempt = "its rows are not those of the accumulator";
-      else if (kernel_.effects.has_earlier_conflict(store) || kernel_.effects.has_later_conflict(store))
-        attempt = "it is ordered with another access";
-      else if (const passes::ViewAxis row = passes::accessed_view(dataflow_, store).axes[access->axes[0]];
-               kernel_.facts.divisibility(row.extent) * tile.element.bytes() < kTmaAlignment)
-        attempt = "its rows are not a multiple of 16 bytes long, and TMA would write past their ends";
-    }
-    if (const auto* reason = std::get_if<std::string>(&attempt))
-      notes_.push_back(
-          fmt::format("{}: the store is not done by TMA, because {}", to_string(store.location), *reason));
-    else
-      plan_.stores[&store] = std::get<TensorAccess>(attempt);
+  /// The threads write neither of its factors to shared memory.
+  bool needs_no_barrier(const Op& product) const {
+    return wgmma_.contains(product.result()) && is_read_in_place(product, 1) &&
+           (is_read_in_place(product, 0) || plan_.left_in_registers.contains(product.result()));
   }
 
   bool only_accumulates(const Op& loop, const Op& product) const {
     const Op& next = loop.body().ops.back();
     const auto slot = std::ranges::find(loop.carried(), product.operands[2]) - loop.carried().begin();
-    const auto is_staged = [&](size_t factor) {
-      return plan_.loads.contains(kernel_.sources[product.operands[factor]].held);
-    };
-    return slot < std::ssize(next.operands) && next.operands[slot] == product.result() && is_staged(0) &&
-           is_staged(1) && !needs_partial_sums(kernel_.function, product) &&
+    return slot < std::ssize(next.operands) && next.operands[slot] == product.result() &&
+           needs_no_barrier(product) && is_read_in_place(product, 0) &&
+           !needs_partial_sums(kernel_.function, product) &&
            dataflow_.users(product.operands[2]).size() == 1 && dataflow_.users(product.result()).size() == 1;
   }
 
@@ -233,29 +186,77 @@ class Planner {
            });
   }
 
+  /// If a loop starts all its products together, each warpgroup does so in its turn.
+  void plan_turns(const ir::Block& body) {
+    std::vector<const Op*> products;
+    ir::walk(body, [&](const Op& op) {
+      if (is_product(op)) products.push_back(&op);
+    });
+    const auto qualifies = [&](const Op* product) {
+      return dataflow_.block_of(*product) == &body && needs_no_barrier(*product) &&
+             (products.size() == 1 || !needs_partial_sums(kernel_.function, *product));
+    };
+    if (threads_.warps == kWarpsInGroup || products.empty() || products.size() > 2 ||
+        !std::ranges::all_of(products, qualifies) || !X("TURNS", 1))
+      return;
+    const auto takes_no_time = [&](const Op& op) {
+      return op.regions.empty() && !op.results.empty() && op.family() != ir::Family::Write &&
+             (!kernel_.sources.is_held(op.result()) || plan_.is_read_in_place(op.result()));
+    };
+    if (products.size() == 1 || std::all_of(products[0] + 1, products[1], takes_no_time))
+      plan_.turns[products.front()] = products.back();
+  }
+
   void plan_block(const ir::Block& block) {
-    // A channel is waited for at its last load, so nothing between its loads may need one of them.
-    bool joins_last_channel = false;
+    // Loads arrive together if no product or control flow comes between them.
+    bool joins_last_batch = false;
     for (const Op& op : block.ops) {
       if (op.code == Opcode::LoadView && plan_.loads.contains(op.result())) {
-        if (!std::exchange(joins_last_channel, true))
-          plan_.channels.push_back({{}, &op, dataflow_.loop_depth(&block) > 0});
-        ChannelPlan& channel = plan_.channels.back();
-        channel.loads.push_back(op.result());
-        channel.last_use = std::max(channel.last_use, last_use(op));
+        if (!std::exchange(joins_last_batch, true)) plan_.batches.push_back({{}, &op});
+        LoadBatch& batch = plan_.batches.back();
+        batch.loads.push_back(op.result());
+        batch.last_use = std::max(batch.last_use, plan_.is_read_in_place(op.result()) ? last_use(op) : &op);
       }
-      if (is_product(op) || op.family() == ir::Family::Control) joins_last_channel = false;
-      if (op.code == Opcode::StoreView) consider_store(op);
-      if (op.is_loop() && can_overlap(op)) plan_.overlapped_loops.insert(&op);
+      if (is_product(op) || op.family() == ir::Family::Control) joins_last_batch = false;
+      if (op.is_loop() && can_overlap(op))
+        plan_.overlapped_loops.insert(&op);
+      else if (op.is_loop())
+        plan_turns(op.body());
       for (const ir::Block& region : op.regions) plan_block(region);
     }
+  }
+
+  /// Batches take turns in one ring if they load alike, and the first is released before the second is
+  /// awaited.
+  bool can_follow(const LoadBatch& first, const LoadBatch& second) const {
+    const Op* start = dataflow_.definition(second.loads[0]);
+    const ir::Block* block = dataflow_.block_of(*first.last_use);
+    const Op* beside = dataflow_.ancestor_in(block, *start);
+    return dataflow_.block_of(*start) != block && (!beside || beside > first.last_use) &&
+           std::ranges::equal(first.loads, second.loads, [&](Value a, Value b) {
+             const TensorAccess &x = plan_.loads.at(a), &y = plan_.loads.at(b);
+             return x.map == y.map && x.matrix == y.matrix;
+           });
+  }
+
+  void assign_channel(size_t number) {
+    LoadBatch& batch = plan_.batches[number];
+    const auto suits = [&](size_t channel) {
+      return std::ranges::all_of(std::span(plan_.batches).first(number), [&](const LoadBatch& earlier) {
+        return earlier.channel != channel || can_follow(earlier, batch);
+      });
+    };
+    while (!suits(batch.channel)) ++batch.channel;
+    if (batch.channel == plan_.channel_is_busy.size()) plan_.channel_is_busy.push_back(false);
+    if (is_in_loop(*batch.last_use) && batch.last_use->regions.empty())
+      plan_.channel_is_busy[batch.channel] = true;
   }
 
   const KernelAnalysis& kernel_;
   const passes::Dataflow& dataflow_;
   const Target& target_;
+  ThreadShape threads_;
   const WgmmaProducts& wgmma_;
-  const LayoutAssignment& layouts_;
   Notes& notes_;
   std::set<Value> considered_;
   PipelinePlan plan_;
@@ -270,9 +271,9 @@ bool PipelinePlan::is_depth_major(const KernelAnalysis& kernel, const Op& produc
   return columns_are_inner == (factor == 0);
 }
 
-PipelinePlan plan_pipeline(const KernelAnalysis& kernel, const Target& target, const WgmmaProducts& wgmma,
-                           const LayoutAssignment& layouts, Notes& notes) {
-  return Planner(kernel, target, wgmma, layouts, notes).run();
+PipelinePlan plan_pipeline(const KernelAnalysis& kernel, const Target& target, ThreadShape threads,
+                           const WgmmaProducts& wgmma, Notes& notes) {
+  return Planner(kernel, target, threads, wgmma, notes).run();
 }
 
 }  // namespace anytile::codegen::gpu

@@ -1,7 +1,7 @@
-// Decides which loads and stores go through TMA, and which products stay in flight.
+// Decides how factors reach the products, and which products stay in flight.
 //
-// A load is *staged* (a producer warp copies it into a ring of shared buffers) if:
-//  1. it feeds only factors of wgmma products, as it is or transposed;
+// A load is *staged* (a producer warp copies it into a ring of shared buffers by TMA) if:
+//  1. it feeds a factor of a product, and is in a loop or else read by wgmma alone;
 //  2. the kernel cannot change what it reads;
 //  3. the host can describe its view as a tensor map, and it pads with zero;
 //  4. nothing jumps out between the load and its last use, which would skip the release; and
@@ -11,44 +11,41 @@
 
 #include <map>
 
-#include "codegen/generate.h"
-#include "codegen/gpu/kernel_analysis.h"
-#include "codegen/gpu/matrix_layouts.h"
+#include "codegen/gpu/tensor_access.h"
 
 namespace anytile::codegen::gpu {
 
-/// An access done by TMA, one box at a time.
-struct TensorAccess {
-  TensorMapPlan map;
-  std::vector<size_t> axes;  ///< The tile axis of each axis of the map: the inner, the outer, the others.
-  SwizzledMatrix matrix;     ///< All of a load; one warp's box of a store.
-};
-
-/// Loads that are issued together, and so share a ring and its barriers.
-struct ChannelPlan {
+/// Loads that are issued together, into one stage of a channel.
+struct LoadBatch {
   std::vector<ir::Value> loads;
   const ir::Op* last_use = nullptr;  ///< In the loads' block.
-  bool in_loop = false;
+  size_t channel = 0;
 };
 
 struct PipelinePlan {
   std::map<ir::Value, TensorAccess> loads;  ///< By the tile loaded.
-  std::vector<ChannelPlan> channels;
-  ir::Function producer;  ///< Its values have the kernel's numbers.
+  /// Staged tiles that are copied on to registers. Products read the others in place.
+  std::set<ir::Value> read_by_threads;
+  std::vector<LoadBatch> batches;
+  std::vector<bool> channel_is_busy;  ///< It feeds an innermost loop.
+  ir::Function producer;              ///< Its values have the kernel's numbers.
+
+  WgmmaProducts left_in_registers;
 
   /// Loops whose products only accumulate staged tiles. One iteration's are still running while the
   /// next are issued, so its stage is released an iteration late.
   std::set<const ir::Op*> overlapped_loops;
+  /// The first and last product of a turn. While one warpgroup has the tensor cores, the others do the rest.
+  std::map<const ir::Op*, const ir::Op*> turns;
 
-  std::map<const ir::Op*, TensorAccess> stores;
-
+  bool is_read_in_place(ir::Value tile) const {
+    return loads.contains(tile) && !read_by_threads.contains(tile);
+  }
   /// Whether a staged `factor` has its depth along the contiguous axis.
   bool is_depth_major(const KernelAnalysis& kernel, const ir::Op& product, size_t factor) const;
 };
 
-struct LayoutAssignment;
-
-PipelinePlan plan_pipeline(const KernelAnalysis& kernel, const Target& target, const WgmmaProducts& wgmma,
-                           const LayoutAssignment& layouts, Notes& notes);
+PipelinePlan plan_pipeline(const KernelAnalysis& kernel, const Target& target, ThreadShape threads,
+                           const WgmmaProducts& wgmma, Notes& notes);
 
 }  // namespace anytile::codegen::gpu

@@ -1,7 +1,5 @@
 #include "codegen/gpu/printer.h"
 
-#include "passes/memory_effects.h"
-
 namespace anytile::codegen::gpu {
 namespace {
 
@@ -22,6 +20,8 @@ const std::vector<Helper>& common_helpers() {
   union { Word word; Element parts[count]; } both; \
   _Pragma("unroll") for (int part = 0; part < count; ++part) both.parts[part] = (from)[part]; \
   place = both.word; })"},
+      {"u32 at_pair_f16(f32 low, f32 high) { return at_to_f16(low) | (u32)at_to_f16(high) << 16; }"},
+      {"u32 at_pair_bf16(f32 low, f32 high) { return at_to_bf16(low) | (u32)at_to_bf16(high) << 16; }"},
       {R"(bool at_can_divide_by_reciprocal(f32 a, f32 b) {  // a is zero or of middling size, and b is positive
   return (2 * at_bits32(a) - 1 >= 2 * 0x1e000000u - 1) & (fabs(a) <= 1e20f) & (b >= 1e-15f) & (b <= 1e15f);
 })"},
@@ -54,13 +54,13 @@ int launched_threads(const ThreadProgram& program) {
   const int producer_warps = !program.has_producer()                 ? 0
                              : program.threads.warps > kWarpsInGroup ? kWarpsInGroup
                                                                      : 1;
-  return (program.threads.warps + producer_warps) * program.threads.lanes;
+  return (program.threads.warps / program.threads.blocks + producer_warps) * program.threads.lanes;
 }
 
 std::string Printer::source(std::string_view entry) {
   print_kernel(entry);
   helpers_.insert(helpers_.end(), program_.helpers.begin(), program_.helpers.end());
-  helpers_.insert(helpers_.end(), common_helpers().begin(), common_helpers().end());
+  helpers_.insert(helpers_.begin(), common_helpers().begin(), common_helpers().end());
   return prelude(target_.dialect, out_.text(), helpers_) + out_.text();
 }
 
@@ -71,24 +71,32 @@ std::string Printer::common_parameters() const {
   return list + "u32 grid_x, u32 grid_y, u32 grid_z, u32 first_y, u32 first_z, address workspaces";
 }
 
-void Printer::print_blocks(const Statements& body, std::string_view next_block_label) {
-  next_block_label_ = next_block_label;
+void Printer::open_block_loop(bool /*is_producer*/) {
+  out_.open(format("for (u32 block = {}; block < grid_x * grid_y * grid_z; block += {})", launched_block(0),
+                   launched_blocks()));
+}
+
+void Printer::print_blocks(bool is_producer) {
+  next_block_label_ = is_producer ? "next_block_to_load" : "next_block";
   if (program_.workspace_bytes > 0)
     line("const address workspace = workspaces + (u64){} * {};", launched_block(0), program_.workspace_bytes);
+  const auto place = [&](std::string_view name, std::string_view number) {
+    line("u32 {0}_x, {0}_y, {0}_z;", name);
+    line("at_place_block({1}, grid_x, grid_y, {2}, &{0}_x, &{0}_y, &{0}_z);", name, number,
+         program_.blocks.in_bands ? format("min(grid_x, {}u)", X("BAND", 16)) : "grid_x");
+  };
   if (program_.is_resident()) {
-    out_.open(format("for (u32 block = {}; block < grid_x * grid_y * grid_z; block += {})", launched_block(0),
-                     launched_blocks()));
-    line("u32 block_x, block_y, block_z;");
-    line("at_place_block(block, grid_x, grid_y, {}, &block_x, &block_y, &block_z);",
-         passes::may_wait_for_other_blocks(function_) ? "grid_x" : "min(grid_x, 16u)");
+    open_block_loop(is_producer);
+    place("block", "block");
+    if (is_producer && program_.blocks.cluster > 1) place("neighbour", "block ^ 1");
   } else {
     line("const u32 block_x = {}, block_y = first_y + {}, block_z = first_z + {};", launched_block(0),
          launched_block(1), launched_block(2));
   }
   out_.open("");
-  print(body);
+  print(is_producer ? program_.producer : program_.compute);
   out_.close();
-  out_.directive(format("{}:;", next_block_label));
+  out_.directive(format("{}:;", next_block_label_));
   if (program_.is_resident()) out_.close();
 }
 
@@ -143,6 +151,7 @@ void Printer::print(const Access& access) {
     pointer =
         buffer.in_workspace ? global_pointer(word, "workspace + " + offset) : shared_pointer(word, offset);
   }
+  if (!access.block.empty()) return print_remote_store(access, word, pointer);
   const Expr memory = access.is_stable ? stable_load(pointer) : "*" + pointer,
              first = access.registers.at(access.first);
   const std::string condition = access.guard.empty() ? "" : format("if ({}) ", access.guard);

@@ -34,11 +34,15 @@ class Printer {
   virtual void print(const Pin& /*pin*/) {}
   virtual void print(const ChannelStep& /*step*/) {}
   virtual void print(const TensorCopy& /*copy*/) {}
+  virtual void print_remote_store(const Access& /*store*/, std::string_view /*word*/,
+                                  const Expr& /*pointer*/) {}
 
   /// The parameters that every dialect has; see LaunchPlan.
   std::string common_parameters() const;
-  /// Runs `body` for this launched block's share of the grid.
-  void print_blocks(const Statements& body, std::string_view next_block_label);
+  /// Runs one role for this launched block's share of the grid.
+  void print_blocks(bool is_producer = false);
+  /// Opens a resident block's loop, which defines `block`.
+  virtual void open_block_loop(bool is_producer);
   void open_register_loop(int64_t count);
 
   template <typename... Args>

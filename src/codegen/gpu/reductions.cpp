@@ -47,6 +47,17 @@ Layout gather_warps(Layout layout, uint32_t positions) {
   return layout;
 }
 
+/// Groups the bits of a scan's axis. Those of warps go together, because each step over them costs a barrier.
+std::vector<std::vector<uint32_t>> scan_steps(const Layout& layout, const std::vector<uint32_t>& bits) {
+  std::vector<std::vector<uint32_t>> steps;
+  for (const uint32_t bit : bits) {
+    const bool joins = !steps.empty() && layout.warps.source_of(bit) &&
+                       layout.warps.source_of(steps.back()[0]) && steps.back().size() < kWarpBitsToRegisters;
+    (joins ? steps.back() : steps.emplace_back()).push_back(bit);
+  }
+  return steps;
+}
+
 }  // namespace
 
 ThreadLowering::Fragments ThreadLowering::identities(const Op& op, const Layout& layout) {
@@ -126,39 +137,58 @@ void ThreadLowering::lower_reduce(const Op& op) {
   }
 }
 
-/// For each bit of the axis, from the lowest: the second of two neighbouring runs takes the total of the
-/// first into its prefixes, and the two totals merge.
+/// Takes the bits of the axis a few at a time, from the lowest. Each step merges neighbouring runs, and notes
+/// for each what comes before it among them. A run's offset is then the sum of those notes, from the top
+/// down.
 void ThreadLowering::lower_scan(const Op& op) {
   const bool reverse = op.attrs.flag(Attr::Reverse);
   const Layout& layout = layouts_.operations.at(&op);
   std::vector<Elements> inputs;
   for (const Value operand : op.operands) inputs.push_back(prepared_elements(operand, layout));
-  const Fragments prefixes = reduce_registers(op, layout, 0, inputs);
-  Fragments totals = prefixes;
+  std::vector<Fragments> levels{reduce_registers(op, layout, 0, inputs)};
+  Fragments totals = levels[0];
   uint32_t done = 0;
-  for (const uint32_t bit : axis_bits(type(op.operands[0]).shape, op.attrs.get<size_t>(Attr::Axis))) {
-    done |= bit;
+  for (const std::vector<uint32_t>& bits :
+       scan_steps(layout, axis_bits(type(op.operands[0]).shape, op.attrs.get<size_t>(Attr::Axis)))) {
+    const Layout runs = without(layout, done).compact();
+    done |= LinearMap{bits}.reach();
     const Layout merged_layout = without(layout, done).compact();
-    Layout paired = merged_layout;
-    paired.registers.bases.push_back(bit);
-    for (Fragment& total : totals) total = convert(total, paired);
-    const auto half = [&](bool upper, const Expr& r) {
-      return elements_at(totals, paired, format("({} + {})", r, upper ? merged_layout.register_count() : 0));
-    };
+    Layout gathered = merged_layout;
+    gathered.registers.bases.insert(gathered.registers.bases.end(), bits.begin(), bits.end());
+    for (Fragment& total : totals) total = convert(total, gathered);
+    const Fragments merged = identities(op, merged_layout),
+                    &before = levels.emplace_back(identities(op, runs));
+    LinearMap run_number = LinearMap::identity(exponent_of(type(op.operands[0]).size()));
+    for (uint32_t& base : run_number.bases) base = LinearMap{bits}.source_of(base);
 
-    const Fragments merged = identities(op, merged_layout);
-    repeat(merged_layout.register_count(), 1, [&](const Expr& r) {
-      combine(op, half(reverse, r), half(!reverse, r), elements_at(merged, merged_layout, r));
-    });
-    repeat(layout.register_count(), 1, [&](const Expr& r) {
-      open(ScopeKind::Plain, format("if (({} & {}) {} 0)", position(layout, r), bit, reverse ? "==" : "!="));
-      combine(op, half(reverse, merged_layout.registers_for(layout).spell(r)),
-              elements_at(prefixes, layout, r), elements_at(prefixes, layout, r));
-      close();
+    const int64_t count = int64_t{1} << bits.size();
+    repeat(count, 1, [&](const Expr& step) {
+      const Expr run = reverse ? format("({} - {})", count - 1, step) : step;
+      repeat(runs.register_count(), 1, [&](const Expr& r) {
+        const std::vector<Expr> sums =
+            elements_at(merged, merged_layout, merged_layout.registers_for(runs).spell(r));
+        for (size_t i = 0; i < sums.size(); ++i)
+          emit("{0} = {1} == {2} ? {3} : {0};", before[i].registers.at(r), position(runs.then(run_number), r),
+               run, sums[i]);
+      });
+      repeat(merged_layout.register_count(), 1, [&](const Expr& r) {
+        const std::vector<Expr> sums = elements_at(merged, merged_layout, r);
+        combine(
+            op, sums,
+            elements_at(totals, gathered, format("({} + {} * {})", r, run, merged_layout.register_count())),
+            sums);
+      });
     });
     totals = merged;
   }
-  for (size_t i = 0; i < prefixes.size(); ++i) bind(op.results[i], prefixes[i]);
+  for (size_t level = levels.size() - 1; level-- > 0;) {
+    const Layout& own = levels[level][0].layout;
+    repeat(own.register_count(), 1, [&](const Expr& r) {
+      const std::vector<Expr> sums = elements_at(levels[level], own, r);
+      combine(op, elements_at(levels[level + 1], own, r), sums, sums);
+    });
+  }
+  for (size_t i = 0; i < op.results.size(); ++i) bind(op.results[i], levels[0][i]);
 }
 
 }  // namespace anytile::codegen::gpu

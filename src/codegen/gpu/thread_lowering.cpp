@@ -14,6 +14,14 @@ constexpr int64_t kMaxUnrolled = 256;
 
 }  // namespace
 
+Expr Fragment::at(const Layout& wanted, const Expr& r) const {
+  const Expr index = layout.registers_for(wanted).spell(r);
+  if (!packed) return registers.at(index);
+  const int bits = ir::bit_width(*packed);
+  return format("(({})({} >> {} % {} * {}))", c_type({*packed}),
+                registers.at(format("{} / {}", index, 32 / bits)), index, 32 / bits, bits);
+}
+
 ThreadLowering::ThreadLowering(const KernelAnalysis& kernel, const Target& target, const Schedule& schedule,
                                const LayoutAssignment& layouts, Role role, ThreadProgram& program)
     : Lowering(kernel.dataflow, target.dialect),
@@ -36,6 +44,12 @@ void ThreadLowering::run() {
 void ThreadLowering::add(decltype(Statement::what) what) {
   auto& scope = std::get<Scope>(scopes_.back().statement.what);
   (scopes_.back().in_otherwise ? scope.otherwise : scope.body).push_back({std::move(what), location_});
+}
+
+bool ThreadLowering::is_in_loop() const {
+  return std::ranges::any_of(scopes_, [](const OpenScope& scope) {
+    return std::get<Scope>(scope.statement.what).kind == ScopeKind::Loop;
+  });
 }
 
 void ThreadLowering::set_location(const ir::Location& location) {
@@ -66,8 +80,18 @@ void ThreadLowering::repeat(int64_t count, int64_t step, const std::function<voi
   close();
 }
 
-Fragment ThreadLowering::declare_fragment(std::string name, ir::Element element, const Layout& layout) {
+bool ThreadLowering::fills_words(ir::Element element, int64_t count) {
+  return element.is_float() && element.bytes() < 4 && ir::bit_width(element.scalar) >= 8 &&
+         count * element.bytes() >= 4;
+}
+
+Fragment ThreadLowering::declare_fragment(std::string name, ir::Element element, const Layout& layout,
+                                          bool is_packed) {
   Fragment fragment{{std::move(name), element, layout.register_count()}, layout};
+  if (is_packed) {
+    fragment.packed = std::exchange(fragment.registers.element, {ir::Scalar::I32}).scalar;
+    fragment.registers.count = layout.register_count() * element.bytes() / 4;
+  }
   add(fragment.registers);
   return fragment;
 }
@@ -77,6 +101,24 @@ Fragment ThreadLowering::fill_fragment(std::string name, ir::Element element, co
   Fragment fragment = declare_fragment(std::move(name), element, layout);
   repeat(layout.register_count(), 1,
          [&](const Expr& r) { emit("{} = {};", fragment.registers.at(r), elements(layout, r)); });
+  return fragment;
+}
+
+Fragment ThreadLowering::fill_packed(std::string name, ir::Scalar scalar, const Layout& layout,
+                                     const Elements& elements) {
+  const int bytes = ir::byte_size(scalar), per_word = 4 / bytes;
+  Fragment fragment = declare_fragment(std::move(name), {scalar}, layout, true);
+  const Registers& words = fragment.registers;
+  repeat(words.count, 1, [&](const Expr& word) {
+    std::vector<Expr> parts;
+    parts.reserve(per_word);
+    for (int i = 0; i < per_word; ++i)
+      parts.push_back(format(
+          "(u32){} << {}",
+          bitcast(scalar, ir::Scalar::I32, elements(layout, format("({} * {} + {})", word, per_word, i))),
+          8 * bytes * i));
+    emit("{} = {};", words.at(word), fmt::join(parts, " | "));
+  });
   return fragment;
 }
 
@@ -132,7 +174,10 @@ void ThreadLowering::bind(Value value, const Fragment& fragment) {
 }
 
 void ThreadLowering::declare_tile(Value value) {
-  fragments_[value] = declare_fragment(name(value), type(value).element, layouts_.tiles.at(value));
+  const ir::Element element = type(value).element;
+  const Layout& layout = layouts_.tiles.at(value);
+  fragments_[value] =
+      declare_fragment(name(value), element, layout, fills_words(element, layout.register_count()));
 }
 
 void ThreadLowering::assign_tiles(std::span<const passes::Flow> flows) {
@@ -140,8 +185,11 @@ void ThreadLowering::assign_tiles(std::span<const passes::Flow> flows) {
   for (const passes::Flow& flow : flows) {
     const Fragment& variable = *fragments_[flow.to];
     if (fragments_[flow.from] && fragments_[flow.from]->registers.name == variable.registers.name) continue;
-    pending.emplace_back(flow.to, fill_fragment(fresh("next"), variable.registers.element, variable.layout,
-                                                prepared_elements(flow.from, variable.layout)));
+    const Elements elements = prepared_elements(flow.from, variable.layout);
+    pending.emplace_back(flow.to,
+                         variable.packed
+                             ? fill_packed(fresh("next"), *variable.packed, variable.layout, elements)
+                             : fill_fragment(fresh("next"), variable.element(), variable.layout, elements));
   }
   for (const auto& entry : pending)
     repeat(entry.second.registers.count, 1, [&](const Expr& r) {
@@ -150,18 +198,20 @@ void ThreadLowering::assign_tiles(std::span<const passes::Flow> flows) {
 }
 
 void ThreadLowering::lower_op(const Op& op) {
+  await_products_for(op);
   if (op.code == Opcode::Continue && is_in_overlapped_loop(op))
     finish_overlapped_iteration(*dataflow().owner(dataflow().block_of(op)));
   if (schedule_.pipeline.overlapped_loops.contains(&op))
     lower_overlapped_loop(op);
   else
     Lowering::lower_op(op);
-  release_after(op);
+  if (role_ == Role::Compute) return release_after(op);
+  if (schedule_.blocks.cluster > 1) define_for_neighbour(op);
 }
 
 void ThreadLowering::lower_tile_op(const Op& op) {
   if (op.code == Opcode::LoadView && staged_.contains(op.result())) return lower_staged_load(op);
-  if (const auto store = schedule_.pipeline.stores.find(&op); store != schedule_.pipeline.stores.end())
+  if (const auto store = schedule_.stores.find(&op); store != schedule_.stores.end())
     return lower_tensor_store(op, store->second);
   if (op.is_access()) return op.is_atomic() ? lower_atomic(op) : lower_access(op);
   if (op.code == Opcode::Reduce) return lower_reduce(op);

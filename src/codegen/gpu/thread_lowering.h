@@ -2,27 +2,22 @@
 #pragma once
 
 #include "codegen/gpu/layout_assignment.h"
-#include "codegen/gpu/pipeline_plan.h"
+
 #include "codegen/gpu/thread_program.h"
 
 namespace anytile::codegen::gpu {
-
-/// What is decided before lowering.
-struct Schedule {
-  ThreadShape threads;
-  WgmmaProducts wgmma;
-  PipelinePlan pipeline;
-};
 
 /// A tile in registers.
 struct Fragment {
   Registers registers;
   Layout layout;
+  /// If set, the registers are u32 words that each hold several such elements. It cannot be assigned by
+  /// element.
+  std::optional<ir::Scalar> packed = {};
 
+  ir::Element element() const { return packed ? ir::Element{*packed} : registers.element; }
   /// The element that register `r` of `wanted` has. The two layouts have the same threads.
-  Expr at(const Layout& wanted, const Expr& r) const {
-    return registers.at(layout.registers_for(wanted).spell(r));
-  }
+  Expr at(const Layout& wanted, const Expr& r) const;
 };
 
 /// Where a tile is in shared memory.
@@ -30,6 +25,13 @@ struct SharedTile {
   size_t buffer;
   LinearMap offsets;  ///< From positions, in elements.
   Expr base = {};     ///< Bytes to add.
+};
+
+/// What to XOR into every offset of a SharedTile.
+struct Shift {
+  uint32_t constant;
+  Expr variable;
+  uint32_t variable_bits;  ///< Those that `variable` may set.
 };
 
 class ThreadLowering final : public Lowering {
@@ -68,11 +70,18 @@ class ThreadLowering final : public Lowering {
   void assign_tiles(std::span<const passes::Flow> flows) override;
 
   void add(decltype(Statement::what) what);
+  bool is_in_loop() const;
   /// Loops over first, first + step, ... below `count`.
   void repeat(int64_t count, int64_t step, const std::function<void(const Expr&)>& body);
-  Fragment declare_fragment(std::string name, ir::Element element, const Layout& layout);
+  /// Whether `count` such elements are better kept packed. The platform's compiler would give each a
+  /// register.
+  static bool fills_words(ir::Element element, int64_t count);
+  Fragment declare_fragment(std::string name, ir::Element element, const Layout& layout,
+                            bool is_packed = false);
   Fragment fill_fragment(std::string name, ir::Element element, const Layout& layout,
                          const Elements& elements);
+  /// `elements` gives bits, which are put side by side in words.
+  Fragment fill_packed(std::string name, ir::Scalar scalar, const Layout& layout, const Elements& elements);
   /// Does any conversions now that `element` will need. That must happen outside loops over registers.
   void prepare(ir::Value value, const Layout& layout);
   Expr element(ir::Value value, const Layout& layout, const Expr& r);
@@ -89,6 +98,7 @@ class ThreadLowering final : public Lowering {
   Expr compute_element(const ir::Op& op, const Layout& layout, const Expr& r);
   bool divides_by_few_values(const ir::Op& op, const Layout& layout) const;
   void lower_shared_division(const ir::Op& op, const Layout& layout);
+  void lower_narrowing_in_pairs(const ir::Op& op, const Layout& layout);
 
   // conversions.cpp
   Fragment convert(const Fragment& from, const Layout& to);
@@ -96,15 +106,16 @@ class ThreadLowering final : public Lowering {
   size_t add_buffer(SharedBuffer buffer);
   void write_shared(const SharedTile& tile, ir::Element element, const Layout& layout,
                     const Elements& elements);
-  /// `shift` is XORed into every offset.
   Fragment read_shared(const SharedTile& tile, ir::Element element, const Layout& layout,
-                       const Expr& shift = {});
+                       const Shift& shift = {});
   void lower_cat_or_extract(const ir::Op& op);
 
   // global_memory.cpp
   struct Addressing;
   void lower_access(const ir::Op& op);
   void lower_atomic(const ir::Op& op);
+  void prefetch_for_later_block(const ir::Op& load, const Addressing& addressing, int64_t registers,
+                                int64_t width);
   Addressing view_addressing(const ir::Op& op, const Layout& layout);
   Addressing pointer_addressing(const ir::Op& op, const Layout& layout);
 
@@ -117,19 +128,38 @@ class ThreadLowering final : public Lowering {
                              const std::vector<Elements>& inputs);
   void reduce_lanes(const ir::Op& op, Fragments& totals, uint32_t positions);
 
-  // products.cpp
+  // scalar_products.cpp
   void lower_scalar_product(const ir::Op& op);
-  void lower_wgmma(const ir::Op& op);
-  Wgmma::Factor stage_factor(const ir::Op& op, size_t factor, size_t channel);
   size_t open_thread_channel(bool feeds_wgmma);
+
+  // wgmma.cpp
+  struct Operands;
+  void lower_wgmma(const ir::Op& op);
+  Wgmma::Factor stage_factor(const ir::Op& op, size_t factor, std::optional<size_t> channel);
+  void issue(const ir::Op& op, const Operands& operands, const Registers& into, int64_t first,
+             int64_t first_depth, int64_t depths, bool overwrites);
+  void add_partial_sums(const ir::Op& op, const Operands& operands, const Registers& sums);
+  /// Waits for the running products that `op` cannot go on without.
+  void await_products_for(const ir::Op& op);
+  /// Waits for the oldest `count` of them.
+  void finish_products(size_t count);
 
   // pipeline.cpp
   void declare_pipeline();
   void lower_staged_load(const ir::Op& op);
+  void copy_boxes(const ir::Op& op, const Expr& stage);
+  void define_for_neighbour(const ir::Op& op);
+  Expr neighbours(ir::Value value) const;
+  /// Where `value` is, if it is a staged tile or another way to index one.
+  SharedTile staged_tile(ir::Value value) const;
+  bool is_read_in_place(ir::Value value) const {
+    return schedule_.pipeline.is_read_in_place(kernel_.sources[value].held);
+  }
   void lower_tensor_store(const ir::Op& op, const TensorAccess& access);
   void lower_overlapped_loop(const ir::Op& op);
   void finish_overlapped_iteration(const ir::Op& loop);
 
+  void release(const LoadBatch& batch, const ir::Op* finished_product = nullptr);
   void release_after(const ir::Op& op);
   void release_late(const ir::Op& loop);
   bool is_in_overlapped_loop(const ir::Op& op) const;
@@ -146,13 +176,23 @@ class ThreadLowering final : public Lowering {
   ir::ValueMap<std::optional<Fragment>> fragments_;
 
   struct StagedTile {
-    size_t channel = 0;
+    size_t batch = 0;
     size_t buffer = 0;
   };
   std::map<ir::Value, StagedTile> staged_;
-  std::vector<Expr> stages_;  ///< For each TMA channel, the variable that numbers its current stage.
-  Expr has_iterated_;         ///< In an overlapped loop.
+  std::set<ir::Value> read_by_threads_;  ///< Among those.
+  std::vector<Expr> stages_;             ///< For each batch, the variable that numbers its stage.
+  Expr has_iterated_;                    ///< In an overlapped loop.
   std::optional<size_t> store_buffer_;
+  std::map<ir::Value, Expr> neighbours_;  ///< The scalars that differ in the other block of the cluster.
+
+  struct RunningProduct {
+    const ir::Op* op;
+    Registers sums;
+    std::vector<const LoadBatch*> releases = {};  ///< Those that wait for it.
+    bool hides_work = false;
+  };
+  std::vector<RunningProduct> running_;  ///< All from one block, the oldest first.
 };
 
 }  // namespace anytile::codegen::gpu

@@ -10,7 +10,7 @@
 
 #include "codegen/emit/lowering.h"
 #include "codegen/generate.h"
-#include "codegen/gpu/matrix_layouts.h"
+#include "codegen/gpu/block_schedule.h"
 
 namespace anytile::codegen::gpu {
 
@@ -53,6 +53,7 @@ struct Access {
   std::optional<size_t> buffer = {};  ///< None for global memory.
   Expr address = {};                  ///< In a buffer, an offset in bytes.
   Expr guard = {};                    ///< If it is false, nothing changes. Empty for always.
+  Expr block = {};                    ///< Of the cluster, if a store is not to this one's own buffer.
   bool is_stable = false;             ///< Nothing writes there while the kernel runs.
   bool is_ordered = false;            ///< It must follow the earlier global accesses of the whole block.
 };
@@ -67,12 +68,16 @@ struct Sync {
   enum class Kind : uint8_t {
     Block,  ///< A barrier for the threads that compute.
     Warp,
-    PublishToAsync,  ///< Makes this thread's shared stores visible to wgmma and TMA.
+    PublishToAsync,  ///< Orders this thread's shared accesses before those of wgmma and TMA.
     CommitStores,    ///< Closes a group of TMA stores.
     WaitForStores,   ///< Until at most `pending` such groups still read shared memory.
     BeginProducts,
     CommitProducts,   ///< Closes a group of wgmma.
     WaitForProducts,  ///< Until at most `pending` such groups are running.
+    KeepOrder,        ///< Keeps the compiler from waiting for products before the work that they should hide.
+    AwaitCluster,     ///< Until all its blocks have started, and so have shared memory.
+    TakeTurn,         ///< Until the warpgroup before this one has passed it on.
+    PassTurn,
   };
   Kind kind;
   int64_t pending = 0;
@@ -97,6 +102,7 @@ struct TensorCopy {
   size_t buffer;
   Expr offset;
   std::optional<size_t> channel;  ///< A load counts toward the acquired stage of this; a store has none.
+  bool is_for_both = false;       ///< It also goes to the other block of the cluster.
 };
 
 /// Starts sums[first...] += a * b, 64 rows by `columns` by 32 bytes deep, in each warpgroup.
@@ -112,6 +118,9 @@ struct Wgmma {
   int64_t columns;
   ir::Scalar scalar;
   Factor a, b;
+  Expr a_words = {};        ///< If not empty, points to the four words of registers that stand for `a`.
+  bool overwrites = false;  ///< The sums start from zero.
+  std::array<bool, 2> is_signed = {};
 };
 
 struct Statement {
@@ -123,7 +132,7 @@ struct SharedBuffer {
   int64_t bytes = 0;  ///< Of one stage, if it is in a channel.
   int64_t alignment = 16;
   std::optional<size_t> channel = {};
-  bool is_for_tma = false;  ///< Then it has its own synchronisation, and its memory is never reused.
+  bool is_asynchronous = false;  ///< Then it has its own synchronisation, and its memory is never reused.
 
   int64_t offset = 0;
   bool in_workspace = false;  ///< It did not fit, and is in global memory.
@@ -134,11 +143,13 @@ struct Channel {
   enum class Transport : uint8_t {
     Threads,  ///< The consumers fill the only stage themselves, and barriers order that.
     Tma,      ///< A producer warp fills them, and each has a `full` and an `empty` mbarrier.
+    Cluster,  ///< All blocks fill each one's only stage, once, and its `full` mbarrier counts the bytes.
   };
   Transport transport = Transport::Threads;
-  bool in_loop = false;
+  bool is_busy = false;  ///< It feeds an innermost loop, so it gets the most stages.
   bool feeds_wgmma = false;
-  int64_t bytes_per_stage = 0;  ///< That TMA delivers.
+
+  int64_t bytes_per_stage = 0;  ///< That its `full` mbarrier waits for.
 
   int64_t stages = 1;
   int64_t barriers_offset = 0;
@@ -146,12 +157,18 @@ struct Channel {
 
 struct ThreadProgram {
   ThreadShape threads;
+  BlockSchedule blocks;
+  bool takes_turns = false;
   Statements compute;   ///< For one block of the grid.
   Statements producer;  ///< The same for one more thread, if there are TMA channels.
   std::vector<SharedBuffer> buffers;
   std::vector<Channel> channels;
   std::vector<TensorMapPlan> tensor_maps;
   std::vector<Helper> helpers;
+
+  /// Where blocks are drawn, the producer passes their numbers on through this buffer, which has its own
+  /// channel.
+  std::optional<size_t> drawn_numbers;
 
   int64_t shared_bytes = 0;
   int64_t workspace_bytes = 0;
@@ -177,7 +194,7 @@ void for_each_buffer(const Statement& statement, const Visitor& visit) {
   if (const auto* access = std::get_if<Access>(&statement.what); access && access->buffer)
     visit(*access->buffer, access->is_store);
   if (const auto* product = std::get_if<Wgmma>(&statement.what)) {
-    visit(product->a.buffer, false);
+    if (product->a_words.empty()) visit(product->a.buffer, false);
     visit(product->b.buffer, false);
   }
 }

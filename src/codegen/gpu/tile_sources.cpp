@@ -1,5 +1,7 @@
 #include "codegen/gpu/tile_sources.h"
 
+#include <set>
+
 #include "ir/support.h"
 
 namespace anytile::codegen::gpu {
@@ -35,6 +37,21 @@ TileSources::TileSources(const passes::Dataflow& dataflow) : sources_(dataflow.f
     const Source& source = sources_[op.operands[0]];
     sources_[op.result()] = {source.held, source_positions(function, op).then(source.positions)};
   });
+}
+
+std::vector<const ir::Op*> TileSources::loads_behind(const passes::Dataflow& dataflow,
+                                                     ir::Value value) const {
+  std::vector<const ir::Op*> loads;
+  std::set<ir::Value> seen;
+  for (std::vector<ir::Value> work{value}; !work.empty();) {
+    const Source& source = sources_[work.back()];
+    work.pop_back();
+    if (!source.held || !source.positions.is_permutation() || !seen.insert(source.held).second) continue;
+    const ir::Op* op = dataflow.definition(source.held);
+    if (op && op->family() == ir::Family::Read) loads.push_back(op);
+    if (op && op->is_elementwise()) work.insert(work.end(), op->operands.begin(), op->operands.end());
+  }
+  return loads;
 }
 
 }  // namespace anytile::codegen::gpu

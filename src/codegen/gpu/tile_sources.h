@@ -27,6 +27,9 @@ class TileSources {
   bool is_free(ir::Value value) const { return !sources_[value].held; }
   const Source& operator[](ir::Value value) const { return sources_[value]; }
 
+  /// The loads that `value` is made from, element for element. Smaller ones, such as of scales, do not count.
+  std::vector<const ir::Op*> loads_behind(const passes::Dataflow& dataflow, ir::Value value) const;
+
  private:
   ir::ValueMap<Source> sources_;
 };

@@ -1,0 +1,49 @@
+"""The Triton kernels that anytile is compared with."""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def add(a, b, c, size, tile: tl.constexpr):
+    at = tl.program_id(0) * tile + tl.arange(0, tile)
+    tl.store(c + at, tl.load(a + at, at < size) + tl.load(b + at, at < size), at < size)
+
+
+@triton.jit
+def softmax(x, y, length, tile: tl.constexpr):
+    columns = tl.arange(0, tile)
+    at = tl.program_id(0) * length + columns
+    row = tl.load(x + at, columns < length, -float("inf")).to(tl.float32)
+    weights = tl.exp(row - tl.max(row))
+    tl.store(y + at, weights / tl.sum(weights), columns < length)
+
+
+@triton.jit
+def matmul(a, b, c, m, n, k, tm: tl.constexpr, tn: tl.constexpr, tk: tl.constexpr):
+    """On tensor descriptors, with blocks in bands of 8 tile rows. A smaller grid makes it persistent."""
+    rows, columns = tl.cdiv(m, tm), tl.cdiv(n, tn)
+    for block in tl.range(tl.program_id(0), rows * columns, tl.num_programs(0)):
+        i, j = tl.swizzle2d(block // columns, block % columns, rows, columns, 8)
+        total = tl.zeros((tm, tn), tl.float32)
+        for depth in range(0, k, tk):
+            total = tl.dot(a.load([i * tm, depth]), b.load([depth, j * tn]), total)
+        c.store([i * tm, j * tn], total.to(tl.bfloat16))
+
+
+@triton.jit
+def attention(q, k, v, out, length, scale, features: tl.constexpr, tile: tl.constexpr):
+    """On tensor descriptors of [head * position, feature]."""
+    first = tl.program_id(1) * length
+    queries = q.load([first + tl.program_id(0) * tile, 0])
+    largest = tl.full((tile,), -float("inf"), tl.float32)
+    weight = tl.zeros((tile,), tl.float32)
+    total = tl.zeros((tile, features), tl.float32)
+    for j in range(first, first + length, tile):
+        scores = tl.dot(queries, k.load([j, 0]).T)
+        new_largest = tl.maximum(largest, tl.max(scores, 1) * scale)
+        weights, decay = tl.exp2(scores * scale - new_largest[:, None]), tl.exp2(largest - new_largest)
+        weight = weight * decay + tl.sum(weights, 1)
+        total = tl.dot(weights.to(tl.bfloat16), v.load([j, 0]), total * decay[:, None])
+        largest = new_largest
+    out.store([first + tl.program_id(0) * tile, 0], (total / weight[:, None]).to(tl.bfloat16))

@@ -1,0 +1,73 @@
+#include "codegen/gpu/block_schedule.h"
+
+#include "ir/support.h"
+
+namespace anytile::codegen::gpu {
+namespace {
+
+using ir::Op;
+using ir::Opcode;
+using ir::Value;
+
+constexpr uint8_t kAlongX = 1, kAlongY = 2;
+
+uint8_t dependence_of(const ir::ValueMap<uint8_t>& axes, std::span<const Value> values) {
+  uint8_t all = 0;
+  for (const Value value : values)
+    if (value) all |= axes[value];
+  return all;
+}
+
+}  // namespace
+
+ir::ValueMap<uint8_t> block_dependence(const ir::Function& function) {
+  ir::ValueMap<uint8_t> axes(function);
+  const std::vector<passes::Flow> flows = passes::control_flows(function);
+  for (bool changed = true; std::exchange(changed, false);) {
+    const auto add = [&](Value value, uint8_t more) {
+      changed |= (more & ~axes[value]) != 0;
+      axes[value] |= more;
+    };
+    ir::walk(function.body, [&](const Op& op) {
+      const uint8_t inherited = dependence_of(axes, op.operands);
+      for (size_t i = 0; i < op.results.size(); ++i)
+        add(op.results[i], op.code == Opcode::BlockId ? 1 << i : inherited);
+      if (op.code == Opcode::For) add(op.body().arguments[0], axes[op.operands[0]] | axes[op.operands[2]]);
+    });
+    for (const passes::Flow& flow : flows) add(flow.to, axes[flow.from]);
+  }
+  return axes;
+}
+
+BlockSchedule schedule_blocks(const KernelAnalysis& kernel, ThreadShape threads, const Choices& choices,
+                              PipelinePlan& pipeline) {
+  const passes::Dataflow dataflow(pipeline.producer);
+  const ir::ValueMap<uint8_t> axes = block_dependence(pipeline.producer);
+  bool is_uneven = false, can_work_out_neighbour = true, may_share = false, has_reuse_along_y = false;
+  ir::walk(pipeline.producer.body, [&](const Op& op) {
+    const auto steering = std::span(op.operands).first(ir::info(op.code).single_operands());
+    const uint8_t varies = dependence_of(axes, op.operands);
+    if (op.family() == ir::Family::Control) is_uneven |= dependence_of(axes, steering) != 0;
+    if (op.code != Opcode::LoadView || !pipeline.loads.contains(op.result())) {
+      can_work_out_neighbour &= varies == 0 || op.is_elementwise() || op.family() == ir::Family::Rearrange;
+    } else if (dataflow.loop_depth(dataflow.block_of(op)) > 0) {
+      has_reuse_along_y |= (varies & (kAlongX | kAlongY)) == kAlongX;
+      may_share |= std::ranges::none_of(op.list(), [&](Value index) {
+        const Op* source = dataflow.definition(dataflow.without_assumptions(index));
+        return axes[index] == kAlongX && source && source->code == Opcode::BlockId;
+      });
+    }
+  });
+  const bool is_free = !passes::may_wait_for_other_blocks(kernel.function);
+  const bool can_pair = is_free && !is_uneven && can_work_out_neighbour;
+  if (choices.cluster > (can_pair ? 2 : 1))
+    fail("kernel '{}' cannot have a cluster of {}: {}", kernel.function.name, *choices.cluster,
+         can_pair ? "its blocks share their loads in pairs" : "its blocks may not run in step");
+  const BlockSchedule schedule{is_free && has_reuse_along_y, is_free && is_uneven && X("DRAW", 1),
+                               static_cast<int>(choices.cluster.value_or(
+                                   can_pair && may_share && threads.warps > kWarpsInGroup ? 2 : 1))};
+  for (auto& [tile, access] : pipeline.loads) access.choose_box(schedule.cluster > 1 && access.has_halves());
+  return schedule;
+}
+
+}  // namespace anytile::codegen::gpu

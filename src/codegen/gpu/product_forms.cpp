@@ -1,0 +1,103 @@
+#include "codegen/gpu/product_forms.h"
+
+#include "codegen/gpu/kernel_analysis.h"
+#include "codegen/gpu/matrix_layouts.h"
+#include "ir/support.h"
+#include "passes/passes.h"
+#include "passes/rewriter.h"
+
+namespace anytile::codegen::gpu {
+namespace {
+
+using ir::Attr;
+using ir::Op;
+using ir::Opcode;
+using ir::Scalar;
+using ir::Value;
+
+void round_in_loads(ir::Function& function) {
+  const passes::Dataflow dataflow(function);
+  ir::walk(function.body, [&](Op& op) {
+    if (op.code != Opcode::FToF || op.rounding() != ir::Rounding::NearestEven ||
+        function.type(op.operands[0]).scalar() != Scalar::F32 ||
+        function.type(op.result()).scalar() != Scalar::TF32)
+      return;
+    std::vector<Value> chain{op.operands[0]};
+    const Op* source = nullptr;
+    while ((source = dataflow.definition(chain.back())) && source->family() == ir::Family::Rearrange)
+      chain.push_back(source->operands[0]);
+    if (!source || source->code != Opcode::LoadView ||
+        std::ranges::any_of(chain, [&](Value value) { return dataflow.users(value).size() != 1; }))
+      return;
+    for (const Value value : chain) function.types[value.id].element.scalar = Scalar::TF32;
+    op.code = Opcode::Reshape;
+    op.attrs = {};
+  });
+}
+
+/// Whether wgmma could read this factor from where TMA would put it.
+bool is_plain(const KernelAnalysis& kernel, const Op& product, size_t factor) {
+  const TileSources::Source& source = kernel.sources[product.operands[factor]];
+  const Op* load = source.held ? kernel.dataflow.definition(source.held) : nullptr;
+  if (!load || load->code != Opcode::LoadView) return false;
+  const ir::Type& loaded = kernel.function.type(source.held);
+  if (loaded.element.bytes() == 2) return true;
+  const uint32_t along_depth =
+      source.positions(factor == 0 ? 1 : kernel.function.type(product.operands[1]).shape.back());
+  const passes::View view = passes::accessed_view(kernel.dataflow, *load);
+  for (size_t axis = 0; axis < loaded.rank(); ++axis)
+    if (view.axes[axis].stride.is(1) && contains(axis_bits(loaded.shape, axis), along_depth)) return true;
+  return false;
+}
+
+bool prefers_transposed(const KernelAnalysis& kernel, const Op& product, Scalar sum) {
+  const Scalar factor = kernel.function.type(product.operands[0]).scalar();
+  const ProductShape shape = product_shape(kernel.function, product);
+  if (kernel.function.type(product.result()).rank() != 2 ||
+      !why_not_wgmma({1, shape.columns, shape.rows, shape.depth}, factor, sum).empty())
+    return false;
+  const bool accumulates = !kernel.dataflow.definition(product.operands[2]);
+  return !why_not_wgmma(shape, factor, sum).empty() ||
+         (accumulates && is_plain(kernel, product, 0) && !is_plain(kernel, product, 1) &&
+          !kernel.sources.loads_behind(kernel.dataflow, product.operands[1]).empty());
+}
+
+Value transposed(passes::Rewriter& out, Value matrix) {
+  ir::Type type = out.type(matrix);
+  std::swap(type.shape[0], type.shape[1]);
+  return out.make(Opcode::Permute, {matrix}, type, {{Attr::Permutation, ir::Integers{1, 0}}});
+}
+
+}  // namespace
+
+void choose_product_forms(ir::Function& function) {
+  round_in_loads(function);
+  const ir::Function original = function;
+  const KernelAnalysis kernel(original);
+  passes::rewrite(function, original, [&](const Op& op, passes::Rewriter& out) {
+    if (!is_product(op)) return false;
+    const Scalar given = out.type(op.result()).scalar(), sum = given == Scalar::F16 ? Scalar::F32 : given;
+    const bool transposes = prefers_transposed(kernel, op, sum);
+    if (!transposes &&
+        !why_not_wgmma(product_shape(original, op), out.type(op.operands[0]).scalar(), sum).empty())
+      return false;
+    std::vector<Value> operands = op.operands;
+    ir::Attributes attrs = op.attrs;
+    if (sum != given) operands[2] = out.convert(Opcode::FToF, operands[2], sum);
+    if (transposes) {
+      operands = {transposed(out, operands[1]), transposed(out, operands[0]), transposed(out, operands[2])};
+      if (op.code == Opcode::MmaI)
+        attrs = {{Attr::Signed, op.attrs.get(Attr::SignedRhs)},
+                 {Attr::SignedRhs, op.attrs.get(Attr::Signed)}};
+    }
+    Value result = out.make(op.code, operands, out.type(operands[2]), attrs);
+    if (transposes) result = transposed(out, result);
+    if (sum != given) out.convert(Opcode::FToF, result, given);
+    out.replace_results_of(op);
+    return true;
+  });
+  passes::simplify(function);
+  passes::remove_dead_code(function);
+}
+
+}  // namespace anytile::codegen::gpu

@@ -1,0 +1,109 @@
+// Matrix products by scalar multiply-adds, from factors in shared memory.
+#include "codegen/gpu/thread_lowering.h"
+
+namespace anytile::codegen::gpu {
+namespace {
+
+using fmt::format;
+using ir::Op;
+using Step = ChannelStep::Kind;
+
+/// Steps of depth whose reads the compiler may schedule together.
+constexpr int64_t kUnrolledDepth = 16;
+constexpr int64_t kDepthOfAVector = 4;
+
+/// From the accumulator's positions to those of a factor at depth zero, and from a depth to the same.
+std::pair<LinearMap, LinearMap> factor_positions(ProductShape shape, size_t factor) {
+  const ir::Shape extents = factor == 0 ? ir::Shape{shape.batch, shape.rows, shape.depth}
+                                        : ir::Shape{shape.batch, shape.depth, shape.columns};
+  LinearMap from_sums;
+  const auto append = [&](const std::vector<uint32_t>& bits) {
+    from_sums.bases.insert(from_sums.bases.end(), bits.begin(), bits.end());
+  };
+  append(factor == 1 ? axis_bits(extents, 2) : std::vector<uint32_t>(exponent_of(shape.columns)));
+  append(factor == 0 ? axis_bits(extents, 1) : std::vector<uint32_t>(exponent_of(shape.rows)));
+  append(axis_bits(extents, 0));
+  return {from_sums, {axis_bits(extents, 2 - factor)}};
+}
+
+}  // namespace
+
+size_t ThreadLowering::open_thread_channel(bool feeds_wgmma) {
+  program_.channels.push_back({.feeds_wgmma = feeds_wgmma});
+  add(ChannelStep{Step::Acquire, program_.channels.size() - 1});
+  return program_.channels.size() - 1;
+}
+
+void ThreadLowering::lower_scalar_product(const Op& op) {
+  const ProductShape shape = product_shape(function(), op);
+  const Layout& layout = layouts_.operations.at(&op);
+  const ir::Element factor_type = type(op.operands[0]).element, result_type = type(op.result()).element;
+  const ir::Scalar working = working_type(result_type.scalar);
+
+  const size_t channel = open_thread_channel(false);
+  std::array<SharedTile, 2> tiles;
+  std::array<Layout, 2> wanted;
+  std::array<LinearMap, 2> depth_positions;
+  int64_t chunk = 1;  // The steps of depth that are read together, because they may be neighbours.
+  for (const size_t i : {0, 1}) {
+    const auto [from_sums, from_depth] = factor_positions(shape, i);
+    std::tie(wanted[i], depth_positions[i]) = std::pair(layout.then(from_sums), from_depth);
+    if (is_read_in_place(op.operands[i])) {
+      tiles[i] = staged_tile(op.operands[i]);
+      read_by_threads_.insert(kernel_.sources[op.operands[i]].held);
+      chunk = layout.register_count() <= 128 ? std::min(shape.depth, kDepthOfAVector) : 1;
+      continue;
+    }
+    const Layout written = natural_layout(op.operands[i]);
+    tiles[i] = {add_buffer({.bytes = type(op.operands[i]).size() * factor_type.bytes(), .channel = channel}),
+                exchange_offsets(written, wanted[i], factor_type.bytes(), true)};
+    write_shared(tiles[i], factor_type, written, prepared_elements(op.operands[i], written));
+  }
+  add(ChannelStep{Step::Commit, channel});
+
+  const Elements initial = prepared_elements(op.operands[2], layout);
+  const Fragment sums = fill_fragment(fresh("sums"), {working}, layout, [&](const Layout& in, const Expr& r) {
+    return widen(result_type.scalar, initial(in, r));
+  });
+  add(ChannelStep{Step::Wait, channel});
+  const int64_t unrolled = layout.register_count() <= 128 ? std::min(shape.depth, kUnrolledDepth) : 1;
+  const Expr outer = fresh("k");
+  open(ScopeKind::Plain, format("for (u32 {0} = 0; {0} < {1}; {0} += {2})", outer, shape.depth, unrolled));
+  for (uint32_t inner = 0; inner < unrolled; inner += chunk) {
+    std::array<Fragment, 2> factors;
+    std::array<Layout, 2> by_step = wanted;  // Its registers are the accumulator's, for each step in turn.
+    for (const size_t i : {0, 1}) {
+      for (int bit = 0; bit < exponent_of(chunk); ++bit)
+        by_step[i].registers.bases.push_back(depth_positions[i].bases[bit]);
+      const LinearMap offsets = depth_positions[i].then(tiles[i].offsets),
+                      of_outer = LinearMap::identity(offsets.bits()).masked(~(unrolled - 1)).then(offsets);
+      factors[i] = read_shared(tiles[i], factor_type, by_step[i].compact(),
+                               {offsets(inner), of_outer.spell(outer), of_outer.reach()});
+    }
+    repeat(chunk, 1, [&](const Expr& step) {
+      repeat(layout.register_count(), 1, [&](const Expr& r) {
+        const Expr index = format("({} * {} + {})", step, layout.register_count(), r);
+        const auto factor = [&](size_t i, ir::Attr sign) {
+          return format("({}){}", c_type({working}),
+                        widen(factor_type.scalar, factors[i].at(by_step[i], index), op.attrs.flag(sign)));
+        };
+        const Expr a = factor(0, ir::Attr::Signed), b = factor(1, ir::Attr::SignedRhs),
+                   sum = sums.registers.at(r);
+        if (ir::is_float(working))
+          emit("{} = fma({}, {}, {});", sum, a, b, sum);
+        else
+          emit("{} += {} * {};", sum, a, b);
+      });
+    });
+  }
+  close();
+  add(ChannelStep{Step::Release, channel});
+  bind(op.result(),
+       working == result_type.scalar
+           ? sums
+           : fill_fragment(name(op.result()), result_type, layout, [&](const Layout& in, const Expr& r) {
+               return narrow(result_type.scalar, sums.at(in, r));
+             }));
+}
+
+}  // namespace anytile::codegen::gpu

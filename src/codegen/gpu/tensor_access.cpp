@@ -1,0 +1,114 @@
+#include "codegen/gpu/tensor_access.h"
+
+#include "ir/support.h"
+
+namespace anytile::codegen::gpu {
+namespace {
+
+using ir::Op;
+using ir::Value;
+
+constexpr int64_t kTmaAlignment = 16;
+constexpr size_t kTmaMaxRank = 5;
+constexpr int64_t kTmaMaxBox = 256;
+constexpr int64_t kRowsOfAWarp = 16;
+
+std::optional<HostValue> host_value(const passes::Dataflow& dataflow, passes::Dimension dimension) {
+  if (!dimension.value) return HostValue{{}, dimension.constant};
+  const std::optional<size_t> parameter = dataflow.parameter(dimension.value);
+  return parameter ? std::optional(HostValue{parameter}) : std::nullopt;
+}
+
+TensorAttempt try_store(const KernelAnalysis& kernel, const Target& target, const Op& store,
+                        const Layout& layout) {
+  TensorAttempt attempt = describe_to_tma(kernel, target, store);
+  auto* access = std::get_if<TensorAccess>(&attempt);
+  if (!access) return attempt;
+  const int bytes = access->matrix.element_bytes;
+  const int64_t columns = access->matrix.inner;
+  access->matrix = {std::min<int64_t>(columns, 128 / bytes), kRowsOfAWarp, bytes};
+  access->choose_box();
+  if (access->axes[0] < access->axes[1] || layout.lanes.bases[2] != columns || layout.warps.ignored() != 0 ||
+      (layout.warps.reach() & (access->matrix.inner - 1)) != 0 || access->matrix.swizzle_bytes() < 32)
+    return "its rows are not those of the accumulator";
+  if (kernel.effects.has_earlier_conflict(store) || kernel.effects.has_later_conflict(store))
+    return "it is ordered with another access";
+  const passes::ViewAxis row = passes::accessed_view(kernel.dataflow, store).axes[access->axes[0]];
+  if (kernel.facts.divisibility(row.extent) * bytes < kTmaAlignment)
+    return "its rows are not a multiple of 16 bytes long, and TMA would write past their ends";
+  return attempt;
+}
+
+}  // namespace
+
+void TensorAccess::choose_box(bool in_halves) {
+  const bool halves_outer = in_halves && matrix.inner == matrix.panel_width();
+  map.box.assign(axes.size(), 1);
+  map.box[0] = matrix.panel_width();
+  map.box[1] = std::min(halves_outer ? matrix.outer / 2 : matrix.outer, kTmaMaxBox);
+  map.swizzle_bytes = static_cast<int>(matrix.swizzle_bytes());
+}
+
+TensorAttempt describe_to_tma(const KernelAnalysis& kernel, const Target& target, const Op& access) {
+  const passes::Dataflow& dataflow = kernel.dataflow;
+  if (access.attrs.hint(target.architecture(), "allow_tma") == 0) return "the kernel says allow_tma=False";
+  const passes::View view = passes::accessed_view(dataflow, access);
+  const int bytes = ir::byte_size(view.scalar);
+  std::vector<size_t> axes(view.axes.size());
+  for (size_t axis = 0; axis < axes.size(); ++axis) axes[axis] = axes.size() - 1 - axis;
+  std::ranges::stable_sort(axes, {}, [&](size_t axis) {
+    return std::pair(view.axes[axis].tile == 1, !view.axes[axis].stride.is(1));
+  });
+  if (axes.size() > kTmaMaxRank ||
+      std::ranges::count_if(view.axes, [](const auto& axis) { return axis.tile > 1; }) != 2)
+    return "its tile is not a matrix of an array of at most five axes";
+  if (!view.axes[axes[0]].stride.is(1)) return "neither of its axes is contiguous";
+  if (kernel.facts[view.base].divisibility < kTmaAlignment) return "its array is not aligned to 16 bytes";
+  const std::optional<size_t> base = dataflow.parameter(view.base);
+  if (!base) return "its view is not a whole argument";
+
+  TensorAccess result{
+      {*base, bytes, {}, {}, {}}, axes, {view.axes[axes[0]].tile, view.axes[axes[1]].tile, bytes}};
+  result.map.rounds_to_tf32 = kernel.function.type(passes::accessed_tile(access)).scalar() != view.scalar;
+  for (const size_t axis : axes) {
+    const passes::ViewAxis& along = view.axes[axis];
+    const std::optional<HostValue> extent = host_value(dataflow, along.extent),
+                                   stride = host_value(dataflow, along.stride);
+    if (!extent || !stride) return "its view is not a whole argument";
+    const auto is_i32 = [&](Value value) {
+      return !value || kernel.function.type(value).scalar() == ir::Scalar::I32;
+    };
+    if (!is_i32(along.index) || !is_i32(along.extent.value) || along.extent.constant > INT32_MAX)
+      return "it is indexed with 64 bits";
+    if (along.extent.is(0)) return "its array is empty";
+    if (along.stride.value ? kernel.facts[along.stride.value].lowest < 0 : along.stride.constant < 0)
+      return "a stride may be negative";
+    if (axis != axes[0] && kernel.facts.divisibility(along.stride) * bytes < kTmaAlignment)
+      return "a stride is not a multiple of 16 bytes";
+    result.map.extents.push_back(*extent);
+    result.map.strides.push_back(*stride);
+  }
+  return result;
+}
+
+TensorStores plan_tensor_stores(const KernelAnalysis& kernel, const Target& target,
+                                const WgmmaProducts& wgmma, const std::map<Value, Layout>& layouts,
+                                Notes& notes) {
+  TensorStores stores;
+  ir::walk(kernel.function.body, [&](const Op& op) {
+    if (op.code != ir::Opcode::StoreView) return;
+    const TileSources::Source& source = kernel.sources[passes::accessed_tile(op)];
+    if (!source.held || source.positions != LinearMap::identity(source.positions.bits())) return;
+    const Layout& layout = layouts.at(source.held);
+    if (std::ranges::none_of(wgmma, [&](Value product) { return layouts.at(product) == layout; })) return;
+    const TensorAttempt attempt = try_store(kernel, target, op, layout);
+    if (const auto* reason = std::get_if<std::string>(&attempt))
+      notes.push_back(
+          fmt::format("{}: the store is not done by TMA, because {}", to_string(op.location), *reason));
+    else
+      stores[&op] = std::get<TensorAccess>(attempt);
+  });
+  return stores;
+}
+
+}  // namespace anytile::codegen::gpu

@@ -1,0 +1,61 @@
+#include "codegen/gpu/thread_shape.h"
+
+#include "ir/support.h"
+
+namespace anytile::codegen::gpu {
+namespace {
+
+constexpr int64_t kElementsPerThread = 32;
+constexpr int64_t kMaxCluster = 16;
+/// A multiprocessor must hold several blocks, so that some load while others compute.
+constexpr int64_t kThreadsWorthSplitting = 1024, kThreadsOfASplitBlock = 256;
+
+}  // namespace
+
+int warps_for_wgmma(const ir::Function& function, const Choices& choices) {
+  int64_t groups = 1, rows = 0, sums = 0, products = 0;
+  ir::walk(function.body, [&](const ir::Op& op) {
+    if (!is_product(op) || !why_not_wgmma(function, op).empty()) return;
+    const ProductShape shape = product_shape(function, op);
+    if (shape.rows > kWgmmaRows || shape.columns > kWgmmaMaxColumns) groups = 2;
+    rows = std::max(rows, shape.rows);
+    sums = std::max(sums, shape.rows * shape.columns);
+    ++products;
+  });
+  // More warps hide more of the work between products, if small accumulators leave them the registers.
+  if (products > 1 && rows >= 4 * kWgmmaRows && sums <= kElementsPerThread * 32 * kMaxWarpsBesideProducer)
+    groups = 4;
+  return static_cast<int>(choices.warps.value_or(groups * kWarpsInGroup));
+}
+
+ThreadShape choose_threads(const ir::Function& function, const Target& target, const Choices& choices,
+                           bool uses_wgmma, bool may_span_blocks) {
+  if (uses_wgmma) {
+    const int warps = warps_for_wgmma(function, choices);
+    if (warps < kWarpsInGroup || warps > kMaxWarpsBesideProducer)
+      fail("kernel '{}' cannot have {} warps: its tensor cores need 4, 8 or 16", function.name, warps);
+    return {target.lanes, warps};
+  }
+  int64_t largest = 1, largest_product = 0;
+  ir::walk(function.body, [&](const ir::Op& op) {
+    for (const ir::Value value : op.results)
+      if (function.type(value).is_tile()) largest = std::max(largest, function.type(value).size());
+    if (is_product(op)) largest_product = std::max(largest_product, function.type(op.result()).size());
+  });
+  // A product reuses what it reads only as far as one thread's share of the accumulator goes.
+  const int64_t needed = largest_product > 0
+                             ? std::max(largest_product / 128, std::min<int64_t>(largest / 64, 256))
+                             : largest / kElementsPerThread;
+  const int64_t enough_to_fill_a_multiprocessor = std::min<int64_t>(largest / 4, 128);
+  const int64_t wanted = std::max(needed, enough_to_fill_a_multiprocessor);
+
+  int64_t blocks = 1;
+  if (may_span_blocks && largest_product == 0)
+    blocks = choices.cluster.value_or(
+        wanted < kThreadsWorthSplitting ? 1 : std::min(wanted / kThreadsOfASplitBlock, kMaxCluster));
+  const int64_t warps = choices.warps.value_or(
+      std::clamp<int64_t>(wanted / blocks, target.lanes, target.max_threads) / target.lanes);
+  return {target.lanes, static_cast<int>(warps * blocks), static_cast<int>(blocks)};
+}
+
+}  // namespace anytile::codegen::gpu
