@@ -4,7 +4,7 @@ string(REGEX MATCH "[0-9.]+" version "${version}")
 project(anytile VERSION ${version} LANGUAGES CXX)
 
 option(ANYTILE_PYTHON "Build the Python module" OFF)
-option(ANYTILE_TESTS "Build the C++ tests" OFF)
+option(ANYTILE_TESTS "Build the C++ tests, examples and benchmarks" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -38,20 +38,26 @@ add_library(anytile_core STATIC ${core_sources})
 target_link_libraries(anytile_core PUBLIC anytile_settings PRIVATE CLI11::CLI11 headers::xxhash headers::opencl
                       headers::cuda headers::nvrtc Threads::Threads ${CMAKE_DL_LIBS})
 
-add_executable(anytile src/cli/main.cpp)
-target_link_libraries(anytile PRIVATE anytile_core)
+# What users link. It exports the API of include/anytile, and nothing else.
+add_library(anytile SHARED $<FILTER:$<TARGET_OBJECTS:anytile_core>,EXCLUDE,/cli/>)
+add_library(anytile::anytile ALIAS anytile)
+set_target_properties(anytile PROPERTIES LINKER_LANGUAGE CXX SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+target_compile_features(anytile PUBLIC cxx_std_20)
+target_include_directories(anytile PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_link_libraries(anytile PRIVATE fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
+
+add_executable(anytile_command src/cli/main.cpp)
+set_target_properties(anytile_command PROPERTIES OUTPUT_NAME anytile)
+target_link_libraries(anytile_command PRIVATE anytile_core)
 
 if(ANYTILE_PYTHON)
   file(GLOB binding_sources CONFIGURE_DEPENDS python/binding/*.cpp)
   nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
   target_include_directories(_core PRIVATE python)
   target_link_libraries(_core PRIVATE anytile_core headers::dlpack)
-  # So that NVRTC is found in NVIDIA's wheel.
-  set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/../nvidia/cu13/lib")
-  install(TARGETS _core DESTINATION anytile)
-else()
-  install(TARGETS anytile)
 endif()
+
+include(cmake/install.cmake)
 
 if(ANYTILE_TESTS)
   file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/*.cpp)
@@ -62,7 +68,20 @@ if(ANYTILE_TESTS)
   target_link_libraries(anytile_fuzz PRIVATE anytile_core)
 
   add_executable(anytile_tests ${test_sources} tests/fuzz/random_kernel.cpp)
-  target_include_directories(anytile_tests PRIVATE tests)
+  target_include_directories(anytile_tests PRIVATE tests examples/cpp)
   target_compile_definitions(anytile_tests PRIVATE ANYTILE_TESTS_DIR="${PROJECT_SOURCE_DIR}/tests")
-  target_link_libraries(anytile_tests PRIVATE anytile_core GTest::gtest_main)
+  target_link_libraries(anytile_tests PRIVATE anytile_core GTest::gtest_main headers::cuda)
+  target_compile_options(anytile_tests PRIVATE -O0)  # Optimising them would take longer than running them.
+
+  file(GLOB examples CONFIGURE_DEPENDS examples/cpp/*.cpp)
+  foreach(source ${examples})
+    cmake_path(GET source STEM name)
+    add_executable(example_${name} ${source})
+    target_compile_options(example_${name} PRIVATE -Wall -Wextra)
+    target_link_libraries(example_${name} PRIVATE anytile::anytile headers::stb)
+  endforeach()
+
+  add_executable(bench_cpp_api EXCLUDE_FROM_ALL bench/cpp_api.cpp)
+  target_include_directories(bench_cpp_api PRIVATE examples/cpp)
+  target_link_libraries(bench_cpp_api PRIVATE anytile_core headers::cuda)
 endif()

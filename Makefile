@@ -8,7 +8,7 @@ export PYTHON PACKAGES
 BIN := .venv/bin
 # Kernels that gcc compiles wrongly unless the generated code steers around it.
 FUZZ_REGRESSIONS := 2122 4573 5952 8068
-CXX_FILES = $(shell find include src python tests -name '*.cpp' -o -name '*.h')
+CXX_FILES = $(shell find include src python tests examples bench -name '*.cpp' -o -name '*.h')
 
 .PHONY: run test bench lint format build packages clean
 

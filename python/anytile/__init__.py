@@ -1,15 +1,17 @@
 """An open compiler and runtime for tile kernels."""
 
-from anytile._core import CheckError, Error, __version__, launch, synchronize
+from anytile._core import Bundle, CheckError, Error, StoredKernel, __version__, launch, specialise, synchronize
 from anytile._devices import Device, devices
 from anytile._install import install
 from anytile._measure import Result, assert_close, benchmark, result_table
 
 __all__ = [
+    "Bundle",
     "CheckError",
     "Device",
     "Error",
     "Result",
+    "StoredKernel",
     "__version__",
     "assert_close",
     "benchmark",
@@ -17,5 +19,6 @@ __all__ = [
     "install",
     "launch",
     "result_table",
+    "specialise",
     "synchronize",
 ]

@@ -5,7 +5,7 @@ import os
 import runpy
 import sys
 
-from anytile._core import run_command_line
+from anytile import _core
 from anytile._install import install
 
 _COMMAND_WORDS = {"devices", "inspect", "compile", "--version", "--help", "-h"}
@@ -37,8 +37,11 @@ def _run_program(words: list[str]) -> None:
 
 def main() -> int:
     words = sys.argv[1:]
+    if words == ["--cmake-prefix"]:
+        print(os.path.dirname(_core.__file__))
+        return 0
     if not words or words[0] in _COMMAND_WORDS:
-        return run_command_line([os.fsencode(word) for word in words])
+        return _core.run_command_line([os.fsencode(word) for word in words])
     _run_program(words)
     return 0
 

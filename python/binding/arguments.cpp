@@ -11,14 +11,6 @@ namespace {
 
 using namespace nb::literals;
 
-constexpr int kMaxTupleDepth = 32;
-
-/// The Python number that a NumPy scalar stands for; any other object as it is.
-nb::object plain_number(nb::handle value) {
-  return nb::isinstance(value, nb::module_::import_("numpy").attr("generic")) ? value.attr("item")()
-                                                                              : nb::borrow(value);
-}
-
 bool is_number(nb::handle value) { return PyLong_Check(value.ptr()) || PyFloat_Check(value.ptr()); }
 
 bool names_axis(const std::vector<int>& axes, size_t axis, size_t rank) {
@@ -39,6 +31,11 @@ int64_t number_for(nb::handle constant) {
 }
 
 }  // namespace
+
+nb::object plain_number(nb::handle value) {
+  return nb::isinstance(value, nb::module_::import_("numpy").attr("generic")) ? value.attr("item")()
+                                                                              : nb::borrow(value);
+}
 
 Arguments::Arguments(const std::vector<Annotation>& parameters, nb::handle values,
                      std::optional<void*> stream)
@@ -191,6 +188,24 @@ void Arguments::add_array(const Annotation& annotation, nb::handle value, Array 
     }
 }
 
+bool Arguments::is_fixed(const Item& array, size_t axis, bool is_stride) const {
+  const std::vector<int>& annotated =
+      is_stride ? array.annotation->static_strides : array.annotation->static_extents;
+  if (is_stride && annotated.empty()) return (traits_[array.array].unit_strides >> axis & 1) != 0;
+  return names_axis(annotated, axis, signature_.arrays[array.array].rank);
+}
+
+std::vector<size_t> Arguments::fixed_words() const {
+  std::vector<size_t> fixed;
+  for (const Item& item : items_) {
+    if (item.kind != Kind::Array) continue;
+    const ir::ArrayParameter& array = signature_.arrays[item.array];
+    for (size_t i = 0; i < 2 * array.rank; ++i)
+      if (is_fixed(item, i % array.rank, i >= array.rank)) fixed.push_back(array.pointer + 1 + i);
+  }
+  return fixed;
+}
+
 nb::object Arguments::describe(size_t& item) const {
   const Item& next = items_[item++];
   if (next.kind == Kind::Scalar) return nb::make_tuple("scalar", next.dtype);
@@ -207,13 +222,8 @@ nb::object Arguments::describe(size_t& item) const {
   const int vector = runtime::ArrayTraits::kVectorBytes / layout.element_bytes();
   nb::list known_extents, known_strides, extent_factors, stride_factors, groups;
   for (size_t axis = 0; axis < layout.rank(); ++axis) {
-    const bool knows_stride = annotation.static_strides.empty()
-                                  ? (traits.unit_strides >> axis & 1) != 0
-                                  : names_axis(annotation.static_strides, axis, layout.rank());
-    known_extents.append(names_axis(annotation.static_extents, axis, layout.rank())
-                             ? nb::cast(layout.extent(axis))
-                             : nb::none());
-    known_strides.append(knows_stride ? nb::cast(layout.stride(axis)) : nb::none());
+    known_extents.append(is_fixed(next, axis, false) ? nb::cast(layout.extent(axis)) : nb::none());
+    known_strides.append(is_fixed(next, axis, true) ? nb::cast(layout.stride(axis)) : nb::none());
     extent_factors.append(traits.vector_extents >> axis & 1 ? vector : 1);
     stride_factors.append(traits.vector_strides >> axis & 1 ? vector : 1);
   }

@@ -9,6 +9,8 @@
 
 namespace anytile::python {
 
+constexpr int kMaxTupleDepth = 32;
+
 /// How a kernel annotates a parameter, or one member of a tuple.
 struct Annotation {
   std::string name;
@@ -19,6 +21,9 @@ struct Annotation {
   std::optional<std::vector<Annotation>> members;  ///< Of a tuple.
   bool repeats = false;                            ///< One member stands for any number.
 };
+
+/// The Python number that a NumPy scalar stands for; any other object as it is.
+nb::object plain_number(nb::handle value);
 
 /// The arguments of one launch, flattened.
 class Arguments {
@@ -36,6 +41,9 @@ class Arguments {
   const std::string& key() const { return key_; }
   /// What the front end needs to know, as a tree of the tuples that anytile._cutile reads.
   nb::list describe() const;
+  std::span<const runtime::ArrayTraits> traits() const { return traits_; }
+  /// The words of the extents and strides that `describe` has compiled in, apart from those of lists.
+  std::vector<size_t> fixed_words() const;
   bool has_negative_stride() const {
     return std::ranges::any_of(traits_, &runtime::ArrayTraits::has_negative_stride);
   }
@@ -70,6 +78,8 @@ class Arguments {
   void add_array(const Annotation& annotation, nb::handle value, Array array,
                  std::optional<size_t> list = {});
 
+  /// Whether the front end is told this extent or stride.
+  bool is_fixed(const Item& array, size_t axis, bool is_stride) const;
   nb::object describe(size_t& item) const;
 
   template <typename T>

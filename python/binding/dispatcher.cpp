@@ -2,10 +2,13 @@
 
 #include <nanobind/stl/string_view.h>
 
+#include "binding/stored_arguments.h"
 #include "bytecode/reader.h"
 #include "ir/support.h"
 #include "passes/passes.h"
 #include "platform/cuda/gpu.h"
+#include "runtime/kernel_variants.h"
+#include "runtime/specialise.h"
 
 namespace anytile::python {
 namespace {
@@ -48,73 +51,129 @@ std::optional<std::string_view> read_backend_name(nb::handle backend) {
   return name;
 }
 
-}  // namespace
-
-const runtime::CompiledKernel& Dispatcher::find_or_compile(nb::handle kernel, const Arguments& arguments,
-                                                           runtime::Backend backend, int gpu) {
-  std::string key = arguments.key() + static_cast<char>(backend) + static_cast<char>(gpu);
-  if (const auto found = compiled_.find(key); found != compiled_.end()) return *found->second;
-
-  const auto exported = nb::cast<nb::bytes>(front_end("export_bytecode")(kernel, arguments.describe()));
-  const std::string_view file(exported.c_str(), exported.size());
-  std::unique_ptr<runtime::CompiledKernel> compiled;
-  {
-    const nb::gil_scoped_release unlocked;
-    ir::Function function = std::move(bytecode::read(file).at(0));
-    if (function.body.arguments.size() != arguments.parameter_count())
-      fail(
-          "cuda-tile gave kernel '{}' {} parameters where anytile expects {}; install a version that anytile "
-          "supports",
-          name_, function.body.arguments.size(), arguments.parameter_count());
-    if (arguments.has_negative_stride()) passes::forget_lower_bounds(function);
-    compiled = std::make_unique<runtime::CompiledKernel>(std::move(function), backend, gpu);
-  }
-  // Another thread may have got there first, and be running its own.
-  return *compiled_.try_emplace(std::move(key), std::move(compiled)).first->second;
-}
-
-void Dispatcher::launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values,
-                        nb::handle backend_name) {
+nb::tuple read_values(nb::handle values) {
   if (!is_sequence(values))
     fail("the arguments are a {}; pass a tuple, such as (a, b, c) or (a,)", class_name(values));
-  const nb::tuple tuple(values);
-  if (tuple.size() != parameters_.size()) {
-    std::vector<std::string_view> names;
-    for (const Annotation& parameter : parameters_) names.push_back(parameter.name);
-    fail("kernel '{}' takes {} arguments ({}), but was given {}", name_, names.size(), fmt::join(names, ", "),
-         tuple.size());
-  }
-  const ir::Grid blocks = read_grid(grid);
-  std::optional<void*> handle = read_stream(stream);
-  const Arguments arguments(parameters_, tuple, handle);
-  const runtime::Place arrays = arguments.device().value_or(runtime::Place{});
-  const runtime::Backend backend = runtime::choose_backend(read_backend_name(backend_name), arrays);
-  const int gpu = backend != runtime::Backend::Cuda ? 0
-                  : arrays.gpu                      ? *arrays.gpu
-                                                    : platform::cuda::current_device();
-  if (!handle && arrays.gpu) handle = current_stream(arguments.first_array(), *arrays.gpu);
-
-  const runtime::CompiledKernel& compiled = find_or_compile(kernel, arguments, backend, gpu);
-  arguments.require_writable(compiled);
-  {
-    const nb::gil_scoped_release unlocked;
-    compiled.launch({blocks, arguments.signature(), arguments.words(), arrays, handle.value_or(nullptr)});
-  }
-  arguments.write_back(compiled);
+  return nb::tuple(values);
 }
 
-void launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values, nb::handle backend) {
-  if (runtime::requested_backend(read_backend_name(backend)) == "nvidia") {
-    front_end("launch_with_nvidia")(stream, grid, kernel, values);
-    return;
-  }
+/// `first_array` is needed only if the arrays are on a GPU.
+runtime::Destination destination_for(nb::handle backend_name, runtime::Place arrays,
+                                     std::optional<void*> stream, nb::handle first_array) {
+  const Backend backend = runtime::choose_backend(read_backend_name(backend_name), arrays);
+  const int gpu = backend != Backend::Cuda ? 0 : arrays.gpu ? *arrays.gpu : platform::cuda::current_device();
+  return {backend, gpu, stream ? *stream : arrays.gpu ? current_stream(first_array, *arrays.gpu) : nullptr};
+}
+
+nb::object dispatcher_of(nb::handle kernel) {
   static const nb::handle attribute = PyUnicode_InternFromString("_anytile_dispatcher");
   nb::object dispatcher = nb::getattr(kernel, attribute, nb::none());
   if (!nb::isinstance<Dispatcher>(dispatcher)) {
     dispatcher = front_end("make_dispatcher")(kernel);
     nb::setattr(kernel, attribute, dispatcher);
   }
-  nb::cast<Dispatcher&>(dispatcher).launch(stream, grid, kernel, values, backend);
+  return dispatcher;
+}
+
+void launch_stored(nb::handle stream, nb::handle grid, const StoredKernel& kernel, nb::handle values,
+                   nb::handle backend) {
+  const ir::Grid blocks = read_grid(grid);
+  const std::optional<void*> handle = read_stream(stream);
+  const StoredArguments arguments(read_values(values), handle);
+  const runtime::Destination destination =
+      destination_for(backend, arguments.place(), handle, arguments.first_array());
+  const nb::gil_scoped_release unlocked;
+  (*kernel).launch(destination, blocks, arguments.erased());
+}
+
+}  // namespace
+
+ir::Function Dispatcher::export_function(nb::handle kernel, const Arguments& arguments) const {
+  const auto exported = nb::cast<nb::bytes>(front_end("export_bytecode")(kernel, arguments.describe()));
+  ir::Function function = std::move(bytecode::read({exported.c_str(), exported.size()}).at(0));
+  if (function.body.arguments.size() != arguments.parameter_count())
+    fail(
+        "cuda-tile gave kernel '{}' {} parameters where anytile expects {}; install a version that anytile "
+        "supports",
+        name_, function.body.arguments.size(), arguments.parameter_count());
+  if (arguments.has_negative_stride()) passes::forget_lower_bounds(function);
+  return function;
+}
+
+const runtime::CompiledKernel& Dispatcher::find_or_compile(nb::handle kernel, const Arguments& arguments,
+                                                           runtime::Backend backend, int gpu) {
+  std::string key = arguments.key() + static_cast<char>(backend) + static_cast<char>(gpu);
+  if (const auto found = compiled_.find(key); found != compiled_.end()) return *found->second;
+
+  ir::Function function = export_function(kernel, arguments);
+  std::unique_ptr<runtime::CompiledKernel> compiled;
+  {
+    const nb::gil_scoped_release unlocked;
+    compiled = std::make_unique<runtime::CompiledKernel>(std::move(function), backend, gpu);
+  }
+  // Another thread may have got there first, and be running its own.
+  return *compiled_.try_emplace(std::move(key), std::move(compiled)).first->second;
+}
+
+nb::tuple Dispatcher::one_for_each_parameter(nb::handle values) const {
+  nb::tuple tuple = read_values(values);
+  if (tuple.size() != parameters_.size()) {
+    std::vector<std::string_view> names;
+    for (const Annotation& parameter : parameters_) names.push_back(parameter.name);
+    fail("kernel '{}' takes {} arguments ({}), but was given {}", name_, names.size(), fmt::join(names, ", "),
+         tuple.size());
+  }
+  return tuple;
+}
+
+Bundle Dispatcher::specialise(nb::handle kernel, nb::handle values) const {
+  const nb::tuple tuple = one_for_each_parameter(values);
+  const Arguments arguments(parameters_, tuple, std::nullopt);
+  runtime::Variant variant{export_function(kernel, arguments),
+                           runtime::examples_of(arguments.signature(), arguments.traits())};
+  for (const size_t word : arguments.fixed_words())
+    runtime::state_value(variant.function, word, static_cast<int64_t>(arguments.words()[word]));
+  return Bundle({{std::move(variant)}});
+}
+
+void Dispatcher::launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values,
+                        nb::handle backend_name) {
+  const nb::tuple tuple = one_for_each_parameter(values);
+  const ir::Grid blocks = read_grid(grid);
+  const std::optional<void*> handle = read_stream(stream);
+  const Arguments arguments(parameters_, tuple, handle);
+  const runtime::Place arrays = arguments.device().value_or(runtime::Place{});
+  const runtime::Destination to =
+      destination_for(backend_name, arrays, handle, arrays.gpu ? arguments.first_array() : nb::handle());
+
+  const runtime::CompiledKernel& compiled = find_or_compile(kernel, arguments, to.backend, to.gpu);
+  arguments.require_writable(compiled);
+  {
+    const nb::gil_scoped_release unlocked;
+    compiled.launch({blocks, arguments.signature(), arguments.words(), arrays, to.stream});
+  }
+  arguments.write_back(compiled);
+}
+
+void launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values, nb::handle backend) {
+  if (nb::isinstance<StoredKernel>(kernel))
+    return launch_stored(stream, grid, nb::cast<const StoredKernel&>(kernel), values, backend);
+  if (runtime::requested_backend(read_backend_name(backend)) == "nvidia") {
+    front_end("launch_with_nvidia")(stream, grid, kernel, values);
+    return;
+  }
+  nb::cast<Dispatcher&>(dispatcher_of(kernel)).launch(stream, grid, kernel, values, backend);
+}
+
+Bundle specialise(nb::handle kernel, nb::handle values) {
+  return nb::cast<Dispatcher&>(dispatcher_of(kernel)).specialise(kernel, values);
+}
+
+Code prepare(const StoredKernel& kernel, nb::handle values, nb::handle backend) {
+  const StoredArguments arguments(read_values(values), std::nullopt);
+  const runtime::Destination destination = destination_for(backend, arguments.place(), nullptr, {});
+  const nb::gil_scoped_release unlocked;
+  return (*kernel).prepare(destination, arguments.erased());
 }
 
 }  // namespace anytile::python

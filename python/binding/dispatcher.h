@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "anytile/bundle.h"
 #include "binding/arguments.h"
 #include "runtime/compiled_kernel.h"
 
@@ -20,7 +21,11 @@ class Dispatcher {
   void launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values,
               nb::handle backend_name);
 
+  Bundle specialise(nb::handle kernel, nb::handle values) const;
+
  private:
+  nb::tuple one_for_each_parameter(nb::handle values) const;
+  ir::Function export_function(nb::handle kernel, const Arguments& arguments) const;
   const runtime::CompiledKernel& find_or_compile(nb::handle kernel, const Arguments& arguments,
                                                  runtime::Backend backend, int gpu);
 
@@ -31,5 +36,11 @@ class Dispatcher {
 
 /// anytile.launch. Python code runs only for a specialisation that is new to this process.
 void launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values, nb::handle backend);
+
+/// anytile.specialise
+Bundle specialise(nb::handle kernel, nb::handle values);
+
+/// StoredKernel.prepare
+Code prepare(const StoredKernel& kernel, nb::handle values, nb::handle backend);
 
 }  // namespace anytile::python

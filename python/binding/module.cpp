@@ -1,3 +1,5 @@
+#include <nanobind/operators.h>
+#include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
@@ -14,6 +16,39 @@ namespace nb = nanobind;
 using namespace anytile;
 using namespace nb::literals;
 using python::Annotation;
+
+namespace {
+
+nb::bytes as_bytes(const std::string& text) { return nb::bytes(text.data(), text.size()); }
+
+void bind_bundles(nb::module_& module) {
+  nb::class_<StoredKernel>(module, "StoredKernel",
+                           "One kernel of a bundle, for anytile.launch. Its constants are left out.")
+      .def(
+          "prepare",
+          [](const StoredKernel& kernel, nb::handle values, nb::handle backend) {
+            return to_string(python::prepare(kernel, values, backend));
+          },
+          "args"_a, nb::kw_only(), "backend"_a = nb::none(),
+          R"(Load what a launch with such arguments would run, and name it: "machine code for sm_90a", "PTX for compute_80" or "Tile IR".)");
+  nb::class_<Bundle>(module, "Bundle",
+                     "Kernels as Tile IR, each with any code that was compiled for it. `+` joins two.")
+      .def_static("load", &Bundle::load, "file"_a, "Read a bundle, or a Tile IR bytecode file.")
+      .def("compile", &Bundle::compile, "targets"_a, nb::call_guard<nb::gil_scoped_release>(),
+           R"(A bundle that also has code for these targets, such as "sm_90a", "compute_80" and "cpu".)")
+      .def(nb::self + nb::self)  // NOLINT(misc-redundant-expression)
+      .def("save", &Bundle::save, "file"_a)
+      .def(
+          "bytecode", [](const Bundle& bundle) { return as_bytes(bundle.bytecode()); },
+          "The kernels as a standard .tileirbc file.")
+      .def("names", &Bundle::names)
+      .def("kernel", &Bundle::kernel, "name"_a = "", "The name may be left out if there is only one.");
+  module.def("specialise", &python::specialise, "kernel"_a, "args"_a,
+             "A bundle of a cuTile kernel, for these constants and for arrays like these, which may be small "
+             "and on the host.");
+}
+
+}  // namespace
 
 NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);  // Kernels are globals, which may outlive this module.
@@ -38,6 +73,7 @@ NB_MODULE(_core, module) {
       .def_rw("repeats", &Annotation::repeats);
   nb::class_<python::Dispatcher>(module, "Dispatcher").def(nb::init<std::string, std::vector<Annotation>>());
 
+  bind_bundles(module);
   module.def(
       "launch", &python::launch, "stream"_a.none(), "grid"_a.none(), "kernel"_a.none(), "args"_a.none(),
       nb::kw_only(), "backend"_a = nb::none(),
@@ -52,7 +88,7 @@ stream may be None, for the current stream of the arrays' library. backend is "c
   module.def("find_devices", [] {
     nb::list reports;
     for (const runtime::DeviceReport& report : runtime::find_devices())
-      reports.append(nb::make_tuple(name_of(report.backend), report.is_usable, report.description));
+      reports.append(nb::make_tuple(runtime::name_of(report.backend), report.is_usable, report.description));
     return reports;
   });
   module.def("run_command_line", [](const std::vector<nb::bytes>& encoded) {

@@ -18,18 +18,19 @@ using Kind = Field::Kind;
 constexpr int kOldestWritten = 3;
 
 /// Opcodes are given out in order, so each version has a range.
-int first_version_with(Opcode code) {
-  const uint64_t number = ir::info(code).bytecode;
-  return number > ir::info(Opcode::AliasFence).bytecode ? 5
-         : number >= ir::info(Opcode::Insert).bytecode  ? 4
-                                                        : 1;
+int first_version_with(const Op& op) {
+  const uint64_t number = ir::info(op.code).bytecode;
+  if (number > ir::info(Opcode::AliasFence).bytecode)
+    fail("{}: {} is in no bytecode up to 13.5, the newest that anytile writes", to_string(op.location),
+         op.name());
+  return number >= ir::info(Opcode::Insert).bytecode ? 4 : 1;
 }
 
 int version_for(const ir::Function& function) {
   int minor = kOldestWritten;
   const auto needs = [&](int version) { minor = std::max(minor, version); };
   ir::walk(function.body, [&](const Op& op) {
-    needs(first_version_with(op.code));
+    needs(first_version_with(op));
     for (const Field& field : ir::info(op.code).fields)
       if ((field.kind == Kind::Flag || field.kind == Kind::Bools) && op.attrs.has(field.attr))
         needs(field.since);

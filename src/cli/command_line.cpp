@@ -3,13 +3,13 @@
 #include <CLI/CLI.hpp>
 
 #include "bytecode/reader.h"
-#include "codegen/generate.h"
 #include "ir/support.h"
 #include "ir/text.h"
 #include "passes/memory_effects.h"
+#include "platform/cuda/images.h"
 #include "platform/files.h"
-#include "platform/host/host.h"
 #include "runtime/binary_cache.h"
+#include "runtime/bundle.h"
 #include "runtime/device.h"
 
 namespace anytile::cli {
@@ -25,40 +25,50 @@ struct Request {
   bool no_locations = false;
 };
 
-std::vector<ir::Function> read_kernels(const Request& request) {
+runtime::Bundle read_kernels(const Request& request) {
   const std::string bytes = platform::read_file(request.file);
-  std::vector<ir::Function> kernels;
+  const bool is_text = !bytecode::is_bytecode(bytes) && !runtime::is_bundle(bytes);
+  runtime::Bundle bundle;
   try {
-    kernels = bytecode::is_bytecode(bytes) ? bytecode::read(bytes) : ir::parse(bytes);
+    if (is_text)
+      for (ir::Function& kernel : ir::parse(bytes)) bundle.variants.push_back({std::move(kernel)});
+    else
+      bundle = runtime::read_bundle(bytes);
   } catch (const Error& error) {
     fail("{}: {}{}", request.file, error.what(),
-         bytecode::is_bytecode(bytes) ? "" : " (read as IR text, since it is not Tile IR bytecode)");
+         is_text ? " (read as IR text, since it is not Tile IR bytecode or a bundle)" : "");
   }
   if (!request.kernel.empty())
-    std::erase_if(kernels, [&](const ir::Function& kernel) { return kernel.name != request.kernel; });
-  if (kernels.empty())
+    std::erase_if(bundle.variants,
+                  [&](const runtime::Variant& variant) { return variant.function.name != request.kernel; });
+  if (bundle.variants.empty())
     fail("{} holds no kernel{}", request.file,
          request.kernel.empty() ? "" : fmt::format(" named '{}'", request.kernel));
-  return kernels;
+  return bundle;
 }
 
 void inspect(const Request& request, std::ostream& out) {
-  for (const ir::Function& kernel : read_kernels(request)) {
+  for (const auto& [kernel, examples, all_code] : read_kernels(request).variants) {
     const passes::MemoryEffects effects(kernel);
     std::vector<size_t> written;
     for (size_t i = 0; i < kernel.body.arguments.size(); ++i)
       if (effects.writes(i)) written.push_back(i);
     out << fmt::format("// {} parameters; writes through {}\n", kernel.body.arguments.size(),
-                       written.empty() ? "none" : fmt::format("%{}", fmt::join(written, ", %")))
-        << ir::print(kernel, {.locations = !request.no_locations});
+                       written.empty() ? "none" : fmt::format("%{}", fmt::join(written, ", %")));
+    for (const runtime::TargetCode& code : all_code)
+      out << fmt::format("// {} for {}: {} bytes{}\n", code.is_ptx() ? "PTX" : "machine code", code.target,
+                         code.bytes.size(),
+                         code.toolkit
+                             ? fmt::format(", from CUDA {}.{}", code.toolkit / 1000, code.toolkit % 1000 / 10)
+                             : "");
+    out << ir::print(kernel, {.locations = !request.no_locations});
   }
 }
 
 std::string compile_one(const Request& request, const ir::Function& kernel, const std::string& target_name,
                         std::ostream& errors) {
   const runtime::Options options = runtime::Options::from_environment();
-  const codegen::Target target =
-      target_name == "cpu" ? platform::host::native_target() : codegen::target_named(target_name);
+  const codegen::Target target = runtime::target_for(target_name);
   passes::Dump dump = options.dump_for(kernel.name);
   if (request.dump)
     dump = [&](std::string_view stage, std::string_view text) {
@@ -74,17 +84,45 @@ std::string compile_one(const Request& request, const ir::Function& kernel, cons
   return std::move(result.bytes);
 }
 
+std::string make_fatbin(runtime::Variant variant, const std::vector<std::string>& targets) {
+  variant.code.clear();
+  for (const std::string& target : targets) {
+    if (!platform::cuda::Architecture::named(target))
+      fail("only NVIDIA's targets share a binary, and {} is not one; use --emit bundle", target);
+    runtime::compile(variant, target);
+  }
+  std::vector<platform::cuda::FatbinEntry> entries;
+  for (const runtime::TargetCode& code : variant.code)
+    entries.push_back({*platform::cuda::Architecture::named(code.target), code.bytes});
+  return platform::cuda::fatbin(entries);
+}
+
+std::string produce(const Request& request, runtime::Bundle bundle, std::ostream& errors) {
+  if (request.emit == "bytecode") return runtime::write_bytecode(bundle);
+  if (request.emit == "bundle") {
+    for (runtime::Variant& variant : bundle.variants)
+      for (const std::string& target : request.targets) runtime::compile(variant, target);
+    return runtime::write_bundle(bundle);
+  }
+  if (request.emit == "binary" && bundle.variants.size() > 1)
+    fail("a binary holds one kernel; choose it with --kernel, or use --emit bundle");
+  if (request.emit == "binary" && (request.targets.size() > 1 || request.targets[0].starts_with("compute_")))
+    return make_fatbin(std::move(bundle.variants[0]), request.targets);
+  std::string result;
+  for (const runtime::Variant& variant : bundle.variants)
+    for (const std::string& target : request.targets)
+      result += compile_one(request, variant.function, target, errors);
+  return result;
+}
+
 void compile(const Request& request, std::ostream& out, std::ostream& errors) {
-  const std::vector<ir::Function> kernels = read_kernels(request);
-  if (request.emit == "binary" && request.output.empty())
-    fail("--emit binary needs a file to write; give -o OUT");
-  if (request.emit == "binary" && kernels.size() * request.targets.size() > 1)
-    fail("a binary holds one kernel for one target; give one --target, and choose a kernel with --kernel");
+  if (request.targets.empty() && request.emit != "bytecode") throw CLI::RequiredError("--target");
+  runtime::Bundle bundle = read_kernels(request);
+  if (request.emit != "source" && request.emit != "assembly" && request.output.empty())
+    fail("--emit {} needs a file to write; give -o OUT", request.emit);
   if (std::error_code absent; std::filesystem::equivalent(request.file, request.output, absent))
     fail("{} is the input; give -o another file", request.output);
-  std::string result;
-  for (const ir::Function& kernel : kernels)
-    for (const std::string& target : request.targets) result += compile_one(request, kernel, target, errors);
+  const std::string result = produce(request, std::move(bundle), errors);
   if (request.output.empty())
     out << result;
   else
@@ -93,7 +131,7 @@ void compile(const Request& request, std::ostream& out, std::ostream& errors) {
 
 void list_devices(std::ostream& out) {
   for (const runtime::DeviceReport& report : runtime::find_devices())
-    out << fmt::format("{:8}{}{}\n", name_of(report.backend),
+    out << fmt::format("{:8}{}{}\n", runtime::name_of(report.backend),
                        report.is_usable ? "" : "unavailable: ", report.description);
 }
 
@@ -104,24 +142,24 @@ int run(std::vector<std::string> words, std::ostream& out, std::ostream& errors)
   app.set_version_flag("--version", ANYTILE_VERSION);
   app.footer(
       "With the Python package, `anytile [--backend B] script.py` or `-m module` runs an unchanged cuTile "
-      "program.");
+      "program, and `anytile --cmake-prefix` prints where CMake finds the C++ library.");
   app.require_subcommand(1);
   Request request;
   const auto add_reader = [&](const char* name, const char* description) {
     CLI::App* command = app.add_subcommand(name, description);
-    command->add_option("file", request.file, "Tile IR bytecode, or IR text")->required();
+    command->add_option("file", request.file, "Tile IR bytecode, a bundle, or IR text")->required();
     command->add_option("--kernel", request.kernel, "Only the kernel with this name");
     return command;
   };
-  add_reader("inspect", "Print a file's kernels as IR text")
+  add_reader("inspect", "Print a file's kernels as IR text, and list a bundle's code")
       ->callback([&] { inspect(request, out); })
       ->add_flag("--no-locations", request.no_locations, "Leave out source locations");
   CLI::App* compiler = add_reader("compile", "Compile a file's kernels; this needs no GPU")->callback([&] {
     compile(request, out, errors);
   });
-  compiler->add_option("--target", request.targets, "Such as sm_90a, cpu, x86-64-v3 or opencl")->required();
+  compiler->add_option("--target", request.targets, "Such as sm_90a, compute_80, cpu, x86-64-v3 or opencl");
   compiler->add_option("--emit", request.emit, "What to produce")
-      ->check(CLI::IsMember({"source", "assembly", "binary"}))
+      ->check(CLI::IsMember({"source", "assembly", "binary", "bundle", "bytecode"}))
       ->capture_default_str();
   compiler->add_option("-o,--output", request.output, "Write here instead of to standard output");
   compiler->add_flag("--dump", request.dump, "Print the kernel after each pass to standard error");

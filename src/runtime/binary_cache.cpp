@@ -14,12 +14,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr int kFormatVersion = 1;
-constexpr size_t kDigestLength = 32;
-
-std::string digest(std::string_view bytes) {
-  const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
-  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
-}
 
 std::optional<std::string> read_entry(const fs::path& path) try {
   const std::string entry = platform::read_file(path);
@@ -39,6 +33,11 @@ void write_entry(const fs::path& path, const std::string& binary) try {
 }
 
 }  // namespace
+
+std::string digest(std::string_view bytes) {
+  const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
+  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
+}
 
 std::unique_ptr<platform::Compiler> compiler_for(const codegen::Target& target, const Options& options) {
   if (target.dialect == codegen::Dialect::C) return platform::host::c_compiler(options.c_compiler, target);

@@ -11,6 +11,11 @@
 
 namespace anytile::runtime {
 
+constexpr size_t kDigestLength = 32;
+
+/// XXH3 of 128 bits, in hexadecimal.
+std::string digest(std::string_view bytes);
+
 /// Throws for a target whose code only its driver compiles.
 std::unique_ptr<platform::Compiler> compiler_for(const codegen::Target& target, const Options& options);
 

@@ -16,14 +16,14 @@ uint64_t address_of(const std::vector<uint64_t>& words, size_t first = 0) {
 
 }  // namespace
 
-CompiledKernel::CompiledKernel(ir::Function function, Backend backend, int gpu)
+CompiledKernel::CompiledKernel(ir::Function function, Backend backend, int gpu, const TargetCode* code)
     : parameter_count_(function.body.arguments.size()),
       function_(std::move(function)),
       statics_(passes::place_static_memory(function_)),
       effects_(function_),
       log_(function_),
       uses_log_(!log_.empty() && backend != Backend::Check),
-      executable_(make_executable(function_, backend, gpu)) {}
+      executable_(make_executable(function_, backend, gpu, code)) {}
 
 void CompiledKernel::launch(const Launch& launch) const {
   if (ir::block_count(launch.grid) == 0) return;
@@ -73,7 +73,8 @@ void CompiledKernel::launch_with_own_memory(const Launch& launch) const {
     add_parameter(staging.bytes());
   }
   if (uses_log_) add_parameter(log_offset);
-  executable_->run({launch.grid, signature, words, launch.arrays, launch.stream}, memory.get());
+  executable_->run({launch.grid, signature, words, launch.arrays, launch.stream, launch.context},
+                   memory.get());
 
   const auto read = [&](uint64_t address, uint64_t offset, uint64_t bytes) {
     memory->read(address, offset, bytes);

@@ -16,11 +16,12 @@ constexpr int64_t kMaxBlocks = INT32_MAX;
 /// One specialisation of a kernel, ready to run on one backend. Any thread may launch it.
 class CompiledKernel {
  public:
-  /// `gpu` matters to the cuda backend only.
-  CompiledKernel(ir::Function function, Backend backend, int gpu);
+  /// `gpu` matters to the cuda backend only. `code` spares compiling it.
+  CompiledKernel(ir::Function function, Backend backend, int gpu, const TargetCode* code = nullptr);
   CompiledKernel(const CompiledKernel&) = delete;
   CompiledKernel& operator=(const CompiledKernel&) = delete;
 
+  void load() const { executable_->load(); }
   bool writes(const ir::ArrayParameter& array) const { return effects_.writes(array.origin()); }
 
   /// Arrays that the backend cannot reach are copied there and back. A cuda launch on arrays that are

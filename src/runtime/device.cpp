@@ -33,33 +33,33 @@ Backend choose_backend(std::optional<std::string_view> name, Place arrays) {
   return static_cast<Backend>(found - kBackendNames.begin());
 }
 
-std::vector<DeviceReport> find_devices() {
+std::string describe(Backend backend, int index) {
+  if (backend == Backend::Check) return "interpreter";
   const Options options = Options::from_environment();
-  std::vector<DeviceReport> reports{{Backend::Check, true, "interpreter"}};
-  const auto probe = [&](Backend backend, const auto& describe) {
+  if (backend == Backend::OpenCl)
+    return fmt::format("{} ({})", platform::opencl::device_name(),
+                       platform::opencl::native_target(options.emulate_warps).name);
+  const codegen::Target target =
+      backend == Backend::Cpu ? platform::host::native_target() : platform::cuda::native_target(index);
+  compiler_for(target, options);
+  return backend == Backend::Cpu ? fmt::format("{} ({}, {} threads)", platform::host::processor_name(),
+                                               target.name, options.threads)
+                                 : fmt::format("{} ({})", platform::cuda::device_name(index), target.name);
+}
+
+std::vector<DeviceReport> find_devices() {
+  Options::from_environment();  // A bad setting is no fault of a device.
+  std::vector<DeviceReport> reports;
+  for (const Backend backend : {Backend::Check, Backend::Cpu, Backend::Cuda, Backend::OpenCl}) {
+    int index = 0;
     try {
-      describe([&](std::string description) { reports.push_back({backend, true, std::move(description)}); });
+      for (const int count = backend == Backend::Cuda ? platform::cuda::device_count() : 1; index < count;
+           ++index)
+        reports.push_back({backend, index, true, describe(backend, index)});
     } catch (const Error& error) {
-      reports.push_back({backend, false, error.what()});
+      reports.push_back({backend, index, false, error.what()});
     }
-  };
-  probe(Backend::Cpu, [&](const auto& report) {
-    const codegen::Target target = platform::host::native_target();
-    compiler_for(target, options);
-    report(
-        fmt::format("{} ({}, {} threads)", platform::host::processor_name(), target.name, options.threads));
-  });
-  probe(Backend::Cuda, [&](const auto& report) {
-    for (int device = 0; device < platform::cuda::device_count(); ++device) {
-      const codegen::Target target = platform::cuda::native_target(device);
-      compiler_for(target, options);
-      report(fmt::format("{} ({})", platform::cuda::device_name(device), target.name));
-    }
-  });
-  probe(Backend::OpenCl, [&](const auto& report) {
-    report(fmt::format("{} ({})", platform::opencl::device_name(),
-                       platform::opencl::native_target(options.emulate_warps).name));
-  });
+  }
   return reports;
 }
 

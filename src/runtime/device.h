@@ -5,9 +5,11 @@
 #include <string>
 #include <vector>
 
+#include "anytile/device.h"
+
 namespace anytile::runtime {
 
-enum class Backend : uint8_t { Check, Cpu, Cuda, OpenCl };
+using anytile::Backend;
 
 std::string_view name_of(Backend backend);
 
@@ -24,8 +26,12 @@ std::optional<std::string_view> requested_backend(std::optional<std::string_view
 /// The one requested, or else the one for where the arrays are.
 Backend choose_backend(std::optional<std::string_view> name, Place arrays);
 
+/// The device and its target. Throws if it cannot compile and run kernels.
+std::string describe(Backend backend, int index);
+
 struct DeviceReport {
   Backend backend;
+  int index;
   bool is_usable;
   std::string description;  ///< The device and its target, or why the backend cannot be used.
 };

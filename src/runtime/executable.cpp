@@ -9,6 +9,7 @@
 #include "platform/host/host.h"
 #include "platform/opencl/opencl.h"
 #include "runtime/binary_cache.h"
+#include "runtime/bundle.h"
 #include "runtime/staging.h"
 
 namespace anytile::runtime {
@@ -57,7 +58,9 @@ class HostMemory final : public LaunchMemory {
 class CudaMemory final : public LaunchMemory {
  public:
   CudaMemory(int gpu, const Launch& launch, uint64_t bytes)
-      : scope_(gpu, launch.stream), buffer_(scope_, bytes), copies_arrays_(!launch.arrays.gpu) {}
+      : scope_(gpu, launch.stream, launch.context),
+        buffer_(scope_, bytes),
+        copies_arrays_(!launch.arrays.gpu) {}
 
   uint64_t base() const override { return buffer_.address(); }
   void write(uint64_t offset, uint64_t from, uint64_t bytes) const override {
@@ -163,12 +166,13 @@ class CudaExecutable final : public Executable {
   CudaExecutable(std::string binary, codegen::LaunchPlan plan, int gpu)
       : kernel_(std::move(binary), std::move(plan)), gpu_(gpu) {}
 
+  void load() const override { kernel_.load(cuda::StreamScope(gpu_, nullptr).device()); }
   bool reaches(Place place) const override { return place.gpu.has_value(); }
   std::unique_ptr<LaunchMemory> allocate(const Launch& launch, uint64_t bytes) const override {
     return std::make_unique<CudaMemory>(gpu_, launch, bytes);
   }
   void run(const Launch& launch, const LaunchMemory* /*memory*/) const override {
-    kernel_.launch(cuda::StreamScope(gpu_, launch.stream), launch.grid, launch.arguments);
+    kernel_.launch(cuda::StreamScope(gpu_, launch.stream, launch.context), launch.grid, launch.arguments);
   }
 
  private:
@@ -176,10 +180,18 @@ class CudaExecutable final : public Executable {
   int gpu_;
 };
 
+std::unique_ptr<Executable> load(std::string binary, codegen::LaunchPlan plan, Backend backend, int gpu,
+                                 const Options& options) {
+  if (backend == Backend::Cpu) return std::make_unique<CpuExecutable>(binary, plan, options.threads);
+  return std::make_unique<CudaExecutable>(std::move(binary), std::move(plan), gpu);
+}
+
 }  // namespace
 
-std::unique_ptr<Executable> make_executable(const ir::Function& function, Backend backend, int gpu) {
+std::unique_ptr<Executable> make_executable(const ir::Function& function, Backend backend, int gpu,
+                                            const TargetCode* code) {
   const Options options = Options::from_environment();
+  if (code) return load(code->bytes, code->plan, backend, gpu, options);
   const passes::Dump dump = options.dump_for(function.name);
   if (backend == Backend::Check) {
     passes::require_supported(function);
@@ -194,9 +206,7 @@ std::unique_ptr<Executable> make_executable(const ir::Function& function, Backen
   if (backend == Backend::OpenCl) return std::make_unique<OpenClExecutable>(generated);
   std::string binary =
       cached_binary(*compiler_for(target, options), generated.source, options.cache_directory);
-  if (backend == Backend::Cpu)
-    return std::make_unique<CpuExecutable>(binary, generated.plan, options.threads);
-  return std::make_unique<CudaExecutable>(std::move(binary), std::move(generated.plan), gpu);
+  return load(std::move(binary), std::move(generated.plan), backend, gpu, options);
 }
 
 }  // namespace anytile::runtime

@@ -14,7 +14,8 @@ struct Launch {
   const ir::Signature& signature;
   ir::Arguments arguments;
   Place arrays;
-  void* stream = nullptr;  ///< A CUDA stream, where the arrays or the backend have use for one.
+  void* stream = nullptr;   ///< A CUDA stream, where the arrays or the backend have use for one.
+  void* context = nullptr;  ///< The stream's, if it is known.
 };
 
 /// Memory that a backend's kernels reach, for one launch. The other end of a copy is on the host, or with
@@ -34,13 +35,18 @@ class Executable {
  public:
   virtual ~Executable() = default;
 
+  /// Does what the first launch would otherwise have to.
+  virtual void load() const {}
   virtual bool reaches(Place place) const = 0;
   virtual std::unique_ptr<LaunchMemory> allocate(const Launch& launch, uint64_t bytes) const = 0;
   /// `memory` is what `allocate` gave, if the launch needed any.
   virtual void run(const Launch& launch, const LaunchMemory* memory) const = 0;
 };
 
-/// `function` must outlive it.
-std::unique_ptr<Executable> make_executable(const ir::Function& function, Backend backend, int gpu);
+struct TargetCode;
+
+/// `function` must outlive it. It is compiled, unless `code` is what it was compiled to.
+std::unique_ptr<Executable> make_executable(const ir::Function& function, Backend backend, int gpu,
+                                            const TargetCode* code);
 
 }  // namespace anytile::runtime

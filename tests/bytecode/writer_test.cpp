@@ -65,7 +65,8 @@ TEST(BytecodeWriter, SplitsAnAssumptionOfTwoKinds) {
 TEST(BytecodeWriter, TakesTheOldestVersionThatFits) {
   EXPECT_EQ(minor_version_of(kernel_of("%x: f32", "%y: f32 = sin %x")), 3);
   EXPECT_EQ(minor_version_of(kernel_of("%x: f32, %n: i32", "%y: f32 = powi %x, %n")), 4);
-  EXPECT_EQ(minor_version_of(kernel_of("%x: f32", "%y: f32 = erf %x")), 5);
+  EXPECT_TRUE(fails_with("erf is in no bytecode",
+                         [] { minor_version_of(kernel_of("%x: f32", "%y: f32 = erf %x")); }));
 }
 
 TEST(BytecodeWriter, RefusesTwoKernelsOfOneName) {

@@ -111,7 +111,7 @@ bool passes(uint64_t seed, runtime::Backend backend) {
   for (const RandomArray& array : kernel.arrays)
     text += fmt::format("// {}[{}] strides [{}] misaligned by {}\n", ir::name_of(array.scalar),
                         fmt::join(array.extents, ","), fmt::join(array.strides, ","), array.misalignment);
-  const std::string path = fmt::format("fuzz-{}-{}.ir", name_of(backend), seed);
+  const std::string path = fmt::format("fuzz-{}-{}.ir", runtime::name_of(backend), seed);
   platform::write_file(path, text + ir::print(kernel.function));
   fmt::print("{}: {}\n", path, fault);
   std::fflush(stdout);

@@ -128,7 +128,7 @@ def test_unsupported_operation_is_named_with_its_line(command, tmp_path):
 def test_missing_nvrtc_names_the_cure(command, bytecode, monkeypatch):
     monkeypatch.setenv("ANYTILE_NVRTC", "/no/such/libnvrtc.so")
     assert (
-        "pip install nvidia-cuda-nvrtc"
+        "pip install 'anytile[cu13]'"
         in command("compile", bytecode, "--target", "sm_90a", "--emit", "assembly", status=1).stderr
     )
 

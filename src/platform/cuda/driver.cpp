@@ -34,7 +34,8 @@ CUcontext primary_context(int device) {
   static std::map<int, CUcontext> retained;
   const std::lock_guard lock(mutex);
   CUcontext& context = retained[device];
-  if (!context) check(driver().cuDevicePrimaryCtxRetain(&context, device), "open the GPU");
+  if (!context)
+    check(driver().cuDevicePrimaryCtxRetain(&context, device), fmt::format("open cuda:{}", device));
   return context;
 }
 
@@ -78,10 +79,12 @@ std::string device_name(int device) {
   return name.data();
 }
 
-codegen::Target native_target(int device) {
-  const int capability = 10 * device_attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device) +
-                         device_attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device);
-  return codegen::target_named(fmt::format("sm_{}{}", capability, capability == 90 ? "a" : ""));
+Properties properties_of(int device) {
+  Properties gpu{10 * device_attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device) +
+                     device_attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, device),
+                 0, device_attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, device)};
+  check(driver().cuDriverGetVersion(&gpu.driver_version), "query the driver");
+  return gpu;
 }
 
 int current_device() {
@@ -99,14 +102,21 @@ void synchronize() {
     check(driver().cuCtxSynchronize(), "finish the GPU's work");
 }
 
-StreamScope::StreamScope(int device, void* stream) : device_(device), stream_(stream) {
+bool is_default_stream(void* stream) {
+  return !stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
+}
+
+StreamScope::StreamScope(int device, void* stream, void* context)
+    : device_(device), stream_(stream), context_(context) {
   const Driver& api = driver();
-  CUcontext current = nullptr, wanted = nullptr;
+  CUcontext current = nullptr, wanted = static_cast<CUcontext>(context);
   check(api.cuCtxGetCurrent(&current), "find the CUDA context");
-  if (stream != nullptr && stream != CU_STREAM_LEGACY && stream != CU_STREAM_PER_THREAD)
-    check(api.cuStreamGetCtx(static_cast<CUstream>(stream), &wanted), "use the stream");
-  else
+  if (wanted && !current) check(api.cuCtxSetCurrent(current = wanted), "enter the CUDA context");
+  if (wanted && wanted == current) return;
+  if (!wanted && is_default_stream(stream))
     wanted = current && current_device() == device ? current : primary_context(device);
+  if (!wanted) check(api.cuStreamGetCtx(static_cast<CUstream>(stream), &wanted), "use the stream");
+  context_ = wanted;
   if (wanted != current) check(api.cuCtxPushCurrent(wanted), "enter the CUDA context");
   pushed_ = wanted != current;
   if (const int actual = current_device(); actual != device) {

@@ -15,7 +15,19 @@ namespace anytile::platform::cuda {
 bool has_gpu();
 int device_count();
 std::string device_name(int device);
-codegen::Target native_target(int device);
+
+struct Properties {
+  int capability = 0;      ///< Ten times the major number, plus the minor.
+  int driver_version = 0;  ///< 12040 for CUDA 12.4.
+  int64_t shared_bytes = 0;
+
+  std::string target() const { return "sm_" + std::to_string(capability) + (capability == 90 ? "a" : ""); }
+};
+
+Properties properties_of(int device);
+inline codegen::Target native_target(int device) {
+  return codegen::target_named(properties_of(device).target());
+}
 /// The device of this thread's context, or the first.
 int current_device();
 /// Waits for all work in this thread's context, if it has one.
@@ -23,18 +35,35 @@ void synchronize();
 
 /// `library` is the path of NVRTC; if empty, it is looked for. It needs no GPU.
 std::unique_ptr<Compiler> nvrtc_compiler(const std::string& library, const codegen::Target& target);
+/// Counted as a driver's version is.
+int nvrtc_version(const std::string& library);
+
+/// PTX, a cubin or a fatbin, and a kernel in it.
+struct Image {
+  std::string bytes;
+  std::string symbol;
+};
+
+/// Compiles a user's source. `name` is a C++ expression that names a `__global__` function.
+Image compile_kernel(const std::string& library, const std::string& target, const std::string& source,
+                     const std::string& name, const std::vector<std::string>& options);
+
+bool is_default_stream(void* stream);
 
 /// The caller's stream, with its context current for as long as this lives. For a default stream that
 /// is the thread's own context if it is on `device`, and else the device's primary one.
 class StreamScope {
  public:
-  StreamScope(int device, void* stream);
+  /// Given the stream's `context`, it asks the driver less; and as in CUDA's runtime, a thread that had no
+  /// context keeps that one.
+  StreamScope(int device, void* stream, void* context = nullptr);
   StreamScope(const StreamScope&) = delete;
   StreamScope& operator=(const StreamScope&) = delete;
   ~StreamScope();
 
   int device() const { return device_; }
   void* stream() const { return stream_; }
+  void* context() const { return context_; }
   bool is_capturing() const;
   /// In stream order, without waiting. `bytes` are in pageable memory, and may be freed on return.
   void upload(uint64_t to, std::string_view bytes) const;
@@ -44,6 +73,7 @@ class StreamScope {
  private:
   int device_;
   void* stream_;
+  void* context_;
   bool pushed_ = false;
 };
 

@@ -13,6 +13,8 @@ struct Nvrtc {
   ANYTILE_IMPORT(nvrtcGetErrorString);
   ANYTILE_IMPORT(nvrtcCreateProgram);
   ANYTILE_IMPORT(nvrtcDestroyProgram);
+  ANYTILE_IMPORT(nvrtcAddNameExpression);
+  ANYTILE_IMPORT(nvrtcGetLoweredName);
   ANYTILE_IMPORT(nvrtcCompileProgram);
   ANYTILE_IMPORT(nvrtcGetProgramLogSize);
   ANYTILE_IMPORT(nvrtcGetProgramLog);
@@ -20,6 +22,16 @@ struct Nvrtc {
   ANYTILE_IMPORT(nvrtcGetPTX);
   ANYTILE_IMPORT(nvrtcGetCUBINSize);
   ANYTILE_IMPORT(nvrtcGetCUBIN);
+
+  void check(nvrtcResult result) const {
+    if (result != NVRTC_SUCCESS) fail("NVRTC failed: {}", nvrtcGetErrorString(result));
+  }
+
+  int version() const {
+    int major = 0, minor = 0;
+    check(nvrtcVersion(&major, &minor));
+    return 1000 * major + 10 * minor;
+  }
 };
 
 /// Stays loaded, because loading takes longer than compiling.
@@ -29,16 +41,63 @@ const Nvrtc& load_nvrtc(const std::string& path) {
   const std::lock_guard lock(mutex);
   const Nvrtc*& api = loaded[path];
   if (api) return *api;
-  // The bare name finds NVIDIA's wheel too, through the run path of the Python module.
-  std::vector<std::string> candidates{"libnvrtc.so.13", "/usr/local/cuda/lib64/libnvrtc.so.13"};
-  if (const char* home = std::getenv("CUDA_HOME"))
-    candidates.insert(candidates.begin() + 1, fmt::format("{}/lib64/libnvrtc.so.13", home));
+  // A bare name finds NVIDIA's wheel too, through the run path of anytile's own.
+  const char* home = std::getenv("CUDA_HOME");
+  std::vector<std::string> candidates;
+  for (const std::string& folder : {std::string(), std::string(home ? home : "/usr/local/cuda") + "/lib64/"})
+    for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12"}) candidates.push_back(folder + name);
   if (!path.empty()) candidates = {path};
-  api = new Nvrtc{{candidates, "compiling for NVIDIA GPUs needs NVRTC 13, which was not found",
-                   "Run `pip install nvidia-cuda-nvrtc`, or install the CUDA toolkit, or set ANYTILE_NVRTC "
-                   "to the library's path"}};
+  api = new Nvrtc{{candidates, "compiling for NVIDIA GPUs needs NVRTC 12 or 13, which was not found",
+                   "Run `pip install 'anytile[cu13]'` (cu12 for a driver before 580), or install the CUDA "
+                   "toolkit, or set "
+                   "ANYTILE_NVRTC to the library's path"}};
   return *api;
 }
+
+class Program {
+ public:
+  Program(const Nvrtc& api, const std::string& source, const char* file_name) : api_(api) {
+    api_.check(api_.nvrtcCreateProgram(&program_, source.c_str(), file_name, 0, nullptr, nullptr));
+  }
+  Program(const Program&) = delete;
+  Program& operator=(const Program&) = delete;
+  ~Program() { api_.nvrtcDestroyProgram(&program_); }
+
+  /// Before compiling, so that `symbol_of` can answer after.
+  void ask_for(const std::string& name) const {
+    api_.check(api_.nvrtcAddNameExpression(program_, name.c_str()));
+  }
+  bool compile(const std::vector<const char*>& options) const {
+    return api_.nvrtcCompileProgram(program_, static_cast<int>(options.size()), options.data()) ==
+           NVRTC_SUCCESS;
+  }
+
+  std::string symbol_of(const std::string& name) const {
+    const char* symbol = nullptr;
+    api_.check(api_.nvrtcGetLoweredName(program_, name.c_str(), &symbol));
+    return symbol;
+  }
+  std::string log() const { return text(fetch(api_.nvrtcGetProgramLogSize, api_.nvrtcGetProgramLog)); }
+  std::string ptx() const { return text(fetch(api_.nvrtcGetPTXSize, api_.nvrtcGetPTX)); }
+  std::string cubin() const { return fetch(api_.nvrtcGetCUBINSize, api_.nvrtcGetCUBIN); }
+
+ private:
+  static std::string text(const std::string& terminated) {
+    return terminated.substr(0, terminated.find('\0'));
+  }
+
+  std::string fetch(nvrtcResult (*get_size)(nvrtcProgram, size_t*),
+                    nvrtcResult (*get)(nvrtcProgram, char*)) const {
+    size_t size = 0;
+    api_.check(get_size(program_, &size));
+    std::string bytes(size, '\0');
+    api_.check(get(program_, bytes.data()));
+    return bytes;
+  }
+
+  const Nvrtc& api_;
+  nvrtcProgram program_ = nullptr;
+};
 
 class NvrtcCompiler final : public Compiler {
  public:
@@ -46,46 +105,20 @@ class NvrtcCompiler final : public Compiler {
       : api_(api), architecture_("-arch=" + target.name) {}
 
   std::string identity() const override {
-    int major = 0, minor = 0;
-    check(api_.nvrtcVersion(&major, &minor));
-    return fmt::format("NVRTC {}.{} {}", major, minor, fmt::join(options(), " "));
+    return fmt::format("NVRTC {} {}", api_.version(), fmt::join(options(), " "));
   }
 
   Result compile(const std::string& source, Output output) const override {
-    nvrtcProgram program = nullptr;
-    check(api_.nvrtcCreateProgram(&program, source.c_str(), "anytile.cu", 0, nullptr, nullptr));
-    const std::unique_ptr<nvrtcProgram, decltype(api_.nvrtcDestroyProgram)> owner(&program,
-                                                                                  api_.nvrtcDestroyProgram);
-    const auto fetch = [&](auto get_size, auto get) {
-      size_t size = 0;
-      check(get_size(program, &size));
-      std::string bytes(size, '\0');
-      check(get(program, bytes.data()));
-      return bytes;
-    };
-    const auto text = [](const std::string& terminated) {
-      return terminated.substr(0, terminated.find('\0'));
-    };
-    const std::vector<const char*> flags = options();
-    const nvrtcResult result =
-        api_.nvrtcCompileProgram(program, static_cast<int>(flags.size()), flags.data());
-    std::string log = text(fetch(api_.nvrtcGetProgramLogSize, api_.nvrtcGetProgramLog));
-    if (result != NVRTC_SUCCESS)
-      fail("NVRTC rejected generated code ({}); please report this with the kernel:\n{}",
-           api_.nvrtcGetErrorString(result), log);
-    return {output == Output::Binary ? fetch(api_.nvrtcGetCUBINSize, api_.nvrtcGetCUBIN)
-                                     : text(fetch(api_.nvrtcGetPTXSize, api_.nvrtcGetPTX)),
-            std::move(log)};
+    const Program program(api_, source, "anytile.cu");
+    if (!program.compile(options()))
+      fail("NVRTC rejected generated code; please report this with the kernel:\n{}", program.log());
+    return {output == Output::Binary ? program.cubin() : program.ptx(), program.log()};
   }
 
  private:
   std::vector<const char*> options() const {
     // 177 and 550 are about variables and labels that go unused.
     return {architecture_.c_str(), "--fmad=false", "-lineinfo", "--diag-suppress=177,550"};
-  }
-
-  void check(nvrtcResult result) const {
-    if (result != NVRTC_SUCCESS) fail("NVRTC failed: {}", api_.nvrtcGetErrorString(result));
   }
 
   const Nvrtc& api_;
@@ -96,6 +129,19 @@ class NvrtcCompiler final : public Compiler {
 
 std::unique_ptr<Compiler> nvrtc_compiler(const std::string& library, const codegen::Target& target) {
   return std::make_unique<NvrtcCompiler>(load_nvrtc(library), target);
+}
+
+int nvrtc_version(const std::string& library) { return load_nvrtc(library).version(); }
+
+Image compile_kernel(const std::string& library, const std::string& target, const std::string& source,
+                     const std::string& name, const std::vector<std::string>& options) {
+  const Program program(load_nvrtc(library), source, "source.cu");
+  const std::string architecture = "-arch=" + target;
+  std::vector<const char*> flags{architecture.c_str()};
+  for (const std::string& option : options) flags.push_back(option.c_str());
+  program.ask_for(name);
+  if (!program.compile(flags)) fail("kernel '{}' does not compile:\n{}", name, program.log());
+  return {program.cubin(), program.symbol_of(name)};
 }
 
 }  // namespace anytile::platform::cuda

@@ -3,6 +3,8 @@
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
 
+#include <map>
+
 #include "ir/support.h"
 #include "platform/shared_library.h"
 
@@ -31,6 +33,10 @@ struct Api {
   ANYTILE_IMPORT(clReleaseProgram);
   ANYTILE_IMPORT(clCreateKernel);
   ANYTILE_IMPORT(clReleaseKernel);
+  ANYTILE_IMPORT(clGetKernelInfo);
+  ANYTILE_IMPORT(clGetKernelArgInfo);
+  ANYTILE_IMPORT(clEnqueueMapBuffer);
+  ANYTILE_IMPORT(clEnqueueUnmapMemObject);
   ANYTILE_IMPORT(clSetKernelArg);
   ANYTILE_IMPORT(clEnqueueNDRangeKernel);
   ANYTILE_IMPORT(clFinish);
@@ -90,8 +96,94 @@ std::string build_log(cl_program program) {
   api().clGetProgramBuildInfo(program, session().device, CL_PROGRAM_BUILD_LOG, 0, nullptr, &size);
   std::string log(size, '\0');
   api().clGetProgramBuildInfo(program, session().device, CL_PROGRAM_BUILD_LOG, size, log.data(), nullptr);
-  return log;
+  return log.substr(0, log.find('\0'));
 }
+
+std::shared_ptr<void> build(const std::string& source, const std::string& options, const std::string& name,
+                            std::string_view complaint) {
+  cl_int status = CL_SUCCESS;
+  const char* text = source.c_str();
+  cl_program program = api().clCreateProgramWithSource(session().context, 1, &text, nullptr, &status);
+  check(status, "create an OpenCL program");
+  const std::shared_ptr<void> owner(program, api().clReleaseProgram);
+  if (api().clBuildProgram(program, 1, &session().device, options.c_str(), nullptr, nullptr) != CL_SUCCESS)
+    fail("{}:\n{}", complaint, build_log(program));
+  cl_kernel kernel = api().clCreateKernel(program, name.c_str(), &status);
+  check(status, fmt::format("find kernel '{}' in its source", name));
+  return {kernel, api().clReleaseKernel};
+}
+
+void run(cl_kernel kernel, const ir::Grid& blocks, const ir::Grid& threads) {
+  std::array<size_t, 3> local{}, global{};
+  for (size_t axis = 0; axis < 3; ++axis) {
+    local[axis] = threads[axis];
+    global[axis] = blocks[axis] * threads[axis];
+  }
+  const cl_int status = api().clEnqueueNDRangeKernel(session().queue, kernel, 3, nullptr, global.data(),
+                                                     local.data(), 0, nullptr, nullptr);
+  if (status == CL_INVALID_WORK_GROUP_SIZE || status == CL_INVALID_WORK_ITEM_SIZE)
+    fail("the OpenCL device cannot run this kernel in blocks of ({}) threads", fmt::join(threads, ", "));
+  check(status, "launch the kernel");
+  check(api().clFinish(session().queue), "run the kernel");
+}
+
+/// A buffer over each array of a launch. OpenCL leaves buffers over the same memory undefined, so arrays that
+/// start together share one, and any other overlap must only be read.
+class HostBuffers {
+ public:
+  explicit HostBuffers(std::span<const ThreadLaunch::Argument> arguments) {
+    for (const ThreadLaunch::Argument& array : arguments) {
+      if (!array.is_array || array.bytes == 0) continue;
+      Entry& entry = entries_[static_cast<const char*>(array.data)];
+      entry.bytes = std::max(entry.bytes, array.bytes);
+      entry.is_written |= !array.is_read_only;
+    }
+    const char *end = nullptr, *written_end = nullptr;
+    for (auto& [start, entry] : entries_) {
+      if (start < (entry.is_written ? end : written_end))
+        fail(
+            "arrays that an OpenCL kernel may write cannot partly overlap others; pass one array and an "
+            "offset");
+      end = std::max(end, start + entry.bytes);
+      if (entry.is_written) written_end = end;
+      cl_int status = CL_SUCCESS;
+      cl_mem memory = api().clCreateBuffer(
+          session().context, CL_MEM_USE_HOST_PTR | (entry.is_written ? CL_MEM_READ_WRITE : CL_MEM_READ_ONLY),
+          entry.bytes, const_cast<char*>(start), &status);
+      check(status, "give an array to OpenCL");
+      entry.memory.reset(memory, api().clReleaseMemObject);
+    }
+  }
+
+  /// Null for an empty array.
+  void* handle_for(const ThreadLaunch::Argument& array) const {
+    return array.bytes == 0 ? nullptr : entries_.at(static_cast<const char*>(array.data)).memory.get();
+  }
+
+  /// Mapping a buffer brings the host's memory up to date.
+  void write_back() const {
+    for (const auto& [start, entry] : entries_) {
+      if (!entry.is_written) continue;
+      auto* const memory = static_cast<cl_mem>(entry.memory.get());
+      cl_int status = CL_SUCCESS;
+      void* mapped = api().clEnqueueMapBuffer(session().queue, memory, CL_TRUE, CL_MAP_READ, 0, entry.bytes,
+                                              0, nullptr, nullptr, &status);
+      check(status, "copy an array");
+      check(api().clEnqueueUnmapMemObject(session().queue, memory, mapped, 0, nullptr, nullptr),
+            "copy an array");
+    }
+    check(api().clFinish(session().queue), "copy an array");
+  }
+
+ private:
+  struct Entry {
+    uint64_t bytes = 0;
+    bool is_written = false;
+    std::shared_ptr<void> memory;
+  };
+
+  std::map<const char*, Entry> entries_;
+};
 
 }  // namespace
 
@@ -132,21 +224,12 @@ void Buffer::read(void* to, uint64_t offset, uint64_t bytes) const {
 }
 
 Kernel::Kernel(const std::string& source, codegen::LaunchPlan plan) : plan_(std::move(plan)) {
-  cl_int status = CL_SUCCESS;
-  const char* text = source.c_str();
-  cl_program program = api().clCreateProgramWithSource(session().context, 1, &text, nullptr, &status);
-  check(status, "create an OpenCL program");
-  const std::shared_ptr<void> owner(program, api().clReleaseProgram);
   const bool rounds_correctly = (device_info<cl_device_fp_config>(CL_DEVICE_SINGLE_FP_CONFIG) &
                                  CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0;
   const char* options =
       rounds_correctly ? "-cl-std=CL1.2 -w -cl-fp32-correctly-rounded-divide-sqrt" : "-cl-std=CL1.2 -w";
-  if (api().clBuildProgram(program, 1, &session().device, options, nullptr, nullptr) != CL_SUCCESS)
-    fail("the OpenCL driver rejected generated code; please report this with the kernel:\n{}",
-         build_log(program));
-  cl_kernel kernel = api().clCreateKernel(program, plan_.entry.c_str(), &status);
-  check(status, "create an OpenCL kernel");
-  kernel_.reset(kernel, api().clReleaseKernel);
+  kernel_ = build(source, options, plan_.entry,
+                  "the OpenCL driver rejected generated code; please report this with the kernel");
 }
 
 ir::Grid Kernel::launched(const ir::Grid& grid) const {
@@ -168,14 +251,48 @@ void Kernel::launch(const Buffer& buffer, uint64_t workspace_offset, const ir::G
     pass(sizeof(cl_uint), extent);
   pass(sizeof(cl_ulong), workspace_offset);
   pass(sizeof(cl_mem), reinterpret_cast<uint64_t>(buffer.memory_.get()));
+  run(kernel, launched(grid), {plan_.threads, 1, 1});
+}
 
-  const ir::Grid blocks = launched(grid);
-  const std::array<size_t, 3> local{static_cast<size_t>(plan_.threads), 1, 1};
-  const std::array<size_t, 3> global{blocks[0] * local[0], blocks[1] * local[1], blocks[2] * local[2]};
-  check(api().clEnqueueNDRangeKernel(session().queue, kernel, 3, nullptr, global.data(), local.data(), 0,
-                                     nullptr, nullptr),
-        "launch the kernel");
-  check(api().clFinish(session().queue), "run the kernel");
+void ThreadKernel::launch(const ThreadLaunch& launch) const {
+  const std::lock_guard lock(mutex_);
+  if (!kernel_)
+    kernel_ = build(source_, options_ + " -cl-kernel-arg-info", name_,
+                    fmt::format("kernel '{}' does not compile", name_));
+  auto* const kernel = static_cast<cl_kernel>(kernel_.get());
+  cl_uint count = 0;
+  check(api().clGetKernelInfo(kernel, CL_KERNEL_NUM_ARGS, sizeof count, &count, nullptr), "query the kernel");
+  const auto space_of = [&](cl_uint index) {
+    cl_kernel_arg_address_qualifier space = 0;
+    check(api().clGetKernelArgInfo(kernel, index, CL_KERNEL_ARG_ADDRESS_QUALIFIER, sizeof space, &space,
+                                   nullptr),
+          "query the kernel");
+    return space;
+  };
+  if (count > 0 && space_of(count - 1) == CL_KERNEL_ARG_ADDRESS_LOCAL) {
+    if (launch.shared_bytes < 1 || launch.shared_bytes > device_info<int64_t>(CL_DEVICE_LOCAL_MEM_SIZE))
+      fail("kernel '{}' takes __local memory; give its block shared bytes, up to {}", name_,
+           device_info<int64_t>(CL_DEVICE_LOCAL_MEM_SIZE));
+    check(api().clSetKernelArg(kernel, --count, launch.shared_bytes, nullptr), "reserve local memory");
+  }
+  if (launch.arguments.size() != count)
+    fail("kernel '{}' takes {} arguments, but was given {}", name_, count, launch.arguments.size());
+
+  const HostBuffers buffers(launch.arguments);
+  for (cl_uint i = 0; i < count; ++i) {
+    const ThreadLaunch::Argument& argument = launch.arguments[i];
+    const cl_kernel_arg_address_qualifier space = space_of(i);
+    const void* memory = argument.is_array ? buffers.handle_for(argument) : nullptr;
+    if (argument.is_array !=
+            (space == CL_KERNEL_ARG_ADDRESS_GLOBAL || space == CL_KERNEL_ARG_ADDRESS_CONSTANT) ||
+        api().clSetKernelArg(kernel, i, argument.is_array ? sizeof memory : argument.bytes,
+                             argument.is_array ? &memory : argument.data) != CL_SUCCESS)
+      fail("argument {} of kernel '{}' is {}, which its parameter does not take", i + 1, name_,
+           argument.is_array ? "an array" : fmt::format("a value of {} bytes", argument.bytes));
+  }
+  if (ir::block_count(launch.grid) == 0) return;
+  run(kernel, launch.grid, launch.block);
+  buffers.write_back();
 }
 
 }  // namespace anytile::platform::opencl

@@ -5,7 +5,7 @@
 #include <mutex>
 
 #include "codegen/generate.h"
-#include "ir/launch.h"
+#include "platform/thread_launch.h"
 
 namespace anytile::platform::opencl {
 
@@ -42,6 +42,21 @@ class Kernel {
   codegen::LaunchPlan plan_;
   std::shared_ptr<void> kernel_;
   mutable std::mutex mutex_;  ///< A kernel object holds its arguments.
+};
+
+/// A user's `__kernel` function, built at its first launch. Its arrays are in the host's memory.
+class ThreadKernel {
+ public:
+  ThreadKernel(std::string name, std::string source, std::string options)
+      : name_(std::move(name)), source_(std::move(source)), options_(std::move(options)) {}
+
+  /// Returns when it is done.
+  void launch(const ThreadLaunch& launch) const;
+
+ private:
+  std::string name_, source_, options_;
+  mutable std::shared_ptr<void> kernel_;
+  mutable std::mutex mutex_;
 };
 
 }  // namespace anytile::platform::opencl

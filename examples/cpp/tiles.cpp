@@ -1,0 +1,79 @@
+// Runs and checks each kernel of kernels.h. ANYTILE_BACKEND chooses the device.
+#include "example.h"
+#include "kernels.h"
+
+using namespace anytile;
+
+int main() try {
+  const Stream stream;
+  const Device device = stream.device();
+  std::cout << device.name() << ": " << device.description() << '\n';
+
+  const int n = 200;  // no multiple of a tile
+  const std::vector<float> x = example::random_numbers(n * n), y = example::random_numbers(n * n);
+  const Buffer<float, 2> a(device, {n, n}), b(device, {n, n});
+  stream.copy(x, a);
+  stream.copy(y, b);
+  const auto flat = [&](const View<float, 2>& matrix) {
+    return View<float, 1>(matrix.data(), {n * n}, device);
+  };
+  const auto run = [&](const std::string& name, const auto& launch, const auto& expected,
+                       double tolerance = 0) {
+    const Buffer<float, 2> c(device, {n, n});
+    launch(c);
+    example::verify(name, stream.read(c), expected, tolerance);
+  };
+
+  const auto added = [&](size_t i) { return x[i] + y[i]; };
+  for (const auto& named :
+       {std::pair("vector_add", &kernels::vector_add), {"vector_add_gather", &kernels::vector_add_gather}}) {
+    const auto add = kernel(named.first, named.second);
+    run(
+        named.first,
+        [&](auto& c) { stream.launch(add, {ceil_div(n * n, 1024)}, flat(a), flat(b), flat(c), 1024); },
+        added);
+  }
+  const auto matrix_add = kernel("matrix_add_gather", kernels::matrix_add_gather);
+  run(
+      "matrix_add_gather",
+      [&](auto& c) {
+        stream.launch(matrix_add, {ceil_div(n, 8), ceil_div(n, 128)}, a, b, c, 8, 128);
+      },
+      added);
+
+  const auto multiplied = [&](size_t i) {
+    float total = 0;
+    for (int k = 0; k < n; ++k) total += x[i / n * n + k] * y[k * n + i % n];
+    return total;
+  };
+  const int64_t tiles = ceil_div(n, 64);
+  const auto matmul = kernel("matmul", kernels::matmul<float>),
+             banded = kernel("matmul_banded", kernels::matmul_banded<float>),
+             transposed = kernel("matmul_transposed", kernels::matmul_transposed<float>);
+  run(
+      "matmul",
+      [&](auto& c) {
+        stream.launch(matmul, {tiles, tiles}, a, b, c, 64, 64, 32);
+      },
+      multiplied);
+  run(
+      "matmul_banded", [&](auto& c) { stream.launch(banded, {tiles * tiles}, a, b, c, 64, 64, 32); },
+      multiplied);
+  run(
+      "matmul_transposed",
+      [&](auto& c) {
+        stream.launch(transposed, {tiles, tiles}, a, b.transpose(), c, 64, 64, 32);
+      },
+      multiplied);
+
+  const auto weighted = [&](size_t i) {
+    double total = 0;
+    for (int k = 0; k < n; ++k) total += std::exp(double{x[i / n * n + k]});
+    return std::exp(double{x[i]}) / total;
+  };
+  const auto softmax = kernel("softmax", kernels::softmax<float>);
+  run(
+      "softmax", [&](auto& c) { stream.launch(softmax, {n}, a, c, 1, 256); }, weighted, 1e-5);
+} catch (const std::exception& error) {
+  return example::report(error);
+}

@@ -1,0 +1,7 @@
+// All of anytile: the kernel language and the runtime.
+#pragma once
+
+#include "anytile/control.h"
+#include "anytile/maths.h"
+#include "anytile/reductions.h"
+#include "anytile/stream.h"

@@ -1,0 +1,77 @@
+#include "binding/stored_arguments.h"
+
+#include "binding/arguments.h"
+#include "ir/support.h"
+#include "language/numbers.h"
+
+namespace anytile::python {
+
+using detail::Argument;
+
+StoredArguments::StoredArguments(nb::tuple values, std::optional<void*> stream)
+    : stream_(stream), held_{std::move(values)} {
+  for (const nb::handle value : nb::handle(held_[0])) {
+    try {
+      add(value, 0);
+    } catch (const Error& error) {
+      fail("argument {} {}", erased_.size() + 1, error.what());
+    }
+  }
+}
+
+std::optional<Argument> StoredArguments::hold_array(nb::handle value) {
+  std::optional<Array> found = read_array(value, stream_);
+  if (!found) return std::nullopt;
+  if (!found->is_element_aligned) fail("is not aligned to its own elements; pass a copy");
+  if (arrays_.empty()) first_array_ = value;
+  const Array& array = arrays_.emplace_back(std::move(*found));
+  return Argument{.kind = Argument::Kind::Array,
+                  .type = language::dtype_holding(array.dtype->scalar),
+                  .element_bytes = static_cast<size_t>(ir::byte_size(array.dtype->scalar)),
+                  .data = reinterpret_cast<const void*>(array.address),
+                  .rank = array.rank,
+                  .extents = array.extents.data(),
+                  .strides = array.strides.data(),
+                  .device = array.device.gpu ? Device::cuda(*array.device.gpu) : Device::cpu(),
+                  .is_read_only = array.is_read_only};
+}
+
+void StoredArguments::add(nb::handle value, int depth) {
+  if (PyTuple_Check(value.ptr())) {
+    if (depth == kMaxTupleDepth) fail("has tuples nested more than {} deep", kMaxTupleDepth);
+    for (const nb::handle member : value) add(member, depth + 1);
+    return;
+  }
+  if (PyList_Check(value.ptr())) {
+    std::vector<Argument>& members = lists_.emplace_back();
+    for (const nb::handle member : held_.emplace_back(value)) {
+      const std::optional<Argument> array = hold_array(member);
+      if (!array || (!members.empty() && (array->type != members[0].type || array->rank != members[0].rank)))
+        fail("is a list, which takes only arrays of one type and rank");
+      members.push_back(*array);
+    }
+    erased_.push_back({.kind = Argument::Kind::List,
+                       .type = detail::DType::Int64,
+                       .data = members.data(),
+                       .length = std::ssize(members),
+                       .member = [](const void* list, int64_t index) {
+                         return static_cast<const Argument*>(list)[index];
+                       }});
+    return;
+  }
+  if (const std::optional<Argument> array = hold_array(value)) return erased_.push_back(*array);
+  const nb::object plain = plain_number(value);
+  detail::Number number;
+  if (int64_t integer = 0; nb::isinstance<nb::bool_>(plain))
+    number = nb::cast<bool>(plain);
+  else if (nb::isinstance<nb::float_>(plain))
+    number = nb::cast<double>(plain);
+  else if (nb::try_cast(plain, integer))
+    number = integer;
+  else
+    fail("is a {}; pass a 64-bit int, a float, a bool, an array, a list of arrays, or a tuple of these",
+         class_name(value));
+  erased_.push_back({.kind = Argument::Kind::Number, .number = number});
+}
+
+}  // namespace anytile::python

@@ -1,0 +1,118 @@
+#include "anytile/stream.h"
+
+#include <cmath>
+
+#include "ir/support.h"
+#include "runtime/kernel_variants.h"
+#include "runtime/recorded_kernel.h"
+#include "runtime/thread_program.h"
+
+namespace anytile {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using runtime::Queue;
+
+ir::Grid grid_of(const Grid& grid) {
+  return runtime::checked_grid({grid.x.value, grid.y.value, grid.z.value});
+}
+
+double seconds_between(Clock::time_point start, Clock::time_point end) {
+  return std::chrono::duration<double>(end - start).count();
+}
+
+Queue open(Device device) {
+  if (device.backend() != Backend::Cuda) return {device};
+  return {device, platform::cuda::Stream(device.index())};
+}
+
+}  // namespace
+
+bool Event::is_done() const { return !marker_->gpu || marker_->gpu->is_done(); }
+
+void Event::synchronize() const {
+  if (marker_->gpu) marker_->gpu->synchronize();
+}
+
+double Event::seconds_since(const Event& start) const {
+  if (marker_->device != start.marker_->device)
+    fail("events of {} and {} have no common clock", start.marker_->device.name(), marker_->device.name());
+  start.synchronize();
+  synchronize();
+  return marker_->gpu ? marker_->gpu->seconds_since(*start.marker_->gpu)
+                      : seconds_between(start.marker_->time, marker_->time);
+}
+
+Stream::Stream(Device device) : Stream(std::make_shared<Queue>(open(device))) {}
+
+Stream Stream::borrow(CUstream_st* stream) {
+  const platform::cuda::Stream borrowed(stream);
+  return Stream(std::make_shared<Queue>(Queue{Device::cuda(borrowed.device()), borrowed}));
+}
+
+Device Stream::device() const { return queue_->device; }
+
+CUstream_st* Stream::cuda_stream() const { return static_cast<CUstream_st*>(queue_->destination().stream); }
+
+void Stream::launch_erased(const detail::ErasedKernel& kernel, const Grid& grid,
+                           detail::Arguments arguments) const {
+  (*kernel).launch(queue_->destination(), grid_of(grid), arguments);
+}
+
+void Stream::launch_erased(const StoredKernel& kernel, const Grid& grid, detail::Arguments arguments) const {
+  (*kernel).launch(queue_->destination(), grid_of(grid), arguments);
+}
+
+void Stream::launch_erased(const ThreadKernel& kernel, const Grid& grid, const Block& block,
+                           detail::Arguments arguments) const {
+  kernel.program_->launch(
+      *queue_, {grid_of(grid), {block.x.value, block.y.value, block.z.value}, block.shared_bytes.value, {}},
+      arguments);
+}
+
+void Stream::copy_erased(const detail::Argument& from, const detail::Argument& to) const {
+  runtime::copy(*queue_, from, to);
+}
+
+Event Stream::record() const {
+  auto marker = std::make_shared<runtime::Marker>(runtime::Marker{device(), {}, Clock::now()});
+  if (queue_->gpu) marker->gpu.emplace(*queue_->gpu);
+  return Event(std::move(marker));
+}
+
+void Stream::wait(const Event& event) const {
+  if (queue_->gpu && event.marker_->gpu) return event.marker_->gpu->hold_up(*queue_->gpu);
+  event.synchronize();
+}
+
+void Stream::synchronize() const {
+  if (queue_->gpu) queue_->gpu->synchronize();
+}
+
+std::vector<double> Stream::benchmark(const std::vector<std::function<void()>>& functions, int rounds,
+                                      double seconds) const {
+  if (rounds < 1 || !(seconds >= 0))
+    fail("a benchmark needs at least 1 round of 0 seconds or more, and was given {} of {}", rounds, seconds);
+  const auto time_calls = [&](const std::function<void()>& function, double count) {
+    synchronize();
+    const Clock::time_point start = Clock::now();
+    for (auto left = static_cast<int64_t>(count); left > 0; --left) function();
+    synchronize();
+    return seconds_between(start, Clock::now()) / count;
+  };
+  std::vector<double> calls, medians;
+  for (const std::function<void()>& function : functions) {
+    time_calls(function, 1);
+    calls.push_back(std::floor(seconds / std::max(time_calls(function, 2), 1e-9)) + 1);
+  }
+  std::vector<std::vector<double>> samples(functions.size());
+  for (int round = 0; round < rounds; ++round)
+    for (size_t i = 0; i < functions.size(); ++i) samples[i].push_back(time_calls(functions[i], calls[i]));
+  for (std::vector<double>& times : samples) {
+    std::ranges::sort(times);
+    medians.push_back((times[(rounds - 1) / 2] + times[rounds / 2]) / 2);
+  }
+  return medians;
+}
+
+}  // namespace anytile

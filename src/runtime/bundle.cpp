@@ -1,0 +1,96 @@
+#include "runtime/bundle.h"
+
+#include "ir/support.h"
+#include "platform/cuda/images.h"
+#include "platform/host/host.h"
+#include "runtime/binary_cache.h"
+
+namespace anytile::runtime {
+namespace {
+
+using platform::cuda::Architecture;
+
+/// Each runs the code of those before it.
+constexpr std::array<std::string_view, 3> kX86Levels{"x86-64", "x86-64-v3", "x86-64-v4"};
+
+/// `rank` gives the code's merit, or nothing if it cannot run.
+template <typename Rank>
+const TargetCode* best_of(std::span<const TargetCode> code, const Rank& rank) {
+  const auto best = std::ranges::max_element(code, {}, rank);
+  return best != code.end() && rank(*best) ? &*best : nullptr;
+}
+
+/// Tegra's GPUs share no machine code with any other.
+bool is_tegra(int capability) { return capability == 87 || capability == 101 || capability == 110; }
+
+bool runs_on(const TargetCode& code, const Architecture& built, const platform::cuda::Properties& gpu) {
+  if (built.capability > gpu.capability || code.plan.shared_bytes > gpu.shared_bytes) return false;
+  if (built.is_specific && built.capability != gpu.capability) return false;
+  if (built.is_virtual) return code.toolkit <= gpu.driver_version;
+  const bool is_same_family = built.capability / 10 == gpu.capability / 10 && !is_tegra(built.capability) &&
+                              !is_tegra(gpu.capability);
+  return (built.capability == gpu.capability || is_same_family) &&
+         code.toolkit / 1000 <= gpu.driver_version / 1000;
+}
+
+}  // namespace
+
+std::vector<ExampleArray> examples_of(const ir::Signature& signature, std::span<const ArrayTraits> traits) {
+  std::vector<ExampleArray> examples;
+  for (size_t i = 0; i < traits.size(); ++i)
+    if (const ir::ArrayParameter& array = signature.arrays[i];
+        examples.empty() || examples.back().origin != array.origin())
+      examples.push_back({array.origin(), array.rank, traits[i]});
+  return examples;
+}
+
+codegen::Target target_for(std::string_view name) {
+  if (name == "cpu") return platform::host::native_target();
+  const std::optional<Architecture> nvidia = Architecture::named(name);
+  if (!nvidia || !nvidia->is_virtual) return codegen::target_named(name);
+  codegen::Target target = codegen::target_named(fmt::format("sm{}", name.substr(name.find('_'))));
+  if (!nvidia->is_specific)
+    target.shared_bytes = codegen::target_named("sm_120").shared_bytes;  // the least of any
+  return target;
+}
+
+void compile(Variant& variant, const std::string& target_name) {
+  const Options options = Options::from_environment();
+  const codegen::Target target = target_for(target_name);
+  if (target.dialect == codegen::Dialect::OpenCl)
+    fail("only a device's driver compiles for {}; leave it out, and the Tile IR is used there", target_name);
+  const std::optional<Architecture> nvidia = Architecture::named(target_name);
+  const std::unique_ptr<platform::Compiler> compiler = compiler_for(target, options);
+  codegen::GeneratedKernel generated =
+      codegen::generate(variant.function, target, options.dump_for(variant.function.name));
+  TargetCode code{nvidia ? target_name : target.name,
+                  nvidia ? platform::cuda::nvrtc_version(options.nvrtc_library) : 0,
+                  std::move(generated.plan),
+                  nvidia && nvidia->is_virtual
+                      ? compiler->compile(generated.source, platform::Compiler::Output::Assembly).bytes
+                      : cached_binary(*compiler, generated.source, options.cache_directory)};
+  std::erase_if(variant.code, [&](const TargetCode& old) { return old.target == code.target; });
+  variant.code.push_back(std::move(code));
+}
+
+const TargetCode* code_for_cpu(std::span<const TargetCode> code, std::string_view level) {
+  const auto height = [](std::string_view name) {
+    return std::ranges::find(kX86Levels, name) - kX86Levels.begin();
+  };
+  return best_of(code, [&](const TargetCode& entry) {
+    const bool runs =
+        entry.target == level || (contains(kX86Levels, level) && height(entry.target) < height(level));
+    return runs ? std::optional(height(entry.target)) : std::nullopt;
+  });
+}
+
+const TargetCode* code_for_gpu(std::span<const TargetCode> code, const platform::cuda::Properties& gpu) {
+  return best_of(code, [&](const TargetCode& entry) {
+    const std::optional<Architecture> built = Architecture::named(entry.target);
+    return built && runs_on(entry, *built, gpu)
+               ? std::optional(std::tuple(!built->is_virtual, built->capability, built->is_specific))
+               : std::nullopt;
+  });
+}
+
+}  // namespace anytile::runtime

@@ -1,0 +1,62 @@
+// Kernels with the code that was compiled for them ahead of time.
+#pragma once
+
+#include "codegen/generate.h"
+#include "platform/cuda/gpu.h"
+#include "runtime/specialisation.h"
+
+namespace anytile::runtime {
+
+/// The array, or list of arrays, that a kernel was specialised for.
+struct ExampleArray {
+  size_t origin = 0;
+  size_t rank = 0;
+  ArrayTraits traits;
+};
+
+std::vector<ExampleArray> examples_of(const ir::Signature& signature, std::span<const ArrayTraits> traits);
+
+/// Machine code or PTX.
+struct TargetCode {
+  std::string target;
+  int toolkit = 0;  ///< The version of NVRTC, counted as the driver's is: 12090 for 12.9.
+  codegen::LaunchPlan plan;
+  std::string bytes;
+
+  bool is_ptx() const { return target.starts_with("compute_"); }
+};
+
+/// One specialisation of a kernel.
+struct Variant {
+  ir::Function function;
+  std::vector<ExampleArray> examples = {};  ///< None if another front end wrote it.
+  std::vector<TargetCode> code = {};
+};
+
+struct Bundle {
+  std::vector<Variant> variants;
+};
+
+/// For a name that `anytile compile` takes. A virtual target gives the real one whose code suits all later
+/// GPUs.
+codegen::Target target_for(std::string_view name);
+/// Adds code for a target, in place of any that it had.
+void compile(Variant& variant, const std::string& target);
+
+/// The best of `code` that a processor of this level runs, if any.
+const TargetCode* code_for_cpu(std::span<const TargetCode> code, std::string_view level);
+/// Machine code that the GPU runs, else PTX that its driver compiles, else nothing.
+const TargetCode* code_for_gpu(std::span<const TargetCode> code, const platform::cuda::Properties& gpu);
+
+// The file. docs/bundles.md gives its layout.
+
+constexpr int kBundleVersion = 1;
+
+bool is_bundle(std::string_view file);
+std::string write_bundle(const Bundle& bundle);
+/// The kernels alone, as standard bytecode.
+std::string write_bytecode(const Bundle& bundle);
+/// Also takes plain bytecode.
+Bundle read_bundle(std::string_view file);
+
+}  // namespace anytile::runtime

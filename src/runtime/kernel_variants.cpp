@@ -1,0 +1,175 @@
+#include "runtime/kernel_variants.h"
+
+#include "ir/support.h"
+#include "language/numbers.h"
+#include "platform/host/host.h"
+#include "runtime/specialise.h"
+
+namespace anytile::runtime {
+namespace {
+
+using detail::Argument;
+using detail::DType;
+
+std::vector<ir::Element> parameters_of(const ir::Function& function) {
+  std::vector<ir::Element> elements;
+  for (const ir::Value parameter : function.body.arguments)
+    elements.push_back(function.type(parameter).element);
+  return elements;
+}
+
+std::string spelling_of(std::span<const ir::Element> parameters) {
+  std::vector<std::string> names;
+  for (const ir::Element element : parameters) names.push_back(to_string(ir::Type::tile(element)));
+  return fmt::format("({})", fmt::join(names, ", "));
+}
+
+/// Tile IR's integers have no sign, so a number is passed as a signed one unless only the unsigned type holds
+/// it.
+DType type_for(const detail::Number& number, ir::Scalar parameter) {
+  const DType type = language::dtype_holding(parameter);
+  const DType other = language::unsigned_like(type);
+  return other != type && !language::bits_of(number, type) && language::bits_of(number, other) ? other : type;
+}
+
+size_t words_for(const Argument& argument, bool has_shapes) {
+  return argument.kind == Argument::Kind::List                  ? 2
+         : argument.kind == Argument::Kind::Array && has_shapes ? 1 + 2 * argument.rank
+                                                                : 1;
+}
+
+}  // namespace
+
+std::vector<std::string> names_in(const Bundle& bundle) {
+  std::vector<std::string> names;
+  for (const Variant& variant : bundle.variants)
+    if (!contains(names, variant.function.name)) names.push_back(variant.function.name);
+  return names;
+}
+
+KernelVariants::KernelVariants(const Bundle& bundle, std::string_view name) {
+  const std::vector<std::string> names = names_in(bundle);
+  if (name.empty() && names.size() == 1) name = names[0];
+  std::ranges::copy_if(bundle.variants, std::back_inserter(variants_),
+                       [&](const Variant& variant) { return variant.function.name == name; });
+  if (variants_.empty())
+    fail("there is no kernel named '{}'; choose from [{}]", name, fmt::join(names, ", "));
+  parameters_ = parameters_of(variants_[0].function);
+  for (const Variant& variant : variants_) {
+    if (parameters_of(variant.function) != parameters_)
+      fail("the kernels named '{}' take different parameters; give them different names", name);
+    contracts_.emplace_back(variant);
+  }
+}
+
+FlatArguments KernelVariants::flatten(detail::Arguments arguments) const {
+  const auto fits = [&](bool has_shapes) {
+    size_t words = 0;
+    for (const Argument& argument : arguments) words += words_for(argument, has_shapes);
+    return words == parameters_.size();
+  };
+  const bool has_shapes = fits(true);
+  if (!has_shapes && !fits(false))
+    fail(
+        "kernel '{}' takes {}, which these {} arguments do not make. An array is a pointer, alone or with "
+        "its extents and strides, and constants are left out",
+        name(), spelling_of(parameters_), arguments.size());
+
+  FlatArguments flat(name(), arguments.size());
+  std::span<const ir::Element> left = parameters_;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const Argument& argument = arguments[i];
+    const std::span<const ir::Element> own = left.first(words_for(argument, has_shapes));
+    left = left.subspan(own.size());
+    const auto require = [&](bool matches) {
+      if (!matches)
+        flat.refuse(i, fmt::format("does not match its parameters {}, among {}", spelling_of(own),
+                                   spelling_of(parameters_)));
+    };
+    if (argument.kind == Argument::Kind::Number) {
+      const DType type = type_for(argument.number, own[0].scalar);
+      require(!own[0].is_pointer && type != DType::Other);
+      flat.add_number(i, argument, type);
+      continue;
+    }
+    const ir::Scalar index = own.back().scalar;
+    require(argument.type != DType::Other && std::ranges::all_of(own.subspan(1), [&](ir::Element word) {
+              return word == ir::Element{index} && (index == ir::Scalar::I32 || index == ir::Scalar::I64);
+            }));
+    const bool is_list = argument.kind == Argument::Kind::List;
+    require(own[0] == ir::Element{is_list ? ir::Scalar::I64 : language::scalar_of(argument.type), true});
+    if (is_list)
+      flat.add_list(i, argument, ir::Scalar::I32);
+    else if (has_shapes)
+      flat.add_array(i, argument, index);
+    else
+      flat.add_pointer(i, argument);
+  }
+  flat.finish();
+  return flat;
+}
+
+const KernelVariants::Loaded& KernelVariants::load(const Destination& destination, size_t variant) const {
+  std::string key;
+  add_to_key(key, std::array<int, 3>{static_cast<int>(destination.backend), destination.gpu,
+                                     static_cast<int>(variant)});
+  return loaded_.find_or_make(key, [&] {
+    const std::vector<TargetCode>& all = variants_[variant].code;
+    const TargetCode* code = destination.backend == Backend::Cpu
+                                 ? code_for_cpu(all, platform::host::native_target().name)
+                             : destination.backend == Backend::Cuda
+                                 ? code_for_gpu(all, platform::cuda::properties_of(destination.gpu))
+                                 : nullptr;
+    const Code taken =
+        code ? Code{code->is_ptx() ? Code::Kind::Ptx : Code::Kind::MachineCode, code->target} : Code{};
+    return std::unique_ptr<Loaded>(
+        new Loaded{{variants_[variant].function, destination.backend, destination.gpu, code}, taken});
+  });
+}
+
+const KernelVariants::Loaded& KernelVariants::relax(const Destination& destination, size_t variant,
+                                                    const FlatArguments& arguments) const {
+  std::string key = arguments.key_for(destination);
+  add_to_key(key, variant);
+  return relaxed_.find_or_make(key, [&] {
+    ir::Function function = variants_[variant].function;
+    ir::walk(function.body, [](ir::Op& op) {
+      if (op.code == ir::Opcode::Assume) op.attrs = {};
+    });
+    order_accesses(function, arguments.signature(), arguments.traits());
+    try {
+      return std::unique_ptr<Loaded>(
+          new Loaded{{std::move(function), destination.backend, destination.gpu}, {}});
+    } catch (const Error& error) {
+      fail("kernel '{}' must be compiled again, because {}; but {}", name(),
+           contracts_[variant].broken_by(arguments), error.what());
+    }
+  });
+}
+
+const KernelVariants::Loaded& KernelVariants::choose(const Destination& destination,
+                                                     const FlatArguments& arguments) const {
+  std::optional<size_t> nearest;
+  for (size_t i = 0; i < variants_.size(); ++i) {
+    if (!contracts_[i].conflict_with(arguments).empty()) continue;
+    if (contracts_[i].broken_by(arguments).empty()) return load(destination, i);
+    nearest = nearest.value_or(i);
+  }
+  if (!nearest)
+    fail("kernel '{}' cannot take these arguments: {}", name(), contracts_[0].conflict_with(arguments));
+  return relax(destination, *nearest, arguments);
+}
+
+void KernelVariants::launch(const Destination& destination, const ir::Grid& grid,
+                            detail::Arguments arguments) const {
+  const FlatArguments flat = flatten(arguments);
+  if (ir::block_count(grid) > 0) flat.launch(choose(destination, flat).kernel, destination, grid);
+}
+
+Code KernelVariants::prepare(const Destination& destination, detail::Arguments arguments) const {
+  const Loaded& loaded = choose(destination, flatten(arguments));
+  loaded.kernel.load();
+  return loaded.code;
+}
+
+}  // namespace anytile::runtime

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "anytile/bundle.h"
+#include "runtime/contract.h"
+#include "runtime/once_map.h"
+
+namespace anytile::runtime {
+
+/// The kernels of a bundle that have one name, and what has been loaded or compiled of them.
+class KernelVariants {
+ public:
+  /// An empty name stands for the only one.
+  KernelVariants(const Bundle& bundle, std::string_view name);
+  KernelVariants(const KernelVariants&) = delete;
+  KernelVariants& operator=(const KernelVariants&) = delete;
+
+  const std::string& name() const { return variants_[0].function.name; }
+  void launch(const Destination& destination, const ir::Grid& grid, detail::Arguments arguments) const;
+  Code prepare(const Destination& destination, detail::Arguments arguments) const;
+
+ private:
+  struct Loaded {
+    CompiledKernel kernel;
+    Code code;
+  };
+
+  FlatArguments flatten(detail::Arguments arguments) const;
+  const Loaded& choose(const Destination& destination, const FlatArguments& arguments) const;
+  const Loaded& load(const Destination& destination, size_t variant) const;
+  const Loaded& relax(const Destination& destination, size_t variant, const FlatArguments& arguments) const;
+
+  std::vector<Variant> variants_;
+  std::vector<Contract> contracts_;
+  std::vector<ir::Element> parameters_;
+  OnceMap<Loaded> loaded_, relaxed_;
+};
+
+/// In the order in which they first appear.
+std::vector<std::string> names_in(const Bundle& bundle);
+
+}  // namespace anytile::runtime

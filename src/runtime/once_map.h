@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <string>
+#include <unordered_map>
+
+namespace anytile::runtime {
+
+/// Values that are slow to make, and that any thread may ask for. Each is made once, while others can be
+/// looked up; if that throws, the next to ask tries again.
+template <typename T>
+class OnceMap {
+ public:
+  /// `make` returns a std::unique_ptr<T>.
+  template <typename Make>
+  const T& find_or_make(const std::string& key, const Make& make) const {
+    Entry& entry = entry_for(key);
+    const std::lock_guard lock(entry.mutex);
+    if (!entry.value) entry.value = make();
+    return *entry.value;
+  }
+
+ private:
+  struct Entry {
+    std::mutex mutex;
+    std::unique_ptr<T> value;
+  };
+
+  Entry& entry_for(const std::string& key) const {
+    const std::lock_guard lock(mutex_);
+    return entries_[key];
+  }
+
+  mutable std::mutex mutex_;
+  mutable std::unordered_map<std::string, Entry> entries_;
+};
+
+template <typename T>
+void add_to_key(std::string& key, const T& value) {
+  static_assert(std::has_unique_object_representations_v<T>);
+  key.append(reinterpret_cast<const char*>(&value), sizeof value);
+}
+
+}  // namespace anytile::runtime

@@ -1,0 +1,29 @@
+// What stands behind the public `Stream` and `Event`.
+#pragma once
+
+#include <chrono>
+
+#include "platform/cuda/stream.h"
+#include "runtime/flat_arguments.h"
+
+namespace anytile::runtime {
+
+/// Only a GPU's work is asynchronous, so the other devices need no state.
+struct Queue {
+  Device device;
+  std::optional<platform::cuda::Stream> gpu = {};
+
+  Destination destination() const {
+    return {device.backend(), device.index(), gpu ? gpu->handle() : nullptr, gpu ? gpu->context() : nullptr};
+  }
+};
+
+struct Marker {
+  Device device;
+  std::optional<platform::cuda::Event> gpu;
+  std::chrono::steady_clock::time_point time;
+};
+
+void copy(const Queue& queue, const detail::Argument& from, const detail::Argument& to);
+
+}  // namespace anytile::runtime

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <variant>
+
+#include "platform/cuda/thread_kernel.h"
+#include "platform/opencl/opencl.h"
+#include "runtime/queue.h"
+
+namespace anytile::runtime {
+
+/// What stands behind the public `ThreadKernel`.
+struct ThreadProgram {
+  template <typename Kernel, typename... Parts>
+  ThreadProgram(std::in_place_type_t<Kernel> type, const std::string& name, Parts... parts)
+      : name(name), kernel(type, name, std::move(parts)...) {}
+
+  void launch(const Queue& queue, platform::ThreadLaunch launch, detail::Arguments arguments) const;
+
+  std::string name;
+  std::variant<platform::cuda::ThreadKernel, platform::opencl::ThreadKernel> kernel;
+};
+
+}  // namespace anytile::runtime

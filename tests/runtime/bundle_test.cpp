@@ -1,0 +1,172 @@
+#include "runtime/bundle.h"
+
+#include "api_support.h"
+#include "bytecode/writer.h"
+#include "kernels.h"
+#include "runtime/binary_cache.h"
+
+namespace anytile {
+namespace {
+
+using F = std::vector<float>;
+using Kind = Code::Kind;
+
+class Bundles : public OnDevice {
+ protected:
+  static std::string target() {
+    return device() == Device::cpu() ? runtime::target_for("cpu").name
+                                     : platform::cuda::properties_of(0).target();
+  }
+  static StoredKernel deploy(const Bundle& bundle, const std::string& only = target()) {
+    return Bundle::from_bytes(bundle.compile({only}).bytes()).kernel();
+  }
+};
+ANYTILE_ON_DEVICES(Bundles, "cpu", "cuda");
+using GpuBundles = Bundles;
+ANYTILE_ON_DEVICES(GpuBundles, "cuda");
+
+Bundle adder(size_t example_length = 4) {
+  return kernel("add", kernels::vector_add)
+      .specialise(F(example_length), F(example_length), F(example_length), 64);
+}
+
+TEST_P(Bundles, CodeRunsOnlyForTheArgumentsThatItWasMadeFor) {
+  const Stream stream(device());
+  const StoredKernel add = deploy(adder());
+  const auto code_for = [&](size_t first, size_t length, bool in_place) {
+    F a = counting<float>(first + length), b(length, 1), c(length);
+    const std::span x = std::span(a).subspan(first), y = in_place ? x : std::span(c);
+    stream.launch(add, {ceil_div(std::ssize(x), 64)}, x, b, y);
+    EXPECT_EQ(F(y.begin(), y.end()), counting(length, static_cast<float>(first) + 1));
+    return add.prepare(device(), x, b, y);
+  };
+  EXPECT_EQ(code_for(0, 100, false), (Code{Kind::MachineCode, target()}));
+  EXPECT_EQ(code_for(0, 101, false), Code{});
+  EXPECT_EQ(code_for(1, 100, false), Code{});
+  EXPECT_EQ(code_for(0, 100, true), Code{});
+  EXPECT_EQ(code_for(0, 0, false), Code{});
+  F x(8), y(4);
+  EXPECT_TRUE(fails_with("stride 0 of array #2 is 2, and was compiled in as 1",
+                         [&] { stream.launch(add, {1}, y, View<float, 1>(x.data(), {4}, {2}), y); }));
+}
+
+TEST_P(Bundles, ALaunchTakesTheFirstVariantThatSuits) {
+  F x = counting<float>(6), y(3, 1);
+  const View<float, 1> strided(x.data(), {3}, {2});
+  const StoredKernel add = deploy(adder() + kernel("add", kernels::vector_add).specialise(strided, y, y, 64));
+  EXPECT_EQ(add.prepare(device(), strided, y, y).kind, Kind::MachineCode);
+  Stream(device()).launch(add, {1}, strided, y, y);
+  EXPECT_EQ(y, (F{1, 3, 5}));
+}
+
+TEST_P(Bundles, CodeKeepsListsScalarsAndAssertions) {
+  const auto scale =
+      kernel([](const List<Floats>& list, const Scalar<float>& factor, const Scalar<uint8_t>& limit) {
+        assert_(factor < limit, "too large");
+        store(list[block_id(0)], {0}, load(list[block_id(0)], {0}, {4}) * factor);
+      });
+  std::vector lists(3, F(4, 1));
+  const StoredKernel stored = deploy(scale.specialise(std::vector(1, F(4)), 0, 0));
+  EXPECT_EQ(stored.prepare(device(), lists, 2, 200).kind, Kind::MachineCode);
+  Stream(device()).launch(stored, {3}, lists, 2, 200);
+  EXPECT_EQ(lists, std::vector(3, F(4, 2)));
+  EXPECT_TRUE(fails_with("too large", [&] { Stream(device()).launch(stored, {3}, lists, 2.5, 1); }));
+  EXPECT_TRUE(fails_with("element type and rank",
+                         [&] { stored.prepare(device(), std::vector(1, std::vector<double>(4)), 2, 3); }));
+  lists[2].resize(3);
+  EXPECT_EQ(stored.prepare(device(), lists, 2, 200), Code{});
+}
+
+TEST_P(GpuBundles, TakeMachineCodeThenPtxThenTileIr) {
+  const Stream stream(device());
+  constexpr int kSize = 256;
+  const std::vector<float16> ones(kSize * kSize, 1);
+  const Buffer<float16, 2> a(device(), {kSize, kSize});
+  stream.copy(ones, a);
+  const std::string own = target(), own_ptx = "compute" + own.substr(2),
+                    alien = own == "sm_87" ? "sm_80" : "sm_87";
+  for (const Code& code :
+       {Code{Kind::MachineCode, own}, Code{Kind::Ptx, own_ptx}, Code{Kind::Ptx, "compute_80"}, Code{}}) {
+    const Buffer<float16, 2> c(device(), {kSize, kSize});
+    const Bundle bundle = kernel(kernels::matmul<float16>).specialise(a, a, c, 128, 128, 64);
+    const StoredKernel matmul = deploy(bundle, code.target.empty() ? alien : code.target);
+    EXPECT_EQ(matmul.prepare(device(), a, a, c), code);
+    stream.launch(matmul, {2, 2}, a, a, c);
+    EXPECT_EQ(std::ranges::count(stream.read(c), float16(kSize).bits, &float16::bits), kSize * kSize);
+  }
+}
+
+TEST_P(Bundles, BytecodeMayTakePointersAlone) {
+  const ir::Function foreign = kernel_of("%from: ptr<f32>, %n: i64, %to: ptr<f32>", R"(
+      %at: ptr<f32> = offset %from, %n
+      %x: f32, %loaded: token = load_ptr %at, _, _, _
+      %stored: token = store_ptr %to, %x, _, %loaded
+      %printed: token = print<text=""> _)");
+  const Bundle bundle = Bundle::from_bytes(bytecode::write({&foreign, 1}));
+  F x = counting<float>(6), y(1);
+  Stream(device()).launch(deploy(bundle), {1}, View<float, 2>(x.data(), {2, 3}), 5, y);
+  EXPECT_EQ(y, F{5});
+  const Stream check(Device::check());
+  EXPECT_TRUE(fails_with("load outside array '#1'", [&] { check.launch(bundle.kernel(), {1}, x, 6, y); }));
+  EXPECT_TRUE(
+      fails_with("takes (ptr<f32>, i64, ptr<f32>)", [&] { check.launch(bundle.kernel(), {1}, x, y); }));
+  EXPECT_TRUE(fails_with("argument 1 of kernel 'k' does not match",
+                         [&] { check.launch(bundle.kernel(), {1}, std::vector<int>(1), 0, y); }));
+  EXPECT_TRUE(fails_with("is 0.5, which does not fit in int64_t",
+                         [&] { check.launch(bundle.kernel(), {1}, x, 0.5, y); }));
+  EXPECT_TRUE(fails_with("no kernel named 'other'; choose from [k]", [&] { bundle.kernel("other"); }));
+}
+
+TEST(BundleFile, AnyDamageIsRefused) {
+  const std::string good = adder().bytes();
+  EXPECT_EQ(Bundle::from_bytes(good).bytes(), good);
+  for (size_t i = 0; i < good.size(); ++i) {
+    std::string flipped = good;
+    flipped[i] = static_cast<char>(flipped[i] ^ 1 << i % 8);
+    for (const std::string& bad : {flipped, good.substr(0, i)})
+      ASSERT_TRUE(fails_with("damaged", [&] { Bundle::from_bytes(bad); })) << i;
+  }
+}
+
+TEST(BundleFile, ANewerVersionIsRefused) {
+  constexpr size_t kChecksum = 16, kVersion = kChecksum + runtime::kDigestLength;
+  std::string file = adder().bytes();
+  ++file[kVersion];
+  file.replace(kChecksum, runtime::kDigestLength, runtime::digest(file.substr(kVersion)));
+  EXPECT_TRUE(fails_with("is newer than the 1 that anytile", [&] { Bundle::from_bytes(file); }));
+}
+
+std::vector<runtime::TargetCode> code_for(const std::vector<std::string>& targets, int64_t shared_bytes = 0) {
+  std::vector<runtime::TargetCode> code(targets.size(), {"", 13000, {}, ""});
+  for (size_t i = 0; i < targets.size(); ++i)
+    std::tie(code[i].target, code[i].plan.shared_bytes) = std::tie(targets[i], shared_bytes);
+  return code;
+}
+
+std::string target_of(const runtime::TargetCode* code) { return code ? code->target : "none"; }
+
+TEST(Compatibility, FollowsNvidiasRules) {
+  const auto taken = [](const std::vector<std::string>& targets, int capability, int driver = 13000,
+                        int64_t shared_bytes = 0) {
+    return target_of(runtime::code_for_gpu(code_for(targets, shared_bytes), {capability, driver, 99 << 10}));
+  };
+  EXPECT_EQ(taken({"compute_90a", "sm_90", "sm_90a", "x86-64"}, 90), "sm_90a");
+  EXPECT_EQ(taken({"sm_90a", "compute_90a"}, 100), "none");
+  EXPECT_EQ(taken({"compute_86", "sm_80", "sm_89"}, 86), "sm_80");
+  EXPECT_EQ(taken({"sm_80", "sm_86"}, 89), "sm_86");
+  EXPECT_EQ(taken({"sm_80", "compute_80", "compute_89", "compute_100"}, 90), "compute_89");
+  EXPECT_EQ(taken({"sm_80", "compute_80"}, 87), "compute_80");
+  EXPECT_EQ(taken({"sm_80"}, 86, 13000, 100 << 10), "none");
+  EXPECT_EQ(taken({"sm_80", "compute_80"}, 80, 12080), "none");
+}
+
+TEST(Compatibility, TakesTheHighestLevelThatTheProcessorHas) {
+  const auto code = code_for({"x86-64-v4", "armv8-a", "x86-64", "sm_80"});
+  EXPECT_EQ(target_of(runtime::code_for_cpu(code, "x86-64-v3")), "x86-64");
+  EXPECT_EQ(target_of(runtime::code_for_cpu(code, "x86-64-v4")), "x86-64-v4");
+  EXPECT_EQ(target_of(runtime::code_for_cpu(code, "armv8-a")), "armv8-a");
+  EXPECT_EQ(target_of(runtime::code_for_cpu(std::span(code).first(2), "x86-64-v3")), "none");
+}
+
+}  // namespace
+}  // namespace anytile
