@@ -46,6 +46,18 @@ const std::vector<Helper>& cuda_helpers() {
   asm volatile("{ .reg .pred p; setp.eq.u32 p, %0, 0; again: @p nanosleep.u32 0; @p bra again; }" :: "r"(never_zero) : "memory");
 })x"},
       {R"x(void at_prefetch(address place) { asm volatile("prefetch.global.L2 [%0];" :: "l"(place)); })x"},
+      {R"x(f32 at_divide_any(f32 a, f32 b) {  // in f64 no step leaves the normal range, so this needs no branch
+  f64 reciprocal;
+  asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(reciprocal) : "d"((f64)b));
+  const f64 error = fma(-(f64)b, reciprocal, 1.0);  // NaN for 0 and infinity, whose reciprocals are exact
+  if (error == error) reciprocal = fma(reciprocal, fma(error, error, error), reciprocal);
+  const f64 estimate = a * reciprocal, rest = fma(-(f64)b, estimate, (f64)a);
+  return fabs(rest) > 0 ? fma(rest, reciprocal, estimate) : estimate;
+})x"},
+      {R"x(void at_store_matrices(u32 row, const u32* words) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
+               :: "r"(row), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]) : "memory");
+})x"},
       {R"x(bool at_elect_one() {  // unlike a test of the lane, this tells the compiler that one thread goes on
   u32 elected;
   asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(elected));

@@ -50,13 +50,12 @@ class CudaPrinter final : public Printer {
     for (size_t i = 0; i < program_.tensor_maps.size(); ++i)
       parameters += format(", const __grid_constant__ TensorMap map{}", i);
     if (program_.blocks.is_drawn) parameters += ", u32* counter";
-    const int threads = launched_threads(program_), blocks = program_.threads.blocks;
+    const int threads = launched_threads(program_), blocks = program_.threads.blocks,
+              at_once = program_.threads.blocks_at_once;
     out_.set_location(function_.body.ops.front().location);
     out_.open(format("extern \"C\" __global__ void __launch_bounds__({}{}) {}({})", threads,
-                     program_.has_producer() ? ", 1"
-                     : X("OCC", 0)           ? format(", {}", X("OCC", 0))
-                                             : "",
-                     entry, parameters));
+                     program_.has_producer() || at_once > 1 ? format(", {}", at_once) : "", entry,
+                     parameters));
     line("extern __shared__ __align__({}) char shared[];", kSwizzleAlignment);
     line("const u32 shared_start = (u32)__cvta_generic_to_shared(shared);");
     line("const u32 thread = {}threadIdx.x;",
@@ -257,6 +256,10 @@ class CudaPrinter final : public Printer {
           line("if (thread % 32 == 0) at_mbarrier_arrive({});", empty(step.channel, oldest));
         return line("if (++{0} == {1}) {0} = 0;", oldest, channel.stages);
     }
+  }
+
+  void print(const MatrixStore& store) override {
+    line("at_store_matrices({}, {});", shared_address(store.buffer, store.offset), store.words);
   }
 
   void print(const TensorCopy& copy) override {

@@ -37,7 +37,7 @@ void ThreadLowering::lower_shared_division(const Op& op, const Layout& layout) {
          [&](const Expr& r) { emit("{} = at_divide_by_reciprocal({});", quotients.at(r), operands(r)); });
   otherwise();
   repeat(layout.register_count(), 1,
-         [&](const Expr& r) { emit("{} = {};", quotients.at(r), compute_element(op, layout, r)); });
+         [&](const Expr& r) { emit("{} = at_divide_any({});", quotients.at(r), operands(r)); });
   close();
 }
 

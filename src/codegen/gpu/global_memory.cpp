@@ -9,6 +9,8 @@ using ir::Op;
 using ir::Value;
 
 constexpr int64_t kTileWorthPrefetching = 16384;
+/// In bytes. Half of it comes too late, and three times it is evicted before its use.
+constexpr int64_t kPrefetchDistance = 4 << 20;
 
 /// Each takes a register's number.
 struct ThreadLowering::Addressing {
@@ -83,9 +85,9 @@ void ThreadLowering::prefetch_for_later_block(const Op& load, const Addressing& 
                                               int64_t width) {
   const ir::Type& tile = type(load.result());
   if (dialect() != Dialect::Cuda || load.code != ir::Opcode::LoadView ||
-      tile.size() < kTileWorthPrefetching || !schedule_.wgmma.empty() || is_in_loop() || !X("PF", 4))
+      tile.size() < kTileWorthPrefetching || !schedule_.wgmma.empty() || is_in_loop())
     return;
-  const int64_t ahead = ceil_div(int64_t{X("PF", 4)} << 20, tile.size() * tile.element.bytes());
+  const int64_t ahead = ceil_div(kPrefetchDistance, tile.size() * tile.element.bytes());
   for (const passes::ViewAxis& axis : passes::accessed_view(dataflow(), load).axes) {
     const Value index = dataflow().without_assumptions(axis.index);
     const Op* source = dataflow().definition(index);

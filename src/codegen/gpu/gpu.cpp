@@ -65,14 +65,11 @@ std::optional<ThreadProgram> lower(const ir::Function& function, const Target& t
 }  // namespace
 
 GeneratedKernel generate(const ir::Function& given, const Target& target, const passes::Dump& dump) {
-  Choices choices = target.dialect == Dialect::Cuda ? Choices::of(given) : Choices{};
-  if (X("W", 0)) choices.warps = X("W", 0);
-  if (X("S", 0)) choices.stages = X("S", 0);
-  if (X("C", 0)) choices.cluster = X("C", 0);
+  const Choices choices = target.dialect == Dialect::Cuda ? Choices::of(given) : Choices{};
   ir::Function function = given;
   if (target.has_wgmma) {
     choose_product_forms(function);
-    if (X("ROTATE", 1)) rotate_loops(function, choices);
+    rotate_loops(function, choices);
     if (dump) dump("product-forms", ir::print(function));
   }
   GeneratedKernel generated;
@@ -102,7 +99,7 @@ GeneratedKernel generate(const ir::Function& given, const Target& target, const 
   plan.cluster = program->blocks.cluster;
   plan.blocks_per_tile_block = program->threads.blocks;
   plan.takes_counter = program->blocks.is_drawn;
-  plan.starts_early = program->has_producer() && X("PDL", 1);
+  plan.starts_early = program->has_producer();
   plan.tensor_maps = program->tensor_maps;
   generated.source =
       (target.dialect == Dialect::Cuda ? print_cuda : print_opencl)(function, target, *program, plan.entry);

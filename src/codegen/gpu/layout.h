@@ -23,7 +23,8 @@ namespace anytile::codegen::gpu {
 struct ThreadShape {
   int lanes = 32;
   int warps = 4;
-  int blocks = 1;  ///< The warps are those of this many blocks of a cluster, which act as one.
+  int blocks = 1;          ///< The warps are those of this many blocks of a cluster, which act as one.
+  int blocks_at_once = 1;  ///< A multiprocessor must have registers for this many.
 
   int threads() const { return lanes * warps; }
 };

@@ -10,7 +10,7 @@ using ir::Value;
 using Step = ChannelStep::Kind;
 
 /// Each warp fills one box of a store while TMA reads another.
-constexpr int64_t kStoreBoxesPerWarp = 2;
+#define kStoreBoxesPerWarp X("BOX", 2)
 constexpr int64_t kStoreBoxBytes = 2048;
 
 }  // namespace
@@ -183,6 +183,22 @@ void ThreadLowering::lower_overlapped_loop(const Op& op) {
   release_late(op);
 }
 
+/// One instruction writes 16x16 elements of a warp's part of an accumulator. Each lane names 8 of a row.
+void ThreadLowering::write_matrices(const SharedTile& tile, ir::Scalar scalar, const Layout& layout,
+                                    const Elements& elements) {
+  const std::vector<uint32_t>&lanes = layout.lanes.bases, &registers = layout.registers.bases;
+  const LinearMap named =
+      LinearMap{{lanes[2], lanes[3], lanes[4], registers[1], registers[2]}}.then(tile.offsets);
+  const Registers words = fill_packed(fresh("words"), scalar, layout, elements).registers;
+  const Expr own = let("u32", "row", named.spell("(thread % 32)"));
+  repeat(layout.register_count(), 8, [&](const Expr& r) {
+    add(MatrixStore{
+        tile.buffer,
+        format("{} + ({} ^ {}) * 2", tile.base, own, layout.registers.then(tile.offsets).spell(r)),
+        format("{} + {} / 2", words.name, r)});
+  });
+}
+
 /// Each warp sends its own rows, so warps never wait for each other.
 void ThreadLowering::lower_tensor_store(const Op& op, const TensorAccess& access) {
   const Value tile = passes::accessed_tile(op);
@@ -207,6 +223,7 @@ void ThreadLowering::lower_tensor_store(const Op& op, const TensorAccess& access
 
   const Expr warp = format("(thread / {})", schedule_.threads.lanes),
              is_first_lane = format("if (thread % {} == 0)", schedule_.threads.lanes);
+  std::vector<TensorCopy> filled;  // If all boxes fit at once, one fence serves them.
   for (int64_t first = 0; first < layout.register_count(); first += per_box) {
     const int64_t turn = first / per_box;
     const SharedTile shared{
@@ -216,18 +233,25 @@ void ThreadLowering::lower_tensor_store(const Op& op, const TensorAccess& access
       add(Sync{Sync::Kind::WaitForStores, turn == 0 ? 0 : kStoreBoxesPerWarp - 1});
       add(Sync{Sync::Kind::Warp});
     }
-    write_shared(shared, type(tile).element, part, [&](const Layout& in, const Expr& r) {
+    const Elements of_box = [&](const Layout& in, const Expr& r) {
       return elements(layout, format("({} + {})", first, layout.registers_for(in).spell(r)));
-    });
-    add(Sync{Sync::Kind::PublishToAsync});
-    add(Sync{Sync::Kind::Warp});
+    };
+    if (box.element_bytes == 2)
+      write_matrices(shared, type(tile).scalar(), part, of_box);
+    else
+      write_shared(shared, type(tile).element, part, of_box);
     std::vector<Expr> coordinates = corner;
     coordinates[0] +=
         format(" + {} + {}", layout.warps.then(column_of).spell(warp), column_of(layout.registers(first)));
     coordinates[1] +=
         format(" + {} + {}", layout.warps.then(row_of).spell(warp), row_of(layout.registers(first)));
+    filled.push_back({tensor_map_index(access.map), coordinates, shared.buffer, shared.base, {}});
+    if (layout.register_count() / per_box <= kStoreBoxesPerWarp && first + per_box < layout.register_count())
+      continue;
+    add(Sync{Sync::Kind::PublishToAsync});
+    add(Sync{Sync::Kind::Warp});
     open(ScopeKind::Plain, is_first_lane);
-    add(TensorCopy{tensor_map_index(access.map), coordinates, shared.buffer, shared.base, {}});
+    for (const TensorCopy& copy : std::exchange(filled, {})) add(copy);
     add(Sync{Sync::Kind::CommitStores});
     close();
   }

@@ -194,10 +194,10 @@ class Planner {
     });
     const auto qualifies = [&](const Op* product) {
       return dataflow_.block_of(*product) == &body && needs_no_barrier(*product) &&
-             (products.size() == 1 || !needs_partial_sums(kernel_.function, *product));
+             !needs_partial_sums(kernel_.function, *product);
     };
     if (threads_.warps == kWarpsInGroup || products.empty() || products.size() > 2 ||
-        !std::ranges::all_of(products, qualifies) || !X("TURNS", 1))
+        !std::ranges::all_of(products, qualifies))
       return;
     const auto takes_no_time = [&](const Op& op) {
       return op.regions.empty() && !op.results.empty() && op.family() != ir::Family::Write &&

@@ -29,6 +29,7 @@ const std::vector<Helper>& common_helpers() {
   const f32 reciprocal = 1.0f / b, estimate = a * reciprocal;
   return fma(-fma(b, estimate, -a), reciprocal, estimate);  // in this order, -0 keeps its sign
 })"},
+      {"f32 at_divide_any(f32 a, f32 b) { return a / b; }"},
       {R"(void at_place_block(u32 number, u32 grid_x, u32 grid_y, u32 band, u32* x, u32* y, u32* z) {
   // In bands along x, so that the blocks that run together share rows and columns in L2.
   *z = number / (grid_x * grid_y);
@@ -83,7 +84,7 @@ void Printer::print_blocks(bool is_producer) {
   const auto place = [&](std::string_view name, std::string_view number) {
     line("u32 {0}_x, {0}_y, {0}_z;", name);
     line("at_place_block({1}, grid_x, grid_y, {2}, &{0}_x, &{0}_y, &{0}_z);", name, number,
-         program_.blocks.in_bands ? format("min(grid_x, {}u)", X("BAND", 16)) : "grid_x");
+         program_.blocks.in_bands ? "min(grid_x, 16u)" : "grid_x");
   };
   if (program_.is_resident()) {
     open_block_loop(is_producer);

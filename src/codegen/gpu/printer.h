@@ -34,6 +34,7 @@ class Printer {
   virtual void print(const Pin& /*pin*/) {}
   virtual void print(const ChannelStep& /*step*/) {}
   virtual void print(const TensorCopy& /*copy*/) {}
+  virtual void print(const MatrixStore& /*store*/) {}
   virtual void print_remote_store(const Access& /*store*/, std::string_view /*word*/,
                                   const Expr& /*pointer*/) {}
 

@@ -156,6 +156,8 @@ class ThreadLowering final : public Lowering {
     return schedule_.pipeline.is_read_in_place(kernel_.sources[value].held);
   }
   void lower_tensor_store(const ir::Op& op, const TensorAccess& access);
+  void write_matrices(const SharedTile& tile, ir::Scalar scalar, const Layout& layout,
+                      const Elements& elements);
   void lower_overlapped_loop(const ir::Op& op);
   void finish_overlapped_iteration(const ir::Op& loop);
 

@@ -105,6 +105,13 @@ struct TensorCopy {
   bool is_for_both = false;       ///< It also goes to the other block of the cluster.
 };
 
+/// A warp writes four 8x8 matrices of 16-bit elements to an asynchronous buffer.
+struct MatrixStore {
+  size_t buffer;
+  Expr offset;  ///< Of the row with this lane's number.
+  Expr words;   ///< Points to the thread's word of each.
+};
+
 /// Starts sums[first...] += a * b, 64 rows by `columns` by 32 bytes deep, in each warpgroup.
 struct Wgmma {
   struct Factor {
@@ -124,7 +131,9 @@ struct Wgmma {
 };
 
 struct Statement {
-  std::variant<Code, Registers, Scope, Jump, Access, Shuffle, Sync, Pin, ChannelStep, TensorCopy, Wgmma> what;
+  std::variant<Code, Registers, Scope, Jump, Access, Shuffle, Sync, Pin, ChannelStep, TensorCopy, MatrixStore,
+               Wgmma>
+      what;
   ir::Location location;
 };
 

@@ -8,7 +8,11 @@ namespace {
 constexpr int64_t kElementsPerThread = 32;
 constexpr int64_t kMaxCluster = 16;
 /// A multiprocessor must hold several blocks, so that some load while others compute.
-constexpr int64_t kThreadsWorthSplitting = 1024, kThreadsOfASplitBlock = 256;
+constexpr int64_t kThreadsWorthSplitting = 1024, kThreadsOfABlock = 256;
+/// The blocks of a larger cluster wait long for each other, so their threads rather take twice the elements.
+constexpr int64_t kNimbleCluster = 4;
+/// That leaves each 80 registers.
+constexpr int kThreadsAtOnceWithTwiceTheElements = 768;
 
 }  // namespace
 
@@ -37,25 +41,31 @@ ThreadShape choose_threads(const ir::Function& function, const Target& target, c
     return {target.lanes, warps};
   }
   int64_t largest = 1, largest_product = 0;
+  bool has_scan = false;
   ir::walk(function.body, [&](const ir::Op& op) {
     for (const ir::Value value : op.results)
       if (function.type(value).is_tile()) largest = std::max(largest, function.type(value).size());
+    has_scan |= op.code == ir::Opcode::Scan;
     if (is_product(op)) largest_product = std::max(largest_product, function.type(op.result()).size());
   });
   // A product reuses what it reads only as far as one thread's share of the accumulator goes.
-  const int64_t needed = largest_product > 0
-                             ? std::max(largest_product / 128, std::min<int64_t>(largest / 64, 256))
-                             : largest / kElementsPerThread;
+  const int64_t needed =
+      largest_product > 0 ? std::max(largest_product / 128, std::min(largest / 64, kThreadsOfABlock))
+                          : std::max(largest / kElementsPerThread, std::min(largest / 16, kThreadsOfABlock));
   const int64_t enough_to_fill_a_multiprocessor = std::min<int64_t>(largest / 4, 128);
-  const int64_t wanted = std::max(needed, enough_to_fill_a_multiprocessor);
-
-  int64_t blocks = 1;
-  if (may_span_blocks && largest_product == 0)
+  int64_t wanted = std::max(needed, enough_to_fill_a_multiprocessor), blocks = 1;
+  if (may_span_blocks && largest_product == 0) {
+    if (wanted > kNimbleCluster * kThreadsOfABlock && !has_scan) wanted /= 2;
     blocks = choices.cluster.value_or(
-        wanted < kThreadsWorthSplitting ? 1 : std::min(wanted / kThreadsOfASplitBlock, kMaxCluster));
+        wanted < kThreadsWorthSplitting ? 1 : std::min(wanted / kThreadsOfABlock, kMaxCluster));
+  }
   const int64_t warps = choices.warps.value_or(
       std::clamp<int64_t>(wanted / blocks, target.lanes, target.max_threads) / target.lanes);
-  return {target.lanes, static_cast<int>(warps * blocks), static_cast<int>(blocks)};
+  ThreadShape shape{target.lanes, static_cast<int>(warps * blocks), static_cast<int>(blocks)};
+  if (blocks > 1 && !has_scan && largest == 2 * kElementsPerThread * shape.threads())
+    shape.blocks_at_once =
+        std::max(kThreadsAtOnceWithTwiceTheElements / static_cast<int>(warps * target.lanes), 1);
+  return shape;
 }
 
 }  // namespace anytile::codegen::gpu

@@ -170,7 +170,7 @@ void ThreadLowering::await_products_for(const Op& op) {
           is_product(inner) || (inner.code == ir::Opcode::LoadView && staged_.contains(inner.result()));
     });
   if (needs_all) needed = running_.size();
-  if (needed > 0 && running_[needed - 1].hides_work && X("KEEP", 1)) add(Sync{Sync::Kind::KeepOrder});
+  if (needed > 0 && running_[needed - 1].hides_work) add(Sync{Sync::Kind::KeepOrder});
   finish_products(needed);
   for (RunningProduct& product : running_)
     product.hides_work |= op.code == ir::Opcode::Reduce && product.sums.count >= kSumsThatTakeLong;

@@ -96,6 +96,9 @@ class Configuration {
     config_.sharedMemBytes = plan.shared_bytes;
     config_.hStream = static_cast<CUstream>(stream);
     if (cluster > 1) add(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION).clusterDim = {cluster, 1, 1};
+    if (plan.blocks_per_tile_block > 1)
+      add(CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE).clusterSchedulingPolicyPreference =
+          CU_CLUSTER_SCHEDULING_POLICY_LOAD_BALANCING;
     if (plan.starts_early)
       add(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION).programmaticStreamSerializationAllowed = 1;
   }
@@ -113,7 +116,7 @@ class Configuration {
   }
 
   CUlaunchConfig config_{};
-  std::array<CUlaunchAttribute, 2> attributes_{};
+  std::array<CUlaunchAttribute, 3> attributes_{};
 };
 
 }  // namespace
