@@ -47,11 +47,7 @@ const std::vector<Helper>& cuda_helpers() {
 })x"},
       {R"x(void at_prefetch(address place) { asm volatile("prefetch.global.L2 [%0];" :: "l"(place)); })x"},
       {R"x(f32 at_divide_any(f32 a, f32 b) {  // in f64 no step leaves the normal range, so this needs no branch
-  f64 reciprocal;
-  asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(reciprocal) : "d"((f64)b));
-  const f64 error = fma(-(f64)b, reciprocal, 1.0);  // NaN for 0 and infinity, whose reciprocals are exact
-  if (error == error) reciprocal = fma(reciprocal, fma(error, error, error), reciprocal);
-  const f64 estimate = a * reciprocal, rest = fma(-(f64)b, estimate, (f64)a);
+  const f64 reciprocal = 1.0 / b, estimate = a * reciprocal, rest = fma(-(f64)b, estimate, (f64)a);
   return fabs(rest) > 0 ? fma(rest, reciprocal, estimate) : estimate;
 })x"},
       {R"x(void at_store_matrices(u32 row, const u32* words) {

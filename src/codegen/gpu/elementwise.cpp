@@ -22,17 +22,18 @@ bool ThreadLowering::divides_by_few_values(const Op& op, const Layout& layout) c
 /// and one correction give the correctly rounded quotient (Markstein), as long as no step leaves the normal
 /// range. That is a third of the instructions of a division, and one branch for the whole tile.
 void ThreadLowering::lower_shared_division(const Op& op, const Layout& layout) {
-  const Expr is_exact = fresh("is_exact");
+  const Expr least = fresh("least"), most = fresh("most"), is_tame = fresh("is_tame");
   const auto operands = [&](const Expr& r) {
     return format("{}, {}", element(op.operands[0], layout, r), element(op.operands[1], layout, r));
   };
-  emit("bool {} = true;", is_exact);
-  repeat(layout.register_count(), 1,
-         [&](const Expr& r) { emit("{} &= at_can_divide_by_reciprocal({});", is_exact, operands(r)); });
+  emit("u32 {} = ~0u; f32 {} = 0; bool {} = true;", least, most, is_tame);
+  repeat(layout.register_count(), 1, [&](const Expr& r) {
+    emit("at_note_division({}, &{}, &{}, &{});", operands(r), least, most, is_tame);
+  });
   const Registers& quotients = fragments_[op.result()]
                                    .emplace(declare_fragment(name(op.result()), {ir::Scalar::F32}, layout))
                                    .registers;
-  open(ScopeKind::Plain, format("if ({})", is_exact));
+  open(ScopeKind::Plain, format("if ({} & at_is_middling({}, {}))", is_tame, least, most));
   repeat(layout.register_count(), 1,
          [&](const Expr& r) { emit("{} = at_divide_by_reciprocal({});", quotients.at(r), operands(r)); });
   otherwise();

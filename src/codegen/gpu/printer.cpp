@@ -22,9 +22,13 @@ const std::vector<Helper>& common_helpers() {
   place = both.word; })"},
       {"u32 at_pair_f16(f32 low, f32 high) { return at_to_f16(low) | (u32)at_to_f16(high) << 16; }"},
       {"u32 at_pair_bf16(f32 low, f32 high) { return at_to_bf16(low) | (u32)at_to_bf16(high) << 16; }"},
-      {R"(bool at_can_divide_by_reciprocal(f32 a, f32 b) {  // a is zero or of middling size, and b is positive
-  return (2 * at_bits32(a) - 1 >= 2 * 0x1e000000u - 1) & (fabs(a) <= 1e20f) & (b >= 1e-15f) & (b <= 1e15f);
+      {R"(void at_note_division(f32 a, f32 b, u32* least, f32* most, bool* is_tame) {
+  *least = min(*least, 2 * at_bits32(a) - 1);  // zero counts as large
+  *most = fmax(*most, fabs(a));
+  *is_tame &= (b >= 1e-15f) & (b <= 1e15f);
 })"},
+      {"bool at_is_middling(u32 least, f32 most) { return (least >= 2 * 0x1e000000u - 1) & (most <= 1e20f); "
+       "}"},
       {R"(f32 at_divide_by_reciprocal(f32 a, f32 b) {
   const f32 reciprocal = 1.0f / b, estimate = a * reciprocal;
   return fma(-fma(b, estimate, -a), reciprocal, estimate);  // in this order, -0 keeps its sign
