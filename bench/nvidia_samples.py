@@ -9,11 +9,9 @@ from unittest import mock
 
 import cuda.tile as ct
 import torch
+from method import ATTENTION_CASES, MATMUL_SHAPES, ROW_ELEMENTS, device_times, random
 
 import anytile
-from shapes import ATTENTION_CASES, MATMUL_SHAPES, ROW_ELEMENTS, random
-
-_LAUNCHES_IN_A_GRAPH = 10
 
 
 def compare_with_tileiras(folder: Path) -> Iterator[anytile.Result]:
@@ -33,20 +31,20 @@ def compare_with_tileiras(folder: Path) -> Iterator[anytile.Result]:
 
 
 def _compare(name: str, sample: Callable[..., Any], *args: Any, **options: Any) -> anytile.Result:
-    """The sample chooses its own tiles and grid. Graphs leave only the device's time."""
+    """The sample chooses its own tiles and grid."""
     with mock.patch.object(ct, "launch") as launch:
         output = sample(*args, **options)
     _, grid, kernel, arguments = launch.call_args.args
-    graphs, outputs = {}, {}
+
+    def run(backend: str) -> None:
+        anytile.launch(torch.cuda.current_stream(), grid, kernel, arguments, backend=backend)
+
+    outputs = []
     for backend in ("cuda", "nvidia"):
         output.fill_(float("nan"))
-        anytile.launch(torch.cuda.current_stream(), grid, kernel, arguments, backend=backend)
-        outputs[backend] = output.float().clone()
-        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-            for _ in range(_LAUNCHES_IN_A_GRAPH):
-                anytile.launch(torch.cuda.current_stream(), grid, kernel, arguments, backend=backend)
-        graphs[backend] = graph.replay
-    error = torch.dist(outputs["cuda"], outputs["nvidia"]) / outputs["nvidia"].norm()
+        run(backend)
+        outputs.append(output.float().clone())
+    error = torch.dist(*outputs) / outputs[1].norm()
     assert error < 2**-8, f"{name}: the two compilers' results differ by {error:.2g}"
-    ours, theirs = (time / _LAUNCHES_IN_A_GRAPH for time in anytile.benchmark(graphs, rounds=5).values())
+    ours, theirs = device_times(lambda: run("cuda"), lambda: run("nvidia"), rounds=3)
     return anytile.Result(name=name, seconds=ours, peer="tileiras", peer_seconds=theirs)

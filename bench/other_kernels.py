@@ -8,7 +8,9 @@ from kernels import LOG2_E, ZERO, Size
 
 
 @ct.kernel
-def linear_with_residual(x, w, bias, residual, out, tm: Size, tn: Size, tk: Size):
+def linear_with_residual(
+    x: ct.Array, w: ct.Array, bias: ct.Array, residual: ct.Array, out: ct.Array, tm: Size, tn: Size, tk: Size
+) -> None:
     """out = relu(x @ w.T + bias) + residual"""
     i, j = ct.bid(0), ct.bid(1)
     total = ct.zeros((tm, tn), ct.float32)
@@ -20,7 +22,7 @@ def linear_with_residual(x, w, bias, residual, out, tm: Size, tn: Size, tk: Size
 
 
 @ct.kernel
-def gated_linear(x, w, v, out, tm: Size, tn: Size, tk: Size):
+def gated_linear(x: ct.Array, w: ct.Array, v: ct.Array, out: ct.Array, tm: Size, tn: Size, tk: Size) -> None:
     """out = silu(x @ w) * (x @ v)"""
     i, j = ct.bid(0), ct.bid(1)
     gate, value = ct.zeros((tm, tn), ct.float32), ct.zeros((tm, tn), ct.float32)
@@ -32,7 +34,9 @@ def gated_linear(x, w, v, out, tm: Size, tn: Size, tk: Size):
 
 
 @ct.kernel
-def grouped_matmul(x, experts, expert_of_rows, out, tm: Size, tn: Size, tk: Size):
+def grouped_matmul(
+    x: ct.Array, experts: ct.Array, expert_of_rows: ct.Array, out: ct.Array, tm: Size, tn: Size, tk: Size
+) -> None:
     """Each 128 rows of x are multiplied by the matrix of their own expert."""
     i, j = ct.bid(0), ct.bid(1)
     expert = ct.load(expert_of_rows, (i * tm // 128,), ())
@@ -44,7 +48,9 @@ def grouped_matmul(x, experts, expert_of_rows, out, tm: Size, tn: Size, tk: Size
 
 
 @ct.kernel
-def windowed_attention(q, k, v, out, window, features: Size, tm: Size, tn: Size):
+def windowed_attention(
+    q: ct.Array, k: ct.Array, v: ct.Array, out: ct.Array, window: int, features: Size, tm: Size, tn: Size
+) -> None:
     """Each query sees itself and the window - 1 keys before it."""
     i, head = ct.bid(0), ct.bid(1)
     scale = LOG2_E * features**-0.5

@@ -9,12 +9,12 @@ from typing import Any
 from unittest import mock
 
 import torch
+import triton_kernels
+from method import random
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 import anytile
 import kernels
-import triton_kernels
-from shapes import random
 
 
 def cached_launch() -> Iterator[anytile.Result]:
@@ -72,7 +72,7 @@ def _race(name: str, ours: tuple[Any, ...], theirs: tuple[Any, ...]) -> anytile.
         kernel.device_caches.clear()
         kernel[grid](*args, **options)
 
-    # Triton keeps its launcher's C module in the same cache. That stays, and only the kernel is compiled anew.
+    # Triton's launcher, a C module, stays in its cache. Only the kernel is compiled anew.
     with tempfile.TemporaryDirectory() as folder:
         settings = {"ANYTILE_CACHE_DIR": "", "TRITON_CACHE_DIR": folder, "TRITON_ALWAYS_COMPILE": "1"}
         with mock.patch.dict(os.environ, settings):

@@ -1,17 +1,19 @@
 """The Triton kernels that anytile is compared with."""
 
+from typing import Any
+
 import triton
 import triton.language as tl
 
 
 @triton.jit
-def add(a, b, c, size, tile: tl.constexpr):
+def add(a: Any, b: Any, c: Any, size: Any, tile: tl.constexpr) -> None:
     at = tl.program_id(0) * tile + tl.arange(0, tile)
     tl.store(c + at, tl.load(a + at, at < size) + tl.load(b + at, at < size), at < size)
 
 
 @triton.jit
-def softmax(x, y, length, tile: tl.constexpr):
+def softmax(x: Any, y: Any, length: Any, tile: tl.constexpr) -> None:
     columns = tl.arange(0, tile)
     at = tl.program_id(0) * length + columns
     row = tl.load(x + at, columns < length, -float("inf")).to(tl.float32)
@@ -20,7 +22,9 @@ def softmax(x, y, length, tile: tl.constexpr):
 
 
 @triton.jit
-def matmul(a, b, c, m, n, k, tm: tl.constexpr, tn: tl.constexpr, tk: tl.constexpr):
+def matmul(
+    a: Any, b: Any, c: Any, m: Any, n: Any, k: Any, tm: tl.constexpr, tn: tl.constexpr, tk: tl.constexpr
+) -> None:
     """On tensor descriptors, with blocks in bands of 8 tile rows. A smaller grid makes it persistent."""
     rows, columns = tl.cdiv(m, tm), tl.cdiv(n, tn)
     for block in tl.range(tl.program_id(0), rows * columns, tl.num_programs(0)):
@@ -32,7 +36,9 @@ def matmul(a, b, c, m, n, k, tm: tl.constexpr, tn: tl.constexpr, tk: tl.constexp
 
 
 @triton.jit
-def attention(q, k, v, out, length, scale, features: tl.constexpr, tile: tl.constexpr):
+def attention(
+    q: Any, k: Any, v: Any, out: Any, length: Any, scale: Any, features: tl.constexpr, tile: tl.constexpr
+) -> None:
     """On tensor descriptors of [head * position, feature]."""
     first = tl.program_id(1) * length
     queries = q.load([first + tl.program_id(0) * tile, 0])

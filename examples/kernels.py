@@ -115,7 +115,7 @@ def transpose(x: ct.Array, y: ct.Array, tile_rows: Size, tile_columns: Size) -> 
 
 @ct.kernel
 def matmul_low_precision(
-    a: ct.Array, b: ct.Array, c: ct.Array, tm: Size, tn: Size, tk: Size, fast: ct.Constant[bool]
+    a: ct.Array, b: ct.Array, c: ct.Array, fast: ct.Constant[bool], tm: Size, tn: Size, tk: Size
 ) -> None:
     """c = a @ b, with f32 factors rounded to tf32. With `fast`, FP8 tensor cores do all the adding."""
     i, j = ct.bid(0), ct.bid(1)

@@ -1,23 +1,22 @@
+// Pinned choices travel among a kernel's hints.
 #pragma once
 
+#include "anytile/choices.h"
+#include "codegen/target.h"
 #include "ir/function.h"
 
 namespace anytile::codegen {
 
-/// The compiler's choices that a launch has pinned. Only code for NVIDIA GPUs follows them.
-struct Choices {
-  /// They travel as a kernel's hints for this target.
-  static constexpr std::string_view kTarget = "anytile";
+constexpr int kMaxStages = 8, kMaxCluster = 16;
 
-  std::optional<int64_t> warps = {};    ///< That compute, in each block.
-  std::optional<int64_t> stages = {};   ///< Of a pipelined loop.
-  std::optional<int64_t> cluster = {};  ///< Blocks that share their loads, or share out their tiles.
+/// Both throw for a number that is out of range.
+void pin(ir::Function& function, const Choices& choices);
+Choices pinned_choices(const ir::Function& function);
 
-  static Choices of(const ir::Function& function) {
-    return {function.attrs.hint(kTarget, "warps"), function.attrs.hint(kTarget, "stages"),
-            function.attrs.hint(kTarget, "cluster")};
-  }
-};
+constexpr int64_t pinned_or(int choice, int64_t otherwise) { return choice != 0 ? choice : otherwise; }
+
+/// Pinning nothing, and then each step away from what that gives which leads to other code.
+std::vector<Choices> choices_worth_trying(const ir::Function& function, const Target& target);
 
 inline int X(const char* name, int otherwise) {  // HACK
   const char* text = std::getenv(name);

@@ -76,3 +76,11 @@ def tf32(a, b, c):
 def batch_at_once(a, b, c):
     left, right = ct.load(a, (0, 0, 0), (4, 16, 8)), ct.load(b, (0, 0, 0), (4, 8, 32))
     ct.store(c, (0, 0, 0), ct.mma(left, right, ct.load(c, (0, 0, 0), (4, 16, 32))))
+
+
+@ct.kernel
+def in_the_outputs_type(a, b, c, rows: Size):
+    total = ct.zeros((rows, 64), c.dtype)
+    for k in range(ct.num_tiles(a, 1, (rows, 64))):
+        total = ct.mma(ct.load(a, (0, k), (rows, 64)), ct.load(b, (k, 0), (64, 64)), total)
+    ct.store(c, (0, 0), total)

@@ -3,6 +3,7 @@
 import importlib.util
 import re
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -59,11 +60,50 @@ def test_matmul_becomes_a_hopper_pipeline(compile_ptx, kernel):
         "cp.async.bulk.tensor.2d.global",
         "mbarrier.try_wait",
         "setmaxnreg",
+        "multicast::cluster",
+        "stmatrix",
+        "griddepcontrol.wait",
         "m64n256k16",
         "wgmma.wait_group.sync.aligned 1",
     ]:
         assert instruction in ptx
     assert ".local" not in ptx
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_attention_keeps_its_weights_in_registers_and_hides_its_softmax(compile_ptx, causal):
+    ptx, notes = compile_ptx(
+        kernels.attention, *(zeros((2, 64, 128), BF16) for _ in range(4)), 128, causal, 128, 128
+    )
+    assert not notes
+    assert not re.search(r"\.local|st\.shared\.(?!u32)", ptx)
+    assert re.search(
+        r"bar\.arrive.*wait_group\.sync\.aligned 1.*?ex2\.approx.*wait_group\.sync\.aligned 0", ptx, re.S
+    )
+    assert ("atom.global.inc" in ptx) == causal
+
+
+@pytest.mark.parametrize(
+    ("factor", "order", "tile", "instruction"),
+    [
+        (F32, "dense", (256, 128, 32), "m64n256k8.f32.tf32"),
+        (F32, "transposed", (128, 256, 32), "m64n256k8.f32.tf32"),
+        (ml_dtypes.float8_e4m3fn, "transposed", (128, 256, 128), "m64n128k32.f32.e4m3"),
+        (F16, "dense", (16, 128, 64), "m64n16k16.f32.f16"),
+    ],
+)
+def test_other_types_and_orders_need_no_barrier_in_their_loop(compile_ptx, factor, order, tile, instruction):
+    arrays = zeros((64, 64), factor), zeros((64, 64), factor, order), zeros((64, 64), F32)
+    ptx, notes = compile_ptx(kernels.matmul_low_precision, *arrays, False, *tile)
+    assert not notes
+    assert "bar.sync 1," not in ptx[ptx.index("mbarrier.try_wait") : ptx.rindex(instruction)]
+
+
+def test_a_long_row_is_shared_out_over_a_cluster(compile_ptx):
+    ptx, notes = compile_ptx(kernels.softmax, zeros((2, 64), BF16), zeros((2, 64), BF16), 1, 32768)
+    assert not notes
+    assert "st.async.shared::cluster" in ptx
+    assert "prefetch.global.L2" in ptx
 
 
 def test_other_product_kernels_are_pipelined_too(compile_ptx):

@@ -95,3 +95,34 @@ def test_fp8_product_keeps_small_terms_beside_large_sums(launch, name, transpose
     kernel, c = kernels.matmul_transposed if transposed else kernels.matmul, np.zeros((128, 256), F32)
     launch((1, 1), kernel, *(x.astype(getattr(ml_dtypes, name)) for x in factors), c, 128, 256, 128)
     assert_equal(c, a @ b)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize(("length", "tile"), [(40, (128, 64)), (200, (128, 64)), (264, (256, 32))], ids=str)
+def test_attention_with_a_mask_and_a_ragged_length(launch, causal, length, tile):
+    q, k, v = (normal(seed, (2, length, 32), BF16) for seed in range(3))
+    out = np.zeros_like(q)
+    launch((-(-length // tile[0]), 2), kernels.attention, q, k, v, out, 32, causal, *tile)
+    weights = np.exp(q.astype(F32) @ k.astype(F32).swapaxes(1, 2) / 32**0.5)
+    weights = np.tril(weights) if causal else weights
+    anytile.assert_close(out, weights / weights.sum(2, keepdims=True) @ v.astype(F32))
+
+
+@pytest.mark.parametrize("orders", ["CC", "CF", "FC", "FF"])
+def test_tf32_ties_round_to_even_in_every_operand_order(launch, orders):
+    a, b = small_integers(0, (128, 64), F32), small_integers(1, (64, 64), F32)
+    tied, c = np.where(a == 2, 2 + 2**-10, np.where(a == 3, 3 - 2**-10, a)), np.zeros((128, 64), F32)
+    factors = np.asarray(tied, order=orders[0]), np.asarray(b, order=orders[1])
+    launch((1, 1), kernels.matmul_low_precision, *factors, c, False, 128, 64, 32)
+    assert_equal(c, a @ b)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "total", "rows"),
+    [("int8", "int8", "int32", 64), ("uint8", "int8", "int32", 16), ("float16", "float16", "float16", 16)],
+)
+def test_integers_and_few_rows_on_tensor_cores(launch, first, second, total, rows):
+    a, b = small_integers(0, (rows, 128), first), small_integers(1, (128, 64), second)
+    c = np.zeros((rows, 64), total)
+    launch((1,), product_kernels.in_the_outputs_type, a, b, c, rows)
+    assert_equal(c, a.astype(F32) @ b.astype(F32))

@@ -61,11 +61,12 @@ BlockSchedule schedule_blocks(const KernelAnalysis& kernel, ThreadShape threads,
   const bool is_free = !passes::may_wait_for_other_blocks(kernel.function);
   const bool can_pair = is_free && !is_uneven && can_work_out_neighbour;
   if (choices.cluster > (can_pair ? 2 : 1))
-    fail("kernel '{}' cannot have a cluster of {}: {}", kernel.function.name, *choices.cluster,
+    fail("kernel '{}' cannot have a cluster of {}: {}", kernel.function.name, choices.cluster,
          can_pair ? "its blocks share their loads in pairs" : "its blocks may not run in step");
-  const BlockSchedule schedule{is_free && has_reuse_along_y, is_free && is_uneven,
-                               static_cast<int>(choices.cluster.value_or(
-                                   can_pair && may_share && threads.warps > kWarpsInGroup ? 2 : 1))};
+  const BlockSchedule schedule{
+      is_free && has_reuse_along_y, is_free && is_uneven,
+      static_cast<int>(
+          pinned_or(choices.cluster, can_pair && may_share && threads.warps > kWarpsInGroup ? 2 : 1))};
   for (auto& [tile, access] : pipeline.loads) access.choose_box(schedule.cluster > 1 && access.has_halves());
   return schedule;
 }

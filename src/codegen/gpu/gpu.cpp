@@ -65,7 +65,7 @@ std::optional<ThreadProgram> lower(const ir::Function& function, const Target& t
 }  // namespace
 
 GeneratedKernel generate(const ir::Function& given, const Target& target, const passes::Dump& dump) {
-  const Choices choices = target.dialect == Dialect::Cuda ? Choices::of(given) : Choices{};
+  const Choices choices = target.dialect == Dialect::Cuda ? pinned_choices(given) : Choices{};
   ir::Function function = given;
   if (target.has_wgmma) {
     choose_product_forms(function);
@@ -78,7 +78,7 @@ GeneratedKernel generate(const ir::Function& given, const Target& target, const 
   std::optional<ThreadProgram> program;
   // Any valid kernel runs: without TMA, clusters and wgmma, every buffer may go to the workspace.
   while (!(program = lower(function, usable, choices, generated.notes, dump))) {
-    if (usable.has_tma && (choices.stages || choices.cluster > 1))
+    if (usable.has_tma && (choices.stages > 0 || choices.cluster > 1))
       fail("kernel '{}' does not fit in shared memory with the `stages` and `cluster` that were pinned",
            function.name);
     setbacks.push_back(fmt::format("{}: {} not used, because its tiles do not fit in shared memory",
@@ -89,6 +89,12 @@ GeneratedKernel generate(const ir::Function& given, const Target& target, const 
   if (program->workspace_bytes > 0)
     generated.notes.push_back(fmt::format(
         "{}: some tiles are kept in global memory, because they do not fit on the chip", function.name));
+
+  if ((choices.stages > 0 && !program->has_producer()) ||
+      choices.cluster > program->blocks.cluster * program->threads.blocks)
+    generated.notes.push_back(
+        fmt::format("{}: the pinned `stages` or `cluster` is not followed, because nothing is loaded by TMA",
+                    function.name));
 
   LaunchPlan& plan = generated.plan;
   plan.entry = entry_symbol(function.name);

@@ -3,7 +3,6 @@
 namespace anytile::codegen::gpu {
 namespace {
 
-constexpr int64_t kMaxStages = 8;
 constexpr int64_t kStagesThatHideLatency = 3;
 constexpr int64_t kMbarrierBytes = 8;
 constexpr int64_t kWorkspaceAlignment = 128;
@@ -87,21 +86,21 @@ int64_t place_rings(ThreadProgram& program, int64_t end, int64_t busy_stages, in
   return end;
 }
 
-bool choose_stages(ThreadProgram& program, int64_t limit, std::optional<int64_t> pinned) {
+bool choose_stages(ThreadProgram& program, int64_t limit, int pinned) {
   const int64_t start = program.shared_bytes;
   const auto most_stages = [&](int64_t room, int64_t other_stages) {
-    int64_t stages = pinned.value_or(kMaxStages);
+    int64_t stages = pinned_or(pinned, kMaxStages);
     while (stages > 0 && place_rings(program, start, stages, other_stages) > room) --stages;
     return stages;
   };
   // One warpgroup cannot keep the tensor cores busy, so it leaves room for a second block if it can.
-  const int64_t half = (limit - kSwizzleAlignment) / 2, enough = pinned.value_or(kStagesThatHideLatency);
+  const int64_t half = (limit - kSwizzleAlignment) / 2, enough = pinned_or(pinned, kStagesThatHideLatency);
   if (program.threads.warps <= kWarpsInGroup && most_stages(half, 1) >= enough) limit = half;
   // A second stage for what a block loads once lets the next block's loads start before this one ends.
   const int64_t other_stages = most_stages(limit, 2) >= std::min(most_stages(limit, 1), enough) ? 2 : 1;
   const int64_t stages = most_stages(limit, other_stages);
   program.shared_bytes = place_rings(program, start, stages, other_stages);
-  return stages >= pinned.value_or(2);
+  return stages >= pinned_or(pinned, 2);
 }
 
 void spill_registers(ThreadProgram& program, const Target& target) {

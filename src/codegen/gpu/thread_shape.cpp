@@ -6,7 +6,6 @@ namespace anytile::codegen::gpu {
 namespace {
 
 constexpr int64_t kElementsPerThread = 32;
-constexpr int64_t kMaxCluster = 16;
 /// A multiprocessor must hold several blocks, so that some load while others compute.
 constexpr int64_t kThreadsWorthSplitting = 1024, kThreadsOfABlock = 256;
 /// The blocks of a larger cluster wait long for each other, so their threads rather take twice the elements.
@@ -29,7 +28,7 @@ int warps_for_wgmma(const ir::Function& function, const Choices& choices) {
   // More warps hide more of the work between products, if small accumulators leave them the registers.
   if (products > 1 && rows >= 4 * kWgmmaRows && sums <= kElementsPerThread * 32 * kMaxWarpsBesideProducer)
     groups = 4;
-  return static_cast<int>(choices.warps.value_or(groups * kWarpsInGroup));
+  return static_cast<int>(pinned_or(choices.warps, groups * kWarpsInGroup));
 }
 
 ThreadShape choose_threads(const ir::Function& function, const Target& target, const Choices& choices,
@@ -56,11 +55,12 @@ ThreadShape choose_threads(const ir::Function& function, const Target& target, c
   int64_t wanted = std::max(needed, enough_to_fill_a_multiprocessor), blocks = 1;
   if (may_span_blocks && largest_product == 0) {
     if (wanted > kNimbleCluster * kThreadsOfABlock && !has_scan) wanted /= 2;
-    blocks = choices.cluster.value_or(
-        wanted < kThreadsWorthSplitting ? 1 : std::min(wanted / kThreadsOfABlock, kMaxCluster));
+    blocks = pinned_or(choices.cluster, wanted < kThreadsWorthSplitting
+                                            ? 1
+                                            : std::min<int64_t>(wanted / kThreadsOfABlock, kMaxCluster));
   }
-  const int64_t warps = choices.warps.value_or(
-      std::clamp<int64_t>(wanted / blocks, target.lanes, target.max_threads) / target.lanes);
+  const int64_t warps = pinned_or(
+      choices.warps, std::clamp<int64_t>(wanted / blocks, target.lanes, target.max_threads) / target.lanes);
   ThreadShape shape{target.lanes, static_cast<int>(warps * blocks), static_cast<int>(blocks)};
   if (blocks > 1 && !has_scan && largest == 2 * kElementsPerThread * shape.threads())
     shape.blocks_at_once =

@@ -1,0 +1,99 @@
+"""What only a real GPU runs: clusters, drawn blocks, and launches that start early."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import anytile
+import kernels
+
+
+@pytest.fixture
+def torch(gpu):
+    return pytest.importorskip("torch")
+
+
+def integers(torch, *shape):
+    return torch.randint(-3, 4, shape, device="cuda").to(torch.bfloat16)
+
+
+@pytest.mark.parametrize("choices", [{}, {"cluster": 1}, {"stages": 2}, {"warps": 16, "cluster": 2}], ids=str)
+@pytest.mark.parametrize("blocks", [(1, 1), (1, 4), (3, 2), (17, 9), (19, 16)], ids=str)
+def test_blocks_share_loads_in_grids_of_any_shape(torch, blocks, choices):
+    m, n = 128 * blocks[0] - 8, 128 * blocks[1] - 24
+    a, b, c = integers(torch, m, 200), integers(torch, 200, n), torch.empty(m, n, device="cuda")
+    anytile.launch(None, blocks, kernels.matmul, (a, b, c, 128, 128, 64), **choices)
+    assert torch.equal(c, a.float() @ b.float())
+
+
+def test_each_launch_sees_all_of_the_one_before(torch):
+    size = 2048
+    shift = torch.eye(size, device="cuda", dtype=torch.bfloat16).roll(200, 0)
+    first = integers(torch, size, size)
+    x, y = first.clone(), torch.empty_like(first)
+    for _ in range(50):
+        anytile.launch(None, (16, 8), kernels.matmul, (shift, x, y, 128, 256, 64))
+        x, y = y, x
+    assert torch.equal(x, first.roll(50 * 200, 0))
+
+
+def test_uneven_blocks_are_drawn_on_several_streams_and_in_graphs(torch):
+    q, k, v = (torch.randn(40, 1000, 64, device="cuda", dtype=torch.bfloat16) for _ in range(3))
+    outputs = torch.zeros(3, *q.shape, device="cuda", dtype=q.dtype)
+    expected = torch.nn.functional.scaled_dot_product_attention(
+        q.float(), k.float(), v.float(), is_causal=True
+    )
+
+    def attend(out):
+        anytile.launch(None, (8, 40), kernels.attention, (q, k, v, out, 64, True, 128, 128))
+
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        attend(outputs[2])
+    streams = [torch.cuda.Stream() for _ in range(2)]
+    for _ in range(3):
+        outputs.zero_()
+        torch.cuda.synchronize()
+        for stream, out in zip(streams, outputs, strict=False):
+            with torch.cuda.stream(stream):
+                attend(out)
+        graph.replay()
+        torch.cuda.synchronize()
+        anytile.assert_close(outputs, expected.expand_as(outputs))
+
+
+@pytest.mark.parametrize("length", [20000, 65536, 200001])
+def test_rows_too_long_for_one_block(torch, length):
+    tile = 1 << (length - 1).bit_length()
+    x = integers(torch, 70, length).float()
+    y = torch.empty_like(x)
+    anytile.launch(None, (70,), kernels.softmax, (x, y, 1, tile))
+    anytile.assert_close(y, x.double().softmax(1))
+    anytile.launch(None, (70,), kernels.row_cumsum, (x, y, tile))
+    assert torch.equal(y, x.cumsum(1))
+
+
+@pytest.mark.parametrize("tool", ["memcheck", "racecheck"])
+def test_pipelines_are_clean_under_compute_sanitizer(torch, tmp_path, tool):
+    if not shutil.which("compute-sanitizer"):
+        pytest.skip("compute-sanitizer is not installed")
+    script = tmp_path / "pipelines.py"
+    script.write_text(
+        "import anytile, kernels, torch\n"
+        "def run(kernel, grid, *args): anytile.launch(None, grid, kernel, args)\n"
+        "def new(*shape, dtype=torch.bfloat16): return torch.zeros(shape, dtype=dtype).cuda()\n"
+        "run(kernels.matmul, (2, 2), new(200, 520), new(520, 504), new(200, 504), 128, 256, 64)\n"
+        "a, b, c = (new(*shape, dtype=torch.float32) for shape in [(200, 520), (520, 72), (200, 72)])\n"
+        "run(kernels.matmul, (2, 1), a, b, c, 128, 128, 32)\n"
+        "run(kernels.matmul_low_precision, (1, 1), a, b, c, False, 256, 128, 32)\n"
+        "for causal in (False, True):\n"
+        "    run(kernels.attention, (6, 2), *(new(2, 700, 128) for _ in range(4)), 128, causal, 128, 128)\n"
+        "run(kernels.softmax, (3,), new(3, 30000), new(3, 30000), 1, 32768)\n"
+        "anytile.synchronize()\n"
+    )
+    paths = os.pathsep.join([os.path.dirname(kernels.__file__), os.environ.get("PYTHONPATH", "")])
+    command = ["compute-sanitizer", f"--tool={tool}", "--error-exitcode=9", sys.executable, script]
+    done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"PYTHONPATH": paths})
+    assert done.returncode == 0, done.stdout[:4000] + done.stderr
