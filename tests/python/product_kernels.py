@@ -84,3 +84,18 @@ def in_the_outputs_type(a, b, c, rows: Size):
     for k in range(ct.num_tiles(a, 1, (rows, 64))):
         total = ct.mma(ct.load(a, (0, k), (rows, 64)), ct.load(b, (k, 0), (64, 64)), total)
     ct.store(c, (0, 0), total)
+
+
+@ct.kernel
+def tf32_chain(q, k, v, out):
+    """The first product's result must change its layout to be a factor of the second."""
+    queries, total = ct.load(q, (0, 0), (128, 32)).astype(ct.tfloat32), ct.zeros((128, 32), ct.float32)
+    for j in range(ct.num_tiles(k, 1, (32, 32))):
+        keys, values = (
+            ct.load(k, (0, j), (32, 32)).astype(ct.tfloat32),
+            ct.load(v, (j, 0), (32, 32)).astype(ct.tfloat32),
+        )
+        total = ct.mma(
+            ct.mma(queries, keys, ct.zeros((128, 32), ct.float32)).astype(ct.tfloat32), values, total
+        )
+    ct.store(out, (0, 0), total)

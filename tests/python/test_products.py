@@ -6,7 +6,7 @@ import pytest
 import anytile
 import kernels
 import product_kernels
-from views import BF16, F16, F32, assert_equal, normal, small_integers
+from views import BF16, F16, F32, assert_equal, grid_for, normal, small_integers
 
 
 @pytest.mark.parametrize(("depth", "steps"), [(24, 1), (256, 0), (256, 2), (200, 4), (1280, 20)])
@@ -109,11 +109,12 @@ def test_attention_with_a_mask_and_a_ragged_length(launch, causal, length, tile)
 
 
 @pytest.mark.parametrize("orders", ["CC", "CF", "FC", "FF"])
-def test_tf32_ties_round_to_even_in_every_operand_order(launch, orders):
+@pytest.mark.parametrize("tile", [(128, 64), (32, 32)], ids=str)
+def test_tf32_ties_round_to_even_in_every_operand_order(launch, orders, tile):
     a, b = small_integers(0, (128, 64), F32), small_integers(1, (64, 64), F32)
     tied, c = np.where(a == 2, 2 + 2**-10, np.where(a == 3, 3 - 2**-10, a)), np.zeros((128, 64), F32)
     factors = np.asarray(tied, order=orders[0]), np.asarray(b, order=orders[1])
-    launch((1, 1), kernels.matmul_low_precision, *factors, c, False, 128, 64, 32)
+    launch(grid_for(c.shape, tile), kernels.matmul_low_precision, *factors, c, False, *tile, 32)
     assert_equal(c, a @ b)
 
 
@@ -126,3 +127,10 @@ def test_integers_and_few_rows_on_tensor_cores(launch, first, second, total, row
     c = np.zeros((rows, 64), total)
     launch((1,), product_kernels.in_the_outputs_type, a, b, c, rows)
     assert_equal(c, a.astype(F32) @ b.astype(F32))
+
+
+def test_chain_of_products_with_a_barrier_between(launch):
+    q, k, v = (small_integers(i, shape, F32) for i, shape in enumerate([(128, 32), (32, 160), (160, 32)]))
+    out = np.zeros((128, 32), F32)
+    launch((1,), product_kernels.tf32_chain, q, np.asfortranarray(k), np.asfortranarray(v), out)
+    assert_equal(out, q @ k @ v)

@@ -89,6 +89,11 @@ class Lowering {
   /// All at once: a source may depend on any of the variables.
   virtual void assign_tiles(std::span<const passes::Flow> flows) = 0;
 
+  /// Gives these scalars other names, and `names` the ones that they had.
+  void exchange_scalars(std::map<ir::Value, Expr>& names) {
+    for (auto& [value, text] : names) std::swap(scalars_[value], text);
+  }
+
   Dialect dialect() const { return dialect_; }
   Expr dimension(passes::Dimension dimension) const;
 

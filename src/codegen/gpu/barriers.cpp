@@ -107,6 +107,17 @@ class BarrierPlacer {
 
 }  // namespace
 
-void place_barriers(ThreadProgram& program) { BarrierPlacer(program).run(); }
+void place_barriers(ThreadProgram& program) {
+  BarrierPlacer(program).run();
+  // The warpgroup whose turn it is would wait at a barrier for those that wait for their turn.
+  bool is_in_turn = false;
+  for (const Statement& top : program.compute)
+    walk(top, [&](const Statement& statement) {
+      const auto* sync = std::get_if<Sync>(&statement.what);
+      if (!sync) return;
+      is_in_turn = sync->kind == Sync::Kind::TakeTurn || (is_in_turn && sync->kind != Sync::Kind::PassTurn);
+      if (is_in_turn && sync->kind == Sync::Kind::Block) program.takes_turns = false;
+    });
+}
 
 }  // namespace anytile::codegen::gpu

@@ -46,12 +46,14 @@ BlockSchedule schedule_blocks(const KernelAnalysis& kernel, ThreadShape threads,
   bool is_uneven = false, can_work_out_neighbour = true, may_share = false, has_reuse_along_y = false;
   ir::walk(pipeline.producer.body, [&](const Op& op) {
     const auto steering = std::span(op.operands).first(ir::info(op.code).single_operands());
-    const uint8_t varies = dependence_of(axes, op.operands);
-    if (op.family() == ir::Family::Control) is_uneven |= dependence_of(axes, steering) != 0;
-    if (op.code != Opcode::LoadView || !pipeline.loads.contains(op.result())) {
-      can_work_out_neighbour &= varies == 0 || op.is_elementwise() || op.family() == ir::Family::Rearrange;
-    } else if (dataflow.loop_depth(dataflow.block_of(op)) > 0) {
-      has_reuse_along_y |= (varies & (kAlongX | kAlongY)) == kAlongX;
+
+    if (op.family() == ir::Family::Control) {
+      is_uneven |= dependence_of(axes, steering) != 0;
+      can_work_out_neighbour &=
+          dependence_of(axes, op.results) == 0 && (!op.is_loop() || dependence_of(axes, op.carried()) == 0);
+    } else if (op.code == Opcode::LoadView && pipeline.loads.contains(op.result()) &&
+               dataflow.loop_depth(dataflow.block_of(op)) > 0) {
+      has_reuse_along_y |= (dependence_of(axes, op.operands) & (kAlongX | kAlongY)) == kAlongX;
       may_share |= std::ranges::none_of(op.list(), [&](Value index) {
         const Op* source = dataflow.definition(dataflow.without_assumptions(index));
         return axes[index] == kAlongX && source && source->code == Opcode::BlockId;

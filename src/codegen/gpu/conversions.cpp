@@ -128,7 +128,7 @@ Fragment ThreadLowering::convert_through_shared(const Fragment& from, const Layo
     program_.channels.push_back({.transport = Channel::Transport::Cluster, .bytes_per_stage = buffer.bytes});
   }
   const SharedTile tile{add_buffer(buffer), offsets};
-  write_shared(tile, element, from.layout,
+  write_shared(tile, element, from.layout.compact(),
                [&](const Layout& layout, const Expr& r) { return from.at(layout, r); });
   if (buffer.channel) add(ChannelStep{ChannelStep::Kind::Wait, *buffer.channel});
   return read_shared(tile, element, to);

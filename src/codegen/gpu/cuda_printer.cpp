@@ -179,6 +179,8 @@ class CudaPrinter final : public Printer {
   }
 
   void print(const Sync& sync) override {
+    if (!program_.takes_turns && (sync.kind == Sync::Kind::TakeTurn || sync.kind == Sync::Kind::PassTurn))
+      return;
     switch (sync.kind) {
       case Sync::Kind::Block:
         if (program_.threads.blocks > 1) {

@@ -101,7 +101,8 @@ void ThreadLowering::copy_boxes(const Op& op, const Expr& stage) {
 
   Expr is_shared = "cluster_size > 1";
   for (const Value index : op.list())
-    if (neighbours_.contains(index)) is_shared += format(" && {} == {}", scalar(index), neighbours(index));
+    if (neighbours_.contains(index))
+      is_shared += format(" && {} == {}", scalar(index), neighbours_.at(index));
   const size_t axis = matrix.inner > matrix.panel_width() ? 0 : 1;
   std::array half = whole;
   half[axis] /= 2;
@@ -117,21 +118,26 @@ void ThreadLowering::copy_boxes(const Op& op, const Expr& stage) {
   close();
 }
 
-Expr ThreadLowering::neighbours(Value value) const {
-  return neighbours_.contains(value) ? neighbours_.at(value) : scalar(value);
-}
-
+/// Lowers `op` a second time, as the other block of the cluster would.
 void ThreadLowering::define_for_neighbour(const Op& op) {
   for (size_t axis = 0; op.code == ir::Opcode::BlockId && axis < 3; ++axis)
     neighbours_[op.results[axis]] = format("neighbour_{}", "xyz"[axis]);
-  if (op.is_access() ||
-      std::ranges::none_of(op.operands, [&](Value value) { return neighbours_.contains(value); }))
-    return;
-  std::vector<Expr> operands;
-  for (const Value operand : op.operands) operands.push_back(neighbours(operand));
-  neighbours_[op.result()] = op.is_elementwise() ? let(c_type(type(op.result()).element), "neighbours",
-                                                       elementwise(dialect(), function(), op, operands))
-                                                 : operands[0];
+  if (op.code == ir::Opcode::BlockId) return;
+  std::map<Value, Expr> own;
+  for (const Value result : op.results)
+    if (is_scalar(result) && varies_[result]) own[result] = scalar(result);
+  if (own.empty()) return;
+  std::map<Value, Expr> theirs;
+  for (const auto& entry : own)
+    emit("{} {};", c_type(type(entry.first).element), theirs[entry.first] = fresh("neighbours"));
+  open(ScopeKind::Plain, "");
+  exchange_scalars(neighbours_);
+  Lowering::lower_op(op);
+  for (const auto& [result, variable] : theirs) emit("{} = {};", variable, scalar(result));
+  exchange_scalars(neighbours_);
+  exchange_scalars(own);
+  close();
+  neighbours_.merge(theirs);
 }
 
 bool ThreadLowering::is_in_overlapped_loop(const Op& op) const {

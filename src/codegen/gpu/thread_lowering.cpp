@@ -30,7 +30,8 @@ ThreadLowering::ThreadLowering(const KernelAnalysis& kernel, const Target& targe
       layouts_(layouts),
       role_(role),
       program_(program),
-      fragments_(kernel.function) {}
+      fragments_(kernel.function),
+      varies_(block_dependence(kernel.function)) {}
 
 void ThreadLowering::run() {
   declare_pipeline();

@@ -149,7 +149,7 @@ class ThreadLowering final : public Lowering {
   void lower_staged_load(const ir::Op& op);
   void copy_boxes(const ir::Op& op, const Expr& stage);
   void define_for_neighbour(const ir::Op& op);
-  Expr neighbours(ir::Value value) const;
+
   /// Where `value` is, if it is a staged tile or another way to index one.
   SharedTile staged_tile(ir::Value value) const;
   bool is_read_in_place(ir::Value value) const {
@@ -186,6 +186,7 @@ class ThreadLowering final : public Lowering {
   std::vector<Expr> stages_;             ///< For each batch, the variable that numbers its stage.
   Expr has_iterated_;                    ///< In an overlapped loop.
   std::optional<size_t> store_buffer_;
+  ir::ValueMap<uint8_t> varies_;          ///< From block to block.
   std::map<ir::Value, Expr> neighbours_;  ///< The scalars that differ in the other block of the cluster.
 
   struct RunningProduct {

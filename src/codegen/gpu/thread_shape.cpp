@@ -37,6 +37,13 @@ ThreadShape choose_threads(const ir::Function& function, const Target& target, c
     const int warps = warps_for_wgmma(function, choices);
     if (warps < kWarpsInGroup || warps > kMaxWarpsBesideProducer)
       fail("kernel '{}' cannot have {} warps: its tensor cores need 4, 8 or 16", function.name, warps);
+    const int64_t most_sums = (warps == kMaxWarpsBesideProducer ? 64 : 256) * int64_t{warps} * target.lanes;
+    ir::walk(function.body, [&](const ir::Op& op) {
+      if (is_product(op) && why_not_wgmma(function, op).empty() &&
+          function.type(op.result()).size() > most_sums)
+        fail("kernel '{}' cannot have {} warps: their registers do not hold its accumulator", function.name,
+             warps);
+    });
     return {target.lanes, warps};
   }
   int64_t largest = 1, largest_product = 0;
