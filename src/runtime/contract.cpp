@@ -103,7 +103,7 @@ void Contract::read_view(const passes::Dataflow& dataflow, const Op& view) {
     }
 }
 
-/// cuTile's gather is at base + the sum of index * stride, where the conjunction of index < extent.
+/// cuTile's gather is at base + the sum of index * stride, masked by each index < extent.
 void Contract::read_gather(const passes::Dataflow& dataflow, const Op& access) {
   const Op* offset = source_of(dataflow, access.operands[0], Opcode::Offset);
   if (!offset) return;
@@ -128,6 +128,12 @@ void Contract::read_gather(const passes::Dataflow& dataflow, const Op& access) {
           less && less->operands[0] == product->operands[0] && !less->attrs.flag(Attr::Signed))
         add(false, less->operands[1]);
   }
+}
+
+int64_t Contract::value_of(size_t parameter, const FlatArguments& arguments) const {
+  const ir::Function& function = variant_.function;
+  return sign_extend(arguments.words()[parameter],
+                     8 * function.type(function.body.arguments[parameter]).element.bytes());
 }
 
 const ExampleArray* Contract::example_for(const ir::ArrayParameter& array) const {
@@ -164,7 +170,7 @@ std::string Contract::conflict_with(const ir::ArrayParameter& array, const ir::A
 
 std::string Contract::conflict_with(const FlatArguments& arguments) const {
   for (const Assumption& assumed : assumptions_)
-    if (const auto actual = static_cast<int64_t>(arguments.words()[assumed.parameter]);
+    if (const auto actual = value_of(assumed.parameter, arguments);
         assumed.lowest == assumed.highest && actual != assumed.lowest)
       return fmt::format("{} is {}, and was compiled in as {}",
                          describe(arguments.signature(), assumed.parameter), actual, assumed.lowest);
@@ -192,7 +198,7 @@ bool Contract::forbids_overlap(const FlatArguments& arguments, size_t number) co
 std::string Contract::broken_by(const FlatArguments& arguments) const {
   const ir::Signature& signature = arguments.signature();
   for (const Assumption& assumed : assumptions_) {
-    const auto actual = static_cast<int64_t>(arguments.words()[assumed.parameter]);
+    const auto actual = value_of(assumed.parameter, arguments);
     if (actual % assumed.divisor != 0)
       return fmt::format("{} is not a multiple of {}", describe(signature, assumed.parameter),
                          assumed.divisor);

@@ -36,6 +36,8 @@ class Contract {
 
   void read_view(const passes::Dataflow& dataflow, const ir::Op& view);
   void read_gather(const passes::Dataflow& dataflow, const ir::Op& access);
+  /// As a signed number, which is how bounds are meant.
+  int64_t value_of(size_t parameter, const FlatArguments& arguments) const;
   const ExampleArray* example_for(const ir::ArrayParameter& array) const;
   std::string conflict_with(const ir::ArrayParameter& array, const ir::ArrayLayout& layout) const;
   bool forbids_overlap(const FlatArguments& arguments, size_t number) const;

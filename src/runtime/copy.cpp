@@ -69,7 +69,7 @@ Axis take_rows(std::vector<Axis>& axes, int64_t run) {
 
 void copy(const Queue& queue, const Argument& from, const Argument& to) {
   for (const Argument* array : {&from, &to})
-    if (const std::string fault = fault_of(*array); !fault.empty())
+    if (const char* fault = fault_of(*array))
       fail("the {} of a copy {}", array == &from ? "source" : "target", fault);
   const ir::Shape from_shape = extents_of(from), to_shape = extents_of(to),
                   &shape = from.is_container() ? to_shape : from_shape;

@@ -1,5 +1,7 @@
 #include "runtime/flat_arguments.h"
 
+#include <charconv>
+
 #include "ir/support.h"
 #include "language/numbers.h"
 #include "runtime/once_map.h"
@@ -19,14 +21,14 @@ ir::Grid checked_grid(const ir::Grid& grid) {
   return blocks == 0 ? ir::Grid{} : grid;
 }
 
-std::string fault_of(const Argument& array) {
-  if (array.rank > ir::kMaxRank) return fmt::format("has more than {} axes", ir::kMaxRank);
-  bool is_empty = false;
-  for (size_t axis = 0; axis < array.rank; ++axis) {
-    if (array.extent(axis) < 0) return fmt::format("has extent {} along axis {}", array.extent(axis), axis);
-    is_empty |= array.extent(axis) == 0;
-  }
-  return array.data || is_empty ? "" : "has elements, but a null pointer";
+const char* fault_of(const Argument& array) {
+  static_assert(ir::kMaxRank == 16);
+  if (array.rank > ir::kMaxRank) return "has more than 16 axes";
+  int64_t least = 1;
+  for (size_t axis = 0; axis < array.rank; ++axis) least = std::min(least, array.extent(axis));
+  return least < 0                  ? "has a negative extent"
+         : least > 0 && !array.data ? "has elements, but a null pointer"
+                                    : nullptr;
 }
 
 FlatArguments::FlatArguments(std::string_view kernel, size_t count) : kernel_(kernel) {
@@ -52,7 +54,7 @@ void FlatArguments::add_number(size_t number, const Argument& value, detail::DTy
 
 ir::ArrayParameter& FlatArguments::add_shape(size_t number, const Argument& array, ir::Scalar index,
                                              std::vector<uint64_t>& words) {
-  if (const std::string fault = fault_of(array); !fault.empty()) refuse(number, fault);
+  if (const char* fault = fault_of(array)) refuse(number, fault);
   if ((reinterpret_cast<uint64_t>(array.data) & (array.element_bytes - 1)) != 0)
     refuse(number, "is not aligned to its own elements");
   const Place place = place_of(array.device);
@@ -70,8 +72,13 @@ ir::ArrayParameter& FlatArguments::add_shape(size_t number, const Argument& arra
     words.push_back(value);
   }
   if (array.is_read_only) read_only_.emplace_back(signature_.arrays.size(), number);
-  return signature_.arrays.emplace_back(
-      ir::ArrayParameter{'#' + std::to_string(number + 1), 0, array.rank, language::scalar_of(array.type)});
+  ir::ArrayParameter& added = signature_.arrays.emplace_back();
+  // Only `check` and errors read the name, so it is made as cheaply as it can be.
+  std::array<char, 24> name{'#'};
+  added.name.append(name.data(), std::to_chars(&name[1], name.end(), number + 1).ptr - name.data());
+  added.rank = array.rank;
+  added.scalar = language::scalar_of(array.type);
+  return added;
 }
 
 void FlatArguments::add_array(size_t number, const Argument& array, ir::Scalar index) {
@@ -113,16 +120,18 @@ void FlatArguments::finish() {
 }
 
 std::string FlatArguments::key_for(const Destination& destination) const {
+  struct Entry {
+    uint32_t origin;
+    ArrayTraits traits;
+  };
   const std::vector<ir::ArrayParameter>& arrays = signature_.arrays;
   std::string key;
   key.reserve(64 + 32 * arrays.size());
-  add_to_key(key, destination.backend);
-  add_to_key(key, destination.gpu);
+  add_to_key(key, std::array{static_cast<int>(destination.backend), destination.gpu});
   for (size_t i = 0; i < arrays.size(); ++i) {
     if (i > 0 && arrays[i].origin() == arrays[i - 1].origin())
       continue;  // The first of a list speaks for it.
-    add_to_key(key, arrays[i].origin());
-    add_to_key(key, traits_[i]);
+    add_to_key(key, Entry{static_cast<uint32_t>(arrays[i].origin()), traits_[i]});
   }
   return key;
 }

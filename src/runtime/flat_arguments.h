@@ -18,8 +18,8 @@ Place place_of(Device device);
 
 /// Throws unless the extents are those of a grid.
 ir::Grid checked_grid(const ir::Grid& grid);
-/// Why no launch or copy can take this array, or nothing.
-std::string fault_of(const detail::Argument& array);
+/// Why no launch or copy can take this array, or null.
+const char* fault_of(const detail::Argument& array);
 
 /// The C++ arguments of one launch, as the words and signature that a compiled kernel takes.
 class FlatArguments {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -16,8 +17,11 @@ class OnceMap {
   template <typename Make>
   const T& find_or_make(const std::string& key, const Make& make) const {
     Entry& entry = entry_for(key);
-    const std::lock_guard lock(entry.mutex);
-    if (!entry.value) entry.value = make();
+    if (!entry.is_made.load(std::memory_order_acquire)) {
+      const std::lock_guard lock(entry.mutex);
+      if (!entry.value) entry.value = make();
+      entry.is_made.store(true, std::memory_order_release);
+    }
     return *entry.value;
   }
 
@@ -25,6 +29,7 @@ class OnceMap {
   struct Entry {
     std::mutex mutex;
     std::unique_ptr<T> value;
+    std::atomic<bool> is_made = false;
   };
 
   Entry& entry_for(const std::string& key) const {

@@ -1,6 +1,7 @@
 #include "runtime/specialisation.h"
 
 #include <algorithm>
+#include <memory_resource>
 
 namespace anytile::runtime {
 namespace {
@@ -8,7 +9,7 @@ namespace {
 ArrayTraits own_traits(const ir::ArrayLayout& array) {
   ArrayTraits traits;
   const auto fills_vectors = [&](int64_t elements) {
-    return elements % (ArrayTraits::kVectorBytes / array.element_bytes()) == 0;
+    return static_cast<uint64_t>(elements) * array.element_bytes() % ArrayTraits::kVectorBytes == 0;
   };
   for (size_t axis = 0; axis < array.rank(); ++axis) {
     traits.unit_strides |= static_cast<uint32_t>(array.stride(axis) == 1) << axis;
@@ -41,7 +42,9 @@ std::vector<ArrayTraits> traits_of(const ir::Signature& signature, ir::Arguments
   };
   const std::vector<ir::ArrayParameter>& arrays = signature.arrays;
   std::vector<ArrayTraits> all(arrays.size());
-  std::vector<Placed> placed;
+  std::array<std::byte, 512> room;  // so that a launch with few arrays need not allocate for this
+  std::pmr::monotonic_buffer_resource memory(room.data(), room.size());
+  std::pmr::vector<Placed> placed(&memory);
   placed.reserve(arrays.size());
   for (uint32_t i = 0, owner = 0; i < arrays.size(); ++i) {
     if (arrays[i].origin() != arrays[owner].origin()) owner = i;

@@ -11,8 +11,8 @@ namespace anytile::runtime {
 /// What stands behind the public `ThreadKernel`.
 struct ThreadProgram {
   template <typename Kernel, typename... Parts>
-  ThreadProgram(std::in_place_type_t<Kernel> type, const std::string& name, Parts... parts)
-      : name(name), kernel(type, name, std::move(parts)...) {}
+  ThreadProgram(std::in_place_type_t<Kernel> type, std::string own_name, Parts... parts)
+      : name(std::move(own_name)), kernel(type, name, std::move(parts)...) {}
 
   void launch(const Queue& queue, platform::ThreadLaunch launch, detail::Arguments arguments) const;
 

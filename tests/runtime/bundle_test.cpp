@@ -117,6 +117,14 @@ TEST_P(Bundles, BytecodeMayTakePointersAlone) {
   EXPECT_TRUE(fails_with("no kernel named 'other'; choose from [k]", [&] { bundle.kernel("other"); }));
 }
 
+TEST_P(Bundles, AssumptionsAboutScalarsAreChecked) {
+  const ir::Function foreign = kernel_of("%n: i32", "%m: i32 = assume<divisible_by=8, lower=0> %n");
+  const StoredKernel stored = deploy(Bundle::from_bytes(bytecode::write({&foreign, 1})));
+  EXPECT_EQ(stored.prepare(device(), 16).kind, Kind::MachineCode);
+  for (const int64_t n : {int64_t{12}, int64_t{-8}, int64_t{1} << 31})
+    EXPECT_EQ(stored.prepare(device(), n), Code{}) << n;
+}
+
 TEST(BundleFile, AnyDamageIsRefused) {
   const std::string good = adder().bytes();
   EXPECT_EQ(Bundle::from_bytes(good).bytes(), good);

@@ -83,6 +83,7 @@ TEST_P(Streams, ThreadsShareAKernelAndAStream) {
   const auto adder = make_adder();
   std::vector<I> results(4);
   std::vector<std::thread> threads;
+  threads.reserve(results.size());
   for (int t = 0; t < 4; ++t)
     threads.emplace_back([&, t] {
       const Buffer<int, 1> x(device(), {128 - t % 2});
@@ -156,7 +157,7 @@ TEST(Launch, RefusesBadArgumentsBeforeWriting) {
           int64_t{1} << 32);
   refuses("has extent 4294967296, which does not fit in 32 bits", {1},
           View<int, 1>(x.data(), {int64_t{1} << 32}), 1);
-  refuses("has extent -1", {1}, View<int, 1>(x.data(), {-1}), 1);
+  refuses("has a negative extent", {1}, View<int, 1>(x.data(), {-1}), 1);
   refuses("a null pointer", {1}, View<int, 1>(nullptr, {1}), 1);
   refuses("the grid is (-1, 1, 1)", {-1}, view, 1);
   refuses("make at most 2147483647 blocks", {1 << 16, 1 << 16}, view, 1);

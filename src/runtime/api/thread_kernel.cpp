@@ -23,6 +23,19 @@ uint64_t bytes_after(const detail::Argument& array) {
   return (last + 1) * array.element_bytes;
 }
 
+std::string fault_on(Device device, const detail::Argument& argument) {
+  if (argument.kind == detail::Argument::Kind::List)
+    return "is a list of arrays, which only tile kernels take";
+  if (argument.kind != detail::Argument::Kind::Array) return "";
+  if (const char* fault = runtime::fault_of(argument)) return fault;
+  if (const runtime::Place place = runtime::place_of(argument.device); place != runtime::place_of(device))
+    return fmt::format("is on {}; copy it to a Buffer on {}", to_string(place), device.name());
+  for (size_t axis = 0; device.backend() == Backend::OpenCl && axis < argument.rank; ++axis)
+    if (argument.stride(axis) < 0)
+      return "has a negative stride, and an OpenCL buffer starts at its first element";
+  return "";
+}
+
 }  // namespace
 
 ThreadKernel ThreadKernel::cuda(std::string source, std::string name, std::vector<std::string> options) {
@@ -60,17 +73,8 @@ void ThreadProgram::launch(const Queue& queue, platform::ThreadLaunch launch,
   launch.arguments.reserve(arguments.size());
   for (const detail::Argument& argument : arguments) {
     const bool is_array = argument.kind == detail::Argument::Kind::Array;
-    std::string fault = is_array ? fault_of(argument)
-                        : argument.kind == detail::Argument::Kind::List
-                            ? "is a list of arrays, which only tile kernels take"
-                            : "";
-    if (is_array && place_of(argument.device) != place_of(queue.device))
-      fault = fmt::format("is on {}; copy it to a Buffer on {}", to_string(place_of(argument.device)),
-                          queue.device.name());
-    for (size_t axis = 0; !for_cuda && is_array && axis < argument.rank; ++axis)
-      if (argument.stride(axis) < 0)
-        fault = "has a negative stride, and an OpenCL buffer starts at its first element";
-    if (!fault.empty()) fail("argument {} of kernel '{}' {}", launch.arguments.size() + 1, name, fault);
+    if (const std::string fault = fault_on(queue.device, argument); !fault.empty())
+      fail("argument {} of kernel '{}' {}", launch.arguments.size() + 1, name, fault);
     launch.arguments.push_back({argument.data, is_array ? bytes_after(argument) : argument.element_bytes,
                                 is_array, argument.is_read_only});
   }
