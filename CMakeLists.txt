@@ -4,7 +4,7 @@ string(REGEX MATCH "[0-9.]+" version "${version}")
 project(anytile VERSION ${version} LANGUAGES CXX)
 
 option(ANYTILE_PYTHON "Build the Python module" OFF)
-option(ANYTILE_TESTS "Build the C++ tests, examples and benchmarks" OFF)
+option(ANYTILE_TESTS "Build the C++ tests and examples" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -38,7 +38,7 @@ add_library(anytile_core STATIC ${core_sources})
 target_link_libraries(anytile_core PUBLIC anytile_settings PRIVATE CLI11::CLI11 headers::xxhash headers::opencl
                       headers::cuda headers::nvrtc Threads::Threads ${CMAKE_DL_LIBS})
 
-# What users link. It exports the API of include/anytile, and nothing else.
+# What users link. Of anytile, it exports only the API of include/anytile.
 add_library(anytile SHARED $<FILTER:$<TARGET_OBJECTS:anytile_core>,EXCLUDE,/cli/>)
 add_library(anytile::anytile ALIAS anytile)
 set_target_properties(anytile PROPERTIES LINKER_LANGUAGE CXX SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
@@ -59,6 +59,11 @@ endif()
 
 include(cmake/install.cmake)
 
+add_executable(bench_cpp_api EXCLUDE_FROM_ALL bench/cpp_api.cpp)
+target_include_directories(bench_cpp_api PRIVATE examples/cpp)
+# It times the shared library, as users have it; the core gives it the driver to compare with.
+target_link_libraries(bench_cpp_api PRIVATE anytile::anytile anytile_core headers::cuda)
+
 if(ANYTILE_TESTS)
   file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/*.cpp)
   list(FILTER test_sources EXCLUDE REGEX "/tests/fuzz/")
@@ -74,14 +79,18 @@ if(ANYTILE_TESTS)
   target_compile_options(anytile_tests PRIVATE -O0)  # Optimising them would take longer than running them.
 
   file(GLOB examples CONFIGURE_DEPENDS examples/cpp/*.cpp)
+  find_path(stb_INCLUDE_DIR stb/stb_image_write.h)
+  if(NOT stb_INCLUDE_DIR)
+    message(WARNING "The triangle example is left out, for want of stb: apt install libstb-dev")
+    list(FILTER examples EXCLUDE REGEX "/triangle\\.cpp$")
+  endif()
   foreach(source ${examples})
     cmake_path(GET source STEM name)
     add_executable(example_${name} ${source})
     target_compile_options(example_${name} PRIVATE -Wall -Wextra)
-    target_link_libraries(example_${name} PRIVATE anytile::anytile headers::stb)
+    target_link_libraries(example_${name} PRIVATE anytile::anytile)
   endforeach()
-
-  add_executable(bench_cpp_api EXCLUDE_FROM_ALL bench/cpp_api.cpp)
-  target_include_directories(bench_cpp_api PRIVATE examples/cpp)
-  target_link_libraries(bench_cpp_api PRIVATE anytile_core headers::cuda)
+  if(stb_INCLUDE_DIR)
+    target_include_directories(example_triangle SYSTEM PRIVATE ${stb_INCLUDE_DIR})
+  endif()
 endif()

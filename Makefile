@@ -10,7 +10,7 @@ BIN := .venv/bin
 FUZZ_REGRESSIONS := 2122 4573 5952 8068
 CXX_FILES = $(shell find include src python tests examples bench -name '*.cpp' -o -name '*.h')
 
-.PHONY: run test bench lint format build packages clean
+.PHONY: run test test-packages bench lint format build packages clean
 
 run: build
 	@$(BIN)/python examples/tour.py
@@ -22,9 +22,17 @@ test:
 	cd build && for seed in $(FUZZ_REGRESSIONS); do ./anytile_fuzz cpu $$seed 1 || exit; done
 	$(BIN)/python -m pytest -q -n auto --maxprocesses=8
 
+test-packages:
+	@scripts/setup test-packages
+	scripts/test_packages
+
 bench:
 	@scripts/setup bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE PYTHONPATH=examples $(BIN)/python bench/speed.py
+	cmake --build build --target bench_cpp_api
+	for device in cpu $$(nvidia-smi -L >/dev/null 2>&1 && echo cuda); do \
+	  PYTHONPATH=examples $(BIN)/python bench/twins.py $$device build/twins && build/bench_cpp_api $$device build/twins || exit; \
+	done
 
 lint:
 	@scripts/setup lint

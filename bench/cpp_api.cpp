@@ -81,6 +81,9 @@ void compare_twins(const Stream& stream, const Bundle& twins, int add_rows, int 
   compare("matmul", kernels::matmul<T>, {size / 128, size / tn}, factors, 128, tn, 64);
   compare("matmul_banded", kernels::matmul_banded<T>, {size / 128 * (size / tn)}, factors, 128, tn, 64);
   compare("matmul_transposed", kernels::matmul_transposed<T>, {size / 128, size / tn}, factors, 128, tn, 64);
+  const auto heads = [&] { return random_buffer<T, 3>(stream, {size / 128, size, 128}); };
+  compare("attention", kernels::attention<T>, {size / 128, size / 128},
+          std::tuple{heads(), heads(), heads(), heads()}, 128, true, 128, 128);
 }
 
 /// From reading the file to code that is ready to run.

@@ -27,6 +27,7 @@ def twins(on_gpu: bool) -> anytile.Bundle:
         (kernels.matmul, *arrays(3, 2, dtype), *product),
         (kernels.matmul_banded, *arrays(3, 2, dtype), *product),
         (kernels.matmul_transposed, *arrays(3, 2, dtype), *product),
+        (kernels.attention, *arrays(4, 3, dtype), 128, True, 128, 128),
     ]
     bundles = [anytile.specialise(kernel, args) for kernel, *args in launches]
     return functools.reduce(operator.add, bundles)

@@ -36,11 +36,8 @@ endfunction()
 
 anytile_header(xxhash xxhash.h "apt install libxxhash-dev")
 anytile_header(opencl CL/cl.h "apt install opencl-c-headers")
-anytile_header(cuda cuda.h "pip install nvidia-cuda-runtime")
-anytile_header(nvrtc nvrtc.h "pip install nvidia-cuda-nvrtc")
-if(ANYTILE_TESTS)
-  anytile_header(stb stb/stb_image_write.h "apt install libstb-dev")
-endif()
+anytile_header(cuda cuda.h "set CUDA_HOME to a CUDA 13 toolkit, or pip install nvidia-cuda-runtime")
+anytile_header(nvrtc nvrtc.h "set CUDA_HOME to a CUDA 13 toolkit, or pip install nvidia-cuda-nvrtc")
 
 if(ANYTILE_PYTHON)
   anytile_header(dlpack dlpack/dlpack.h "pip install apache-tvm-ffi, which carries DLPack 1.2 or later")

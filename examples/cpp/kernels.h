@@ -1,7 +1,10 @@
-// The kernels of ../kernels.py, in C++. A parameter that is a plain int is compiled in.
+// Kernels of ../kernels.py, in C++. A parameter that is a plain int is compiled in.
 #pragma once
 
 #include <anytile/anytile.h>
+
+#include <cmath>
+#include <numbers>
 
 namespace kernels {
 
@@ -78,6 +81,36 @@ void softmax(Matrix<T> x, Matrix<T> y, int tile_rows, int tile_columns) {
   auto rows = astype<float>(load(x, index, {tile_rows, tile_columns}, {Padding::NegativeInfinity}));
   auto weights = exp(rows - max(rows, 1, keepdims));
   store(y, index, astype<T>(weights / sum(weights, 1, keepdims)));
+}
+
+/// On arrays of [head, position, feature], with a block for each tm queries of each head.
+template <typename T>
+void attention(Array<T, 3> q, Array<T, 3> k, Array<T, 3> v, Array<T, 3> out, int features, bool causal,
+               int tm, int tn) {
+  auto i = block_id(0), head = block_id(1);
+  const double scale = std::numbers::log2e / std::sqrt(features);
+  const auto rows_of = [&](Array<T, 3> x, Scalar<int> index, int count) {
+    return reshape(load(x, {head, index, 0}, {1, count, features}, {Padding::Zero}), {count, features});
+  };
+  auto queries = rows_of(q, i, tm);
+  auto largest = full<float>({tm, 1}, -INFINITY), weight = zeros<float>({tm, 1}),
+       total = zeros<float>({tm, features});
+  auto end = causal ? minimum((i + 1) * tm, k.shape(1)) : k.shape(1);
+  for (auto j : range(ceil_div(end, tn))) {
+    auto scores = mma(queries, transpose(rows_of(k, j, tn)), zeros<float>({tm, tn}));
+    if_((j + 1) * tn > (causal ? minimum(i * tm, end) : end), [&] {
+      auto last = causal ? i * tm + expand_dims(arange(tm), 1) : full<int>({1, 1}, end);
+      scores = where(arange(tn) <= minimum(last, end - 1) - j * tn, scores, -INFINITY);
+    });
+    auto new_largest = maximum(largest, max(scores, 1, keepdims) * scale);
+    auto weights = exp2(scores * scale - new_largest, {.flush_to_zero = true});
+    auto decay = exp2(largest - new_largest, {.flush_to_zero = true});
+    weight = weight * decay + sum(weights, 1, keepdims);
+    auto values = rows_of(v, j, tn);
+    total = mma(astype<T>(weights), values, total * decay);
+    largest = new_largest;
+  }
+  store(out, {head, i, 0}, reshape(astype<T>(total * (1 / weight)), {1, tm, features}));
 }
 
 }  // namespace kernels

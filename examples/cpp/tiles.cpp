@@ -1,4 +1,6 @@
 // Runs and checks each kernel of kernels.h. ANYTILE_BACKEND chooses the device.
+#include <numeric>
+
 #include "example.h"
 #include "kernels.h"
 
@@ -74,6 +76,28 @@ int main() try {
   const auto softmax = kernel("softmax", kernels::softmax<float>);
   run(
       "softmax", [&](auto& c) { stream.launch(softmax, {n}, a, c, 1, 256); }, weighted, 1e-5);
+
+  // One head of 32 features, whose keys are its queries. Its values are positive, so their sums do not
+  // cancel.
+  std::vector<float> positions(n * 32);
+  std::iota(positions.begin(), positions.end(), 1);
+  const auto attended = [&](size_t i) {
+    double total = 0, weight = 0;
+    for (size_t seen = 0; seen <= i / 32; ++seen) {
+      const double score = std::exp(
+          std::inner_product(&x[i / 32 * 32], &x[i / 32 * 32 + 32], &x[seen * 32], 0.0) / std::sqrt(32));
+      total += score * positions[seen * 32 + i % 32];
+      weight += score;
+    }
+    return total / weight;
+  };
+  std::vector<float> out(n * 32);
+  const auto head = [&](auto& numbers) {
+    return View<std::remove_pointer_t<decltype(numbers.data())>, 3>(numbers.data(), {1, n, 32});
+  };
+  stream.launch(kernel("attention", kernels::attention<float>), {tiles}, head(x), head(x), head(positions),
+                head(out), 32, true, 64, 64);
+  example::verify("attention", out, attended, 1e-4);
 } catch (const std::exception& error) {
   return example::report(error);
 }

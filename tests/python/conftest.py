@@ -1,12 +1,15 @@
 import functools
 import os
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
 import anytile
 
+ROOT = Path(__file__).parents[2]
 BACKENDS = ["check", "cpu", "opencl", "cuda"]
 
 
@@ -30,6 +33,17 @@ def require(backend):
     if os.environ.get("CI") and backend != "cuda":
         pytest.fail(f"CI must run the {backend} backend: {device.description}")
     pytest.skip(device.description)
+
+
+def nvidia_tool(name):
+    """Runs one of NVIDIA's programs, from where CI installs it or from PATH."""
+    search = f"{ROOT / 'build/tools/nvidia/cu13/bin'}{os.pathsep}{os.environ['PATH']}"
+    if not shutil.which(name, path=search):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(
+            f"{name} is not in PATH; nvidia-cuda-{name} has it"
+        )
+    # Without CUDA_HOME, which would give it another toolkit's libraries.
+    return lambda *words: subprocess.run([name, *words], capture_output=True, text=True, env={"PATH": search})
 
 
 @pytest.fixture(params=BACKENDS)

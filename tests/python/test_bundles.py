@@ -1,8 +1,6 @@
 """Bundles, fatbins and bytecode, from Python and from the command."""
 
 import re
-import shutil
-import subprocess
 from typing import Annotated
 
 import cuda.tile as ct
@@ -12,8 +10,7 @@ from cuda.tile import compilation
 
 import anytile
 import kernels
-
-MACHINE_CODE = "machine code for"
+from conftest import nvidia_tool
 
 
 def ones(*shape):
@@ -111,7 +108,7 @@ def test_python_writes_a_bundle_of_variants(tmp_path):
     bundle = anytile.Bundle.load(tmp_path / "k")
     assert bundle.names() == ["scale_all"]
     arrays = [ones(4), ones(8)]
-    assert bundle.kernel().prepare((arrays, 3, ones(2))).startswith(MACHINE_CODE)
+    assert bundle.kernel().prepare((arrays, 3, ones(2))).startswith("machine code for")
     anytile.launch(None, (2,), bundle.kernel(), (arrays, np.float32(3), ones(2)))
     assert [x.tolist() for x in arrays] == [[5] * 4, [5] * 4 + [1] * 4]
     for arguments, reason in [
@@ -171,11 +168,9 @@ def test_cuobjdump_reads_a_fatbin(command, add_file, tmp_path):
         "-o",
         file,
     )
-    if not shutil.which("cuobjdump"):
-        pytest.skip("cuobjdump is not in PATH")
-    dump = subprocess.run(
-        ["cuobjdump", "-sass", "-ptx", file], capture_output=True, text=True, check=True
-    ).stdout
+    done = nvidia_tool("cuobjdump")("-sass", "-ptx", file)
+    assert done.returncode == 0, done.stderr
+    dump = done.stdout
     entries = re.findall(r"Fatbin (\w+) code:\n=+\narch = (\w+)", dump)
     assert entries == [("elf", "sm_80"), ("elf", "sm_90a"), ("elf", "sm_120"), ("ptx", "sm_80")]
     assert dump.count("Function : anytile_k") == 3

@@ -2,17 +2,13 @@
 
 import os
 import re
-import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
-from conftest import require
 from matplotlib.image import imread
 
 from anytile._core import run_command_line
-
-ROOT = Path(__file__).parents[2]
+from conftest import ROOT, nvidia_tool, require
 
 
 def run(program, *words, **settings):
@@ -28,7 +24,7 @@ def run(program, *words, **settings):
 
 
 def test_tile_kernels(compiling_backend):
-    assert run("example_tiles", ANYTILE_BACKEND=compiling_backend).count("is correct") == 7
+    assert run("example_tiles", ANYTILE_BACKEND=compiling_backend).count("is correct") == 8
 
 
 @pytest.mark.parametrize("device", ["opencl", "cuda"])
@@ -102,10 +98,8 @@ def test_the_compiler_names_each_mistake_and_its_line(tmp_path):
         assert f"anytile: {message}" in reported.get(code, ""), code
 
 
-def test_tileiras_accepts_every_kernel_of_the_language_tests(tmp_path, monkeypatch):
-    if not shutil.which("tileiras"):
-        pytest.skip("tileiras is not in PATH; NVIDIA's wheel nvidia-cuda-tileiras has it")
-    monkeypatch.delenv("CUDA_HOME", raising=False)  # It would take another toolkit's libraries.
+def test_tileiras_accepts_every_kernel_of_the_language_tests(tmp_path):
+    tileiras = nvidia_tool("tileiras")
     dumps = {"ANYTILE_DUMP_DIR": str(tmp_path)}
     run("anytile_tests", "--gtest_filter=Tiles.*/check:Arrays.*/check:Control.*/check-*Random*", **dumps)
     run("example_tiles", ANYTILE_BACKEND="cpu", **dumps)
@@ -115,9 +109,7 @@ def test_tileiras_accepts_every_kernel_of_the_language_tests(tmp_path, monkeypat
     for text in inputs:
         file = text.with_suffix(".tileirbc")
         assert run_command_line([b"compile", bytes(text), b"--emit", b"bytecode", b"-o", bytes(file)]) == 0
-        done = subprocess.run(
-            ["tileiras", "--gpu-name=sm_100", file, "-o", tmp_path / "out"], capture_output=True, text=True
-        )
+        done = tileiras("--gpu-name=sm_100", file, "-o", tmp_path / "out")
         if done.returncode != 0:
             refusals.append(f"{text}: {done.stderr}")
     assert not refusals, "\n".join(refusals)
