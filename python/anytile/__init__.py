@@ -1,6 +1,15 @@
 """An open compiler and runtime for tile kernels."""
 
-from anytile._core import Bundle, CheckError, Error, StoredKernel, __version__, launch, specialise, synchronize
+from anytile._core import (
+    Bundle,
+    CheckError,
+    Error,
+    StoredKernel,
+    __version__,
+    launch,
+    specialise,
+    synchronize,
+)
 from anytile._devices import Device, devices
 from anytile._install import install
 from anytile._measure import Result, assert_close, benchmark, result_table

@@ -94,6 +94,7 @@ def test_dump_shows_each_pass(command, bytecode):
         "place-static-memory",
         "log-messages",
         "expand",
+        "address-nibbles",
         "simplify",
         "remove-dead-code",
         "order-blocks",

@@ -36,7 +36,8 @@ struct Driver {
   ANYTILE_IMPORT(cuEventQuery);
   ANYTILE_IMPORT(cuEventSynchronize);
   // The header's name is that of a later version, which drivers before 570 lack.
-  decltype(&::cuEventElapsedTime) elapsed_time = library.function<decltype(elapsed_time)>("cuEventElapsedTime");
+  decltype(&::cuEventElapsedTime) elapsed_time =
+      library.function<decltype(elapsed_time)>("cuEventElapsedTime");
   ANYTILE_IMPORT(cuMemAlloc);
   ANYTILE_IMPORT(cuMemFree);
   ANYTILE_IMPORT(cuMemHostAlloc);
