@@ -18,7 +18,7 @@ run: build
 test:
 	@scripts/setup test
 	build/anytile_tests --gtest_brief=1
-	cd build && ./anytile_fuzz cpu 0 60 && ./anytile_fuzz opencl 0 8
+	cd build && ./anytile_fuzz cpu 0 60 && ./anytile_fuzz opencl 0 8 && ./anytile_fuzz opencl 1000000 6
 	cd build && for seed in $(FUZZ_REGRESSIONS); do ./anytile_fuzz cpu $$seed 1 || exit; done
 	$(BIN)/python -m pytest -q -n auto --maxprocesses=8
 

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import other_kernels
 import torch
@@ -154,8 +154,7 @@ def _along_rows(name: str, length: int) -> anytile.Result:
         "cumsum": (kernels.row_cumsum, (x, y), lambda: exact.cumsum(1)),
     }[name]
     launch, peer = Launch(kernel, args, [(length,)], y, (len(x),), 0), ("copy", lambda: y.copy_(x))
-    expected = cast(Callable[[], torch.Tensor], reference)()
-    return measure(f"{name}, rows of {length}", launch, expected, peer, tolerance, bytes=2 * x.nbytes)
+    return measure(f"{name}, rows of {length}", launch, reference(), peer, tolerance, bytes=2 * x.nbytes)
 
 
 def memory_bound() -> Results:

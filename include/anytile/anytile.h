@@ -5,3 +5,4 @@
 #include "anytile/maths.h"
 #include "anytile/reductions.h"
 #include "anytile/stream.h"
+#include "anytile/tuning.h"

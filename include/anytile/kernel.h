@@ -136,6 +136,7 @@ class Kernel {
 
  private:
   friend class Stream;
+  friend class Tuner;
 
   explicit Kernel(const detail::ErasedKernel& erased) : erased_(erased) {}
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "anytile/choices.h"
 #include "anytile/kernel.h"
 #include "anytile/thread_kernel.h"
 
@@ -51,7 +52,12 @@ class ANYTILE_API Stream {
   /// reach that, they are copied there and back, and the launch waits.
   template <typename... P, typename... X>
   void launch(const Kernel<P...>& kernel, const Grid& grid, X&&... arguments) const {
-    launch_erased(kernel.erased_, grid, kernel.erase(arguments...));
+    launch(Choices{}, kernel, grid, arguments...);
+  }
+
+  template <typename... P, typename... X>
+  void launch(const Choices& choices, const Kernel<P...>& kernel, const Grid& grid, X&&... arguments) const {
+    launch_erased(choices, kernel.erased_, grid, kernel.erase(arguments...));
   }
 
   template <typename... X>
@@ -104,9 +110,12 @@ class ANYTILE_API Stream {
                                 double seconds = 0.05) const;
 
  private:
+  friend class Tuner;
+
   explicit Stream(std::shared_ptr<const runtime::Queue> queue) : queue_(std::move(queue)) {}
 
-  void launch_erased(const detail::ErasedKernel& kernel, const Grid& grid, detail::Arguments arguments) const;
+  void launch_erased(const Choices& choices, const detail::ErasedKernel& kernel, const Grid& grid,
+                     detail::Arguments arguments) const;
   void launch_erased(const StoredKernel& kernel, const Grid& grid, detail::Arguments arguments) const;
   void launch_erased(const ThreadKernel& kernel, const Grid& grid, const Block& block,
                      detail::Arguments arguments) const;

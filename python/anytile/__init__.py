@@ -13,6 +13,7 @@ from anytile._core import (
 from anytile._devices import Device, devices
 from anytile._install import install
 from anytile._measure import Result, assert_close, benchmark, result_table
+from anytile._tune import Trial, tune
 
 __all__ = [
     "Bundle",
@@ -21,6 +22,7 @@ __all__ = [
     "Error",
     "Result",
     "StoredKernel",
+    "Trial",
     "__version__",
     "assert_close",
     "benchmark",
@@ -30,4 +32,5 @@ __all__ = [
     "result_table",
     "specialise",
     "synchronize",
+    "tune",
 ]

@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from os import PathLike
 
 __version__: str
@@ -18,6 +18,9 @@ class Annotation:
 class Dispatcher:
     def __init__(self, name: str, parameters: Sequence[Annotation], /) -> None: ...
 
+class Choices:
+    def __init__(self, *, warps: int = 0, stages: int = 0, cluster: int = 0) -> None: ...
+
 class StoredKernel:
     def prepare(self, args: Sequence[object], *, backend: str | None = None) -> str: ...
 
@@ -33,8 +36,24 @@ class Bundle:
 
 def specialise(kernel: object, args: Sequence[object]) -> Bundle: ...
 def launch(
-    stream: object, grid: Sequence[int], kernel: object, args: Sequence[object], *, backend: str | None = None
+    stream: object,
+    grid: Sequence[int],
+    kernel: object,
+    args: Sequence[object],
+    *,
+    backend: str | None = None,
+    warps: int = 0,
+    stages: int = 0,
+    cluster: int = 0,
 ) -> None: ...
+def tune(
+    stream: object,
+    kernel: object,
+    launches: Sequence[tuple[object, object]],
+    backend: str | None,
+    choices: Sequence[Choices],
+    show: Callable[[str], None],
+) -> list[tuple[int, tuple[int, int, int], float, bool, str]]: ...
 def has_gpu() -> bool: ...
 def synchronize() -> None: ...
 def find_devices() -> list[tuple[str, bool, str]]: ...

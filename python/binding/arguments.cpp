@@ -245,16 +245,16 @@ nb::list Arguments::describe() const {
   return parameters;
 }
 
-void Arguments::require_writable(const runtime::CompiledKernel& kernel) const {
+void Arguments::require_writable(const passes::MemoryEffects& effects) const {
   for (size_t i = 0; i < arrays_.size(); ++i)
-    if (arrays_[i].is_read_only && kernel.writes(signature_.arrays[i]))
+    if (arrays_[i].is_read_only && effects.writes(signature_.arrays[i].origin()))
       fail("argument '{}' is read-only, but the kernel stores to it; pass a writable array",
            signature_.arrays[i].name);
 }
 
-void Arguments::write_back(const runtime::CompiledKernel& kernel) const {
+void Arguments::write_back(const passes::MemoryEffects& effects) const {
   for (size_t i = 0; i < arrays_.size(); ++i)
-    if (arrays_[i].aligned_copy.is_valid() && kernel.writes(signature_.arrays[i]))
+    if (arrays_[i].aligned_copy.is_valid() && effects.writes(signature_.arrays[i].origin()))
       arrays_[i].object[nb::ellipsis()] = arrays_[i].aligned_copy;
 }
 

@@ -48,9 +48,9 @@ class Arguments {
     return std::ranges::any_of(traits_, &runtime::ArrayTraits::has_negative_stride);
   }
 
-  void require_writable(const runtime::CompiledKernel& kernel) const;
+  void require_writable(const passes::MemoryEffects& effects) const;
   /// For the arrays that had to be copied to align them.
-  void write_back(const runtime::CompiledKernel& kernel) const;
+  void write_back(const passes::MemoryEffects& effects) const;
 
  private:
   enum class Kind : char { Array, Scalar, Constant, Tuple, List };

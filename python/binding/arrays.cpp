@@ -108,12 +108,19 @@ runtime::Place device_of(int type, int number) {
       type);
 }
 
+/// PyTorch exports such a view without its sign. The last type's method is remembered, which spares binding
+/// it.
+bool is_lazily_negated(nb::handle object) {
+  static nb::handle known_type, method;
+  if (!object.type().is(known_type)) {
+    std::exchange(method, nb::getattr(object.type(), "is_neg", nb::none()).release()).dec_ref();
+    std::exchange(known_type, object.type().inc_ref()).dec_ref();
+  }
+  return !method.is_none() && nb::borrow(method)(object).ptr() == Py_True;
+}
+
 Array read_tensor(nb::handle object, const DLTensor& in) {
-  // PyTorch exports such a view without its sign.
-  static const nb::handle is_negated = name("is_neg");
-  if (const nb::object ask = nb::getattr(object, is_negated, nb::none());
-      !ask.is_none() && nb::cast<bool>(ask()))
-    fail("is a lazily negated view; pass its resolve_neg()");
+  if (is_lazily_negated(object)) fail("is a lazily negated view; pass its resolve_neg()");
   Array array;
   array.dtype = std::ranges::find_if(kDtypes, [&](const Dtype& dtype) {
     return dtype.dlpack_code == in.dtype.code && 8 * ir::byte_size(dtype.scalar) == in.dtype.bits &&
@@ -136,14 +143,20 @@ Array read_tensor(nb::handle object, const DLTensor& in) {
   return array;
 }
 
+/// Asking a type is slow, so the last one that has it is remembered.
 const DLPackExchangeAPI* exchange_api(nb::handle object) {
   static const nb::handle attribute = name("__dlpack_c_exchange_api__");
+  static nb::handle known_type;
+  static const DLPackExchangeAPI* known = nullptr;
+  if (object.type().is(known_type)) return known;
   const nb::object capsule = nb::getattr(object.type(), attribute, nb::none());
   if (!PyCapsule_IsValid(capsule.ptr(), "dlpack_exchange_api")) return nullptr;
   const auto* api =
       static_cast<const DLPackExchangeAPI*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
-  return api->header.version.major == DLPACK_MAJOR_VERSION && api->dltensor_from_py_object_no_sync ? api
-                                                                                                   : nullptr;
+  if (api->header.version.major != DLPACK_MAJOR_VERSION || !api->dltensor_from_py_object_no_sync)
+    return nullptr;
+  std::exchange(known_type, object.type().inc_ref()).dec_ref();
+  return known = api;
 }
 
 /// The capsule is never marked as used, so it frees the tensor itself.

@@ -2,12 +2,16 @@
 
 #include <nanobind/stl/string_view.h>
 
+#include <list>
+
 #include "binding/stored_arguments.h"
 #include "bytecode/reader.h"
+#include "codegen/choices.h"
 #include "ir/support.h"
 #include "passes/passes.h"
 #include "platform/cuda/gpu.h"
 #include "runtime/kernel_variants.h"
+#include "runtime/once_map.h"
 #include "runtime/specialise.h"
 
 namespace anytile::python {
@@ -101,11 +105,14 @@ ir::Function Dispatcher::export_function(nb::handle kernel, const Arguments& arg
 }
 
 const runtime::CompiledKernel& Dispatcher::find_or_compile(nb::handle kernel, const Arguments& arguments,
-                                                           runtime::Backend backend, int gpu) {
+                                                           runtime::Backend backend, int gpu,
+                                                           const Choices& choices) {
   std::string key = arguments.key() + static_cast<char>(backend) + static_cast<char>(gpu);
+  if (choices != Choices{}) runtime::add_to_key(key, choices);
   if (const auto found = compiled_.find(key); found != compiled_.end()) return *found->second;
 
   ir::Function function = export_function(kernel, arguments);
+  codegen::pin(function, choices);
   std::unique_ptr<runtime::CompiledKernel> compiled;
   {
     const nb::gil_scoped_release unlocked;
@@ -137,7 +144,7 @@ Bundle Dispatcher::specialise(nb::handle kernel, nb::handle values) const {
 }
 
 void Dispatcher::launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values,
-                        nb::handle backend_name) {
+                        nb::handle backend_name, const Choices& choices) {
   const nb::tuple tuple = one_for_each_parameter(values);
   const ir::Grid blocks = read_grid(grid);
   const std::optional<void*> handle = read_stream(stream);
@@ -146,23 +153,73 @@ void Dispatcher::launch(nb::handle stream, nb::handle grid, nb::handle kernel, n
   const runtime::Destination to =
       destination_for(backend_name, arrays, handle, arrays.gpu ? arguments.first_array() : nb::handle());
 
-  const runtime::CompiledKernel& compiled = find_or_compile(kernel, arguments, to.backend, to.gpu);
-  arguments.require_writable(compiled);
+  const runtime::CompiledKernel& compiled = find_or_compile(kernel, arguments, to.backend, to.gpu, choices);
+  arguments.require_writable(compiled.effects());
   {
     const nb::gil_scoped_release unlocked;
     compiled.launch({blocks, arguments.signature(), arguments.words(), arrays, to.stream});
   }
-  arguments.write_back(compiled);
+  arguments.write_back(compiled.effects());
 }
 
-void launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values, nb::handle backend) {
-  if (nb::isinstance<StoredKernel>(kernel))
+std::vector<Trial> Dispatcher::tune(nb::handle stream, nb::handle kernel, const Launches& launches,
+                                    nb::handle backend_name, const std::vector<Choices>& choices,
+                                    nb::handle show) const {
+  struct Configuration {
+    nb::tuple values;
+    Arguments arguments;
+    runtime::Candidate candidate = {};
+  };
+  const std::optional<void*> handle = read_stream(stream);
+  std::list<Configuration> configurations;
+  std::vector<const runtime::Candidate*> candidates;
+  runtime::Destination destination{Backend::Check};
+  for (const auto& [grid, values] : launches) {
+    const nb::tuple tuple = one_for_each_parameter(values);
+    auto& [kept, arguments, candidate] =
+        configurations.emplace_back(Configuration{tuple, {parameters_, tuple, handle}});
+    const runtime::Place arrays = arguments.device().value_or(runtime::Place{});
+    candidate = {export_function(kernel, arguments),
+                 read_grid(grid),
+                 arguments.signature(),
+                 {arguments.words().begin(), arguments.words().end()},
+                 arrays};
+    arguments.require_writable(passes::MemoryEffects(candidate.function));
+    candidates.push_back(&candidate);
+    destination =
+        destination_for(backend_name, arrays, handle, arrays.gpu ? arguments.first_array() : nb::handle());
+  }
+  std::vector<Trial> trials;
+  {
+    const nb::gil_scoped_release unlocked;
+    trials = runtime::tune(candidates, destination, choices, [&](std::string_view text) {
+      const nb::gil_scoped_acquire locked;
+      show(text);
+    });
+  }
+  const Configuration& best =
+      *std::next(configurations.begin(), static_cast<int64_t>(trials[0].configuration));
+  best.arguments.write_back(passes::MemoryEffects(best.candidate.function));
+  return trials;
+}
+
+void launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values, nb::handle backend,
+            const Choices& choices) {
+  if (nb::isinstance<StoredKernel>(kernel)) {
+    if (choices != Choices{})
+      fail("a stored kernel's code is made already; launch it without warps, stages and cluster");
     return launch_stored(stream, grid, nb::cast<const StoredKernel&>(kernel), values, backend);
+  }
   if (runtime::requested_backend(read_backend_name(backend)) == "nvidia") {
     front_end("launch_with_nvidia")(stream, grid, kernel, values);
     return;
   }
-  nb::cast<Dispatcher&>(dispatcher_of(kernel)).launch(stream, grid, kernel, values, backend);
+  nb::cast<Dispatcher&>(dispatcher_of(kernel)).launch(stream, grid, kernel, values, backend, choices);
+}
+
+std::vector<Trial> tune(nb::handle stream, nb::handle kernel, const Launches& launches, nb::handle backend,
+                        const std::vector<Choices>& choices, nb::handle show) {
+  return nb::cast<Dispatcher&>(dispatcher_of(kernel)).tune(stream, kernel, launches, backend, choices, show);
 }
 
 Bundle specialise(nb::handle kernel, nb::handle values) {

@@ -4,9 +4,12 @@
 
 #include "anytile/bundle.h"
 #include "binding/arguments.h"
-#include "runtime/compiled_kernel.h"
+#include "runtime/tuning.h"
 
 namespace anytile::python {
+
+/// The grid and the arguments of each.
+using Launches = std::vector<std::pair<nb::object, nb::object>>;
 
 /// The compiled specialisations of one cuTile kernel. It hangs on the kernel object and dies with it.
 /// The interpreter's lock guards it.
@@ -19,7 +22,10 @@ class Dispatcher {
   Dispatcher& operator=(const Dispatcher&) = delete;
 
   void launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values,
-              nb::handle backend_name);
+              nb::handle backend_name, const Choices& choices);
+  std::vector<Trial> tune(nb::handle stream, nb::handle kernel, const Launches& launches,
+                          nb::handle backend_name, const std::vector<Choices>& choices,
+                          nb::handle show) const;
 
   Bundle specialise(nb::handle kernel, nb::handle values) const;
 
@@ -27,7 +33,7 @@ class Dispatcher {
   nb::tuple one_for_each_parameter(nb::handle values) const;
   ir::Function export_function(nb::handle kernel, const Arguments& arguments) const;
   const runtime::CompiledKernel& find_or_compile(nb::handle kernel, const Arguments& arguments,
-                                                 runtime::Backend backend, int gpu);
+                                                 runtime::Backend backend, int gpu, const Choices& choices);
 
   std::string name_;
   std::vector<Annotation> parameters_;
@@ -35,7 +41,11 @@ class Dispatcher {
 };
 
 /// anytile.launch. Python code runs only for a specialisation that is new to this process.
-void launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values, nb::handle backend);
+void launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values, nb::handle backend,
+            const Choices& choices);
+/// What anytile.tune calls. `show` is given each state of the progress bar.
+std::vector<Trial> tune(nb::handle stream, nb::handle kernel, const Launches& launches, nb::handle backend,
+                        const std::vector<Choices>& choices, nb::handle show);
 
 /// anytile.specialise
 Bundle specialise(nb::handle kernel, nb::handle values);

@@ -1,6 +1,7 @@
 #include <nanobind/operators.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
@@ -48,6 +49,24 @@ void bind_bundles(nb::module_& module) {
              "and on the host.");
 }
 
+void bind_tuning(nb::module_& module) {
+  nb::class_<Choices>(module, "Choices")
+      .def(nb::init<int, int, int>(), nb::kw_only(), "warps"_a = 0, "stages"_a = 0, "cluster"_a = 0);
+  module.def(
+      "tune",
+      [](nb::handle stream, nb::handle kernel, const python::Launches& launches, nb::handle backend,
+         const std::vector<Choices>& choices, nb::handle show) {
+        nb::list rows;
+        for (const Trial& trial : python::tune(stream, kernel, launches, backend, choices, show)) {
+          const auto [warps, stages, cluster] = trial.choices;
+          rows.append(nb::make_tuple(trial.configuration, nb::make_tuple(warps, stages, cluster),
+                                     trial.seconds, trial.was_stored, trial.error));
+        }
+        return rows;
+      },
+      "stream"_a.none(), "kernel"_a.none(), "launches"_a, "backend"_a.none(), "choices"_a, "show"_a);
+}
+
 }  // namespace
 
 NB_MODULE(_core, module) {
@@ -74,13 +93,20 @@ NB_MODULE(_core, module) {
   nb::class_<python::Dispatcher>(module, "Dispatcher").def(nb::init<std::string, std::vector<Annotation>>());
 
   bind_bundles(module);
+  bind_tuning(module);
   module.def(
-      "launch", &python::launch, "stream"_a.none(), "grid"_a.none(), "kernel"_a.none(), "args"_a.none(),
-      nb::kw_only(), "backend"_a = nb::none(),
+      "launch",
+      [](nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values, nb::handle backend,
+         int warps, int stages, int cluster) {
+        python::launch(stream, grid, kernel, values, backend, {warps, stages, cluster});
+      },
+      "stream"_a.none(), "grid"_a.none(), "kernel"_a.none(), "args"_a.none(), nb::kw_only(),
+      "backend"_a = nb::none(), "warps"_a = 0, "stages"_a = 0, "cluster"_a = 0,
       R"(Run a cuTile kernel on a grid of blocks. The first four arguments are those of cuda.tile.launch.
 
 stream may be None, for the current stream of the arrays' library. backend is "check", "cpu", "cuda",
-"opencl" or "nvidia"; by default it is ANYTILE_BACKEND, or else wherever the arrays are.)");
+"opencl" or "nvidia"; by default it is ANYTILE_BACKEND, or else wherever the arrays are. warps, stages and
+cluster pin the compiler's choices on an NVIDIA GPU.)");
   module.def(
       "synchronize", &platform::cuda::synchronize, nb::call_guard<nb::gil_scoped_release>(),
       "Wait for all work on this thread's current GPU. Without one, every launch has already finished.");

@@ -11,6 +11,7 @@
 #include "runtime/binary_cache.h"
 #include "runtime/bundle.h"
 #include "runtime/device.h"
+#include "runtime/tuning_store.h"
 
 namespace anytile::cli {
 namespace {
@@ -163,6 +164,16 @@ int run(std::vector<std::string> words, std::ostream& out, std::ostream& errors)
       ->capture_default_str();
   compiler->add_option("-o,--output", request.output, "Write here instead of to standard output");
   compiler->add_flag("--dump", request.dump, "Print the kernel after each pass to standard error");
+  std::string imported;
+  app.add_subcommand("tuning", "Print the stored tuning results, for another machine to import")
+      ->callback([&] {
+        const runtime::TuningStore store(runtime::Options::from_environment().cache_directory);
+        if (imported.empty())
+          out << store.export_all();
+        else
+          out << fmt::format("Imported {} results\n", store.import_all(platform::read_file(imported)));
+      })
+      ->add_option("--import", imported, "Add the results in this file instead");
   app.add_subcommand("devices", "List the backends and the devices that they found")->callback([&] {
     list_devices(out);
   });

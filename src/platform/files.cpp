@@ -34,6 +34,13 @@ void write_file(const std::filesystem::path& path, std::string_view bytes) {
   if (!out) fail("cannot write {}: {}", path.string(), std::strerror(errno));
 }
 
+void publish_file(const std::filesystem::path& path, std::string_view bytes) {
+  std::filesystem::create_directories(path.parent_path());
+  const TemporaryDirectory draft(path.parent_path());
+  write_file(draft / "file", bytes);
+  std::filesystem::rename(draft / "file", path);
+}
+
 TemporaryDirectory::TemporaryDirectory(const std::filesystem::path& parent) {
   std::string pattern = std::filesystem::absolute(parent) / "anytile-XXXXXX";
   if (!mkdtemp(pattern.data()))

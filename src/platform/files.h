@@ -8,6 +8,9 @@ namespace anytile::platform {
 std::string read_file(const std::filesystem::path& path);
 void write_file(const std::filesystem::path& path, std::string_view bytes);
 
+/// Makes the file's directory, and has the file appear whole, by one rename.
+void publish_file(const std::filesystem::path& path, std::string_view bytes);
+
 /// A new directory that only this user can enter, removed with all it holds.
 class TemporaryDirectory {
  public:

@@ -24,10 +24,7 @@ std::optional<std::string> read_entry(const fs::path& path) try {
 }
 
 void write_entry(const fs::path& path, const std::string& binary) try {
-  fs::create_directories(path.parent_path());
-  const platform::TemporaryDirectory draft(path.parent_path());
-  platform::write_file(draft / "entry", digest(binary) + binary);
-  fs::rename(draft / "entry", path);
+  platform::publish_file(path, digest(binary) + binary);
 } catch (const std::runtime_error&) {
   // The launch does not depend on it.
 }

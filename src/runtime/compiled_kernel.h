@@ -22,6 +22,7 @@ class CompiledKernel {
   CompiledKernel& operator=(const CompiledKernel&) = delete;
 
   void load() const { executable_->load(); }
+  const passes::MemoryEffects& effects() const { return effects_; }
   bool writes(const ir::ArrayParameter& array) const { return effects_.writes(array.origin()); }
 
   /// Arrays that the backend cannot reach are copied there and back. A cuda launch on arrays that are

@@ -136,15 +136,22 @@ std::string FlatArguments::key_for(const Destination& destination) const {
   return key;
 }
 
-void FlatArguments::launch(const CompiledKernel& kernel, const Destination& destination,
-                           const ir::Grid& grid) const {
+Place FlatArguments::checked_place(const passes::MemoryEffects& effects,
+                                   const Destination& destination) const {
   for (const auto& [array, number] : read_only_)
-    if (kernel.writes(signature_.arrays[array])) refuse(number, "is read-only, but the kernel stores to it");
+    if (effects.writes(signature_.arrays[array].origin()))
+      refuse(number, "is read-only, but the kernel stores to it");
   const Place own = destination.backend == Backend::Cuda ? Place{destination.gpu} : Place{},
               arrays = place_.value_or(own);
   if (own.gpu && arrays.gpu && own != arrays)
     fail("the stream is on {} but the arrays are on {}; use a stream of their device", to_string(own),
          to_string(arrays));
+  return arrays;
+}
+
+void FlatArguments::launch(const CompiledKernel& kernel, const Destination& destination,
+                           const ir::Grid& grid) const {
+  const Place arrays = checked_place(kernel.effects(), destination);
   kernel.launch({grid, signature_, words_, arrays, destination.stream, destination.context});
 }
 

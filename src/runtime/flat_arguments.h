@@ -42,6 +42,8 @@ class FlatArguments {
   /// Equal for launches that can share a specialisation, given equal constants.
   std::string key_for(const Destination& destination) const;
 
+  /// Where the arrays are. Throws unless a kernel with these effects can be launched on them.
+  Place checked_place(const passes::MemoryEffects& effects, const Destination& destination) const;
   void launch(const CompiledKernel& kernel, const Destination& destination, const ir::Grid& grid) const;
 
   /// Throws unless the number fits.

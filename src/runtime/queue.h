@@ -3,6 +3,7 @@
 
 #include <chrono>
 
+#include "anytile/stream.h"
 #include "platform/cuda/stream.h"
 #include "runtime/flat_arguments.h"
 
@@ -23,6 +24,8 @@ struct Marker {
   std::optional<platform::cuda::Event> gpu;
   std::chrono::steady_clock::time_point time;
 };
+
+inline ir::Grid grid_of(const Grid& grid) { return checked_grid({grid.x.value, grid.y.value, grid.z.value}); }
 
 void copy(const Queue& queue, const detail::Argument& from, const detail::Argument& to);
 

@@ -1,5 +1,6 @@
 #include "runtime/recorded_kernel.h"
 
+#include "codegen/choices.h"
 #include "ir/support.h"
 #include "language/numbers.h"
 #include "runtime/specialise.h"
@@ -57,20 +58,30 @@ ir::Function RecordedKernel::function_for(detail::Arguments arguments, const Fla
 }
 
 const CompiledKernel& RecordedKernel::compiled_for(const Destination& destination,
-                                                   detail::Arguments arguments,
-                                                   const FlatArguments& flat) const {
+                                                   detail::Arguments arguments, const FlatArguments& flat,
+                                                   const Choices& choices) const {
   std::string key = flat.key_for(destination);
   add_constants_to_key(key, arguments);
+  if (choices != Choices{}) add_to_key(key, choices);
   return compiled_.find_or_make(key, [&] {
-    return std::make_unique<CompiledKernel>(function_for(arguments, flat), destination.backend,
-                                            destination.gpu);
+    ir::Function function = function_for(arguments, flat);
+    codegen::pin(function, choices);
+    return std::make_unique<CompiledKernel>(std::move(function), destination.backend, destination.gpu);
   });
 }
 
-void RecordedKernel::launch(const Destination& destination, const ir::Grid& grid,
-                            detail::Arguments arguments) const {
+void RecordedKernel::launch(const Destination& destination, const ir::Grid& grid, detail::Arguments arguments,
+                            const Choices& choices) const {
   const FlatArguments flat = flatten(arguments);
-  flat.launch(compiled_for(destination, arguments, flat), destination, grid);
+  flat.launch(compiled_for(destination, arguments, flat, choices), destination, grid);
+}
+
+Candidate RecordedKernel::candidate(const Destination& destination, const ir::Grid& grid,
+                                    detail::Arguments arguments) const {
+  const FlatArguments flat = flatten(arguments);
+  ir::Function function = function_for(arguments, flat);
+  const Place arrays = flat.checked_place(passes::MemoryEffects(function), destination);
+  return {std::move(function), grid, flat.signature(), {flat.words().begin(), flat.words().end()}, arrays};
 }
 
 void RecordedKernel::prepare(const Destination& destination, detail::Arguments arguments) const {

@@ -4,6 +4,7 @@
 #include "runtime/bundle.h"
 #include "runtime/flat_arguments.h"
 #include "runtime/once_map.h"
+#include "runtime/tuning.h"
 
 namespace anytile::runtime {
 
@@ -15,7 +16,10 @@ class RecordedKernel {
   /// It shares the recordings of `other`.
   RecordedKernel(const RecordedKernel& other, const Hints& hints);
 
-  void launch(const Destination& destination, const ir::Grid& grid, detail::Arguments arguments) const;
+  void launch(const Destination& destination, const ir::Grid& grid, detail::Arguments arguments,
+              const Choices& choices) const;
+  Candidate candidate(const Destination& destination, const ir::Grid& grid,
+                      detail::Arguments arguments) const;
   void prepare(const Destination& destination, detail::Arguments arguments) const;
   Variant specialise(detail::Arguments arguments) const;
 
@@ -32,7 +36,7 @@ class RecordedKernel {
   const language::Recording& recording_for(detail::Arguments arguments) const;
   ir::Function function_for(detail::Arguments arguments, const FlatArguments& flat) const;
   const CompiledKernel& compiled_for(const Destination& destination, detail::Arguments arguments,
-                                     const FlatArguments& flat) const;
+                                     const FlatArguments& flat, const Choices& choices = {}) const;
 
   std::shared_ptr<Source> source_;
   ir::Hints hints_;

@@ -113,8 +113,11 @@ StreamScope::StreamScope(int device, void* stream, void* context)
   check(api.cuCtxGetCurrent(&current), "find the CUDA context");
   if (wanted && !current) check(api.cuCtxSetCurrent(current = wanted), "enter the CUDA context");
   if (wanted && wanted == current) return;
-  if (!wanted && is_default_stream(stream))
-    wanted = current && current_device() == device ? current : primary_context(device);
+  if (!wanted && is_default_stream(stream)) {
+    context_ = current;
+    if (current && current_device() == device) return;
+    wanted = primary_context(device);
+  }
   if (!wanted) check(api.cuStreamGetCtx(static_cast<CUstream>(stream), &wanted), "use the stream");
   context_ = wanted;
   if (wanted != current) check(api.cuCtxPushCurrent(wanted), "enter the CUDA context");
@@ -151,6 +154,10 @@ void StreamScope::upload(uint64_t to, std::string_view bytes) const {
 
 void StreamScope::copy(uint64_t to, uint64_t from, uint64_t bytes) const {
   check(driver().cuMemcpyAsync(to, from, bytes, static_cast<CUstream>(stream_)), "copy an array");
+  synchronize();
+}
+
+void StreamScope::synchronize() const {
   check(driver().cuStreamSynchronize(static_cast<CUstream>(stream_)), "finish the stream's work");
 }
 

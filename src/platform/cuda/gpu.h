@@ -65,6 +65,7 @@ class StreamScope {
   void* stream() const { return stream_; }
   void* context() const { return context_; }
   bool is_capturing() const;
+  void synchronize() const;
   /// In stream order, without waiting. `bytes` are in pageable memory, and may be freed on return.
   void upload(uint64_t to, std::string_view bytes) const;
   /// Between any two of host and device, in stream order, and waits for it.

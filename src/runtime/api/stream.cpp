@@ -11,11 +11,8 @@ namespace anytile {
 namespace {
 
 using Clock = std::chrono::steady_clock;
+using runtime::grid_of;
 using runtime::Queue;
-
-ir::Grid grid_of(const Grid& grid) {
-  return runtime::checked_grid({grid.x.value, grid.y.value, grid.z.value});
-}
 
 double seconds_between(Clock::time_point start, Clock::time_point end) {
   return std::chrono::duration<double>(end - start).count();
@@ -54,9 +51,9 @@ Device Stream::device() const { return queue_->device; }
 
 CUstream_st* Stream::cuda_stream() const { return static_cast<CUstream_st*>(queue_->destination().stream); }
 
-void Stream::launch_erased(const detail::ErasedKernel& kernel, const Grid& grid,
+void Stream::launch_erased(const Choices& choices, const detail::ErasedKernel& kernel, const Grid& grid,
                            detail::Arguments arguments) const {
-  (*kernel).launch(queue_->destination(), grid_of(grid), arguments);
+  (*kernel).launch(queue_->destination(), grid_of(grid), arguments, choices);
 }
 
 void Stream::launch_erased(const StoredKernel& kernel, const Grid& grid, detail::Arguments arguments) const {

@@ -1,0 +1,25 @@
+#include "runtime/tuning.h"
+
+#include <cstdio>
+
+#include "runtime/queue.h"
+#include "runtime/recorded_kernel.h"
+
+namespace anytile {
+
+void Tuner::add_erased(const detail::ErasedKernel& kernel, const Grid& grid, detail::Arguments arguments) {
+  candidates_.push_back(std::make_shared<runtime::Candidate>(
+      (*kernel).candidate(stream_.queue_->destination(), runtime::grid_of(grid), arguments)));
+}
+
+std::vector<Trial> Tuner::run(const TuningOptions& options) const {
+  std::vector<const runtime::Candidate*> candidates;
+  candidates.reserve(candidates_.size());
+  for (const auto& candidate : candidates_) candidates.push_back(candidate.get());
+  return runtime::tune(candidates, stream_.queue_->destination(), options.choices,
+                       [&](std::string_view text) {
+                         if (options.show_progress) std::fwrite(text.data(), 1, text.size(), stderr);
+                       });
+}
+
+}  // namespace anytile

@@ -1,0 +1,264 @@
+#include "runtime/tuning.h"
+
+#include <atomic>
+#include <chrono>
+#include <cmath>
+#include <cstring>
+#include <future>
+#include <list>
+#include <set>
+#include <thread>
+
+#include "codegen/choices.h"
+#include "ir/support.h"
+#include "ir/text.h"
+#include "platform/cuda/gpu.h"
+#include "platform/host/thread_pool.h"
+#include "runtime/binary_cache.h"
+#include "runtime/tuning_store.h"
+
+namespace anytile::runtime {
+namespace {
+
+namespace cuda = platform::cuda;
+
+constexpr int kRounds = 5;
+constexpr double kSecondsInARound = 0.01;
+/// A trial this much slower than another in its first round is not timed again.
+constexpr double kHopeless = 2;
+
+/// What the arrays that a tuning may write held at its start.
+class Snapshot {
+ public:
+  Snapshot(std::span<const Candidate* const> candidates, const Destination& destination) {
+    std::set<std::pair<uint64_t, uint64_t>> ranges;
+    for (const Candidate* candidate : candidates) {
+      const passes::MemoryEffects effects(candidate->function);
+      for (const ir::ArrayParameter& array : candidate->signature.arrays)
+        if (const ir::ByteRange range = ir::ArrayLayout(array, candidate->words).range();
+            effects.writes(array.origin()) && range.size() > 0)
+          ranges.emplace(range.begin, range.size());
+    }
+    if (const std::optional<int> gpu = candidates[0]->arrays.gpu) scope_.emplace(*gpu, destination.stream);
+    if (scope_ && scope_->is_capturing())
+      fail("a CUDA graph cannot capture a tuning; tune before the capture");
+    for (const auto& [address, bytes] : ranges) {
+      const uint64_t kept = scope_ ? on_gpu_.emplace_back(*scope_, bytes).address()
+                                   : reinterpret_cast<uint64_t>(on_host_.emplace_back(bytes).data());
+      copy(kept, address, bytes);
+      parts_.push_back({address, kept, bytes});
+    }
+  }
+
+  void restore() const {
+    for (const auto& [address, kept, bytes] : parts_) copy(address, kept, bytes);
+  }
+  /// Launches on arrays of the host are done when they return.
+  void wait() const {
+    if (scope_) scope_->synchronize();
+  }
+
+ private:
+  void copy(uint64_t to, uint64_t from, uint64_t bytes) const {
+    if (scope_) return scope_->copy(to, from, bytes);
+    std::memcpy(reinterpret_cast<void*>(to), reinterpret_cast<const void*>(from), bytes);
+  }
+
+  std::optional<cuda::StreamScope> scope_;
+  std::list<cuda::StreamBuffer> on_gpu_;
+  std::list<std::vector<char>> on_host_;
+  std::vector<std::array<uint64_t, 3>> parts_;
+};
+
+/// All of a configuration that its time may depend on: not where its source is, nor where its arrays are.
+std::string identity_of(const Candidate& candidate) {
+  ir::Function function = candidate.function;
+  ir::walk(function.body, [](ir::Op& op) { op.location.clear(); });
+  std::vector<uint64_t> words = candidate.words;
+  for (const ir::ArrayParameter& array : candidate.signature.arrays) words[array.pointer] = 0;
+  return fmt::format("{}\n{}\n{}\n{}", ir::print(function), fmt::join(candidate.grid, " "),
+                     fmt::join(words, " "), candidate.arrays.gpu.has_value());
+}
+
+/// Whether a second launch may do other work than the first, such as counting on or overflowing.
+bool reads_what_it_writes(const ir::Function& function) {
+  const passes::MemoryEffects effects(function);
+  bool reads = false;
+  ir::walk(function.body, [&](const ir::Op& op) {
+    reads |= op.is_atomic() || (op.family() == ir::Family::Read && !effects.is_stable(op));
+  });
+  return reads;
+}
+
+class Tuning {
+ public:
+  Tuning(std::span<const Candidate* const> candidates, const Destination& destination,
+         const Progress& progress)
+      : candidates_(candidates),
+        destination_(destination),
+        progress_(progress),
+        device_(describe(destination.backend, destination.gpu)),
+        store_(Options::from_environment().cache_directory),
+        snapshot_(candidates, destination) {}
+
+  std::vector<Trial> run(std::span<const Choices> choices) {
+    for (size_t number = 0; number < candidates_.size(); ++number) add_trials(number, choices);
+    try {
+      compile_all();
+      time_all();
+    } catch (...) {
+      snapshot_.restore();
+      throw;
+    }
+    snapshot_.restore();
+
+    entries_.sort([](const Entry& a, const Entry& b) { return a.trial.seconds < b.trial.seconds; });
+    Entry& best = entries_.front();
+    if (!best.trial.error.empty())
+      fail("no configuration could run; the first failed because {}", best.trial.error);
+    if (!best.compiled) compile(best);
+    launch(best);
+    std::vector<Trial> trials;
+    for (const Entry& entry : entries_) trials.push_back(entry.trial);
+    return trials;
+  }
+
+ private:
+  struct Entry {
+    Trial trial;
+    std::string key;
+    std::unique_ptr<CompiledKernel> compiled = {};
+    std::vector<double> samples = {};
+  };
+
+  const Candidate& candidate_of(const Entry& entry) const { return *candidates_[entry.trial.configuration]; }
+
+  void add_trials(size_t number, std::span<const Choices> given) {
+    const Candidate& candidate = *candidates_[number];
+    std::vector<Choices> choices(given.begin(), given.end());
+    if (destination_.backend != Backend::Cuda)
+      choices.assign(1, {});
+    else if (choices.empty())
+      choices = codegen::choices_worth_trying(candidate.function, cuda::native_target(destination_.gpu));
+    const std::string identity = identity_of(candidate);
+    for (const Choices& pinned : choices) {
+      Entry& entry = entries_.emplace_back(
+          Entry{{number, pinned, INFINITY},
+                digest(fmt::format("{}\n{}\n{} {} {}\n{}", name_of(destination_.backend), device_,
+                                   pinned.warps, pinned.stages, pinned.cluster, identity))});
+      const std::optional<double> stored = store_.find(entry.key);
+      if (stored)
+        std::tie(entry.trial.seconds, entry.trial.was_stored) = std::pair(*stored, true);
+      else
+        untimed_.push_back(&entry);
+    }
+  }
+
+  void compile(Entry& entry) const {
+    ir::Function function = candidate_of(entry).function;
+    codegen::pin(function, entry.trial.choices);
+    entry.compiled =
+        std::make_unique<CompiledKernel>(std::move(function), destination_.backend, destination_.gpu);
+  }
+
+  void compile_all() {
+    std::vector<std::packaged_task<void()>> tasks;
+    for (Entry* entry : untimed_) tasks.emplace_back([this, entry] { compile(*entry); });
+    std::vector<std::future<void>> results;
+    for (std::packaged_task<void()>& task : tasks) results.push_back(task.get_future());
+    std::atomic<size_t> next = 0;
+    std::vector<std::jthread> workers;
+    while (workers.size() < std::min<size_t>(tasks.size(), platform::host::available_threads()))
+      workers.emplace_back([&](const std::stop_token& stop) {
+        for (size_t i = next++; i < tasks.size() && !stop.stop_requested(); i = next++) tasks[i]();
+      });
+    for (size_t i = 0; i < results.size(); ++i) {
+      show("compiling", i, results.size());
+      try {
+        results[i].get();
+      } catch (const Error& error) {
+        untimed_[i]->trial.error = error.what();
+      }
+    }
+    std::erase_if(untimed_, [](const Entry* entry) { return !entry->compiled; });
+    if (!tasks.empty() && untimed_.empty()) progress_("\n");
+  }
+
+  void launch(const Entry& entry) const {
+    const Candidate& candidate = candidate_of(entry);
+    entry.compiled->launch({candidate.grid, candidate.signature, candidate.words, candidate.arrays,
+                            destination_.stream, destination_.context});
+  }
+
+  /// Launches go back to back, so that their own cost hides behind the GPU's work, unless each needs the
+  /// arrays as they were.
+  double time_one_round(const Entry& entry) const {
+    using Clock = std::chrono::steady_clock;
+    const bool restores = reads_what_it_writes(candidate_of(entry).function);
+    const auto seconds_of = [&](int64_t count) {
+      if (restores) snapshot_.restore();
+      const Clock::time_point start = Clock::now();
+      for (int64_t i = 0; i < count; ++i) launch(entry);
+      snapshot_.wait();
+      return std::max(std::chrono::duration<double>(Clock::now() - start).count(), 1e-9) /
+             static_cast<double>(count);
+    };
+    if (entry.samples.empty()) seconds_of(1);  // loads the code
+    double seconds = seconds_of(1);
+    const auto count = static_cast<int64_t>(kSecondsInARound / seconds);
+    if (!restores) return count > 1 ? seconds_of(count) : seconds;
+    for (int64_t i = 0; i < std::min<int64_t>(count, 10); ++i) seconds = std::min(seconds, seconds_of(1));
+    return seconds;
+  }
+
+  /// The trials take turns, so that all see the same clocks and temperature.
+  void time_all() {
+    double best = INFINITY;
+    for (size_t step = 0, steps = kRounds * untimed_.size(); step < steps; ++step) {
+      Entry& entry = *untimed_[step % untimed_.size()];
+      if (entry.samples.empty() || entry.samples[0] < kHopeless * best)
+        best = std::min(best, entry.samples.emplace_back(time_one_round(entry)));
+      show("timing", step + 1, steps);
+    }
+    for (Entry* entry : untimed_) {
+      std::ranges::sort(entry->samples);
+      entry->trial.seconds = entry->samples[entry->samples.size() / 2];
+      const Choices& choices = entry->trial.choices;
+      const Candidate& candidate = candidate_of(*entry);
+      store_.keep(entry->key, entry->trial.seconds,
+                  fmt::format("{:?} on {:?}, grid {}, warps {}, stages {}, cluster {}",
+                              candidate.function.name, device_, fmt::join(candidate.grid, "x"), choices.warps,
+                              choices.stages, choices.cluster));
+    }
+    if (!untimed_.empty()) progress_("\n");
+  }
+
+  void show(std::string_view phase, size_t done, size_t total) const {
+    constexpr size_t kWidth = 24;
+    progress_(fmt::format("\rTuning {:?} [{:<{}}] {:9} {:3}%", candidates_[0]->function.name,
+                          std::string(kWidth * done / total, '#'), kWidth, phase, 100 * done / total));
+  }
+
+  std::span<const Candidate* const> candidates_;
+  const Destination& destination_;
+  const Progress& progress_;
+  std::string device_;
+  TuningStore store_;
+  Snapshot snapshot_;
+  std::list<Entry> entries_;
+  std::vector<Entry*> untimed_;
+};
+
+}  // namespace
+
+std::vector<Trial> tune(std::span<const Candidate* const> candidates, const Destination& destination,
+                        std::span<const Choices> choices, const Progress& progress) {
+  if (candidates.empty()) fail("there is nothing to tune; give at least one configuration");
+  for (const Candidate* candidate : candidates)
+    if (candidate->arrays != candidates[0]->arrays)
+      fail("one configuration's arrays are on {}, and another's on {}; move all to one device",
+           to_string(candidates[0]->arrays), to_string(candidate->arrays));
+  return Tuning(candidates, destination, progress).run(choices);
+}
+
+}  // namespace anytile::runtime
