@@ -143,7 +143,7 @@ def _along_rows(name: str, length: int) -> anytile.Result:
     dtype, tolerance = (torch.float32, 1e-5) if name == "cumsum" else (torch.bfloat16, 2**-8)
     x, w, b = random(ROW_ELEMENTS // length, length, dtype=dtype), random(length), random(length)
     y, exact = torch.empty_like(x), x.double()
-    kernel, args, reference = {
+    cases: dict[str, tuple[Any, tuple[Any, ...], Callable[[], torch.Tensor]]] = {
         "softmax": (kernels.softmax, (x, y, 1), lambda: exact.softmax(1)),
         "layer norm": (
             kernels.layer_norm,
@@ -152,7 +152,8 @@ def _along_rows(name: str, length: int) -> anytile.Result:
         ),
         "RMS norm": (kernels.rms_norm, (x, w, y), lambda: functional.rms_norm(exact, w.shape, eps=1e-5) * w),
         "cumsum": (kernels.row_cumsum, (x, y), lambda: exact.cumsum(1)),
-    }[name]
+    }
+    kernel, args, reference = cases[name]
     launch, peer = Launch(kernel, args, [(length,)], y, (len(x),), 0), ("copy", lambda: y.copy_(x))
     return measure(f"{name}, rows of {length}", launch, reference(), peer, tolerance, bytes=2 * x.nbytes)
 

@@ -1,19 +1,17 @@
 """The Triton kernels that anytile is compared with."""
 
-from typing import Any
-
 import triton
 import triton.language as tl
 
 
 @triton.jit
-def add(a: Any, b: Any, c: Any, size: Any, tile: tl.constexpr) -> None:
+def add(a: tl.tensor, b: tl.tensor, c: tl.tensor, size: tl.tensor, tile: tl.constexpr) -> None:
     at = tl.program_id(0) * tile + tl.arange(0, tile)
     tl.store(c + at, tl.load(a + at, at < size) + tl.load(b + at, at < size), at < size)
 
 
 @triton.jit
-def softmax(x: Any, y: Any, length: Any, tile: tl.constexpr) -> None:
+def softmax(x: tl.tensor, y: tl.tensor, length: tl.tensor, tile: tl.constexpr) -> None:
     columns = tl.arange(0, tile)
     at = tl.program_id(0) * length + columns
     row = tl.load(x + at, columns < length, -float("inf")).to(tl.float32)
@@ -23,7 +21,15 @@ def softmax(x: Any, y: Any, length: Any, tile: tl.constexpr) -> None:
 
 @triton.jit
 def matmul(
-    a: Any, b: Any, c: Any, m: Any, n: Any, k: Any, tm: tl.constexpr, tn: tl.constexpr, tk: tl.constexpr
+    a: tl.tensor,
+    b: tl.tensor,
+    c: tl.tensor,
+    m: tl.tensor,
+    n: tl.tensor,
+    k: tl.tensor,
+    tm: tl.constexpr,
+    tn: tl.constexpr,
+    tk: tl.constexpr,
 ) -> None:
     """On tensor descriptors, with blocks in bands of 8 tile rows. A smaller grid makes it persistent."""
     rows, columns = tl.cdiv(m, tm), tl.cdiv(n, tn)
@@ -37,7 +43,14 @@ def matmul(
 
 @triton.jit
 def attention(
-    q: Any, k: Any, v: Any, out: Any, length: Any, scale: Any, features: tl.constexpr, tile: tl.constexpr
+    q: tl.tensor,
+    k: tl.tensor,
+    v: tl.tensor,
+    out: tl.tensor,
+    length: tl.tensor,
+    scale: tl.tensor,
+    features: tl.constexpr,
+    tile: tl.constexpr,
 ) -> None:
     """On tensor descriptors of [head * position, feature]."""
     first = tl.program_id(1) * length

@@ -18,9 +18,4 @@ constexpr int64_t pinned_or(int choice, int64_t otherwise) { return choice != 0 
 /// Pinning nothing, and then each step away from what that gives which leads to other code.
 std::vector<Choices> choices_worth_trying(const ir::Function& function, const Target& target);
 
-inline int X(const char* name, int otherwise) {  // HACK
-  const char* text = std::getenv(name);
-  return text ? std::atoi(text) : otherwise;
-}
-
 }  // namespace anytile::codegen

@@ -22,10 +22,11 @@ def integers(torch, *shape):
 
 @pytest.mark.parametrize("choices", [{}, {"cluster": 1}, {"stages": 2}, {"warps": 16, "cluster": 2}], ids=str)
 @pytest.mark.parametrize("blocks", [(1, 1), (1, 4), (3, 2), (17, 9), (19, 16)], ids=str)
-def test_blocks_share_loads_in_grids_of_any_shape(torch, blocks, choices):
-    m, n = 128 * blocks[0] - 8, 128 * blocks[1] - 24
+@pytest.mark.parametrize("columns", [64, 128])
+def test_blocks_share_loads_in_grids_of_any_shape(torch, blocks, choices, columns):
+    m, n = 128 * blocks[0] - 8, columns * blocks[1] - 24
     a, b, c = integers(torch, m, 200), integers(torch, 200, n), torch.empty(m, n, device="cuda")
-    anytile.launch(None, blocks, kernels.matmul, (a, b, c, 128, 128, 64), **choices)
+    anytile.launch(None, blocks, kernels.matmul, (a, b, c, 128, columns, 64), **choices)
     assert torch.equal(c, a.float() @ b.float())
 
 

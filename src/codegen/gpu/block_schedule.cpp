@@ -43,7 +43,8 @@ BlockSchedule schedule_blocks(const KernelAnalysis& kernel, ThreadShape threads,
                               PipelinePlan& pipeline) {
   const passes::Dataflow dataflow(pipeline.producer);
   const ir::ValueMap<uint8_t> axes = block_dependence(pipeline.producer);
-  bool is_uneven = false, can_work_out_neighbour = true, may_share = false, has_reuse_along_y = false;
+  bool is_uneven = false, can_work_out_neighbour = true, may_share = false;
+  std::array<int64_t, 4> looped_bytes{};  // By which of x and y they vary along.
   ir::walk(pipeline.producer.body, [&](const Op& op) {
     const auto steering = std::span(op.operands).first(ir::info(op.code).single_operands());
 
@@ -53,7 +54,8 @@ BlockSchedule schedule_blocks(const KernelAnalysis& kernel, ThreadShape threads,
           dependence_of(axes, op.results) == 0 && (!op.is_loop() || dependence_of(axes, op.carried()) == 0);
     } else if (op.code == Opcode::LoadView && pipeline.loads.contains(op.result()) &&
                dataflow.loop_depth(dataflow.block_of(op)) > 0) {
-      has_reuse_along_y |= (dependence_of(axes, op.operands) & (kAlongX | kAlongY)) == kAlongX;
+      looped_bytes[dependence_of(axes, op.operands) & (kAlongX | kAlongY)] +=
+          pipeline.loads.at(op.result()).matrix.bytes();
       may_share |= std::ranges::none_of(op.list(), [&](Value index) {
         const Op* source = dataflow.definition(dataflow.without_assumptions(index));
         return axes[index] == kAlongX && source && source->code == Opcode::BlockId;
@@ -66,7 +68,9 @@ BlockSchedule schedule_blocks(const KernelAnalysis& kernel, ThreadShape threads,
     fail("kernel '{}' cannot have a cluster of {}: {}", kernel.function.name, choices.cluster,
          can_pair ? "its blocks share their loads in pairs" : "its blocks may not run in step");
   const BlockSchedule schedule{
-      is_free && has_reuse_along_y, is_free && is_uneven,
+      is_free && looped_bytes[kAlongX] > 0,
+      is_free && looped_bytes[kAlongY] > 0 && looped_bytes[kAlongX] > looped_bytes[kAlongY],
+      is_free && is_uneven,
       static_cast<int>(
           pinned_or(choices.cluster, can_pair && may_share && threads.warps > kWarpsInGroup ? 2 : 1))};
   for (auto& [tile, access] : pipeline.loads) access.choose_box(schedule.cluster > 1 && access.has_halves());

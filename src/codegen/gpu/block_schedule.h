@@ -9,6 +9,8 @@ namespace anytile::codegen::gpu {
 struct BlockSchedule {
   /// Some loads depend on x but not on y, so blocks that run together should be near in both.
   bool in_bands = false;
+  /// Neighbours are along y rather than x, because they then have the larger tile in common.
+  bool is_y_fastest = false;
   /// Blocks differ in how much they do, so each resident block draws the next when it is free. They go from
   /// the last to the first, because work tends to grow with a block's number, as it does in causal attention.
   bool is_drawn = false;

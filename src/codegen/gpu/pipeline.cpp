@@ -10,7 +10,7 @@ using ir::Value;
 using Step = ChannelStep::Kind;
 
 /// Each warp fills one box of a store while TMA reads another.
-#define kStoreBoxesPerWarp X("BOX", 2)
+constexpr int64_t kStoreBoxesPerWarp = 2;
 constexpr int64_t kStoreBoxBytes = 2048;
 
 }  // namespace

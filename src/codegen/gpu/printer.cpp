@@ -87,8 +87,10 @@ void Printer::print_blocks(bool is_producer) {
     line("const address workspace = workspaces + (u64){} * {};", launched_block(0), program_.workspace_bytes);
   const auto place = [&](std::string_view name, std::string_view number) {
     line("u32 {0}_x, {0}_y, {0}_z;", name);
-    line("at_place_block({1}, grid_x, grid_y, {2}, &{0}_x, &{0}_y, &{0}_z);", name, number,
-         program_.blocks.in_bands ? "min(grid_x, 16u)" : "grid_x");
+    const char fast = program_.blocks.is_y_fastest ? 'y' : 'x',
+               slow = program_.blocks.is_y_fastest ? 'x' : 'y';
+    line("at_place_block({1}, grid_{2}, grid_{3}, {4}, &{0}_{2}, &{0}_{3}, &{0}_z);", name, number, fast,
+         slow, program_.blocks.in_bands ? format("min(grid_{}, 16u)", fast) : "grid_x");
   };
   if (program_.is_resident()) {
     open_block_loop(is_producer);
