@@ -12,12 +12,10 @@ if(NOT ANYTILE_PYTHON)
   return()
 endif()
 
-# The run paths find NVRTC in NVIDIA's wheels, and fmt in this one.
-set(nvrtc_folders nvidia/cu13/lib nvidia/cuda_nvrtc/lib)
-list(TRANSFORM nvrtc_folders PREPEND "$ORIGIN/../" OUTPUT_VARIABLE from_module)
-list(TRANSFORM nvrtc_folders PREPEND "$ORIGIN/../../" OUTPUT_VARIABLE from_library)
-set_target_properties(_core PROPERTIES INSTALL_RPATH "$ORIGIN/lib;${from_module}")
-set_target_properties(anytile PROPERTIES INSTALL_RPATH "$ORIGIN;${from_library}")
+set_source_files_properties(src/platform/cuda/nvrtc.cpp PROPERTIES COMPILE_DEFINITIONS ANYTILE_IN_WHEEL)
+# A wheel carries its own fmt.
+set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN/lib)
+set_target_properties(anytile PROPERTIES INSTALL_RPATH $ORIGIN)
 install(TARGETS _core DESTINATION .)
 get_target_property(fmt_type fmt::fmt TYPE)
 if(fmt_type STREQUAL SHARED_LIBRARY)

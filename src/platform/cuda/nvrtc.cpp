@@ -1,4 +1,7 @@
+#include <dlfcn.h>
 #include <nvrtc.h>
+
+#include <filesystem>
 
 #include "ir/support.h"
 #include "platform/cuda/gpu.h"
@@ -34,6 +37,15 @@ struct Nvrtc {
   }
 };
 
+/// NVRTC asks for its other half by name alone, which does not find it in the wheel of version 13.
+void load_builtins(const Nvrtc& api) {
+  Dl_info own{};
+  dladdr(reinterpret_cast<void*>(api.nvrtcVersion), &own);
+  const std::string name =
+      fmt::format("libnvrtc-builtins.so.{}.{}", api.version() / 1000, api.version() % 1000 / 10);
+  dlopen(std::filesystem::path(own.dli_fname).replace_filename(name).c_str(), RTLD_NOW | RTLD_LOCAL);
+}
+
 /// Stays loaded, because loading takes longer than compiling.
 const Nvrtc& load_nvrtc(const std::string& path) {
   static std::mutex mutex;
@@ -41,9 +53,15 @@ const Nvrtc& load_nvrtc(const std::string& path) {
   const std::lock_guard lock(mutex);
   const Nvrtc*& api = loaded[path];
   if (api) return *api;
-  // A bare name finds NVIDIA's wheel too, through the run path of anytile's own.
-  const char* home = std::getenv("CUDA_HOME");
   std::vector<std::string> candidates;
+#ifdef ANYTILE_IN_WHEEL
+  // What an extra installed comes first. The loader takes $ORIGIN for the folder of the module, or of the
+  // library below it.
+  for (const std::string packages : {"$ORIGIN/../", "$ORIGIN/../../"})
+    for (const char* file : {"nvidia/cu13/lib/libnvrtc.so.13", "nvidia/cuda_nvrtc/lib/libnvrtc.so.12"})
+      candidates.push_back(packages + file);
+#endif
+  const char* home = std::getenv("CUDA_HOME");
   for (const std::string& folder : {std::string(), std::string(home ? home : "/usr/local/cuda") + "/lib64/"})
     for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12"}) candidates.push_back(folder + name);
   if (!path.empty()) candidates = {path};
@@ -51,6 +69,7 @@ const Nvrtc& load_nvrtc(const std::string& path) {
                    "Run `pip install 'anytile[cu13]'` (cu12 for a driver before 580), or install the CUDA "
                    "toolkit, or set "
                    "ANYTILE_NVRTC to the library's path"}};
+  load_builtins(*api);
   return *api;
 }
 
