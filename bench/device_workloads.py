@@ -9,7 +9,7 @@ from typing import Any
 import other_kernels
 import torch
 import triton_kernels
-from method import ATTENTION_CASES, MATMUL_SHAPES, ROW_ELEMENTS, device_times, random
+from method import ATTENTION_CASES, MATMUL_SHAPES, ROW_ELEMENTS, device_times, random, stream_times
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from triton.tools.tensor_descriptor import TensorDescriptor
@@ -66,7 +66,7 @@ def measure(
     ours()
     error = torch.dist(launch.output.to(expected.dtype), expected) / expected.norm()
     assert error <= tolerance, f"{name} is off by {error:.2g}"
-    seconds, peer_seconds = device_times(ours, peer[1])
+    seconds, peer_seconds = (stream_times if peer[0] == "copy" else device_times)(ours, peer[1])
     pinned = "".join(f", {key} {value}" for key, value in best.choices.items())
     name = f"{name} (tile {_size(best.configuration)}{pinned})"
     return anytile.Result(name=name, seconds=seconds, peer=peer[0], peer_seconds=peer_seconds, **work)

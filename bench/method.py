@@ -25,6 +25,13 @@ def random(*shape: int, dtype: torch.dtype = torch.bfloat16) -> torch.Tensor:
     return torch.randn(shape, device="cuda").to(dtype)
 
 
+def stream_times(*functions: Callable[[], object]) -> list[float]:
+    """For a copy, which a graph would run a fifth slower."""
+    return list(
+        anytile.benchmark({str(i): each for i, each in enumerate(functions)}, rounds=9, seconds=0.03).values()
+    )
+
+
 def device_times(*functions: Callable[[], object], rounds: int = 9, seconds: float = 0.03) -> list[float]:
     """Of one call of each. The calls are replayed from CUDA graphs, so the host's share does not count."""
     replays = {}

@@ -115,5 +115,5 @@ def result_table(results: Iterable[Result]) -> str:
 
 def _rate(result: Result) -> str:
     if result.flops is not None:
-        return f"{result.flops / result.seconds / 1e12:.3g} TFLOP/s"
+        return f"{result.flops / result.seconds / 1e12:.4g} TFLOP/s"
     return "" if result.bytes is None else f"{result.bytes / result.seconds / 1e9:.1f} GB/s"

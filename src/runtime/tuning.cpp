@@ -23,9 +23,10 @@ namespace {
 namespace cuda = platform::cuda;
 
 constexpr int kRounds = 5;
-constexpr double kSecondsInARound = 0.01;
+/// Long enough for a GPU to meet its power limit.
+constexpr double kSecondsInARound = 0.03;
 /// A trial this much slower than another in its first round is not timed again.
-constexpr double kHopeless = 2;
+constexpr double kHopeless = 1.5;
 
 /// What the arrays that a tuning may write held at its start.
 class Snapshot {

@@ -44,13 +44,15 @@ def test_each_launch_sees_all_of_the_one_before(torch):
 def test_uneven_blocks_are_drawn_on_several_streams_and_in_graphs(torch):
     q, k, v = (torch.randn(40, 1000, 64, device="cuda", dtype=torch.bfloat16) for _ in range(3))
     outputs = torch.zeros(3, *q.shape, device="cuda", dtype=q.dtype)
-    expected = torch.nn.functional.scaled_dot_product_attention(
-        q.float(), k.float(), v.float(), is_causal=True
-    )
 
     def attend(out):
         anytile.launch(None, (8, 40), kernels.attention, (q, k, v, out, 64, True, 128, 128))
 
+    # One head has too few blocks to draw any, and a kernel gives the same bits on every run.
+    expected = torch.zeros_like(q)
+    for head in zip(*(x[:, None] for x in (q, k, v, expected)), strict=True):
+        anytile.launch(None, (8, 1), kernels.attention, (*head, 64, True, 128, 128))
+    assert expected.abs().sum(2).all()
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         attend(outputs[2])
     streams = [torch.cuda.Stream() for _ in range(2)]
@@ -62,7 +64,7 @@ def test_uneven_blocks_are_drawn_on_several_streams_and_in_graphs(torch):
                 attend(out)
         graph.replay()
         torch.cuda.synchronize()
-        anytile.assert_close(outputs, expected.expand_as(outputs))
+        assert torch.equal(outputs, expected.expand_as(outputs))
 
 
 @pytest.mark.parametrize("length", [20000, 65536, 200001])

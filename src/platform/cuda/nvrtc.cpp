@@ -137,7 +137,7 @@ class NvrtcCompiler final : public Compiler {
  private:
   std::vector<const char*> options() const {
     // 177 and 550 are about variables and labels that go unused.
-    return {architecture_.c_str(), "--fmad=false", "-lineinfo", "--diag-suppress=177,550"};
+    return {architecture_.c_str(), "--fmad=false", "-lineinfo", "-minimal", "--diag-suppress=177,550"};
   }
 
   const Nvrtc& api_;
