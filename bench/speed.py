@@ -1,4 +1,4 @@
-"""The figures of docs/performance.md. `make bench` runs it; give "cpu" or "cuda" to run only those."""
+"""The figures of docs/performance.md but those of hopper.py. Give "cpu" or "cuda" to run only those."""
 
 import sys
 from collections.abc import Iterator
@@ -27,9 +27,8 @@ def on_gpu() -> Iterator[anytile.Result]:
     yield run.add(kernels.vector_add, (2**28,), (1024,))
     yield run.add(kernels.vector_add_gather, (2**28,), (1024,))
     yield run.add(kernels.matrix_add_gather, (2**14, 2**14), (8, 128))
-    yield run.softmax((2**16, 4096), "bfloat16", against_copy=True)
     for side in (4096, 8192):
-        for kernel in (kernels.matmul, kernels.matmul_banded, kernels.matmul_transposed):
+        for kernel in (kernels.matmul_banded, kernels.matmul_transposed):
             yield run.matmul(kernel, (side, side, side), "bfloat16", (128, 256, 64))
 
 

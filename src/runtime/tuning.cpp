@@ -166,6 +166,7 @@ class Tuning {
     std::vector<std::packaged_task<void()>> tasks;
     for (Entry* entry : untimed_) tasks.emplace_back([this, entry] { compile(*entry); });
     std::vector<std::future<void>> results;
+    results.reserve(tasks.size());
     for (std::packaged_task<void()>& task : tasks) results.push_back(task.get_future());
     std::atomic<size_t> next = 0;
     std::vector<std::jthread> workers;

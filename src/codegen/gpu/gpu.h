@@ -5,6 +5,6 @@
 namespace anytile::codegen::gpu {
 
 /// CUDA C++ or OpenCL C, from one lowering.
-GeneratedKernel generate(const ir::Function& function, const Target& target, const passes::Dump& dump);
+GeneratedKernel generate(const ir::Function& given, const Target& target, const passes::Dump& dump);
 
 }  // namespace anytile::codegen::gpu
