@@ -18,7 +18,6 @@ class Arrays(Protocol):
     def random(self, shape: tuple[int, ...], dtype: str) -> Any: ...
     def precise(self, array: Any) -> Any: ...
     def softmax(self, array: Any) -> Any: ...
-    def copy(self, source: Any, target: Any) -> object: ...
 
 
 class NumPyArrays:
@@ -34,9 +33,6 @@ class NumPyArrays:
     def softmax(self, array: Any) -> Any:
         weights = np.exp(array - array.max(1, keepdims=True))
         return weights / weights.sum(1, keepdims=True)
-
-    def copy(self, source: Any, target: Any) -> object:
-        return np.positive(source, out=target)
 
 
 class TorchGpuArrays:
@@ -55,9 +51,6 @@ class TorchGpuArrays:
 
     def softmax(self, array: Any) -> Any:
         return array.softmax(1)
-
-    def copy(self, source: Any, target: Any) -> object:
-        return target.copy_(source)
 
 
 class Workloads:
@@ -95,16 +88,14 @@ class Workloads:
             flops=2 * m * n * k,
         )
 
-    def softmax(self, shape: tuple[int, int], dtype: str, *, against_copy: bool = False) -> anytile.Result:
+    def softmax(self, shape: tuple[int, int], dtype: str) -> anytile.Result:
         x, y = self.arrays.random(shape, dtype), self.arrays.random(shape, dtype)
         return self._measure(
             f"softmax {dtype} {_size(shape)}",
             self._launcher(kernels.softmax, shape[:1], x, y, 1, 1 << (shape[1] - 1).bit_length()),
             y,
             self.arrays.softmax(self.arrays.precise(x)),
-            ("copy", lambda: self.arrays.copy(x, y))
-            if against_copy
-            else (self.arrays.name, lambda: self.arrays.softmax(x)),
+            (self.arrays.name, lambda: self.arrays.softmax(x)),
             bytes=2 * y.nbytes,
         )
 

@@ -23,6 +23,10 @@ class Copier {
  public:
   explicit Copier(const Launch& launch) {
     if (launch.arrays.gpu) scope_.emplace(*launch.arrays.gpu, launch.stream);
+    if (scope_ && scope_->is_capturing())
+      fail(
+          "a CUDA graph cannot capture a launch that copies its arrays; use the cuda backend, or launch it "
+          "outside the graph");
   }
 
   bool is_plain() const { return !scope_; }

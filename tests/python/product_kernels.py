@@ -99,3 +99,22 @@ def tf32_chain(q, k, v, out):
             ct.mma(queries, keys, ct.zeros((128, 32), ct.float32)).astype(ct.tfloat32), values, total
         )
     ct.store(out, (0, 0), total)
+
+
+@ct.kernel
+def kept_factor(q, k, v, out, rows: Size):
+    """The first factor is computed once, and stays in registers while much else happens."""
+    queries, total = ct.load(q, (0, 0), (rows, 64)) * 2, ct.zeros((rows, 64), ct.float32)
+    for j in range(ct.num_tiles(k, 1, (64, 64))):
+        scores = ct.mma(
+            queries.astype(ct.tfloat32),
+            ct.load(k, (0, j), (64, 64)).astype(ct.tfloat32),
+            ct.zeros((rows, 64), ct.float32),
+        )
+        weights = (scores - ct.max(scores, 1, keepdims=True)).astype(ct.int32) & 3
+        total = ct.mma(
+            weights.astype(ct.float32).astype(ct.tfloat32),
+            ct.load(v, (j, 0), (64, 64)).astype(ct.tfloat32),
+            total,
+        )
+    ct.store(out, (0, 0), total)

@@ -173,3 +173,13 @@ def test_array_of_more_than_2_to_the_32_bytes_on_the_gpu(gpu, torch, name):
     assert (x[-16:, -16:] == 3).all()
     assert x[-1, :3].tolist() == [5, 5, 0]
     assert not x[:-16].any()
+
+
+def test_a_graph_refuses_a_launch_that_copies_and_goes_on(gpu, torch):
+    x, graph = torch.zeros(8, device="cuda"), torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        x += 1
+        with pytest.raises(anytile.Error, match="cannot capture"):
+            anytile.launch(None, (1,), ADD, (x, x, x, 8), backend="cpu")
+    graph.replay()
+    assert (x == 1).all()

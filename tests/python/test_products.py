@@ -134,3 +134,12 @@ def test_chain_of_products_with_a_barrier_between(launch):
     out = np.zeros((128, 32), F32)
     launch((1,), product_kernels.tf32_chain, q, np.asfortranarray(k), np.asfortranarray(v), out)
     assert_equal(out, q @ k @ v)
+
+
+@pytest.mark.parametrize("rows", [64, 256])
+def test_a_factor_in_registers_lasts_through_a_loop(launch, rows):
+    q, k, v = (small_integers(i, shape, F32) for i, shape in enumerate([(rows, 64), (64, 192), (192, 64)]))
+    out, scores = np.zeros((rows, 64), F32), (2 * q @ k).reshape(rows, 3, 64)
+    launch((1,), product_kernels.kept_factor, q, k, v, out, rows)
+    weights = (scores - scores.max(2, keepdims=True)).astype(np.int32) & 3
+    assert_equal(out, weights.reshape(rows, 192) @ v)

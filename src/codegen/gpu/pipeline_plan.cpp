@@ -1,5 +1,6 @@
 #include "codegen/gpu/pipeline_plan.h"
 
+#include "codegen/gpu/loop_variance.h"
 #include "codegen/gpu/thread_shape.h"
 #include "ir/support.h"
 
@@ -29,7 +30,9 @@ class Planner {
       if (!is_product(op)) return;
       if (target_.has_tma && threads_.warps <= kMaxWarpsBesideProducer)
         for (const size_t factor : {0, 1}) consider_factor(op, factor);
-      if (wgmma_.contains(op.result()) && suits_registers(op)) plan_.left_in_registers.insert(op.result());
+      if (!wgmma_.contains(op.result()) || !suits_registers(op)) return;
+      plan_.left_in_registers.insert(op.result());
+      if (!is_made_anew(kernel_, plan_, op, op.operands[0])) plan_.left_may_repeat.insert(op.result());
     });
     plan_.producer = producer_for([&](Value tile) { return plan_.loads.contains(tile); });
     plan_block(kernel_.function.body);

@@ -31,6 +31,10 @@ struct PipelinePlan {
   ir::Function producer;              ///< Its values have the kernel's numbers.
 
   WgmmaProducts left_in_registers;
+  /// Those among them whose factor may be the same in each iteration of a loop. ptxas 13.0 then fills its
+  /// registers once, but reuses them after the product, so the factor is copied in a way that it cannot
+  /// hoist.
+  WgmmaProducts left_may_repeat;
 
   /// Loops whose products only accumulate staged tiles. One iteration's are still running while the
   /// next are issued, so its stage is released an iteration late.

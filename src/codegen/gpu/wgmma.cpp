@@ -121,6 +121,11 @@ void ThreadLowering::lower_wgmma(const Op& op) {
     const Layout wanted = wgmma_factor_layout(shape, factor_type.bytes(), schedule_.threads);
     operands.left =
         fill_packed(fresh("left"), factor_type.scalar, wanted, prepared_elements(op.operands[0], wanted));
+    if (plan.left_may_repeat.contains(op.result())) {
+      const Registers kept = operands.left->registers;
+      operands.left = declare_fragment(fresh("left"), factor_type, wanted, true);
+      add(Shuffle{operands.left->registers, kept, "r", format("thread % {}", schedule_.threads.lanes)});
+    }
     add(Pin{operands.left->registers});
   }
   const Fragment sums = overlapped   ? *fragments_[op.operands[2]]
