@@ -29,6 +29,7 @@ test-packages:
 bench:
 	@scripts/setup bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE PYTHONPATH=examples $(BIN)/python bench/speed.py
+	! nvidia-smi -L >/dev/null 2>&1 || PYTHONPATH=examples $(BIN)/python bench/hopper.py build/hopper
 	cmake --build build --target bench_cpp_api
 	for device in cpu $$(nvidia-smi -L >/dev/null 2>&1 && echo cuda); do \
 	  PYTHONPATH=examples $(BIN)/python bench/twins.py $$device build/twins && build/bench_cpp_api $$device build/twins || exit; \

@@ -37,6 +37,26 @@ auto fold(const Tile<T, Rank>& x, Along along, const Maths& options, Here here) 
   return Tile<TypeOf<type>, ResultRank>(combine(value_as(type, x), along, F, options));
 }
 
+/// One axis at a time. Those that are left are renumbered for the tile that this gives.
+template <Function F, size_t Count, typename T, size_t Rank, bool Keeps>
+auto fold_axes(const Tile<T, Rank>& x, const int* axes, KeepDims<Keeps> keeps, const Maths& options,
+               Here here) {
+  static_assert(Count <= Rank, "anytile: there are more axes to reduce than the tile has");
+  auto rest = fold<F, reduced_rank<Rank, Keeps>()>(x, along(axes[0], keeps), options, here);
+  if constexpr (Count == 1) {
+    return rest;
+  } else {
+    const auto from_first = [](int axis) { return axis < 0 ? axis + static_cast<int>(Rank) : axis; };
+    int others[Count - 1];
+    for (size_t i = 1; i < Count; ++i) {
+      const int axis = from_first(axes[i]), done = from_first(axes[0]);
+      if (axis == done || axis < 0 || axis >= static_cast<int>(Rank)) refuse_axes();
+      others[i - 1] = !Keeps && axis > done ? axis - 1 : axis;
+    }
+    return fold_axes<F, Count - 1>(rest, others, keeps, options, here);
+  }
+}
+
 template <Function F, size_t ResultRank, typename T, size_t Rank>
 auto find(const Tile<T, Rank>& x, Along along, const Maths& options, Here here) {
   at(here);
@@ -86,6 +106,20 @@ ANYTILE_REDUCTION(max, fold, Maximum)
 ANYTILE_REDUCTION(min, fold, Minimum)
 ANYTILE_REDUCTION(argmax, find, Maximum)
 ANYTILE_REDUCTION(argmin, find, Minimum)
+#undef ANYTILE_REDUCTION
+
+/// `name(x, {axis, ...})`, with or without `keepdims`.
+#define ANYTILE_REDUCTION(name, function)                                                        \
+  template <typename T, size_t Rank, size_t Count, bool Keeps = false>                           \
+  auto name(const Tile<T, Rank>& x, const int(&axes)[Count], detail::KeepDims<Keeps> keeps = {}, \
+            const Maths& options = {}, detail::Here here = detail::Here()) {                     \
+    return detail::fold_axes<detail::Function::function, Count>(x, axes, keeps, options, here);  \
+  }
+
+ANYTILE_REDUCTION(sum, Add)
+ANYTILE_REDUCTION(prod, Multiply)
+ANYTILE_REDUCTION(max, Maximum)
+ANYTILE_REDUCTION(min, Minimum)
 #undef ANYTILE_REDUCTION
 
 template <typename T, size_t Rank, bool Reverses = false>

@@ -127,4 +127,6 @@ Value multiply(Value x, Value y, DType total) {
   return convert(reshape(product, shape), x.type);
 }
 
+void refuse_axes() { language::refuse("the axes to reduce must be different ones that the tile has"); }
+
 }  // namespace anytile::detail

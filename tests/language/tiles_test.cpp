@@ -133,6 +133,13 @@ TEST_P(Tiles, Rearrangements) {
             (I{1, 2, 1, 2}));
 }
 
+TEST_P(Tiles, ReductionsOverSeveralAxes) {
+  const auto cube = [] { return reshape(astile<int>({1, 2, 3, 4, 5, 6, 7, 8}), {2, 2, 2}); };
+  EXPECT_EQ(result_of([&] { return cat(sum(cube(), {0, -1}), max(cube(), {2, 1}), 0); }), (I{14, 22, 4, 8}));
+  EXPECT_EQ(result_of([&] { return cube() - min(cube(), {0, 1}, keepdims); }), (I{0, 0, 2, 2, 4, 4, 6, 6}));
+  EXPECT_TRUE(fails_with("tiles_test.cpp", [&] { result_of([&] { return sum(cube(), {0, -3}); }); }));
+}
+
 TEST_P(Tiles, Reductions) {
   EXPECT_EQ(result_of([] {
               const auto x = reshape(astile<int>({-3, -1, -1, -2, 5, 2, 5, 4}), {2, 4});

@@ -123,6 +123,7 @@ Values combine(const Values& tiles, Along along, std::span<const Number> identit
 Value combine(Value x, Along along, Function function, const Maths& options);
 /// Of the first maximum or minimum.
 Value position_of(Value x, Along along, Function extreme, const Maths& options);
+[[noreturn]] ANYTILE_API void refuse_axes();
 /// `scales` is empty, or has one for each factor.
 Value multiply_add(Value x, Value y, Value total, const Values& scales, bool fast);
 Value multiply(Value x, Value y, DType total);
