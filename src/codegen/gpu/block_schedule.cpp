@@ -47,7 +47,6 @@ BlockSchedule schedule_blocks(const KernelAnalysis& kernel, ThreadShape threads,
   std::array<int64_t, 4> looped_bytes{};  // By which of x and y they vary along.
   ir::walk(pipeline.producer.body, [&](const Op& op) {
     const auto steering = std::span(op.operands).first(ir::info(op.code).single_operands());
-
     if (op.family() == ir::Family::Control) {
       is_uneven |= dependence_of(axes, steering) != 0;
       can_work_out_neighbour &=
@@ -67,12 +66,12 @@ BlockSchedule schedule_blocks(const KernelAnalysis& kernel, ThreadShape threads,
   if (choices.cluster > (can_pair ? 2 : 1))
     fail("kernel '{}' cannot have a cluster of {}: {}", kernel.function.name, choices.cluster,
          can_pair ? "its blocks share their loads in pairs" : "its blocks may not run in step");
+  const bool should_pair = can_pair && may_share && threads.warps > kWarpsInGroup;
   const BlockSchedule schedule{
-      is_free && looped_bytes[kAlongX] > 0,
-      is_free && looped_bytes[kAlongY] > 0 && looped_bytes[kAlongX] > looped_bytes[kAlongY],
-      is_free && is_uneven,
-      static_cast<int>(
-          pinned_or(choices.cluster, can_pair && may_share && threads.warps > kWarpsInGroup ? 2 : 1))};
+      .in_bands = is_free && looped_bytes[kAlongX] > 0,
+      .is_y_fastest = is_free && looped_bytes[kAlongY] > 0 && looped_bytes[kAlongX] > looped_bytes[kAlongY],
+      .is_drawn = is_free && is_uneven,
+      .cluster = static_cast<int>(pinned_or(choices.cluster, should_pair ? 2 : 1))};
   for (auto& [tile, access] : pipeline.loads) access.choose_box(schedule.cluster > 1 && access.has_halves());
   return schedule;
 }
