@@ -37,7 +37,7 @@ void CompiledKernel::launch(const Launch& launch) const {
 /// One allocation holds the copied arrays, the static memory, the words of the lists, and the log.
 void CompiledKernel::launch_with_own_memory(const Launch& launch) const {
   ir::Signature staged = executable_->reaches(launch.arrays) ? ir::Signature{} : launch.signature;
-  for (ir::ArrayParameter& array : staged.arrays) array.written = writes(array);
+  for (ir::ArrayParameter& array : staged.arrays) array.written = effects_.writes(array.origin());
   const Staging staging(staged, launch.arguments);
   std::string& globals = statics_.globals;
   const uint64_t static_bytes = globals.size() + statics_.bytes_per_block * ir::block_count(launch.grid);

@@ -23,7 +23,6 @@ class CompiledKernel {
 
   void load() const { executable_->load(); }
   const passes::MemoryEffects& effects() const { return effects_; }
-  bool writes(const ir::ArrayParameter& array) const { return effects_.writes(array.origin()); }
 
   /// Arrays that the backend cannot reach are copied there and back. A cuda launch on arrays that are
   /// already on the GPU returns before it has finished, unless the kernel prints, asserts or has globals.

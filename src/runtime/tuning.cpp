@@ -128,6 +128,7 @@ class Tuning {
   struct Entry {
     Trial trial;
     std::string key;
+    bool restores;  ///< Each launch needs the arrays as they were.
     std::unique_ptr<CompiledKernel> compiled = {};
     std::vector<double> samples = {};
   };
@@ -142,11 +143,13 @@ class Tuning {
     else if (choices.empty())
       choices = codegen::choices_worth_trying(candidate.function, cuda::native_target(destination_.gpu));
     const std::string identity = identity_of(candidate);
+    const bool restores = reads_what_it_writes(candidate.function);
     for (const Choices& pinned : choices) {
       Entry& entry = entries_.emplace_back(
           Entry{{number, pinned, INFINITY},
                 digest(fmt::format("{}\n{}\n{} {} {}\n{}", name_of(destination_.backend), device_,
-                                   pinned.warps, pinned.stages, pinned.cluster, identity))});
+                                   pinned.warps, pinned.stages, pinned.cluster, identity)),
+                restores});
       const std::optional<double> stored = store_.find(entry.key);
       if (stored)
         std::tie(entry.trial.seconds, entry.trial.was_stored) = std::pair(*stored, true);
@@ -196,9 +199,8 @@ class Tuning {
   /// arrays as they were.
   double time_one_round(const Entry& entry) const {
     using Clock = std::chrono::steady_clock;
-    const bool restores = reads_what_it_writes(candidate_of(entry).function);
     const auto seconds_of = [&](int64_t count) {
-      if (restores) snapshot_.restore();
+      if (entry.restores) snapshot_.restore();
       const Clock::time_point start = Clock::now();
       for (int64_t i = 0; i < count; ++i) launch(entry);
       snapshot_.wait();
@@ -208,7 +210,7 @@ class Tuning {
     if (entry.samples.empty()) seconds_of(1);  // loads the code
     double seconds = seconds_of(1);
     const auto count = static_cast<int64_t>(kSecondsInARound / seconds);
-    if (!restores) return count > 1 ? seconds_of(count) : seconds;
+    if (!entry.restores) return count > 1 ? seconds_of(count) : seconds;
     for (int64_t i = 0; i < std::min<int64_t>(count, 10); ++i) seconds = std::min(seconds, seconds_of(1));
     return seconds;
   }

@@ -31,7 +31,9 @@ ThreadLowering::ThreadLowering(const KernelAnalysis& kernel, const Target& targe
       role_(role),
       program_(program),
       fragments_(kernel.function),
-      varies_(block_dependence(kernel.function)) {}
+      varies_(role == Role::Producer && schedule.blocks.cluster > 1
+                  ? block_dependence(kernel.function)
+                  : ir::ValueMap<uint8_t>(kernel.function)) {}
 
 void ThreadLowering::run() {
   declare_pipeline();

@@ -35,10 +35,7 @@ Stream::Stream(void* handle)
       context_(StreamScope(device_, handle).context()),
       handle_(handle, [](void*) {}) {}
 
-void Stream::synchronize() const {
-  const StreamScope scope = enter();
-  check(driver().cuStreamSynchronize(static_cast<CUstream>(handle())), "finish the stream's work");
-}
+void Stream::synchronize() const { enter().synchronize(); }
 
 Event::Event(const Stream& stream) {
   const StreamScope scope = stream.enter();
