@@ -44,14 +44,12 @@ std::vector<Choices> choices_worth_trying(const ir::Function& function, const Ta
   // Rounding down leaves out a producer's warps.
   const int launched = plan.threads / target.lanes,
             warps = static_cast<int>(std::bit_floor<unsigned>(launched));
-  std::vector<Choices> steps{{.warps = 2 * warps}};
+  std::vector<Choices> steps{{.warps = 2 * warps}, {.warps = warps / 2}};
   if (!plan.tensor_maps.empty()) {
     steps.insert(steps.end(), {{.cluster = 3 - plan.cluster}, {.stages = 3}});
-  } else {
-    steps.push_back({.warps = warps / 2});
-    if (const int blocks = plan.blocks_per_tile_block; blocks > 1)
-      steps.insert(steps.end(),
-                   {{.warps = warps, .cluster = 2 * blocks}, {.warps = warps, .cluster = blocks / 2}});
+  } else if (const int blocks = plan.blocks_per_tile_block; blocks > 1) {
+    steps.insert(steps.end(),
+                 {{.warps = warps, .cluster = 2 * blocks}, {.warps = warps, .cluster = blocks / 2}});
   }
 
   std::vector<Choices> worth{{}};

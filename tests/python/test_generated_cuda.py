@@ -10,6 +10,7 @@ import pytest
 import anytile
 import kernels
 import product_kernels
+from conftest import nvidia_tool
 from views import BF16, F16, F32, Placed
 
 
@@ -44,6 +45,8 @@ def test_adds_move_16_bytes_at_a_time(compile_ptx, kernel, shape, tile):
     accesses = re.findall(r"\b(?:ld|st)\.(?:global|shared|local)\S*", ptx)
     assert accesses
     assert all(".global" in access and ".v4." in access for access in accesses)
+    assert re.search(r"griddepcontrol\.wait|(?:ld|st)\.global", ptx)[0] == "griddepcontrol.wait"
+    assert not any(".nc" in access for access in accesses)  # The kernel before may still write them.
     assert f".entry anytile_{kernel._pyfunc.__name__}(" in ptx
 
 
@@ -104,6 +107,27 @@ def test_a_long_row_is_shared_out_over_a_cluster(compile_ptx):
     assert not notes
     assert "st.async.shared::cluster" in ptx
     assert "prefetch.global.L2" in ptx
+
+
+def test_the_longest_rows_do_not_spill(compile_ptx, tmp_path):
+    compile_ptx(kernels.softmax, zeros((2, 64), BF16), zeros((2, 64), BF16), 1, 262144)
+    assert "STACK:0 " in nvidia_tool("cuobjdump")("-res-usage", tmp_path / "kernel.cubin").stdout
+
+
+@pytest.mark.parametrize(
+    ("kernel", "shape", "constants", "warps"),
+    [
+        (kernels.matmul, (64, 64), (64, 128, 64), 8),  # A pair of blocks halves the loads that bound it.
+        (kernels.matmul, (64, 64), (128, 256, 64), 8),
+        (kernels.attention, (2, 64, 64), (64, False, 64, 64), 4),  # More would exchange their weights.
+        (kernels.attention, (2, 64, 64), (64, False, 256, 64), 16),
+        (kernels.attention, (2, 64, 128), (128, False, 256, 64), 8),  # More would spill.
+    ],
+)
+def test_the_cost_model_picks_the_warps_that_were_fastest(command, ir_file, kernel, shape, constants, warps):
+    arrays = (zeros(shape, BF16) for _ in range(len(shape) + 1))
+    source = command("compile", ir_file(kernel, *arrays, *constants), "--target", "sm_90a").stdout
+    assert f"if (warp >= {warps})" in source
 
 
 def test_other_product_kernels_are_pipelined_too(compile_ptx):

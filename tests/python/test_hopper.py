@@ -41,6 +41,21 @@ def test_each_launch_sees_all_of_the_one_before(torch):
     assert torch.equal(x, first.roll(50 * 200, 0))
 
 
+@pytest.mark.parametrize("size", [1024, 1 << 22])
+def test_small_kernels_that_start_early_see_all_of_the_one_before(torch, size):
+    x, y, one = (
+        torch.zeros(size, device="cuda"),
+        torch.empty(size, device="cuda"),
+        torch.ones(size, device="cuda"),
+    )
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        for _ in range(100):
+            anytile.launch(None, (size // 1024,), kernels.vector_add, (x, one, y, 1024))
+            anytile.launch(None, (size // 128,), kernels.vector_add_gather, (y, one, x, 128))
+    graph.replay()
+    assert (x == 200).all()
+
+
 def test_uneven_blocks_are_drawn_on_several_streams_and_in_graphs(torch):
     q, k, v = (torch.randn(40, 1000, 64, device="cuda", dtype=torch.bfloat16) for _ in range(3))
     outputs = torch.zeros(3, *q.shape, device="cuda", dtype=q.dtype)

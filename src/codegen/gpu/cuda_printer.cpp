@@ -22,7 +22,10 @@ class CudaPrinter final : public Printer {
   Expr shared_pointer(std::string_view type, const Expr& offset) const override {
     return format("({}*)(shared + {})", type, offset);
   }
-  Expr stable_load(const Expr& pointer) const override { return format("__ldg({})", pointer); }
+  /// A kernel that starts early overlaps the one that writes its inputs, so nothing is read-only to it.
+  Expr stable_load(const Expr& pointer) const override {
+    return program_.starts_early ? "*" + pointer : format("__ldg({})", pointer);
+  }
   Expr launched_block(int axis) const override {
     const int blocks = axis == 0 ? program_.threads.blocks : 1;
     return format("blockIdx.{}{}", "xyz"[axis], blocks > 1 ? format(" / {}", blocks) : "");
@@ -65,10 +68,12 @@ class CudaPrinter final : public Printer {
     if (program_.has_producer() || std::ranges::any_of(program_.channels, &Channel::feeds_wgmma))
       line("const u32 warp = __shfl_sync(~0u, thread / 32, 0), group = warp / {};", kWarpsInGroup);
     if (blocks > 1) print_cluster_start();
-    if (program_.has_producer())
+    if (program_.has_producer()) {
       print_roles();
-    else
+    } else {
+      if (program_.starts_early) ptx("griddepcontrol.wait");
       print_blocks();
+    }
     out_.close();
   }
 

@@ -7,15 +7,22 @@ using fmt::format;
 using ir::Op;
 using ir::Value;
 
+constexpr int64_t kManyQuotients = 16;
+
 bool ThreadLowering::divides_by_few_values(const Op& op, const Layout& layout) const {
   if (op.code != ir::Opcode::DivF || type(op.result()).scalar() != ir::Scalar::F32 ||
       op.attrs.flag(ir::Attr::FlushToZero) ||
       op.attrs.get<ir::Rounding>(ir::Attr::Rounding) == ir::Rounding::Approx ||
       op.rounding() != ir::Rounding::NearestEven)
     return false;
+  return divisors_in_a_thread(op, layout) <= layout.register_count() / 4;
+}
+
+int64_t ThreadLowering::divisors_in_a_thread(const Op& op, const Layout& layout) const {
   const Op* divisor = dataflow().definition(op.operands[1]);
-  return divisor && divisor->code == ir::Opcode::Broadcast &&
-         std::popcount(layout.registers.then(source_positions(function(), *divisor)).ignored()) >= 2;
+  if (!divisor || divisor->code != ir::Opcode::Broadcast) return layout.register_count();
+  return layout.register_count() >>
+         std::popcount(layout.registers.then(source_positions(function(), *divisor)).ignored());
 }
 
 /// Normalising a row divides many numbers by one. With that one's correctly rounded reciprocal, a product
@@ -37,8 +44,33 @@ void ThreadLowering::lower_shared_division(const Op& op, const Layout& layout) {
   repeat(layout.register_count(), 1,
          [&](const Expr& r) { emit("{} = at_divide_by_reciprocal({});", quotients.at(r), operands(r)); });
   otherwise();
-  repeat(layout.register_count(), 1,
-         [&](const Expr& r) { emit("{} = at_divide_any({});", quotients.at(r), operands(r)); });
+  if (divisors_in_a_thread(op, layout) == 1 && layout.register_count() >= kManyQuotients)
+    divide_in_rolled_loop(op, layout, quotients);
+  else
+    repeat(layout.register_count(), 1,
+           [&](const Expr& r) { emit("{} = at_divide_any({});", quotients.at(r), operands(r)); });
+  close();
+}
+
+/// Unrolled, the divisions would be interleaved until they spill. A loop cannot index registers, so each
+/// trip divides the first few and moves them to the back.
+void ThreadLowering::divide_in_rolled_loop(const Op& op, const Layout& layout, const Registers& quotients) {
+  constexpr int64_t kAtOnce = 4;
+  const int64_t count = quotients.count;
+  const Expr divisor = let("f32", "divisor", element(op.operands[1], layout, "0")), front = fresh("front");
+  repeat(count, 1,
+         [&](const Expr& r) { emit("{} = {};", quotients.at(r), element(op.operands[0], layout, r)); });
+  open(ScopeKind::Plain,
+       format(R"(_Pragma("unroll 1") for (u32 done = 0; done < {}; done += {}))", count, kAtOnce));
+  emit("f32 {}[{}];", front, kAtOnce);
+  repeat(kAtOnce, 1,
+         [&](const Expr& r) { emit("{}[{}] = at_divide_any({}, {});", front, r, quotients.at(r), divisor); });
+  repeat(count - kAtOnce, 1, [&](const Expr& r) {
+    emit("{} = {};", quotients.at(r), quotients.at(format("({} + {})", r, kAtOnce)));
+  });
+  repeat(kAtOnce, 1, [&](const Expr& r) {
+    emit("{} = {}[{}];", quotients.at(format("({} + {})", r, count - kAtOnce)), front, r);
+  });
   close();
 }
 

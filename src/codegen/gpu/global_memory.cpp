@@ -92,13 +92,12 @@ void ThreadLowering::prefetch_for_later_block(const Op& load, const Addressing& 
     const Value index = dataflow().without_assumptions(axis.index);
     const Op* source = dataflow().definition(index);
     if (!source || source->code != ir::Opcode::BlockId || source->results[0] != index) continue;
-    open(ScopeKind::Plain,
-         format("if (({} + {}l) * {} <= {})", scalar(index), ahead + 1, axis.tile, dimension(axis.extent)));
-    repeat(registers, width, [&](const Expr& r) {
-      emit("if ({}) at_prefetch({} + {}l * {});", addressing.is_enabled(r), addressing.address(r),
-           ahead * axis.tile * tile.element.bytes(), dimension(axis.stride));
+    const Expr exists =
+        format("({} + {}l) * {} <= {}", scalar(index), ahead + 1, axis.tile, dimension(axis.extent));
+    return repeat(registers, width, [&](const Expr& r) {
+      emit("if (({}) & {}) at_prefetch({} + {}l * {});", exists, addressing.is_enabled(r),
+           addressing.address(r), ahead * axis.tile * tile.element.bytes(), dimension(axis.stride));
     });
-    return close();
   }
 }
 

@@ -30,11 +30,11 @@ WgmmaProducts choose_wgmma(const ir::Function& function, const Target& target, N
 
 /// Nothing, if it does not fit on the chip in a way that the target's features need.
 std::optional<ThreadProgram> lower(const ir::Function& function, const Target& target, const Choices& choices,
-                                   Notes& notes, const passes::Dump& dump) {
+                                   const CostModel& costs, Notes& notes, const passes::Dump& dump) {
   const KernelAnalysis kernel(function);
   Schedule schedule;
   schedule.wgmma = choose_wgmma(function, target, notes);
-  schedule.threads = choose_threads(function, target, choices, !schedule.wgmma.empty(), target.has_tma);
+  schedule.threads = choose_threads(function, target, choices, costs, !schedule.wgmma.empty());
   schedule.pipeline = plan_pipeline(kernel, target, schedule.threads, schedule.wgmma, notes);
   const bool has_producer = !schedule.pipeline.loads.empty();
   const LayoutAssignment layouts = assign_layouts(kernel, schedule);
@@ -55,7 +55,7 @@ std::optional<ThreadProgram> lower(const ir::Function& function, const Target& t
                    ThreadLowering::Role::Producer, program)
         .run();
   }
-  if (!allocate_memory(program, target, choices)) return std::nullopt;
+  if (!allocate_memory(program, target, choices, costs)) return std::nullopt;
   if (program.threads.blocks > 1 && (program.shared_bytes > kMaxCopiedBytes || program.workspace_bytes > 0))
     return std::nullopt;
   place_barriers(program);
@@ -67,9 +67,10 @@ std::optional<ThreadProgram> lower(const ir::Function& function, const Target& t
 GeneratedKernel generate(const ir::Function& given, const Target& target, const passes::Dump& dump) {
   const Choices choices = target.dialect == Dialect::Cuda ? pinned_choices(given) : Choices{};
   ir::Function function = given;
+  if (target.has_wgmma) choose_product_forms(function);
+  const CostModel costs(KernelAnalysis(function), target);
   if (target.has_wgmma) {
-    choose_product_forms(function);
-    rotate_loops(function, choices);
+    rotate_loops(function, warps_for_wgmma(costs, choices));
     if (dump) dump("product-forms", ir::print(function));
   }
   GeneratedKernel generated;
@@ -77,7 +78,7 @@ GeneratedKernel generate(const ir::Function& given, const Target& target, const 
   Target usable = target;
   std::optional<ThreadProgram> program;
   // Any valid kernel runs: without TMA, clusters and wgmma, every buffer may go to the workspace.
-  while (!(program = lower(function, usable, choices, generated.notes, dump))) {
+  while (!(program = lower(function, usable, choices, costs, generated.notes, dump))) {
     if (usable.has_tma && (choices.stages > 0 || choices.cluster > 1))
       fail("kernel '{}' does not fit in shared memory with the `stages` and `cluster` that were pinned",
            function.name);
@@ -86,6 +87,7 @@ GeneratedKernel generate(const ir::Function& given, const Target& target, const 
     (usable.has_tma ? usable.has_tma : usable.has_wgmma) = false;
     generated.notes = setbacks;
   }
+  program->starts_early = target.has_tma;
   if (program->workspace_bytes > 0)
     generated.notes.push_back(fmt::format(
         "{}: some tiles are kept in global memory, because they do not fit on the chip", function.name));
@@ -105,7 +107,7 @@ GeneratedKernel generate(const ir::Function& given, const Target& target, const 
   plan.cluster = program->blocks.cluster;
   plan.blocks_per_tile_block = program->threads.blocks;
   plan.takes_counter = program->blocks.is_drawn;
-  plan.starts_early = program->has_producer();
+  plan.starts_early = program->starts_early;
   plan.tensor_maps = program->tensor_maps;
   generated.source =
       (target.dialect == Dialect::Cuda ? print_cuda : print_opencl)(function, target, *program, plan.entry);

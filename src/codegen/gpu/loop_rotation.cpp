@@ -224,10 +224,9 @@ void rotate(const Op& loop, const Parts& parts, passes::Rewriter& out) {
 
 }  // namespace
 
-void rotate_loops(ir::Function& function, const Choices& choices) {
+void rotate_loops(ir::Function& function, int warps) {
   const ir::Function original = function;
   const KernelAnalysis kernel(original);
-  const int warps = warps_for_wgmma(original, choices);
   passes::rewrite(function, original, [&](const Op& op, passes::Rewriter& out) {
     const std::optional<Parts> parts =
         op.code == Opcode::For ? Splitter(kernel, op, warps).run() : std::nullopt;

@@ -86,16 +86,19 @@ int64_t place_rings(ThreadProgram& program, int64_t end, int64_t busy_stages, in
   return end;
 }
 
-bool choose_stages(ThreadProgram& program, int64_t limit, int pinned) {
+bool choose_stages(ThreadProgram& program, int64_t limit, int pinned, const CostModel& costs) {
   const int64_t start = program.shared_bytes;
   const auto most_stages = [&](int64_t room, int64_t other_stages) {
     int64_t stages = pinned_or(pinned, kMaxStages);
     while (stages > 0 && place_rings(program, start, stages, other_stages) > room) --stages;
     return stages;
   };
-  // One warpgroup cannot keep the tensor cores busy, so it leaves room for a second block if it can.
+  // A single warpgroup has the registers for a second block, which may be worth more than half the stages.
+  const int warps = program.threads.warps;
   const int64_t half = (limit - kSwizzleAlignment) / 2, enough = pinned_or(pinned, kStagesThatHideLatency);
-  if (program.threads.warps <= kWarpsInGroup && most_stages(half, 1) >= enough) limit = half;
+  if (warps <= kWarpsInGroup && most_stages(half, 1) >= pinned &&
+      costs.cycles(warps, 2, most_stages(half, 1)) < costs.cycles(warps, 1, most_stages(limit, 1)))
+    limit = half;
   // A second stage for what a block loads once lets the next block's loads start before this one ends.
   const int64_t other_stages = most_stages(limit, 2) >= std::min(most_stages(limit, 1), enough) ? 2 : 1;
   const int64_t stages = most_stages(limit, other_stages);
@@ -117,10 +120,11 @@ void spill_registers(ThreadProgram& program, const Target& target) {
 
 }  // namespace
 
-bool allocate_memory(ThreadProgram& program, const Target& target, const Choices& choices) {
+bool allocate_memory(ThreadProgram& program, const Target& target, const Choices& choices,
+                     const CostModel& costs) {
   spill_registers(program, target);
   if (!place_short_lived(program, target.shared_bytes)) return false;
-  if (program.has_producer()) return choose_stages(program, target.shared_bytes, choices.stages);
+  if (program.has_producer()) return choose_stages(program, target.shared_bytes, choices.stages, costs);
   program.shared_bytes = place_rings(program, program.shared_bytes, 1, 1);
   return true;
 }

@@ -1,7 +1,7 @@
 // Rewrites that suit a kernel's products to wgmma. They run before any analysis.
 #pragma once
 
-#include "codegen/choices.h"
+#include "ir/function.h"
 
 namespace anytile::codegen::gpu {
 
@@ -18,6 +18,6 @@ void choose_product_forms(ir::Function& function);
 ///   for j: s = q * k[j]                  s = q * k[0];  p = f(s)
 ///          p = f(s)             =>       for j > 0: s = q * k[j];  o += p * v[j - 1];  p = f(s)
 ///          o += p * v[j]                 o += p * v[last]
-void rotate_loops(ir::Function& function, const Choices& choices);
+void rotate_loops(ir::Function& function, int warps);
 
 }  // namespace anytile::codegen::gpu

@@ -97,7 +97,9 @@ class ThreadLowering final : public Lowering {
   void lower_elementwise(const ir::Op& op);
   Expr compute_element(const ir::Op& op, const Layout& layout, const Expr& r);
   bool divides_by_few_values(const ir::Op& op, const Layout& layout) const;
+  int64_t divisors_in_a_thread(const ir::Op& op, const Layout& layout) const;
   void lower_shared_division(const ir::Op& op, const Layout& layout);
+  void divide_in_rolled_loop(const ir::Op& op, const Layout& layout, const Registers& quotients);
   void lower_narrowing_in_pairs(const ir::Op& op, const Layout& layout);
 
   // conversions.cpp

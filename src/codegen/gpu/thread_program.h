@@ -167,9 +167,10 @@ struct Channel {
 struct ThreadProgram {
   ThreadShape threads;
   BlockSchedule blocks;
-  bool takes_turns = false;  ///< Otherwise TakeTurn and PassTurn do nothing.
-  Statements compute;        ///< For one block of the grid.
-  Statements producer;       ///< The same for one more thread, if there are TMA channels.
+  bool takes_turns = false;   ///< Otherwise TakeTurn and PassTurn do nothing.
+  bool starts_early = false;  ///< See LaunchPlan.
+  Statements compute;         ///< For one block of the grid.
+  Statements producer;        ///< The same for one more thread, if there are TMA channels.
   std::vector<SharedBuffer> buffers;
   std::vector<Channel> channels;
   std::vector<TensorMapPlan> tensor_maps;

@@ -15,35 +15,19 @@ constexpr int kThreadsAtOnceWithTwiceTheElements = 768;
 
 }  // namespace
 
-int warps_for_wgmma(const ir::Function& function, const Choices& choices) {
-  int64_t groups = 1, rows = 0, sums = 0, products = 0;
-  ir::walk(function.body, [&](const ir::Op& op) {
-    if (!is_product(op) || !why_not_wgmma(function, op).empty()) return;
-    const ProductShape shape = product_shape(function, op);
-    if (shape.rows > kWgmmaRows || shape.columns > kWgmmaMaxColumns) groups = 2;
-    rows = std::max(rows, shape.rows);
-    sums = std::max(sums, shape.rows * shape.columns);
-    ++products;
-  });
-  // More warps hide more of the work between products, if small accumulators leave them the registers.
-  if (products > 1 && rows >= 4 * kWgmmaRows && sums <= kElementsPerThread * 32 * kMaxWarpsBesideProducer)
-    groups = 4;
-  return static_cast<int>(pinned_or(choices.warps, groups * kWarpsInGroup));
+int warps_for_wgmma(const CostModel& costs, const Choices& choices) {
+  return static_cast<int>(pinned_or(choices.warps, costs.cheapest_warps()));
 }
 
 ThreadShape choose_threads(const ir::Function& function, const Target& target, const Choices& choices,
-                           bool uses_wgmma, bool may_span_blocks) {
+                           const CostModel& costs, bool uses_wgmma) {
   if (uses_wgmma) {
-    const int warps = warps_for_wgmma(function, choices);
+    const int warps = warps_for_wgmma(costs, choices);
     if (warps < kWarpsInGroup || warps > kMaxWarpsBesideProducer)
       fail("kernel '{}' cannot have {} warps: its tensor cores need 4, 8 or 16", function.name, warps);
-    const int64_t most_sums = (warps == kMaxWarpsBesideProducer ? 64 : 256) * int64_t{warps} * target.lanes;
-    ir::walk(function.body, [&](const ir::Op& op) {
-      if (is_product(op) && why_not_wgmma(function, op).empty() &&
-          function.type(op.result()).size() > most_sums)
-        fail("kernel '{}' cannot have {} warps: their registers do not hold its accumulator", function.name,
-             warps);
-    });
+    if (!costs.holds_sums(warps))
+      fail("kernel '{}' cannot have {} warps: their registers do not hold its accumulator", function.name,
+           warps);
     return {target.lanes, warps};
   }
   int64_t largest = 1, largest_product = 0;
@@ -60,7 +44,7 @@ ThreadShape choose_threads(const ir::Function& function, const Target& target, c
                           : std::max(largest / kElementsPerThread, std::min(largest / 16, kThreadsOfABlock));
   const int64_t enough_to_fill_a_multiprocessor = std::min<int64_t>(largest / 4, 128);
   int64_t wanted = std::max(needed, enough_to_fill_a_multiprocessor), blocks = 1;
-  if (may_span_blocks && largest_product == 0) {
+  if (target.has_tma && largest_product == 0) {
     if (wanted > kNimbleCluster * kThreadsOfABlock && !has_scan) wanted /= 2;
     blocks = pinned_or(choices.cluster, wanted < kThreadsWorthSplitting
                                             ? 1

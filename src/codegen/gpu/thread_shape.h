@@ -2,8 +2,7 @@
 #pragma once
 
 #include "codegen/choices.h"
-#include "codegen/gpu/kernel_analysis.h"
-#include "codegen/gpu/matrix_layouts.h"
+#include "codegen/gpu/cost_model.h"
 
 namespace anytile::codegen::gpu {
 
@@ -19,10 +18,10 @@ constexpr RegisterBudget register_budget(int compute_warps) {
 
 constexpr int kMaxWarpsBesideProducer = 4 * kWarpsInGroup;
 
-int warps_for_wgmma(const ir::Function& function, const Choices& choices);
+int warps_for_wgmma(const CostModel& costs, const Choices& choices);
 
-/// With `may_span_blocks`, tiles too large for one block's registers are shared out over a cluster.
+/// Where the target has clusters, tiles too large for one block's registers are shared out over one.
 ThreadShape choose_threads(const ir::Function& function, const Target& target, const Choices& choices,
-                           bool uses_wgmma, bool may_span_blocks);
+                           const CostModel& costs, bool uses_wgmma);
 
 }  // namespace anytile::codegen::gpu
