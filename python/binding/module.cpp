@@ -12,6 +12,7 @@
 #include "binding/dispatcher.h"
 #include "cli/command_line.h"
 #include "platform/cuda/gpu.h"
+#include "platform/host/blocks.h"
 
 namespace nb = nanobind;
 using namespace anytile;
@@ -80,6 +81,11 @@ NB_MODULE(_core, module) {
       "A fault in a kernel, found by the check backend. The message starts with file.py:LINE.";
   for (const nb::handle type : {nb::handle(error), nb::handle(check_error)})
     type.attr("__module__") = "anytile";
+
+  platform::host::check_for_interrupts_with([] {
+    const nb::gil_scoped_acquire locked;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  });
 
   nb::class_<Annotation>(module, "Annotation")
       .def(nb::init<>())

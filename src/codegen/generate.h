@@ -32,7 +32,8 @@ struct TensorMapPlan {
 /// What a platform needs, besides the compiled source, to run it.
 ///
 /// A CPU entry is `void(const u64* arguments, const i64* grid, i64 first_block, i64 end_block, char*
-/// workspace)`.
+/// workspace)`. The workspace's first byte is zero at a thread's first call in a launch, and from then on
+/// the workspace is as the call before left it.
 ///
 /// A GPU entry takes the kernel's parameters; five u32, the grid's x, y and z and the y and z of this
 /// launch's first block; the address of the workspace; and then the tensor maps and the counter
@@ -53,7 +54,8 @@ struct LaunchPlan {
   bool takes_counter = false;
   /// It waits for the launch before it, so it may start while that one finishes.
   bool starts_early = false;
-  /// Launch only as many blocks as run at once, along x: each works through its share of the grid.
+  /// Launch only as many blocks as run at once, along x: each works through its share of the grid. On a
+  /// CPU, each thread may have a range of its own; otherwise blocks start in ascending order.
   bool resident = false;
   std::vector<TensorMapPlan> tensor_maps;
 

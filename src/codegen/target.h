@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -15,6 +16,9 @@ struct Target {
 
   int vector_bytes = 16;
   int vector_registers = 16;
+  bool has_vnni = false;        ///< A dot product of pairs of 16-bit integers.
+  bool has_bf16_pairs = false;  ///< The same of bf16.
+  bool has_amx = false;
 
   int lanes = 1;  ///< Threads in a warp; 1 where there are no sub-groups.
   int max_threads = 256;
@@ -22,11 +26,19 @@ struct Target {
   bool has_wgmma = false;
   bool has_tma = false;
 
+  /// With it come FMA and F16C.
+  bool has_avx() const { return vector_bytes >= 32; }
+  /// What the C compiler is told. Further instructions are written in assembly.
+  std::string_view base_level() const { return has_vnni ? "x86-64-v4" : std::string_view(name); }
   /// The name under which a kernel gives hints for this target.
   std::string_view architecture() const {
     return std::string_view(name).substr(0, name.size() - name.ends_with('a'));
   }
 };
+
+/// Each runs the code of those before it.
+constexpr std::array<std::string_view, 6> kX86Levels{"x86-64",         "x86-64-v3",      "x86-64-v4",
+                                                     "x86-64-v4-vnni", "x86-64-v4-bf16", "x86-64-v4-amx"};
 
 /// Throws for an unknown name, listing the known ones.
 Target target_named(std::string_view name);

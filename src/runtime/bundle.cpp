@@ -8,10 +8,8 @@
 namespace anytile::runtime {
 namespace {
 
+using codegen::kX86Levels;
 using platform::cuda::Architecture;
-
-/// Each runs the code of those before it.
-constexpr std::array<std::string_view, 3> kX86Levels{"x86-64", "x86-64-v3", "x86-64-v4"};
 
 /// `rank` gives the code's merit, or nothing if it cannot run.
 template <typename Rank>
@@ -45,7 +43,7 @@ std::vector<ExampleArray> examples_of(const ir::Signature& signature, std::span<
 }
 
 codegen::Target target_for(std::string_view name) {
-  if (name == "cpu") return platform::host::native_target();
+  if (name == "cpu") return platform::host::native_target(Options::from_environment().cpu_target);
   const std::optional<Architecture> nvidia = Architecture::named(name);
   if (!nvidia || !nvidia->is_virtual) return codegen::target_named(name);
   codegen::Target target = codegen::target_named(fmt::format("sm{}", name.substr(name.find('_'))));

@@ -3,6 +3,7 @@
 #include "ir/support.h"
 #include "platform/cuda/gpu.h"
 #include "platform/host/host.h"
+#include "platform/host/thread_pool.h"
 #include "platform/opencl/opencl.h"
 #include "runtime/binary_cache.h"
 
@@ -40,10 +41,10 @@ std::string describe(Backend backend, int index) {
     return fmt::format("{} ({})", platform::opencl::device_name(),
                        platform::opencl::native_target(options.emulate_warps).name);
   const codegen::Target target =
-      backend == Backend::Cpu ? platform::host::native_target() : platform::cuda::native_target(index);
+      backend == Backend::Cpu ? platform::host::native_target(options.cpu_target) : platform::cuda::native_target(index);
   compiler_for(target, options);
   return backend == Backend::Cpu ? fmt::format("{} ({}, {} threads)", platform::host::processor_name(),
-                                               target.name, options.threads)
+                                               target.name, options.threads > 0 ? options.threads : platform::host::available_threads())
                                  : fmt::format("{} ({})", platform::cuda::device_name(index), target.name);
 }
 

@@ -2,7 +2,6 @@
 
 #include "ir/support.h"
 #include "language/numbers.h"
-#include "platform/host/host.h"
 #include "runtime/specialise.h"
 
 namespace anytile::runtime {
@@ -116,7 +115,7 @@ const KernelVariants::Loaded& KernelVariants::load(const Destination& destinatio
   return loaded_.find_or_make(key, [&] {
     const std::vector<TargetCode>& all = variants_[variant].code;
     const TargetCode* code = destination.backend == Backend::Cpu
-                                 ? code_for_cpu(all, platform::host::native_target().name)
+                                 ? code_for_cpu(all, target_for("cpu").name)
                              : destination.backend == Backend::Cuda
                                  ? code_for_gpu(all, platform::cuda::properties_of(destination.gpu))
                                  : nullptr;

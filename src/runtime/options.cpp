@@ -5,7 +5,6 @@
 #include "codegen/emit/source_writer.h"
 #include "ir/support.h"
 #include "platform/files.h"
-#include "platform/host/thread_pool.h"
 
 namespace anytile::runtime {
 namespace {
@@ -44,8 +43,8 @@ Options Options::from_environment() {
           .dump_directory = variable("ANYTILE_DUMP_DIR"),
           .c_compiler = variable("ANYTILE_CC"),
           .nvrtc_library = variable("ANYTILE_NVRTC"),
-          .threads = integer_variable("ANYTILE_NUM_THREADS", 1, kMaxThreads)
-                         .value_or(platform::host::available_threads()),
+          .cpu_target = variable("ANYTILE_CPU_TARGET"),
+          .threads = integer_variable("ANYTILE_NUM_THREADS", 1, kMaxThreads).value_or(0),
           .emulate_warps = emulate_warps ? std::optional(*emulate_warps == 1) : std::nullopt};
 }
 

@@ -14,7 +14,8 @@ struct Options {
   std::filesystem::path dump_directory;   ///< Empty for no dumps.
   std::string c_compiler;
   std::string nvrtc_library;
-  int threads = 1;
+  std::string cpu_target;  ///< Empty for the best.
+  int threads = 0;  ///< Zero for one on each processor that the caller may use.
   std::optional<bool> emulate_warps;
 
   static Options from_environment();

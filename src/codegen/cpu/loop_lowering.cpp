@@ -1,7 +1,5 @@
 #include "codegen/cpu/loop_lowering.h"
 
-#include <numeric>
-
 namespace anytile::codegen::cpu {
 namespace {
 
@@ -10,7 +8,6 @@ using ir::Op;
 using ir::Opcode;
 using ir::Value;
 
-constexpr int64_t kCacheLine = 64;
 /// Computing an element this dear again is worse than storing and loading it.
 constexpr int kWorthStoring = 4;
 
@@ -33,60 +30,21 @@ int cost_of(const Op& op) {
   }
 }
 
-std::vector<Expr> row_major(const ir::Shape& shape) {
-  std::vector<Expr> strides;
-  for (const int64_t stride : ir::row_major_strides(shape)) strides.push_back(std::to_string(stride));
-  return strides;
-}
-
-Expr position(const Coordinates& coordinates, const std::vector<Expr>& strides) {
-  std::vector<Expr> terms;
-  for (size_t axis = 0; axis < strides.size(); ++axis)
-    if (coordinates[axis] != "0")
-      terms.push_back(strides[axis] == "1" ? coordinates[axis]
-                                           : format("{} * {}", coordinates[axis], strides[axis]));
-  return terms.empty() ? "0" : format("{}", fmt::join(terms, " + "));
-}
-
 }  // namespace
-
-Expr Buffer::at(const Coordinates& coordinates) const {
-  return format("{}[{}]", pointer, position(coordinates, strides));
-}
 
 LoopLowering::LoopLowering(const passes::Dataflow& dataflow, const Target& target)
     : Lowering(dataflow, Dialect::C),
       target_(target),
       effects_(dataflow.function()),
       facts_(dataflow.function()),
+      reuse_(plan_factor_reuse(dataflow, effects_)),
+      strips_(find_strips(dataflow)),
+      keeps_order_(is_all_in_one_order()),
+      out_(1),
+      declarations_(1),
       buffers_(dataflow.function()),
-      costs_(dataflow.function()) {}
-
-std::string LoopLowering::lower_kernel(std::string_view entry) {
-  open(ScopeKind::Plain,
-       format(
-           "void {}(const u64* arguments, const i64* grid, i64 first_block, i64 end_block, char* workspace)",
-           entry));
-  const std::vector<Value>& parameters = function().body.arguments;
-  for (size_t i = 0; i < parameters.size(); ++i)
-    emit("{0} {1}; __builtin_memcpy(&{1}, arguments + {2}, sizeof {1});", c_type(type(parameters[i]).element),
-         name(parameters[i]), i);
-  statement("const u32 grid_x = grid[0], grid_y = grid[1], grid_z = grid[2];");
-  statement(
-      "u32 block_x = first_block % grid_x, block_y = first_block / grid_x % grid_y, block_z = first_block / "
-      "grid_x / grid_y;");
-  open(ScopeKind::Loop, "for (i64 block = first_block; block < end_block; ++block)");
-  open(ScopeKind::Plain, "");
-  lower_block(function().body);
-  close();
-  out_.directive("next_block:");
-  statement("if (++block_x == grid_x) { block_x = 0; if (++block_y == grid_y) { block_y = 0; ++block_z; } }");
-  close();
-  close();
-  std::string code;
-  for (const auto& [symbol, text] : functions_) code += text;
-  return code + out_.text();
-}
+      costs_(dataflow.function()),
+      fastest_(dataflow.function()) {}
 
 void LoopLowering::open(ScopeKind /*kind*/, std::string header) {
   out_.open(header);
@@ -103,39 +61,17 @@ void LoopLowering::close() {
   named_.pop_back();
 }
 
-void LoopLowering::for_each(const Nest& nest, const Body& body) {
-  std::vector<size_t> axes(nest.shape.size());
-  std::iota(axes.begin(), axes.end(), 0);
-  std::ranges::stable_sort(axes, {},
-                           [&](size_t axis) { return std::pair(nest.shape[axis] > 1, axis == nest.inner); });
-  Coordinates at(axes.size(), "0");
-  const size_t depth = named_.size();
-  for (const size_t axis : axes) {
-    const Expr limit = nest.limits.empty() ? std::to_string(nest.shape[axis]) : nest.limits[axis];
-    if (limit == "1") continue;
-    at[axis] = fresh("i");
-    // gcc would unroll a short loop and vectorise the one around it, which versions 12 and 13 get wrong for
-    // selects.
-    if (axis == axes.back()) out_.directive("#pragma GCC unroll 1");
-    if (axis == axes.back() && nest.independent) out_.directive("#pragma GCC ivdep");
-    open(ScopeKind::Plain, format("for (i64 {0} = 0; {0} < {1}; ++{0})", at[axis], limit));
-  }
-  if (named_.size() == depth) open(ScopeKind::Plain, "");
-  body(at);
-  while (named_.size() > depth) close();
-}
-
 Buffer LoopLowering::allocate(ir::Element element, const ir::Shape& shape) {
-  Buffer buffer{fresh("tile"), row_major(shape)};
-  emit("{0}* {1} = ({0}*)(workspace + {2});", c_type(element), buffer.pointer, workspace_bytes_);
-  // The spare line keeps buffers of power-of-two sizes out of each other's cache sets.
-  workspace_bytes_ += round_up(ir::size_of(shape) * element.bytes(), kCacheLine) + kCacheLine;
-  return buffer;
+  return {reserve("tile", c_type(element), ir::size_of(shape) * element.bytes()), strides_of(shape)};
 }
 
-void LoopLowering::fill(const Buffer& buffer, Value value) {
-  for_each({type(value).shape},
-           [&](const Coordinates& at) { emit("{} = {};", buffer.at(at), element(value, at)); });
+Buffer LoopLowering::allocate_for(Value value) {
+  ir::Shape shape = type(value).shape;
+  if (!strip_ || !strip_->private_results.contains(value)) return allocate(type(value).element, shape);
+  shape[0] = strip_->height;
+  Buffer rows = allocate(type(value).element, shape);
+  rows.pointer = format("({} - {} * {})", rows.pointer, first_row_, rows.strides[0]);
+  return rows;
 }
 
 void LoopLowering::bind(Value value, Buffer buffer) {
@@ -156,32 +92,29 @@ Expr LoopLowering::element(Value value, const Coordinates& at) {
 
 Expr LoopLowering::compute_element(const Op& op, const Coordinates& at) {
   const ir::Type& result = type(op.result());
-  if (op.operands.empty()) return generated_element(op, position(at, row_major(result.shape)));
+  if (op.operands.empty()) return generated_element(op, position(at, strides_of(result.shape)));
   if (!op.is_elementwise()) return element(op.operands[0], source_coordinates(op, at));
   std::vector<Expr> operands;
   for (const Value operand : op.operands) operands.push_back(element(operand, at));
   return let(c_type(result.element), "t", elementwise(Dialect::C, function(), op, operands));
 }
 
-Coordinates LoopLowering::source_coordinates(const Op& op, const Coordinates& at) {
+Coordinates LoopLowering::source_coordinates(const Op& op, const Coordinates& at) const {
   const ir::Shape &from = type(op.operands[0]).shape, &to = type(op.result()).shape;
-  const ir::Shape from_strides = ir::row_major_strides(from), to_strides = ir::row_major_strides(to);
+  const std::vector<std::optional<size_t>> moved = moved_axes(op);
   Coordinates source(from.size(), "0");
   for (size_t axis = 0; axis < from.size(); ++axis) {
-    if (op.code == Opcode::Permute) {
-      source[op.attrs.integers(ir::Attr::Permutation)[axis]] = at[axis];
-    } else if (from[axis] == 1) {
-      continue;
-    } else if (op.code == Opcode::Broadcast) {
+    if (from[axis] == 1) continue;
+    if (op.code == Opcode::Broadcast)
       source[axis] = at[axis];
-    } else if (op.code == Opcode::Extract) {
+    else if (op.code == Opcode::Extract)
       source[axis] = format("(({} & {}) * {}l + {})", scalar(op.list()[axis]), from[axis] / to[axis] - 1,
                             to[axis], at[axis]);
-    } else {
-      source[axis] = format("(({}) / {} % {})", position(at, row_major(to)), from_strides[axis], from[axis]);
-      for (size_t same = 0; same < to.size(); ++same)
-        if (to[same] == from[axis] && to_strides[same] == from_strides[axis]) source[axis] = at[same];
-    }
+    else if (moved[axis])
+      source[axis] = at[*moved[axis]];
+    else
+      source[axis] =
+          format("(({}) / {} % {})", position(at, strides_of(to)), ir::row_major_strides(from)[axis], from[axis]);
   }
   return source;
 }
@@ -193,6 +126,25 @@ bool LoopLowering::is_reused(Value value) const {
   return !has_one_user || users[0]->code == Opcode::Broadcast ||
          dataflow().loop_depth(dataflow().block_of(*users[0])) >
              dataflow().loop_depth(dataflow().block_of(value));
+}
+
+void LoopLowering::lower_op(const Op& op) {
+  const auto strip = std::ranges::find_if(strips_, [&](const Strip& each) { return contains(each.ops, &op); });
+  if (strip != strips_.end()) return &op == strip->ops.back() ? lower_strip(*strip) : void();
+  if (op.code == Opcode::For) return lower_loop_of_products(op);
+  Lowering::lower_op(op);
+}
+
+void LoopLowering::lower_strip(const Strip& strip) {
+  first_row_ = fresh("row");
+  open(ScopeKind::Plain, format("for (i64 {0} = 0; {0} < {1}; {0} += {2})", first_row_, strip.rows, strip.height));
+  strip_ = &strip;
+  for (const Op* op : strip.ops) {
+    set_location(op->location);
+    lower_tile_op(*op);
+  }
+  strip_ = nullptr;
+  close();
 }
 
 void LoopLowering::lower_tile_op(const Op& op) {
@@ -207,16 +159,25 @@ void LoopLowering::lower_tile_op(const Op& op) {
     case Opcode::MmaF:
     case Opcode::MmaI: return lower_product(op);
     case Opcode::Cat: return lower_cat(op);
-    default: break;
+    default: return lower_rule(op);
   }
+}
+
+void LoopLowering::lower_rule(const Op& op) {
   const Value result = op.result();
   if (is_scalar(result))
     return define_scalar(result, compute_element(op, Coordinates(type(result).rank(), "0")));
   int cost = cost_of(op);
   for (const Value operand : op.operands) cost += op.code == Opcode::Broadcast ? 0 : costs_[operand];
   costs_[result] = std::min(cost, kWorthStoring);
-  if (cost < kWorthStoring || !is_reused(result)) return;
-  Buffer buffer = allocate(type(result).element, type(result).shape);
+  fastest_[result] = inherited_axis(op);
+  if (std::optional<Buffer> buffer = rearranged_buffer(op)) bind(result, std::move(*buffer));
+  settle_order(result);
+  const bool widens_in_bulk = converts_in_bulk(op) && type(result).scalar() == ir::Scalar::F32;
+  if (buffers_[result] || !(widens_in_bulk || (cost >= kWorthStoring && is_reused(result)))) return;
+  Buffer buffer = allocate_for(result);
+  if (!strip_ && fastest_[result]) buffer.strides = strides_of(type(result).shape, fastest_[result]);
+  buffer.is_own = buffer.is_row_major(type(result).shape);
   fill(buffer, result);
   bind(result, std::move(buffer));
 }
@@ -232,23 +193,34 @@ void LoopLowering::lower_cat(const Op& op) {
   bind(op.result(), std::move(buffer));
 }
 
+/// A variable has two buffers, so that all can be assigned at once. A branch's result needs only the spare.
 void LoopLowering::declare_tile(Value value) {
-  const Buffer& buffer = buffers_[value].emplace(allocate(type(value).element, type(value).shape));
-  const Buffer spare = allocate(type(value).element, type(value).shape);
-  emit("{}* {}_spare = {};", c_type(type(value).element), buffer.pointer, spare.pointer);
+  const ir::Type& tile = type(value);
+  const Op* definition = dataflow().definition(value);
+  const bool is_of_branch = definition && definition->code == Opcode::If;
+  const Buffer spare = allocate(tile.element, tile.shape);
+  buffers_[value] = {name(value), spare.strides, !is_of_branch};
+  emit("{0} *{1} = {2}, *{1}_spare = {3};", c_type(tile.element), name(value),
+       is_of_branch ? "0" : allocate(tile.element, tile.shape).pointer, spare.pointer);
 }
 
-/// Each variable has two buffers. New values go to the spare ones, and then all are swapped.
 void LoopLowering::assign_tiles(std::span<const passes::Flow> flows) {
-  std::vector<std::pair<std::string_view, Expr>> swaps;
+  std::vector<std::string> switches;
   for (const passes::Flow& flow : flows) {
     const Buffer& variable = *buffers_[flow.to];
-    if (buffers_[flow.from] && buffers_[flow.from]->pointer == variable.pointer) continue;
-    fill({variable.pointer + "_spare", variable.strides}, flow.from);
-    swaps.emplace_back(c_type(type(flow.to).element), variable.pointer);
+    const std::optional<Buffer>& source = buffers_[flow.from];
+    const bool lies_alike = source && source->is_row_major(type(flow.to).shape);
+    if (lies_alike && source->pointer == variable.pointer) continue;
+    const Expr spare = variable.pointer + "_spare";
+    // What a branch yields stays as it is until the branch runs again, so its result may just point to that.
+    const bool borrows = lies_alike && !variable.is_own;
+    if (!borrows) fill({spare, variable.strides}, flow.from);
+    const std::string_view element = c_type(type(flow.to).element);
+    switches.push_back(variable.is_own
+                           ? format("{{ {0}* old = {1}; {1} = {2}; {2} = old; }}", element, variable.pointer, spare)
+                           : format("{} = ({}*){};", variable.pointer, element, borrows ? source->pointer : spare));
   }
-  for (const auto& [element, pointer] : swaps)
-    emit("{{ {0}* old = {1}; {1} = {1}_spare; {1}_spare = old; }}", element, pointer);
+  for (std::string& text : switches) statement(std::move(text));
 }
 
 }  // namespace anytile::codegen::cpu

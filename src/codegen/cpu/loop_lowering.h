@@ -1,9 +1,9 @@
 // Tiles as loops for the C compiler to vectorise.
 //
-// Most tiles are never stored. An element-wise operation, a broadcast or a transpose is only a rule
-// for computing an element from its coordinates, applied inside the loop of whatever consumes it: a
-// store, a reduction, a product, or a value carried by control flow. A tile gets a buffer in the
-// thread's workspace only when it must exist, or when computing it twice would cost more.
+// Most tiles are never stored. An element-wise operation or a broadcast is only a rule for computing an
+// element from its coordinates, applied inside the loop of whatever consumes it: a store, a reduction, a
+// product, or a value carried by control flow. A tile gets a buffer in the thread's workspace only when it
+// must exist, or when computing it twice would cost more.
 //
 // A whole tile of an array that the kernel does not change is read where it lies: its buffer is the
 // array itself. Edge tiles are padded into the workspace, so that no consumer needs a mask.
@@ -11,28 +11,21 @@
 
 #include <map>
 
+#include "codegen/cpu/buffer.h"
+#include "codegen/cpu/factor_reuse.h"
+#include "codegen/cpu/microkernel.h"
+#include "codegen/cpu/strips.h"
 #include "codegen/emit/lowering.h"
 #include "codegen/emit/source_writer.h"
 #include "passes/index_facts.h"
-#include "passes/memory_effects.h"
 
 namespace anytile::codegen::cpu {
-
-using Coordinates = std::vector<Expr>;
-
-struct Buffer {
-  Expr pointer;
-  std::vector<Expr> strides;
-  bool is_own = true;  ///< Row-major, in the workspace, and of no other value.
-
-  Expr at(const Coordinates& coordinates) const;
-};
 
 class LoopLowering final : public Lowering {
  public:
   LoopLowering(const passes::Dataflow& dataflow, const Target& target);
 
-  /// The text of the entry and the functions that it calls.
+  /// The text of the entry.
   std::string lower_kernel(std::string_view entry);
   int64_t workspace_bytes() const { return workspace_bytes_; }
 
@@ -49,8 +42,14 @@ class LoopLowering final : public Lowering {
     bool independent = true;           ///< Whether the inner loop's iterations may overlap.
   };
   using Body = std::function<void(const Coordinates&)>;
+  using Elements = std::function<Expr(const Coordinates&)>;
+
+  // entry.cpp
+  /// Space in the workspace, whose name is good all through the entry.
+  Expr reserve(std::string_view stem, std::string_view c_type, int64_t bytes);
 
   // loop_lowering.cpp
+  void lower_op(const ir::Op& op) override;
   void lower_tile_op(const ir::Op& op) override;
   void jump(JumpKind kind) override { out_.line(jump_statement(kind)); }
   void set_location(const ir::Location& location) override { out_.set_location(location); }
@@ -58,41 +57,102 @@ class LoopLowering final : public Lowering {
   void alias_tile(ir::Value value, ir::Value variable) override { buffers_[value] = buffers_[variable]; }
   void assign_tiles(std::span<const passes::Flow> flows) override;
 
-  void for_each(const Nest& nest, const Body& body);
+  void lower_strip(const Strip& strip);
+  void lower_rule(const ir::Op& op);
+  void lower_cat(const ir::Op& op);
   Buffer allocate(ir::Element element, const ir::Shape& shape);
-  void fill(const Buffer& buffer, ir::Value value);
+  Buffer allocate_for(ir::Value value);
   /// Records that `buffer` holds `value`.
   void bind(ir::Value value, Buffer buffer);
   Expr element(ir::Value value, const Coordinates& at);
   Expr compute_element(const ir::Op& op, const Coordinates& at);
-  Coordinates source_coordinates(const ir::Op& op, const Coordinates& at);
+  Coordinates source_coordinates(const ir::Op& op, const Coordinates& at) const;
   bool is_reused(ir::Value value) const;
-  void lower_cat(const ir::Op& op);
+
+  // loops.cpp
+  /// Over a tile, or over the rows of it that the open strip has.
+  void for_each(const Nest& nest, const Body& body);
+  void repeat(const Expr& count, bool independent, const std::function<void(const Expr&)>& body);
+  /// Along `nest.inner`, in pieces that L1 holds. The last may reach past its limit.
+  void for_each_run(Nest nest, const std::function<void(const Run&)>& body);
+  /// `place` and `elements` take the coordinates of `run`, whose elements come from `source`.
+  void write_run(const Run& run, ir::Value source, const Elements& place, const Elements& elements);
+  void write_run(const Run& run, ir::Value value, const Expr& to);
+  /// A pointer to those elements.
+  Expr run_in_memory(const Run& run, ir::Value value);
+  void prefetch(const Run& run, ir::Value value, std::set<ir::Value>& seen);
+  bool converts_in_bulk(const ir::Op& op) const;
+  void fill(const Buffer& buffer, ir::Value value);
+
+  // transposes.cpp
+  /// For a reshape or permute, the axis of the result that each axis of the operand becomes, if it stays whole.
+  std::vector<std::optional<size_t>> moved_axes(const ir::Op& op) const;
+  std::optional<Buffer> rearranged_buffer(const ir::Op& op) const;
+  /// The axis along which the memory behind `value` is contiguous.
+  std::optional<size_t> fastest_axis(ir::Value value) const;
+  std::optional<size_t> inherited_axis(const ir::Op& op) const;
+  bool needs_transposing(ir::Value value, size_t axis) const;
+  Buffer transposed(ir::Value value, size_t axis);
+  /// Runs `body` with `value` contiguous along `axis`, if a transpose can make it so.
+  void along(size_t axis, ir::Value value, const std::function<void()>& body);
+  /// Makes a new `value` row-major, unless its users do better to decide.
+  void settle_order(ir::Value value);
+  bool is_all_in_one_order() const;
 
   // memory.cpp
   void lower_view_load(const ir::Op& op);
+  void copy_with_padding(const Buffer& to, const Buffer& array, const passes::View& view, const TileWindow& window);
+  Expr distance_to_next_tile(const ir::Op& load, const passes::View& view, const TileWindow& window) const;
   void lower_view_store(const ir::Op& op);
+  /// Writes the first `count` elements of `run`.
+  void store_run(const ir::Op& store, const Run& run, const Expr& to, const Expr& count);
+  Expr should_stream(const ir::Op& store);
   void lower_atomic(const ir::Op& op);
   void lower_pointer_access(const ir::Op& op);
   void access_masked(const ir::Op& op, const Coordinates& at, const Buffer& loaded);
 
   // reductions.cpp
   void lower_reduction(const ir::Op& op);
+  bool reduce_rows_by_helper(const ir::Op& op, const Buffer& totals);
   void reduce_inner_axis(const ir::Op& op, const std::vector<Buffer>& totals);
 
   // products.cpp
+  /// Pairs of packed factors that wait to be multiplied together.
+  struct Queue {
+    Expr firsts, seconds, count;
+    int64_t capacity = 1;
+    Expr flush = {};  ///< The statement that multiplies them.
+  };
+  Queue declare_queue(int64_t capacity);
+  void lower_loop_of_products(const ir::Op& loop);
   void lower_product(const ir::Op& op);
+  Expr packed_factor(const ir::Op& op, size_t factor, const Microkernel& kernel, const Queue& queue,
+                     const Expr& batch);
+  void pack(const ir::Op& op, size_t factor, const Microkernel& kernel, const Expr& to, const Expr& batch);
 
   const Target& target_;
   passes::MemoryEffects effects_;
   passes::IndexFacts facts_;
-  SourceWriter out_;
-  std::map<std::string, std::string> functions_;  ///< By name.
+  FactorReuse reuse_;
+  std::vector<Strip> strips_;
+  bool keeps_order_;  ///< All arrays lie the same way, so nothing is transposed.
+
+  SourceWriter out_, declarations_;
+  int64_t workspace_bytes_ = kCacheLine;  ///< See LaunchPlan.
+  std::vector<std::pair<Expr, int64_t>> cleared_;  ///< What each launch starts as zeros, with its bytes.
+  bool streams_ = false, uses_tiles_ = false;
+
   ir::ValueMap<std::optional<Buffer>> buffers_;
   ir::ValueMap<int> costs_;  ///< Of computing one element of a tile that has no buffer.
+  ir::ValueMap<std::optional<size_t>> fastest_;  ///< For the same.
   /// For each open scope, the elements that already have a name there.
   std::vector<std::map<std::pair<ir::Value, Coordinates>, Expr>> named_;
-  int64_t workspace_bytes_ = 0;
+  std::set<Expr> prefetched_;  ///< By pointer.
+  std::map<const ir::Op*, std::vector<Expr>> places_;  ///< For each view load, the numbers that say what it read.
+  std::map<const ir::Op*, Queue> queues_;
+
+  const Strip* strip_ = nullptr;
+  Expr first_row_;  ///< Of the open strip.
 };
 
 }  // namespace anytile::codegen::cpu

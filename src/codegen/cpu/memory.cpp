@@ -8,8 +8,10 @@ using fmt::format;
 using ir::Op;
 using ir::Value;
 
-/// Shorter runs of pointers are not worth testing.
+/// Shorter runs are not worth testing.
 constexpr int64_t kShortestRun = 4;
+/// In bytes: of all that a launch stores to one array, and of one run.
+constexpr int64_t kWorthStreaming = 32 << 20, kShortestStream = 2 * kCacheLine;
 
 std::optional<size_t> contiguous_axis(const passes::View& view) {
   for (size_t axis = view.axes.size(); axis-- > 0;)
@@ -28,51 +30,114 @@ Expr normalised(ir::Scalar scalar, const Expr& loaded) {
 
 }  // namespace
 
+/// The next trip of the loop around it, or else the next block, is taken to read the tile after this one.
+Expr LoopLowering::distance_to_next_tile(const Op& load, const passes::View& view, const TileWindow& window) const {
+  const Op* loop = dataflow().owner(dataflow().block_of(load));
+  for (size_t axis = 0; axis < view.axes.size(); ++axis) {
+    const Value index = dataflow().without_assumptions(view.axes[axis].index);
+    const Op* source = dataflow().definition(index);
+    if (loop ? loop->code == ir::Opcode::For && index == loop->body().arguments[0]
+             : source && source->code == ir::Opcode::BlockId && index == source->result())
+      return format("{} * {}", view.axes[axis].tile, window.strides[axis]);
+  }
+  return "";
+}
+
+void LoopLowering::copy_with_padding(const Buffer& to, const Buffer& array, const passes::View& view,
+                                     const TileWindow& window) {
+  ir::Shape shape;
+  for (const passes::ViewAxis& axis : view.axes) shape.push_back(axis.tile);
+  if (shape.empty()) return emit("{} = {};", to.at({}), normalised(view.scalar, array.at({})));
+  const size_t inner = contiguous_axis(view).value_or(last_axis(shape));
+  const int64_t length = std::exchange(shape[inner], 1);
+  for_each({.shape = shape, .independent = false}, [&](const Coordinates& first) {
+    const Run row{first, inner, length};
+    std::vector<Expr> tests{"1"};
+    for (size_t axis = 0; axis < shape.size(); ++axis)
+      if (axis != inner) tests.push_back(format("{} < {}", first[axis], window.room[axis]));
+    const Expr inside = let("i64", "inside", format("{} ? {} : 0", fmt::join(tests, " && "), window.room[inner]));
+    repeat(inside, true, [&](const Expr& i) {
+      emit("{} = {};", to.at(row.at(i)), normalised(view.scalar, array.at(row.at(i))));
+    });
+    repeat(format("{} - {}", length, inside), true, [&](const Expr& i) {
+      emit("{} = {};", to.at(row.at(format("({} + {})", inside, i))), literal(view.scalar, view.padding_bits));
+    });
+  });
+}
+
 void LoopLowering::lower_view_load(const Op& op) {
   const ir::Type& tile = type(op.result());
   const passes::View view = passes::accessed_view(dataflow(), op);
   const TileWindow window = open_window(view);
+  std::vector<Expr>& place = places_[&op] = window.room;
+  place.push_back(window.origin);
+  for (size_t axis = 0; axis < tile.rank(); ++axis)
+    if (view.axes[axis].stride.value) place.push_back(window.strides[axis]);
   const Buffer array = buffer_of(window, tile.element);
   const std::optional<size_t> inner = contiguous_axis(view);
-  Buffer copy = allocate(tile.element, tile.shape);
-  if (inner) {  // Laid out like the array, so that either can be read by the same loop.
-    int64_t stride = tile.shape[*inner];
-    for (size_t axis = tile.rank(); axis-- > 0;) {
-      const Expr wanted =
-          axis == inner ? "1" : std::to_string(std::exchange(stride, stride * tile.shape[axis]));
-      copy.is_own &= std::exchange(copy.strides[axis], wanted) == wanted;
-    }
-  }
-  const auto pad = [&] {
-    for_each({.shape = tile.shape, .inner = inner}, [&](const Coordinates& at) {
-      emit("{} = {};", copy.at(at), literal(view.scalar, view.padding_bits));
-    });
-  };
-  const auto read = [&] {
-    for_each({tile.shape, window.room, inner}, [&](const Coordinates& at) {
-      emit("{} = {};", copy.at(at), normalised(view.scalar, array.at(at)));
-    });
-  };
+  // Laid out like the array, so that either can be read by the same loop.
+  Buffer copy{allocate(tile.element, tile.shape).pointer, strides_of(tile.shape, inner)};
+  copy.is_own = copy.is_row_major(tile.shape);
 
   if (!inner || !effects_.is_stable(op) || view.scalar == ir::Scalar::I1) {
-    open(ScopeKind::Plain, format("if (!({}))", window.is_whole));
-    pad();
-    close();
-    read();
-    return bind(op.result(), copy);
+    copy_with_padding(copy, array, view, window);
+    bind(op.result(), copy);
+    return settle_order(op.result());
   }
   Buffer either{name(op.result()), copy.strides, false};
   emit("const {}* {} = {};", c_type(tile.element), either.pointer, array.pointer);
   for (size_t axis = 0; axis < tile.rank(); ++axis)
-    if (axis != inner)
+    if (axis != inner && tile.shape[axis] > 1)
       either.strides[axis] = let(
           "i64", "stride", format("{} ? {} : {}", window.is_whole, array.strides[axis], copy.strides[axis]));
-  open(ScopeKind::Plain, format("if (!({}))", window.is_whole));
-  pad();
-  read();
+  if (const Expr ahead = distance_to_next_tile(op, view, window); !ahead.empty() && !std::getenv("X_NOAHEAD"))
+    either.ahead = let("i64", "ahead", format("{} ? {} : 0", window.is_whole, ahead));
+  open(ScopeKind::Plain, format("if (__builtin_expect(!({}), 0))", window.is_whole));
+  copy_with_padding(copy, array, view, window);
   emit("{} = {};", either.pointer, copy.pointer);
   close();
   bind(op.result(), std::move(either));
+  settle_order(op.result());
+}
+
+/// Empty if it never should. An output this large would leave the caches before anything reads it, so it need
+/// not be fetched into them first. But no other block may wait for it, since such stores are not ordered.
+Expr LoopLowering::should_stream(const Op& store) {
+  const std::set<size_t>& arrays = effects_.origins(passes::accessed_location(store));
+  bool is_plain = target_.has_avx() && !effects_.has_earlier_conflict(store) && !effects_.has_later_conflict(store);
+  ir::walk(function().body, [&](const Op& op) {
+    is_plain &= !op.is_atomic() &&
+                (op.family() != ir::Family::Read || effects_.origins(passes::accessed_location(op)) != arrays);
+  });
+  if (!is_plain || std::getenv("X_NOSTREAM")) return "";
+  streams_ = true;
+  const ir::Type& tile = type(passes::accessed_tile(store));
+  return format("((f32)grid_x * grid_y * grid_z >= {})", ceil_div(kWorthStreaming, tile.size() * tile.element.bytes()));
+}
+
+/// The loop that computes has one length, and writes to the array or else to a buffer that is then copied.
+void LoopLowering::store_run(const Op& store, const Run& run, const Expr& to, const Expr& count) {
+  const Value tile = passes::accessed_tile(store);
+  const ir::Element element = type(tile).element;
+  const Expr streams = run.length * element.bytes() >= kShortestStream ? should_stream(store) : "";
+  const Expr is_direct = let("i32", "is_direct", format("{} == {} && !{}", count, run.length, streams.empty() ? "0" : streams));
+  Expr from;
+  if (buffers_[tile] && buffers_[tile]->strides[run.axis] == "1") {
+    from = buffers_[tile]->address(run.first);
+    open(ScopeKind::Plain, format("if ({})", is_direct));
+    write_run(run, tile, to);
+    otherwise();
+  } else {
+    from = allocate(element, {run.length}).pointer;
+    const Expr target = fresh("to");
+    emit("{}* const {} = {} ? {} : {};", c_type(element), target, is_direct, to, from);
+    write_run(run, tile, target);
+    open(ScopeKind::Plain, format("if (!{})", is_direct));
+  }
+  const Expr arguments = format("(char*)({}), (const char*)({}), {} * {}", to, from, count, element.bytes());
+  if (!streams.empty()) emit("if ({}) at_stream({}); else", streams, arguments);
+  emit("__builtin_memcpy({});", arguments);
+  close();
 }
 
 void LoopLowering::lower_view_store(const Op& op) {
@@ -80,8 +145,15 @@ void LoopLowering::lower_view_store(const Op& op) {
   const passes::View view = passes::accessed_view(dataflow(), op);
   const TileWindow window = open_window(view);
   const Buffer array = buffer_of(window, type(tile).element);
-  for_each({type(tile).shape, window.room, contiguous_axis(view)},
-           [&](const Coordinates& at) { emit("{} = {};", array.at(at), element(tile, at)); });
+  const Nest nest{type(tile).shape, window.room, contiguous_axis(view)};
+  if (!nest.inner || nest.shape[*nest.inner] < kShortestRun)
+    return for_each(nest, [&](const Coordinates& at) { emit("{} = {};", array.at(at), element(tile, at)); });
+  along(*nest.inner, tile, [&] {
+    for_each_run(nest, [&](const Run& run) {
+      const Expr rest = format("{} - {}", window.room[run.axis], run.first[run.axis]);
+      store_run(op, run, array.address(run.first), let("i64", "count", format("at_lesser({}, {})", rest, run.length)));
+    });
+  });
 }
 
 void LoopLowering::access_masked(const Op& op, const Coordinates& at, const Buffer& loaded) {
@@ -127,33 +199,31 @@ void LoopLowering::lower_pointer_access(const Op& op) {
   // A run whose two ends are enabled is a plain vector loop, or needs no copy at all.
   const bool in_place =
       is_load && run == tile_type.size() && effects_.is_stable(op) && tile_type.scalar() != ir::Scalar::I1;
+  Buffer either{name(tile), loaded.strides, false};
+  if (in_place) emit("const {}* {} = {};", c_type(tile_type.element), either.pointer, loaded.pointer);
+  if (!is_load) run = std::min(run, kLongestRun);
   ir::Shape runs = tile_type.shape;
   runs[axis] /= run;
-  for_each({.shape = runs, .independent = false}, [&](const Coordinates& which) {
-    const auto along = [&](const Expr& offset) {
-      Coordinates at = which;
-      at[axis] = which[axis] == "0" ? offset : format("({} * {} + {})", which[axis], run, offset);
-      return at;
-    };
-    const Expr start = format("(({}*){})", c_type(tile_type.element), element(pointers, along("0")));
-    const Expr first = mask ? element(mask, along("0")) : "1",
-               last = mask ? element(mask, along(std::to_string(run - 1))) : "1";
+  for_each({.shape = runs, .independent = false}, [&](Coordinates which) {
+    if (which[axis] != "0") which[axis] = format("({} * {})", which[axis], run);
+    const Run row{which, axis, run};
+    const Expr start = format("(({}*){})", c_type(tile_type.element), element(pointers, which));
+    const Expr first = mask ? element(mask, which) : "1",
+               last = mask ? element(mask, row.at(std::to_string(run - 1))) : "1";
     open(ScopeKind::Plain, format("if ({} && {})", first, last));
-    if (in_place) {
-      emit("{} = {};", loaded.pointer, start);
-    } else {
-      for_each({{run}}, [&](const Coordinates& i) {
-        const Expr place = format("{}[{}]", start, i[0]);
-        emit("{} = {};", is_load ? loaded.at(along(i[0])) : place,
-             is_load ? normalised(tile_type.scalar(), place) : element(tile, along(i[0])));
+    if (in_place)
+      emit("{} = {};", either.pointer, start);
+    else if (is_load)
+      repeat(std::to_string(run), true, [&](const Expr& i) {
+        emit("{} = {};", loaded.at(row.at(i)), normalised(tile_type.scalar(), format("{}[{}]", start, i)));
       });
-    }
+    else
+      store_run(op, row, start, std::to_string(run));
     otherwise();
-    for_each({{run}}, [&](const Coordinates& i) { access_masked(op, along(i[0]), loaded); });
+    repeat(std::to_string(run), true, [&](const Expr& i) { access_masked(op, row.at(i), loaded); });
     close();
   });
-  loaded.is_own = !in_place;
-  if (is_load) bind(tile, std::move(loaded));
+  if (is_load) bind(tile, in_place ? either : loaded);
 }
 
 }  // namespace anytile::codegen::cpu

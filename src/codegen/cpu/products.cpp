@@ -1,5 +1,4 @@
-// Matrix products: both factors are packed in the accumulator's working type, and a microkernel
-// keeps a block of the accumulator in vector registers for the whole depth of the tile.
+// Matrix products: both factors are packed, or found packed already, and a microkernel multiplies them.
 #include "codegen/cpu/loop_lowering.h"
 
 namespace anytile::codegen::cpu {
@@ -7,108 +6,174 @@ namespace {
 
 using fmt::format;
 using ir::Op;
+using ir::Opcode;
 using ir::Value;
 
-/// With the vectors across, these fill all but a few registers.
-constexpr int64_t kRowsInRegisters = 6;
+/// `stamp` numbers the block. What the same block has used may still be queued, so it is never replaced; that
+/// also keeps the start of a loop too long for its line.
+const Helper kLookUp{
+    R"(i32 at_look_up(u64* used, u64* known, const u64* key, i64 words, u64 stamp) {  // 0: found; 1: fill it; 2: busy
+  i32 is_same = *used != 0;
+  for (i64 i = 0; is_same && i < words; ++i) is_same = known[i] == key[i];
+  if (!is_same && *used == stamp) return 2;
+  *used = stamp;
+  for (i64 i = 0; !is_same && i < words; ++i) known[i] = key[i];
+  return !is_same;
+})"};
 
-/// c[rows, vectors * lanes] += a[rows, depth] * b[depth, vectors * lanes], with `b` dense.
-struct Microkernel {
-  ir::Scalar scalar;
-  int64_t rows, vectors, lanes, depth, c_stride;
-
-  std::string name() const {
-    return format("multiply_{}_{}x{}x{}_{}", c_type({scalar}), rows, vectors * lanes, depth, c_stride);
-  }
-
-  std::string text() const {
-    SourceWriter out;
-    const std::string_view element = c_type({scalar});
-    const auto for_each_sum = [&](const std::function<void(int64_t, int64_t)>& body) {
-      for (int64_t i = 0; i < rows * vectors; ++i) body(i / vectors, i % vectors);
-    };
-    // Only here may the compiler fuse a multiply with an add.
-    out.directive("#ifndef __clang__\n__attribute__((optimize(\"fp-contract=fast\")))\n#endif");
-    out.open(format("__attribute__((noinline)) static void {0}(const {1}* a, const {1}* b, {1}* c)", name(),
-                    element));
-    out.directive("#pragma STDC FP_CONTRACT ON");
-    out.line(format("typedef {} vector __attribute__((vector_size({}), aligned(4), may_alias));", element,
-                    lanes * ir::byte_size(scalar)));
-    for_each_sum([&](int64_t i, int64_t j) {
-      out.line(format("vector c{}_{} = *(vector*)(c + {});", i, j, i * c_stride + j * lanes));
-    });
-    out.directive("#pragma GCC unroll 4");
-    out.open(format("for (i64 k = 0; k < {}; ++k, ++a, b += {})", depth, vectors * lanes));
-    for (int64_t j = 0; j < vectors; ++j)
-      out.line(format("const vector b{} = *(const vector*)(b + {});", j, j * lanes));
-    for_each_sum(
-        [&](int64_t i, int64_t j) { out.line(format("c{0}_{1} += a[{2}] * b{1};", i, j, i * depth)); });
-    out.close();
-    for_each_sum([&](int64_t i, int64_t j) {
-      out.line(format("*(vector*)(c + {}) = c{}_{};", i * c_stride + j * lanes, i, j));
-    });
-    out.close();
-    return out.text();
-  }
-};
-
-/// Covers `rows` with (height, count) pairs. Two rows alone would leave the multipliers waiting.
-std::vector<std::pair<int64_t, int64_t>> row_blocks(int64_t rows) {
-  if (rows < kRowsInRegisters) return {{rows, 1}};
-  const int64_t fours = rows % kRowsInRegisters == 4 ? 1 : 2;
-  return {{kRowsInRegisters, (rows - 4 * fours) / kRowsInRegisters}, {4, fours}};
+Expr has_several_blocks(uint8_t axes) {
+  std::vector<Expr> tests;
+  for (size_t axis = 0; axis < 3; ++axis)
+    if (axes >> axis & 1) tests.push_back(format("grid_{} > 1", "xyz"[axis]));
+  return tests.empty() ? "1" : format("({})", fmt::join(tests, " || "));
 }
 
 }  // namespace
 
-void LoopLowering::lower_product(const Op& op) {
-  const Value a = op.operands[0], b = op.operands[1], c = op.operands[2];
-  const ir::Type& result = type(op.result());
-  const ir::Scalar working = working_type(result.scalar());
-  const size_t rank = result.rank();
-  const int64_t batch = rank == 3 ? result.shape[0] : 1, rows = result.shape[rank - 2],
-                columns = result.shape[rank - 1];
-  const int64_t depth = type(a).shape.back();
-  const int64_t lanes = std::min<int64_t>(columns, target_.vector_bytes / ir::byte_size(working));
-  const int64_t vectors = std::min<int64_t>(columns / lanes, target_.vector_registers / 8),
-                width = vectors * lanes;
-  const auto widened = [&](Value value, const Coordinates& at, ir::Attr sign) {
-    return widen(type(value).scalar(), element(value, at), op.attrs.flag(sign));
+LoopLowering::Queue LoopLowering::declare_queue(int64_t capacity) {
+  Queue queue{fresh("firsts"), fresh("seconds"), fresh("queued"), capacity};
+  emit("const void *{0}[{3}], *{1}[{3}]; i64 {2} = 0;", queue.firsts, queue.seconds, queue.count, capacity);
+  return queue;
+}
+
+/// Where a loop only adds products to an accumulator, those of several trips are done together, which loads
+/// and stores the accumulator once for all.
+void LoopLowering::lower_loop_of_products(const Op& loop) {
+  const std::vector<Op>& body = loop.body().ops;
+  const bool runs_to_its_end = std::none_of(body.begin(), body.end() - 1, passes::may_jump_out) &&
+                               body.back().code == Opcode::Continue;
+  std::vector<const Op*> gathered;
+  for (size_t i = 0; runs_to_its_end && i < loop.carried().size(); ++i) {
+    const Value before = loop.carried()[i], after = body.back().operands[i];
+    const Op* op = dataflow().definition(after);
+    if (!op || (op->code != Opcode::MmaF && op->code != Opcode::MmaI) || op->operands[2] != before ||
+        dataflow().users(before).size() > 1 || dataflow().users(after).size() > 1 || is_scalar(after))
+      continue;
+    const Microkernel kernel(target_, function(), *op);
+    if (kernel.sum != type(after).scalar() || type(after).size() > kernel.rows * kernel.columns) continue;
+    queues_[gathered.emplace_back(op)] = declare_queue(kernel.pairs_worth_gathering());
+  }
+  Lowering::lower_op(loop);
+  for (const Op* op : gathered) emit("if ({} > 0) {}", queues_[op].count, queues_[op].flush);
+}
+
+void LoopLowering::pack(const Op& op, size_t factor, const Microkernel& kernel, const Expr& to, const Expr& batch) {
+  const Value value = op.operands[factor];
+  const ir::Type& tile = type(value);
+  const size_t last = tile.rank() - 1;
+  const auto converted = [&](const Coordinates& at) {
+    if (kernel.packed == tile.scalar()) return element(value, at);
+    const bool is_signed = op.attrs.flag(factor == 0 ? ir::Attr::Signed : ir::Attr::SignedRhs);
+    return narrow(kernel.packed, widen(tile.scalar(), element(value, at), is_signed));
   };
-
-  const Buffer packed_a = allocate({working}, type(a).shape);
-  for_each({type(a).shape}, [&](const Coordinates& at) {
-    emit("{} = {};", packed_a.at(at), widened(a, at, ir::Attr::Signed));
+  const auto row_of = [&](const Expr& row, const Expr& column, int64_t length) {
+    return Run{last == 2 ? Coordinates{batch, row, column} : Coordinates{row, column}, last, length};
+  };
+  const auto pack_first = [&](const Expr& row) {
+    write_run(
+        row_of(row, "0", kernel.depth), value,
+        [&](const Coordinates& i) { return format("{}[{} * {} + {}]", to, row, kernel.depth, i[0]); }, converted);
+  };
+  // Row by row, as memory is best read.
+  const int64_t words = kernel.depth / kernel.per_word, width = kernel.panel_width;
+  const auto pack_second = [&](const Expr& word) {
+    repeat(std::to_string(kernel.columns / width), false, [&](const Expr& panel) {
+      std::vector<Run> rows;
+      for (int64_t i = 0; i < kernel.per_word; ++i) {
+        rows.push_back(row_of(format("({} * {} + {})", word, kernel.per_word, i), format("{} * {}", panel, width), width));
+        std::set<Value> seen;
+        const std::set<Expr> before = prefetched_;
+        prefetch(rows.back(), value, seen);
+        if (i + 1 < kernel.per_word) prefetched_ = before;
+      }
+      repeat(std::to_string(width), true, [&](const Expr& column) {
+        std::vector<Expr> parts;
+        for (const Run& row : rows)
+          parts.push_back(kernel.per_word == 1 ? converted(row.at(column))
+                                               : format("(u32){} << {}", converted(row.at(column)),
+                                                        parts.size() * ir::bit_width(kernel.packed)));
+        emit("(({}*){})[({} * {} + {}) * {} + {}] = {};", kernel.per_word == 1 ? c_type({kernel.sum}) : "u32", to, panel,
+             words, word, width, column, fmt::join(parts, " | "));
+      });
+    });
+  };
+  along(last, value, [&] {
+    factor == 0 ? repeat(std::to_string(kernel.rows), false, pack_first)
+                : repeat(std::to_string(words), false, pack_second);
   });
-  // In panels of `width` columns, but filled row by row, as memory is best read.
-  const Buffer packed_b = allocate({working}, {batch, columns / width, depth, width});
-  for_each({{batch, depth, columns / width, width}}, [&](const Coordinates& at) {
-    Coordinates source{at[1], format("({} * {} + {})", at[2], width, at[3])};
-    if (rank == 3) source.insert(source.begin(), at[0]);
-    emit("{} = {};", packed_b.at({at[0], at[2], at[1], at[3]}), widened(b, source, ir::Attr::SignedRhs));
-  });
+}
 
-  const bool in_place = working == result.scalar() && buffers_[c] && buffers_[c]->is_own &&
+Expr LoopLowering::packed_factor(const Op& op, size_t factor, const Microkernel& kernel, const Queue& queue,
+                                 const Expr& batch) {
+  const Value value = op.operands[factor];
+  const std::string_view element = c_type({kernel.packed});
+  const int64_t size = (factor == 0 ? kernel.rows : kernel.columns) * kernel.depth,
+                bytes = size * ir::byte_size(kernel.packed);
+  const std::optional<Buffer>& buffer = buffers_[value];
+  if (factor == 0 && queue.capacity == 1 && kernel.packed == type(value).scalar() && buffer && buffer->is_own)
+    return format("{} + {} * {}", buffer->pointer, batch, size);
+
+  const Expr packed = fresh("packed");
+  emit("{}* {} = {} + {} * {};", element, packed, reserve("fresh", element, bytes * queue.capacity), queue.count, size);
+  const auto found = reuse_.kept.find({&op, factor});
+  if (found == reuse_.kept.end()) {
+    pack(op, factor, kernel, packed, batch);
+    return packed;
+  }
+  const KeptFactor& kept = found->second;
+  std::vector<Expr> key, line{"0"};
+  for (const Op* load : kept.loads) key.insert(key.end(), places_[load].begin(), places_[load].end());
+  for (const Value index : kept.line_indices) line.push_back(scalar(index));
+  const int64_t slots = kept.lines * kept.slots_in_line;
+  const Expr used = reserve("used", "u64", 8 * slots), known = reserve("known", "u64", 8 * slots * std::ssize(key));
+  cleared_.emplace_back(used, 8 * slots);
+  const Expr slot = let("u64", "slot",
+                        format("(u64)({}) % {} * {} + (u64){} % {}", fmt::join(line, " + "), kept.lines, kept.slots_in_line,
+                               kept.loop ? scalar(kept.loop->body().arguments[0]) : "0", kept.slots_in_line));
+  const Expr state = let("i32", "state",
+                         format("{0} ? {1}({2} + {3}, {4} + {3} * {5}, (const u64[]){{(u64){6}}}, {5}, block + 1) : 2",
+                                has_several_blocks(kept.repeats_along), add_helper(kLookUp), used, slot, known,
+                                key.size(), fmt::join(key, ", (u64)")));
+  emit("if ({} < 2) {} = {} + {} * {};", state, packed, reserve("kept", element, bytes * slots), slot, size);
+  open(ScopeKind::Plain, format("if ({} > 0)", state));
+  pack(op, factor, kernel, packed, batch);
+  close();
+  return packed;
+}
+
+void LoopLowering::lower_product(const Op& op) {
+  const Value c = op.operands[2];
+  const ir::Type& result = type(op.result());
+  Microkernel kernel(target_, function(), op);
+  kernel.overwrites = dataflow().splat(c) == 0;
+  for (const size_t i : {0, 1}) {
+    const auto kept = reuse_.kept.find({&op, i});
+    kernel.prefetches[i] = kept != reuse_.kept.end() && kept->second.loop && !std::getenv("X_NOPF");
+  }
+  std::string multiply;
+  for (Helper& helper : kernel.helpers()) multiply = add_helper(std::move(helper));
+  uses_tiles_ |= kernel.uses_tiles;
+
+  const bool in_place = kernel.sum == result.scalar() && buffers_[c] && buffers_[c]->is_own &&
                         dataflow().users(c).size() == 1 && dataflow().block_of(c) == dataflow().block_of(op);
-  Buffer sums = in_place ? *buffers_[c] : allocate({working}, result.shape);
-  if (!in_place)
-    for_each({result.shape},
-             [&](const Coordinates& at) { emit("{} = {};", sums.at(at), widened(c, at, ir::Attr::Signed)); });
+  Buffer sums = in_place ? *buffers_[c] : allocate({kernel.sum}, result.shape);
+  if (!in_place && !kernel.overwrites)
+    for_each({result.shape}, [&](const Coordinates& at) {
+      emit("{} = {};", sums.at(at), widen(result.scalar(), element(c, at), op.attrs.flag(ir::Attr::Signed)));
+    });
 
-  for_each({.shape = {batch, columns / width}, .independent = false}, [&](const Coordinates& panel) {
-    int64_t first_row = 0;
-    for (const auto& [height, count] : row_blocks(rows)) {
-      const Microkernel kernel{working, height, vectors, lanes, depth, columns};
-      functions_[kernel.name()] = kernel.text();
-      const Expr row = format("({} * {} + row)", panel[0], rows);
-      emit("for (i64 row = {}; row < {}; row += {}) {}({} + {} * {}, &{}, {} + {} * {} + {} * {});",
-           first_row, first_row + height * count, height, kernel.name(), packed_a.pointer, row, depth,
-           packed_b.at({panel[0], panel[1], "0", "0"}), sums.pointer, row, columns, panel[1], width);
-      first_row += height * count;
-    }
+  const int64_t size = kernel.rows * kernel.columns;
+  repeat(std::to_string(result.size() / size), false, [&](const Expr& batch) {
+    if (!queues_.contains(&op)) queues_[&op] = declare_queue(1);
+    Queue& queue = queues_[&op];
+    emit("{}[{}] = {};", queue.firsts, queue.count, packed_factor(op, 0, kernel, queue, batch));
+    emit("{}[{}] = {};", queue.seconds, queue.count, packed_factor(op, 1, kernel, queue, batch));
+    queue.flush = format("{}({} + {} * {}, {}, {}, {});", multiply, sums.pointer, batch, size, queue.firsts,
+                         queue.seconds, queue.count);
+    emit("if (++{0} == {1}) {{ {2} {0} = 0; }}", queue.count, queue.capacity, queue.flush);
   });
 
-  if (working == result.scalar()) return bind(op.result(), std::move(sums));
+  if (kernel.sum == result.scalar()) return bind(op.result(), std::move(sums));
   Buffer rounded = allocate(result.element, result.shape);
   for_each({result.shape}, [&](const Coordinates& at) {
     emit("{} = {};", rounded.at(at), narrow(result.scalar(), sums.at(at)));

@@ -32,13 +32,13 @@ void LoopLowering::lower_reduction(const Op& op) {
   const auto axis = op.attrs.get<size_t>(Attr::Axis);
   const bool is_scan = op.code == ir::Opcode::Scan, is_inner = ir::row_major_strides(shape)[axis] == 1;
   std::vector<Buffer> totals, prefixes;
-  for (const Value operand : op.operands) {
-    totals.push_back(allocate(type(operand).element, without(shape, axis)));
-    if (is_scan) prefixes.push_back(allocate(type(operand).element, shape));
+  for (const Value result : op.results) {
+    totals.push_back(is_scan ? allocate(type(result).element, without(shape, axis)) : allocate_for(result));
+    if (is_scan) prefixes.push_back(allocate_for(result));
   }
 
   if (is_inner && !is_scan) {
-    reduce_inner_axis(op, totals);
+    if (!reduce_rows_by_helper(op, totals[0])) reduce_inner_axis(op, totals);
   } else {
     for_each({without(shape, axis)}, [&](const Coordinates& at) {
       for (size_t i = 0; i < totals.size(); ++i)
@@ -57,6 +57,36 @@ void LoopLowering::lower_reduction(const Op& op) {
   for (size_t i = 0; i < op.results.size(); ++i) bind(op.results[i], is_scan ? prefixes[i] : totals[i]);
 }
 
+/// The commonest reductions keep their partial totals in registers, which the compiler would not do.
+bool LoopLowering::reduce_rows_by_helper(const Op& op, const Buffer& totals) {
+  const Op* combiner = ir::sole_combiner(op);
+  const Value tile = op.operands[0];
+  const auto axis = op.attrs.get<size_t>(Attr::Axis);
+  const int64_t extent = type(tile).shape[axis];
+  if (!combiner || op.operands.size() > 1 || type(tile).scalar() != ir::Scalar::F32 ||
+      extent < target_.vector_bytes / 4 || combiner->attrs.flag(Attr::PropagateNaN) ||
+      combiner->attrs.flag(Attr::FlushToZero) || combiner->rounding() != ir::Rounding::NearestEven)
+    return false;
+  const std::string_view helper = combiner->code == ir::Opcode::AddF   ? "at_sum_of"
+                                  : combiner->code == ir::Opcode::MaxF ? "at_max_of"
+                                  : combiner->code == ir::Opcode::MinF ? "at_min_of"
+                                                                       : "";
+  if (helper.empty()) return false;
+  ir::Shape lines = type(tile).shape;
+  lines[axis] = 1;
+  for_each({.shape = lines, .independent = false}, [&](const Coordinates& line) {
+    const std::vector<Expr> total{fresh("total")};
+    const int64_t length = std::min(extent, kLongestRun);
+    emit("f32 {} = {};", total[0], literal(ir::Scalar::F32, op.attrs.integers(Attr::Identities)[0]));
+    repeat(std::to_string(extent / length), false, [&](const Expr& piece) {
+      const Run run{Run{line, axis, extent}.at(format("{} * {}", piece, length)), axis, length};
+      combine(op, total, std::vector{format("{}({}, {})", helper, run_in_memory(run, tile), length)}, total);
+    });
+    emit("{} = {};", totals.at(without(line, axis)), total[0]);
+  });
+  return true;
+}
+
 /// Keeps a total for each lane of a few vectors, and folds those in halves at the end.
 void LoopLowering::reduce_inner_axis(const Op& op, const std::vector<Buffer>& totals) {
   const ir::Type& first = type(op.operands[0]);
@@ -71,30 +101,23 @@ void LoopLowering::reduce_inner_axis(const Op& op, const std::vector<Buffer>& to
       const ir::Scalar scalar = type(op.operands[i]).scalar();
       emit("{} {}[{}];", c_type({scalar}), partial.emplace_back(Buffer{fresh("partial"), {"1"}}).pointer,
            lanes);
-      for_each({{lanes}}, [&](const Coordinates& lane) {
-        emit("{} = {};", partial[i].at(lane), literal(scalar, op.attrs.integers(Attr::Identities)[i]));
+      repeat(std::to_string(lanes), true, [&](const Expr& lane) {
+        emit("{} = {};", partial[i].at({lane}), literal(scalar, op.attrs.integers(Attr::Identities)[i]));
       });
     }
-    const auto over_lanes = [&](int64_t count, const Body& body) {
-      const Expr lane = fresh("i");
-      out_.directive("#pragma GCC unroll 1");  // Unrolled first, it would not be vectorised.
-      open(ScopeKind::Plain, format("for (i64 {0} = 0; {0} < {1}; ++{0})", lane, count));
-      body({lane});
-      close();
-    };
-    for_each({.shape = {first.shape[axis] / lanes}, .independent = false}, [&](const Coordinates& step) {
-      over_lanes(lanes, [&](const Coordinates& lane) {
+    repeat(std::to_string(first.shape[axis] / lanes), false, [&](const Expr& step) {
+      repeat(std::to_string(lanes), false, [&](const Expr& lane) {
         Coordinates at = line;
-        at[axis] = format("({} * {} + {})", step[0], lanes, lane[0]);
+        at[axis] = format("({} * {} + {})", step, lanes, lane);
         std::vector<Expr> next;
         for (const Value operand : op.operands) next.push_back(element(operand, at));
-        combine(op, elements_at(partial, lane), next, elements_at(partial, lane));
+        combine(op, elements_at(partial, {lane}), next, elements_at(partial, {lane}));
       });
     });
     for (int64_t half = lanes / 2; half > 0; half /= 2)
-      over_lanes(half, [&](const Coordinates& lane) {
-        combine(op, elements_at(partial, lane), elements_at(partial, {format("{} + {}", lane[0], half)}),
-                elements_at(partial, lane));
+      repeat(std::to_string(half), false, [&](const Expr& lane) {
+        combine(op, elements_at(partial, {lane}), elements_at(partial, {format("{} + {}", lane, half)}),
+                elements_at(partial, {lane}));
       });
     for (size_t i = 0; i < totals.size(); ++i)
       emit("{} = {};", totals[i].at(without(line, axis)), partial[i].at({"0"}));

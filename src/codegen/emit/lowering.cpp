@@ -114,8 +114,7 @@ Expr Lowering::atomic_call(const Op& op, const std::function<Expr(Value)>& eleme
   const Expr pointer = element_of(op.operands[0]);
   const Expr first = op.code == Opcode::LoadPtr ? "0" : element_of(op.operands[1]);
   const Expr second = op.code == Opcode::AtomicCas ? element_of(op.operands[2]) : "0";
-  const std::string_view helper =
-      helpers_.emplace_back(atomic_helper(dialect_, op, type(op.operands[0]).scalar())).name();
+  const std::string helper = add_helper(atomic_helper(dialect_, op, type(op.operands[0]).scalar()));
   return format("{}((GLOBAL u8*)({}{}), {}, {})", helper, dialect_ == Dialect::OpenCl ? "memory + " : "",
                 pointer, first, second);
 }

@@ -67,7 +67,8 @@ class Lowering {
   /// A call that does one element of an atomic access, given the element of any operand, and gives the old
   /// value.
   Expr atomic_call(const ir::Op& op, const std::function<Expr(ir::Value)>& element_of);
-  /// Those that `atomic_call` needed.
+  /// Returns its name.
+  std::string add_helper(Helper helper) { return std::string(helpers_.emplace_back(std::move(helper)).name()); }
   const std::vector<Helper>& helpers() const { return helpers_; }
 
   TileWindow open_window(const passes::View& view);

@@ -103,6 +103,13 @@ constexpr std::array kHelpers{
   const u32 too_large = mode == 0 || mode == 7 || outward || size == 0x7f800000u ? overflow : largest;
   return size > 0x7f800000u ? nan : (code > largest ? too_large : code) | sign << (exponent_bits + fraction_bits);
 })",
+    R"(u32 at_encode_nearest(f32 x, i32 exponent_bits, i32 fraction_bits, u32 largest, u32 overflow, u32 nan) {  // as at_to_f16
+  const u32 size = at_bits32(x) & 0x7fffffffu, rebias = 128 - (1 << (exponent_bits - 1)), dropped = 23 - fraction_bits;
+  const u32 normal = (size - (rebias << 23) + (1u << (dropped - 1)) - 1 + (size >> dropped & 1)) >> dropped;
+  const u32 rounder = (rebias + 1 + dropped) << 23, subnormal = at_bits32(at_float32(size) + at_float32(rounder)) - rounder;
+  const u32 code = size < (rebias + 1) << 23 ? subnormal : normal;
+  return size > 0x7f800000u ? nan : (code > largest ? overflow : code) | at_bits32(x) >> 31 << (exponent_bits + fraction_bits);
+})",
     R"(f32 at_round_f32(f64 x, i32 mode) { return at_nudge_f32((f32)x, x - (f32)x, mode); })",
     R"(f64 at_sum_error(f64 a, f64 b) { const f64 sum = a + b, part = sum - a; return (a - (sum - part)) + (b - part); })",
     R"(f64 at_directed(f64 near, f64 error, i32 is_finite, i32 mode) {  // is_finite: the exact result is
@@ -166,8 +173,9 @@ void append_used(std::string_view code, std::map<std::string_view, const Helper*
     const auto entry = unused.extract(name);
     if (entry.empty()) continue;
     append_used(entry.mapped()->text, unused, out);
-    out +=
-        fmt::format("{}{}\n", entry.mapped()->text.starts_with('#') ? "" : "HELPER ", entry.mapped()->text);
+    const std::string& text = entry.mapped()->text;
+    const bool is_whole = text.starts_with('#') || text.starts_with("static ") || text.starts_with("typedef ");
+    out += fmt::format("{}{}\n", is_whole ? "" : "HELPER ", text);
   }
 }
 
@@ -175,7 +183,10 @@ void append_used(std::string_view code, std::map<std::string_view, const Helper*
 
 std::string_view Helper::name() const {
   size_t position = 0;
-  return next_helper_name(text, position);
+  const std::string_view first = next_helper_name(text, position);
+  for (std::string_view word = first; !word.empty(); word = next_helper_name(text, position))
+    if (position < text.size() && text[position] == '(') return word;
+  return first;
 }
 
 std::string prelude(Dialect dialect, std::string_view code, std::span<const Helper> extra) {

@@ -7,7 +7,8 @@
 
 namespace anytile::codegen {
 
-/// A function or macro that generated code may call, as C text. The first `at_` word in it is its name.
+/// A function, macro or type that generated code may use, as C text. Its name is the first `at_` word that a
+/// parenthesis follows, or else the first of all. A function is inlined unless it says that it is `static`.
 struct Helper {
   std::string text;
   std::string_view name() const;

@@ -3,46 +3,18 @@
 #include "ir/support.h"
 
 namespace anytile::codegen::gpu {
-namespace {
 
 using ir::Op;
 using ir::Opcode;
 using ir::Value;
-
-constexpr uint8_t kAlongX = 1, kAlongY = 2;
-
-uint8_t dependence_of(const ir::ValueMap<uint8_t>& axes, std::span<const Value> values) {
-  uint8_t all = 0;
-  for (const Value value : values)
-    if (value) all |= axes[value];
-  return all;
-}
-
-}  // namespace
-
-ir::ValueMap<uint8_t> block_dependence(const ir::Function& function) {
-  ir::ValueMap<uint8_t> axes(function);
-  const std::vector<passes::Flow> flows = passes::control_flows(function);
-  for (bool changed = true; std::exchange(changed, false);) {
-    const auto add = [&](Value value, uint8_t more) {
-      changed |= (more & ~axes[value]) != 0;
-      axes[value] |= more;
-    };
-    ir::walk(function.body, [&](const Op& op) {
-      const uint8_t inherited = dependence_of(axes, op.operands);
-      for (size_t i = 0; i < op.results.size(); ++i)
-        add(op.results[i], op.code == Opcode::BlockId ? 1 << i : inherited);
-      if (op.code == Opcode::For) add(op.body().arguments[0], axes[op.operands[0]] | axes[op.operands[2]]);
-    });
-    for (const passes::Flow& flow : flows) add(flow.to, axes[flow.from]);
-  }
-  return axes;
-}
+using passes::dependence_of;
+using passes::kAlongX;
+using passes::kAlongY;
 
 BlockSchedule schedule_blocks(const KernelAnalysis& kernel, ThreadShape threads, const Choices& choices,
                               PipelinePlan& pipeline) {
   const passes::Dataflow dataflow(pipeline.producer);
-  const ir::ValueMap<uint8_t> axes = block_dependence(pipeline.producer);
+  const ir::ValueMap<uint8_t> axes = passes::block_dependence(pipeline.producer);
   bool is_uneven = false, can_work_out_neighbour = true, may_share = false;
   std::array<int64_t, 4> looped_bytes{};  // By which of x and y they vary along.
   ir::walk(pipeline.producer.body, [&](const Op& op) {

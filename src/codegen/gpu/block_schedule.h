@@ -3,6 +3,7 @@
 
 #include "codegen/choices.h"
 #include "codegen/gpu/pipeline_plan.h"
+#include "passes/block_dependence.h"
 
 namespace anytile::codegen::gpu {
 
@@ -18,9 +19,6 @@ struct BlockSchedule {
   /// are its own, loads half the tile for both.
   int cluster = 1;
 };
-
-/// For each value, a bit for each axis of the grid that it may vary along.
-ir::ValueMap<uint8_t> block_dependence(const ir::Function& function);
 
 /// May cut the boxes of `pipeline` in half.
 BlockSchedule schedule_blocks(const KernelAnalysis& kernel, ThreadShape threads, const Choices& choices,

@@ -32,7 +32,7 @@ ThreadLowering::ThreadLowering(const KernelAnalysis& kernel, const Target& targe
       program_(program),
       fragments_(kernel.function),
       varies_(role == Role::Producer && schedule.blocks.cluster > 1
-                  ? block_dependence(kernel.function)
+                  ? passes::block_dependence(kernel.function)
                   : ir::ValueMap<uint8_t>(kernel.function)) {}
 
 void ThreadLowering::run() {

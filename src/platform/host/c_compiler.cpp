@@ -53,7 +53,7 @@ class CCompiler final : public Compiler {
       : command_{program,
                  "-std=gnu11",
                  "-O3",
-                 "-march=" + target.name,
+                 fmt::format("-march={}", target.base_level()),
                  "-g1",
                  "-fPIC",
                  "-ffp-contract=off",

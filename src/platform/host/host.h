@@ -1,6 +1,7 @@
 // The processor that this process runs on.
 #pragma once
 
+#include <atomic>
 #include <memory>
 
 #include "codegen/generate.h"
@@ -10,8 +11,8 @@
 
 namespace anytile::platform::host {
 
-/// The best target that this processor runs.
-codegen::Target native_target();
+/// `wanted`, which this processor must run, or if that is empty the best that it does.
+codegen::Target native_target(std::string_view wanted);
 std::string processor_name();
 
 /// `program` is a path, or a name to look for in PATH; if empty, gcc, cc or clang.
@@ -22,7 +23,7 @@ class Kernel {
  public:
   Kernel(std::string_view shared_object, const codegen::LaunchPlan& plan);
 
-  /// Returns when all blocks are done.
+  /// Returns when all blocks are done. See `run_blocks`.
   void launch(const ir::Grid& users_grid, ir::Arguments arguments, int threads) const;
 
  private:
@@ -32,6 +33,7 @@ class Kernel {
   SharedLibrary library_;
   Entry entry_;
   codegen::LaunchPlan plan_;
+  mutable std::atomic<float> seconds_for_a_block_ = 0;
 };
 
 }  // namespace anytile::platform::host

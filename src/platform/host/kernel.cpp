@@ -2,18 +2,11 @@
 
 #include "ir/support.h"
 #include "platform/files.h"
+#include "platform/host/blocks.h"
 #include "platform/host/host.h"
-#include "platform/host/thread_pool.h"
 
 namespace anytile::platform::host {
 namespace {
-
-/// Enough to even out uneven blocks, and few enough that each thread streams through memory.
-constexpr int64_t kSharesPerThread = 16;
-
-struct alignas(64) CacheLine {
-  std::array<char, 64> bytes;
-};
 
 SharedLibrary load(std::string_view shared_object) {
   // The loader takes a path that it has seen for the library that it loaded from there.
@@ -32,21 +25,10 @@ Kernel::Kernel(std::string_view shared_object, const codegen::LaunchPlan& plan)
 
 void Kernel::launch(const ir::Grid& users_grid, ir::Arguments arguments, int threads) const {
   const ir::Grid grid = plan_.grid_for(users_grid);
-  const int64_t blocks = ir::block_count(grid);
-  threads = static_cast<int>(std::min<int64_t>(threads, blocks));
-  const int64_t lines = ceil_div(plan_.workspace_bytes, sizeof(CacheLine)),
-                share = ceil_div(blocks, threads * kSharesPerThread);
-  thread_local std::vector<CacheLine> workspaces;
-  if (std::ssize(workspaces) < lines * threads) workspaces.resize(lines * threads);
-
-  CacheLine* const memory = workspaces.data();
-  std::atomic<int64_t> next = 0;
-  const auto work = [&](int thread) {
-    for (int64_t first = 0; (first = next.fetch_add(share, std::memory_order_relaxed)) < blocks;)
-      entry_(arguments.data(), grid.data(), first, std::min(first + share, blocks),
-             reinterpret_cast<char*>(memory + thread * lines));
+  const auto run = [&](int64_t first, int64_t end, char* workspace) {
+    entry_(arguments.data(), grid.data(), first, end, workspace);
   };
-  run_on_threads(threads, std::cref(work));
+  run_blocks({ir::block_count(grid), plan_.resident, plan_.workspace_bytes, std::cref(run)}, threads, seconds_for_a_block_);
 }
 
 }  // namespace anytile::platform::host

@@ -1,19 +1,53 @@
+#include <sys/syscall.h>
+#include <unistd.h>
+
 #include <fstream>
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
+#include "ir/support.h"
 #include "platform/host/host.h"
 
 namespace anytile::platform::host {
+namespace {
 
-codegen::Target native_target() {
 #if defined(__x86_64__)
-  const bool has_v3 =
-      __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2");
-  const bool has_v4 = has_v3 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-                      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
-  return codegen::target_named(has_v4 ? "x86-64-v4" : has_v3 ? "x86-64-v3" : "x86-64");
+/// Linux saves the tiles' registers only for a process that asks, and refuses where it cannot.
+bool may_use_amx() {
+  constexpr int kRequestPermission = 0x1023, kTileData = 18;
+  constexpr unsigned kBf16TilesAndBytes = 1U << 22 | 1U << 24 | 1U << 25;
+  unsigned unused = 0, features = 0;
+  __get_cpuid_count(7, 0, &unused, &unused, &unused, &features);
+  return (features & kBf16TilesAndBytes) == kBf16TilesAndBytes && syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+}
+
+/// The first so many of these are what the processor runs.
+std::span<const std::string_view> levels() {
+  const std::array has{
+      __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2"),
+      __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+          __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl"),
+      __builtin_cpu_supports("avx512vnni") != 0, __builtin_cpu_supports("avx512bf16") != 0};
+  size_t count = 1 + (std::ranges::find(has, false) - has.begin());
+  if (count > has.size() && may_use_amx()) ++count;
+  return std::span(codegen::kX86Levels).first(count);
+}
 #else
-  return codegen::target_named("armv8-a");
+std::span<const std::string_view> levels() {
+  static constexpr std::array<std::string_view, 1> kLevels{"armv8-a"};
+  return kLevels;
+}
 #endif
+
+}  // namespace
+
+codegen::Target native_target(std::string_view wanted) {
+  static const std::span<const std::string_view> runs = levels();
+  if (!wanted.empty() && !contains(runs, wanted))
+    fail("ANYTILE_CPU_TARGET is '{}', but this processor runs only {}", wanted, fmt::join(runs, ", "));
+  return codegen::target_named(wanted.empty() ? runs.back() : wanted);
 }
 
 std::string processor_name() {

@@ -3,48 +3,98 @@
 #include <pthread.h>
 #include <sched.h>
 
+#include <atomic>
 #include <condition_variable>
+#include <csignal>
+#include <deque>
 #include <mutex>
 #include <thread>
 
 namespace anytile::platform::host {
 namespace {
 
-/// Never destroyed: its threads sleep until the process ends.
-class Pool {
+/// Waking a thread takes tens of microseconds, so one stays awake for a launch that follows at once. Any
+/// longer would take processors from other libraries' pools.
+constexpr std::chrono::microseconds kStayAwake{100};
+
+cpu_set_t allowed_processors() {
+  cpu_set_t allowed;
+  CPU_ZERO(&allowed);  // It stays empty on a machine with more than it can hold.
+  sched_getaffinity(0, sizeof allowed, &allowed);
+  return allowed;
+}
+
+/// A thread of the pool. The caller and it take turns to change `state_`, except in withdrawing an offer.
+class Worker {
  public:
-  void run(int threads, const std::function<void(int)>& work) {
-    const std::lock_guard one_caller(turn_);
-    std::unique_lock lock(mutex_);
-    for (; started_ < threads - 1; ++started_) std::thread([this] { serve(); }).detach();
+  explicit Worker(int number) : number_(number) {
+    // Signals are for the program's own threads.
+    sigset_t all, old;
+    sigfillset(&all);
+    for (const int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE}) sigdelset(&all, fault);
+    pthread_sigmask(SIG_SETMASK, &all, &old);
+    const std::unique_ptr<sigset_t, void (*)(sigset_t*)> restore(
+        &old, [](sigset_t* mask) { pthread_sigmask(SIG_SETMASK, mask, nullptr); });
+    thread_ = std::thread([this] { serve(); });
+    pthread_setname_np(thread_.native_handle(), "anytile");
+  }
+
+  void offer(const std::function<void(int)>& work, const cpu_set_t& processors) {
+    if (!CPU_EQUAL(&processors, &processors_))
+      pthread_setaffinity_np(thread_.native_handle(), sizeof processors, &(processors_ = processors));
     work_ = &work;
-    unclaimed_ = unfinished_ = threads - 1;
-    lock.unlock();
-    has_work_.notify_all();
-    work(0);
-    // Rather than wait for a thread to wake, do its share here.
-    for (lock.lock(); unclaimed_ > 0;) run_one(lock);
-    is_done_.wait(lock, [this] { return unfinished_ == 0; });
+    enter(State::Offered);
+  }
+
+  void withdraw_or_await() {
+    if (!change(State::Offered, State::Idle)) await(State::Idle);
   }
 
  private:
-  void run_one(std::unique_lock<std::mutex>& lock) {
-    const int index = unclaimed_--;
-    lock.unlock();
-    (*work_)(index);
-    lock.lock();
-    if (--unfinished_ == 0) is_done_.notify_one();
+  enum class State : uint8_t { Idle, Offered, Busy };
+
+  bool change(State from, State to) { return state_.compare_exchange_strong(from, to); }
+
+  void enter(State state) {
+    state_ = state;
+    if (sleepers_ == 0) return;
+    { const std::lock_guard until_asleep(mutex_); }
+    changed_.notify_all();
+  }
+
+  void await(State state) {
+    const auto start = std::chrono::steady_clock::now();
+    while (std::chrono::steady_clock::now() - start < kStayAwake)
+      if (state_ == state) return;
+    std::unique_lock lock(mutex_);
+    ++sleepers_;
+    changed_.wait(lock, [&] { return state_ == state; });
+    --sleepers_;
   }
 
   [[noreturn]] void serve() {
-    for (std::unique_lock lock(mutex_);; run_one(lock))
-      has_work_.wait(lock, [this] { return unclaimed_ > 0; });
+    for (;;) {
+      await(State::Offered);
+      if (!change(State::Offered, State::Busy)) continue;
+      (*work_)(number_);
+      enter(State::Idle);
+    }
   }
 
-  std::mutex turn_, mutex_;
-  std::condition_variable has_work_, is_done_;
+  alignas(64) std::atomic<State> state_ = State::Idle;
+  std::atomic<int> sleepers_ = 0;
+  int number_;
   const std::function<void(int)>* work_ = nullptr;
-  int started_ = 0, unclaimed_ = 0, unfinished_ = 0;
+  cpu_set_t processors_{};
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::thread thread_;
+};
+
+/// Never destroyed: its threads sleep until the process ends.
+struct Pool {
+  std::mutex turn;
+  std::deque<Worker> workers;
 };
 
 Pool& pool() {
@@ -59,15 +109,25 @@ Pool& pool() {
 }  // namespace
 
 int available_threads() {
-  cpu_set_t allowed;
-  return sched_getaffinity(0, sizeof allowed, &allowed) == 0
-             ? CPU_COUNT(&allowed)
-             : static_cast<int>(std::thread::hardware_concurrency());
+  const cpu_set_t allowed = allowed_processors();
+  return CPU_COUNT(&allowed) > 0 ? CPU_COUNT(&allowed) : static_cast<int>(std::thread::hardware_concurrency());
 }
 
 void run_on_threads(int threads, const std::function<void(int)>& work) {
-  if (threads > 1) return pool().run(threads, work);
-  work(0);
+  if (threads <= 1) return work(0);
+  auto& [turn, workers] = pool();
+  const std::lock_guard one_caller(turn);
+  while (std::ssize(workers) < threads - 1) workers.emplace_back(static_cast<int>(workers.size()) + 1);
+  const cpu_set_t processors = allowed_processors();
+  for (int i = 0; i < threads - 1; ++i) workers[i].offer(work, processors);
+  std::exception_ptr failure;
+  try {
+    work(0);
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  for (int i = 0; i < threads - 1; ++i) workers[i].withdraw_or_await();
+  if (failure) std::rethrow_exception(failure);
 }
 
 }  // namespace anytile::platform::host

@@ -4,11 +4,12 @@
 
 namespace anytile::platform::host {
 
-/// How many processors this process may run on.
+/// How many processors the calling thread may run on.
 int available_threads();
 
-/// Calls `work(0)` on this thread and `work(1)` to `work(threads - 1)` on a pool, and waits for all.
-/// `work` must not throw. Callers take turns, and a forked child gets a pool of its own.
+/// Calls `work(0)` on this thread, and meanwhile offers `work(1)` to `work(threads - 1)` to a pool whose
+/// threads run where this one may. An offer that is not taken by the time `work(0)` ends is withdrawn. Only
+/// `work(0)` may throw. Callers take turns, and a forked child gets a pool of its own.
 void run_on_threads(int threads, const std::function<void(int)>& work);
 
 }  // namespace anytile::platform::host

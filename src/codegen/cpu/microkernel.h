@@ -1,0 +1,43 @@
+// The function that multiplies packed factors into an accumulator.
+//
+// Both factors are made of words as wide as the accumulator's elements. A word holds one element in the
+// accumulator's type, or several neighbours along the depth where an instruction multiplies and adds those
+// at once. The first factor is row-major. The second is cut into panels of `panel_width` columns, each
+// row-major. A block of the accumulator stays in registers for the whole depth of several pairs of factors.
+#pragma once
+
+#include "codegen/emit/prelude.h"
+#include "ir/function.h"
+
+namespace anytile::codegen::cpu {
+
+struct Microkernel {
+  Microkernel(const Target& target, const ir::Function& function, const ir::Op& product);
+
+  /// `void NAME(T* c, const void* const* a, const void* const* b, i64 count)` adds a[i] * b[i] to c, for each
+  /// i below `count`. The helper of that name comes last.
+  std::vector<Helper> helpers() const;
+  /// How many pairs make a panel of the second factors fill about half of L1.
+  int64_t pairs_worth_gathering() const;
+
+  ir::Scalar sum;
+  ir::Scalar packed;  ///< The type of the factors' elements in a word.
+  int64_t per_word = 1;
+  int64_t rows, columns, depth, panel_width;
+  bool uses_tiles = false;  ///< AMX's, which the entry must configure.
+
+  bool overwrites = false;  ///< It takes `c` for zero.
+  /// For each factor, whether the pairs of the next call probably follow these in memory.
+  std::array<bool, 2> prefetches{};
+
+ private:
+  class Writer;
+
+  std::string instruction_;  ///< Empty for a plain multiply-add.
+  int64_t lanes_, block_rows_;
+};
+
+/// `at_configure_tiles()` and `at_asm_release_tiles()`, and what they and the microkernels need.
+std::vector<Helper> tile_helpers();
+
+}  // namespace anytile::codegen::cpu
