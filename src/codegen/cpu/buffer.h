@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "codegen/emit/scalar.h"
 
 namespace anytile::codegen::cpu {
@@ -14,6 +16,8 @@ struct Buffer {
   std::vector<Expr> strides;
   bool is_own = true;  ///< Row-major, in the workspace, and of no other value.
   Expr ahead = {};     ///< If it is an array's, the elements from here to the tile that will be read next.
+  /// If it is a transpose of such a tile, an address in that next one for each of its elements.
+  std::function<Expr(Coordinates)> upcoming = {};
 
   Expr at(const Coordinates& coordinates) const;
   Expr address(const Coordinates& coordinates) const { return "&" + at(coordinates); }

@@ -4,6 +4,17 @@
 #include "codegen/cpu/loop_lowering.h"
 
 namespace anytile::codegen::cpu {
+namespace {
+
+/// Before vectorising, gcc would copy what follows a select into both of its arms, and turn short loops into
+/// calls. Some versions reset other flags here, so those that matter are repeated.
+constexpr const char* kSettings = R"(#ifndef __clang__
+#pragma GCC optimize("no-thread-jumps", "no-tree-pre", "no-tree-loop-distribute-patterns", "vect-cost-model=dynamic")
+#pragma GCC optimize("tree-vectorize", "fp-contract=off", "no-strict-aliasing", "no-math-errno", "no-trapping-math")
+#endif
+)";
+
+}  // namespace
 
 GeneratedKernel generate(const ir::Function& function, const Target& target) {
   const passes::Dataflow dataflow(function);
@@ -16,7 +27,7 @@ GeneratedKernel generate(const ir::Function& function, const Target& target) {
   std::vector<Helper> helpers = lowering.helpers();
   for (const std::vector<Helper>& more : {maths_helpers(), vector_helpers(target), tile_helpers()})
     helpers.insert(helpers.end(), more.begin(), more.end());
-  kernel.source = prelude(Dialect::C, code, helpers) + code;
+  kernel.source = kSettings + prelude(Dialect::C, code, helpers) + code;
   return kernel;
 }
 

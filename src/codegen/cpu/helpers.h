@@ -14,8 +14,7 @@ std::vector<Helper> maths_helpers();
 /// one line whose name starts with `at_asm_`, so that a test can put an emulation in its place.
 std::vector<Helper> vector_helpers(const Target& target);
 
-/// `void NAME(T* to, i64 to_stride, const T* from, i64 from_stride, i64 ahead)`, where `from` has `rows` rows.
-/// Unless `ahead` is zero, it also prefetches the tile that many elements further on.
+/// `void NAME(T* to, i64 to_stride, const T* from, i64 from_stride)`, where `from` has `rows` rows.
 Helper transpose_helper(const Target& target, int element_bytes, int64_t rows, int64_t columns);
 constexpr int64_t kSmallestTranspose = 4;
 

@@ -43,6 +43,8 @@ class LoopLowering final : public Lowering {
   };
   using Body = std::function<void(const Coordinates&)>;
   using Elements = std::function<Expr(const Coordinates&)>;
+  /// Adds code that may run now and then while a run is written. It is told how many elements are.
+  using Progress = std::function<void(const Expr&)>;
 
   // entry.cpp
   /// Space in the workspace, whose name is good all through the entry.
@@ -75,9 +77,9 @@ class LoopLowering final : public Lowering {
   void repeat(const Expr& count, bool independent, const std::function<void(const Expr&)>& body);
   /// Along `nest.inner`, in pieces that L1 holds. The last may reach past its limit.
   void for_each_run(Nest nest, const std::function<void(const Run&)>& body);
-  /// `place` and `elements` take the coordinates of `run`, whose elements come from `source`.
-  void write_run(const Run& run, ir::Value source, const Elements& place, const Elements& elements);
-  void write_run(const Run& run, ir::Value value, const Expr& to);
+  /// Writes to the pointer `to` the `elements` that are made of those of `source`.
+  void write_run(const Run& run, ir::Value source, const Expr& to, const Elements& elements, const Progress& progress);
+  void write_run(const Run& run, ir::Value value, const Expr& to, const Progress& progress = {});
   /// A pointer to those elements.
   Expr run_in_memory(const Run& run, ir::Value value);
   void prefetch(const Run& run, ir::Value value, std::set<ir::Value>& seen);
@@ -102,6 +104,7 @@ class LoopLowering final : public Lowering {
   // memory.cpp
   void lower_view_load(const ir::Op& op);
   void copy_with_padding(const Buffer& to, const Buffer& array, const passes::View& view, const TileWindow& window);
+  Expr distance_in_stream(const ir::Op& load) const;
   Expr distance_to_next_tile(const ir::Op& load, const passes::View& view, const TileWindow& window) const;
   void lower_view_store(const ir::Op& op);
   /// Writes the first `count` elements of `run`.
@@ -121,9 +124,12 @@ class LoopLowering final : public Lowering {
   struct Queue {
     Expr firsts, seconds, count;
     int64_t capacity = 1;
+    std::array<Expr, 2> wanted = {};
     Expr flush = {};  ///< The statement that multiplies them.
   };
   Queue declare_queue(int64_t capacity);
+  /// The rows and columns of `sums` that anything can see.
+  std::array<Expr, 2> wanted_part(ir::Value sums);
   void lower_loop_of_products(const ir::Op& loop);
   void lower_product(const ir::Op& op);
   Expr packed_factor(const ir::Op& op, size_t factor, const Microkernel& kernel, const Queue& queue,

@@ -72,24 +72,33 @@ void LoopLowering::prefetch(const Run& run, Value value, std::set<Value>& seen) 
   if (is_scalar(value) || !seen.insert(value).second) return;
   if (const std::optional<Buffer>& buffer = buffers_[value]) {
     const int64_t in_line = kCacheLine / type(value).element.bytes();
-    if (buffer->ahead.empty() || buffer->strides[run.axis] != "1" || !prefetched_.insert(buffer->pointer).second)
+    if ((buffer->ahead.empty() && !buffer->upcoming) || buffer->strides[run.axis] != "1" ||
+        !prefetched_.insert(buffer->pointer).second)
       return;
-    for (int64_t i = 0; i < run.length; i += in_line)
-      emit("at_prefetch({} + {});", buffer->address(run.at(std::to_string(i))), buffer->ahead);
+    const Expr ahead = strip_ ? format("{} * {}", strip_->height, buffer->strides[0]) : buffer->ahead;
+    const auto ask_for = [&](int64_t offset) {
+      const Coordinates at = run.at(std::to_string(offset));
+      emit("at_prefetch({});", buffer->upcoming ? buffer->upcoming(at) : format("{} + {}", buffer->address(at), ahead));
+    };
+    for (int64_t i = 0; i < run.length; i += in_line) ask_for(i);
+    // A short row that does not start a line ends in one more.
+    if (buffer->upcoming || run.length == type(value).shape[run.axis]) ask_for(run.length - 1);
   } else if (const Op& op = *dataflow().definition(value); op.is_elementwise()) {
     for (const Value operand : op.operands) prefetch(run, operand, seen);
   }
 }
 
-void LoopLowering::write_run(const Run& run, Value source, const Elements& place, const Elements& elements) {
+void LoopLowering::write_run(const Run& run, Value source, const Expr& to, const Elements& elements,
+                             const Progress& progress) {
   const int64_t length = std::min(run.length, kElementsBetweenPrefetches);
   repeat(std::to_string(run.length / length), false, [&](const Expr& step) {
     const Expr start = step == "0" ? step : format("{} * {}", step, length);
     std::set<Value> seen;
     prefetch({run.at(start), run.axis, length}, source, seen);
+    if (progress && step != "0") progress(start);
     repeat(std::to_string(length), true, [&](const Expr& i) {
       const Expr offset = step == "0" ? i : format("({} + {})", start, i);
-      emit("{} = {};", place({offset}), elements(run.at(offset)));
+      emit("({})[{}] = {};", to, offset, elements(run.at(offset)));
     });
   });
 }
@@ -103,12 +112,11 @@ bool LoopLowering::converts_in_bulk(const Op& op) const {
                  : from.scalar() == Scalar::F32 && to.scalar() == Scalar::F16);
 }
 
-void LoopLowering::write_run(const Run& run, Value value, const Expr& to) {
+void LoopLowering::write_run(const Run& run, Value value, const Expr& to, const Progress& progress) {
   const Op* op = is_scalar(value) || buffers_[value] ? nullptr : dataflow().definition(value);
   if (!op || !converts_in_bulk(*op) || run.length < target_.vector_bytes / 4)
     return write_run(
-        run, value, [&](const Coordinates& i) { return format("({})[{}]", to, i[0]); },
-        [&](const Coordinates& at) { return element(value, at); });
+        run, value, to, [&](const Coordinates& at) { return element(value, at); }, progress);
   emit("at_{}_f16({}, {}, {});", type(value).scalar() == Scalar::F32 ? "widen" : "narrow", to,
        run_in_memory(run, op->operands[0]), run.length);
 }

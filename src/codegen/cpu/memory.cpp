@@ -11,6 +11,7 @@ using ir::Value;
 /// Shorter runs are not worth testing.
 constexpr int64_t kShortestRun = 4;
 /// In bytes: of all that a launch stores to one array, and of one run.
+constexpr int64_t kJustInTime = 1024;
 constexpr int64_t kWorthStreaming = 32 << 20, kShortestStream = 2 * kCacheLine;
 
 std::optional<size_t> contiguous_axis(const passes::View& view) {
@@ -30,15 +31,23 @@ Expr normalised(ir::Scalar scalar, const Expr& loaded) {
 
 }  // namespace
 
+/// For a tile that the next one follows in memory. One that is read once is asked for only just in time.
+Expr LoopLowering::distance_in_stream(const Op& load) const {
+  const ir::Type& tile = type(load.result());
+  return std::to_string(dataflow().users(load.result()).size() > 1 ? tile.size() : (std::getenv("X_NEAR") ? atoi(std::getenv("X_NEAR")) : kJustInTime) / tile.element.bytes());
+}
+
 /// The next trip of the loop around it, or else the next block, is taken to read the tile after this one.
 Expr LoopLowering::distance_to_next_tile(const Op& load, const passes::View& view, const TileWindow& window) const {
   const Op* loop = dataflow().owner(dataflow().block_of(load));
   for (size_t axis = 0; axis < view.axes.size(); ++axis) {
     const Value index = dataflow().without_assumptions(view.axes[axis].index);
     const Op* source = dataflow().definition(index);
-    if (loop ? loop->code == ir::Opcode::For && index == loop->body().arguments[0]
-             : source && source->code == ir::Opcode::BlockId && index == source->result())
-      return format("{} * {}", view.axes[axis].tile, window.strides[axis]);
+    const bool advances = loop ? loop->code == ir::Opcode::For && index == loop->body().arguments[0]
+                               : source && source->code == ir::Opcode::BlockId && index == source->result();
+    if (!advances) continue;
+    const bool is_stream = view.axes[axis].stride.is(1) && view.axes[axis].tile == type(load.result()).size();
+    return is_stream ? distance_in_stream(load) : format("{} * {}", view.axes[axis].tile, window.strides[axis]);
   }
   return "";
 }
@@ -56,6 +65,9 @@ void LoopLowering::copy_with_padding(const Buffer& to, const Buffer& array, cons
     for (size_t axis = 0; axis < shape.size(); ++axis)
       if (axis != inner) tests.push_back(format("{} < {}", first[axis], window.room[axis]));
     const Expr inside = let("i64", "inside", format("{} ? {} : 0", fmt::join(tests, " && "), window.room[inner]));
+    if (contiguous_axis(view) && view.scalar != ir::Scalar::I1)
+      return emit("at_pad_{}({}, {}, {}, {}, {}ul);", 8 * ir::byte_size(view.scalar), to.address(first), array.address(first),
+                  inside, length, view.padding_bits);
     repeat(inside, true, [&](const Expr& i) {
       emit("{} = {};", to.at(row.at(i)), normalised(view.scalar, array.at(row.at(i))));
     });
@@ -120,23 +132,28 @@ void LoopLowering::store_run(const Op& store, const Run& run, const Expr& to, co
   const Value tile = passes::accessed_tile(store);
   const ir::Element element = type(tile).element;
   const Expr streams = run.length * element.bytes() >= kShortestStream ? should_stream(store) : "";
-  const Expr is_direct = let("i32", "is_direct", format("{} == {} && !{}", count, run.length, streams.empty() ? "0" : streams));
+  const Expr is_streamed = streams.empty() ? "0" : streams, bytes = format("{} * {}", count, element.bytes()),
+             done = fresh("done");
+  if (!streams.empty()) emit("i64 {} = -(u64)({}) % 64;", done, to);
   Expr from;
   if (buffers_[tile] && buffers_[tile]->strides[run.axis] == "1") {
     from = buffers_[tile]->address(run.first);
-    open(ScopeKind::Plain, format("if ({})", is_direct));
+    open(ScopeKind::Plain, format("if ({} == {} && !{})", count, run.length, is_streamed));
     write_run(run, tile, to);
     otherwise();
   } else {
     from = allocate(element, {run.length}).pointer;
     const Expr target = fresh("to");
-    emit("{}* const {} = {} ? {} : {};", c_type(element), target, is_direct, to, from);
-    write_run(run, tile, target);
-    open(ScopeKind::Plain, format("if (!{})", is_direct));
+    emit("{}* const {} = {} == {} && !{} ? {} : {};", c_type(element), target, count, run.length, is_streamed, to, from);
+    // Streaming as it goes keeps reads and writes in flight together.
+    write_run(run, tile, target, [&](const Expr& written) {
+      if (!streams.empty())
+        emit("if ({0}) {1} = at_stream({2}, {3}, {1}, at_lesser({4}, {5}) * {6});", streams, done, to, from, written, count, element.bytes());
+    });
+    open(ScopeKind::Plain, format("if ({} == {})", target, from));
   }
-  const Expr arguments = format("(char*)({}), (const char*)({}), {} * {}", to, from, count, element.bytes());
-  if (!streams.empty()) emit("if ({}) at_stream({}); else", streams, arguments);
-  emit("__builtin_memcpy({});", arguments);
+  if (!streams.empty()) emit("if ({}) at_end_stream({}, {}, {}, {}); else", streams, to, from, done, bytes);
+  emit("__builtin_memcpy({}, {}, {});", to, from, bytes);
   close();
 }
 
@@ -199,7 +216,7 @@ void LoopLowering::lower_pointer_access(const Op& op) {
   // A run whose two ends are enabled is a plain vector loop, or needs no copy at all.
   const bool in_place =
       is_load && run == tile_type.size() && effects_.is_stable(op) && tile_type.scalar() != ir::Scalar::I1;
-  Buffer either{name(tile), loaded.strides, false};
+  Buffer either{name(tile), loaded.strides, false, is_load ? distance_in_stream(op) : ""};
   if (in_place) emit("const {}* {} = {};", c_type(tile_type.element), either.pointer, loaded.pointer);
   if (!is_load) run = std::min(run, kLongestRun);
   ir::Shape runs = tile_type.shape;

@@ -53,6 +53,9 @@ Microkernel::Microkernel(const Target& target, const ir::Function& function, con
   } else if (lanes_ >= 4 && depth >= 2 && (is_bf16 ? target.has_bf16_pairs : is_i8 && target.has_avx())) {
     instruction_ = is_bf16 ? "vdpbf16ps" : target.has_vnni ? "vpdpwssd" : "vpmaddwd";
     packed = is_bf16 ? Scalar::BF16 : Scalar::I16;
+  } else if (target.has_avx() && ir::is_float(sum) && lanes_ * ir::byte_size(sum) >= 16) {
+    // Left to choose among the three forms of this instruction, gcc moves sums about until they spill.
+    instruction_ = sum == Scalar::F32 ? "vfmadd231ps" : "vfmadd231pd";
   }
   per_word = ir::byte_size(sum) / ir::byte_size(packed);
   // Three quarters of the registers hold sums.
@@ -78,9 +81,10 @@ class Microkernel::Writer {
 
   std::string text() && {
     // Only here may the compiler fuse a multiply with an add.
-    out_.directive("#ifndef __clang__\n__attribute__((optimize(\"fp-contract=fast\")))\n#endif");
+    if (kernel_.instruction_.empty())
+      out_.directive("#ifndef __clang__\n__attribute__((optimize(\"fp-contract=fast\")))\n#endif");
     out_.open(format("static __attribute__((noinline)) void at_multiply_{}_{}x{}x{}_{}_{:d}{:d}{:d}({}* c, const void* "
-                     "const* a, const void* const* b, i64 count)",
+                     "const* a, const void* const* b, i64 count, i64 rows, i64 columns)",
                      word_, kernel_.rows, kernel_.columns, kernel_.depth, kernel_.instruction_, kernel_.overwrites,
                      kernel_.prefetches[0], kernel_.prefetches[1], word_));
     out_.directive("#pragma STDC FP_CONTRACT ON");
@@ -88,12 +92,12 @@ class Microkernel::Writer {
          kernel_.lanes_ * ir::byte_size(kernel_.sum));
     for (const size_t i : {0, 1})
       if (kernel_.prefetches[i]) line("const char* next_{0} = (const char*){0}[count - 1] + {1};", "ab"[i], bytes_of(i));
-    out_.open(format("for (i64 column = 0; column < {}; column += {})", kernel_.columns, kernel_.panel_width));
+    out_.open(format("for (i64 column = 0; column < columns; column += {})", kernel_.panel_width));
     int64_t first = 0;
     for (const auto& [height, count] : blocks_) {
       if (count == 0) continue;
       out_.directive("#pragma GCC unroll 1");
-      out_.open(format("for (i64 row = {}; row < {}; row += {})", first, first + height * count, height));
+      out_.open(format("for (i64 row = {}; row < {} && row < rows; row += {})", first, first + height * count, height));
       line("{}* const sums = c + row * {} + column;", word_, kernel_.columns);
       kernel_.uses_tiles ? write_tiles(height / kTileSide) : write_vectors(height);
       out_.close();

@@ -36,6 +36,33 @@ LoopLowering::Queue LoopLowering::declare_queue(int64_t capacity) {
   return queue;
 }
 
+/// Where they only go to a store, by way of element-wise operations, what lies outside its view is never seen.
+std::array<Expr, 2> LoopLowering::wanted_part(Value sums) {
+  std::set<const Op*> ends;
+  std::set<Value> seen{sums};
+  for (std::vector<Value> work{sums}; !work.empty();) {
+    const Value value = work.back();
+    work.pop_back();
+    for (const Op* user : dataflow().users(value))
+      if (!user->is_elementwise())
+        ends.insert(user);
+      else if (seen.insert(user->result()).second)
+        work.push_back(user->result());
+  }
+  const Op* store = ends.size() == 1 ? *ends.begin() : nullptr;
+  if (!store || store->code != Opcode::StoreView || dataflow().block_of(*store) != dataflow().block_of(sums)) return {};
+  std::array<Expr, 2> wanted;
+  const std::vector<passes::ViewAxis> axes = passes::accessed_view(dataflow(), *store).axes;
+  for (const size_t i : {0, 1}) {
+    passes::ViewAxis axis = axes[axes.size() - 2 + i];
+    axis.index = dataflow().without_assumptions(axis.index);
+    if (axis.extent.value) axis.extent.value = dataflow().without_assumptions(axis.extent.value);
+    // A scalar that is computed later has no name yet.
+    if (!scalar(axis.index).empty() && (!axis.extent.value || !scalar(axis.extent.value).empty())) wanted[i] = room_along(axis);
+  }
+  return wanted;
+}
+
 /// Where a loop only adds products to an accumulator, those of several trips are done together, which loads
 /// and stores the accumulator once for all.
 void LoopLowering::lower_loop_of_products(const Op& loop) {
@@ -52,6 +79,7 @@ void LoopLowering::lower_loop_of_products(const Op& loop) {
     const Microkernel kernel(target_, function(), *op);
     if (kernel.sum != type(after).scalar() || type(after).size() > kernel.rows * kernel.columns) continue;
     queues_[gathered.emplace_back(op)] = declare_queue(kernel.pairs_worth_gathering());
+    queues_[op].wanted = wanted_part(loop.results[i]);
   }
   Lowering::lower_op(loop);
   for (const Op* op : gathered) emit("if ({} > 0) {}", queues_[op].count, queues_[op].flush);
@@ -70,9 +98,7 @@ void LoopLowering::pack(const Op& op, size_t factor, const Microkernel& kernel, 
     return Run{last == 2 ? Coordinates{batch, row, column} : Coordinates{row, column}, last, length};
   };
   const auto pack_first = [&](const Expr& row) {
-    write_run(
-        row_of(row, "0", kernel.depth), value,
-        [&](const Coordinates& i) { return format("{}[{} * {} + {}]", to, row, kernel.depth, i[0]); }, converted);
+    write_run(row_of(row, "0", kernel.depth), value, format("{} + {} * {}", to, row, kernel.depth), converted, {});
   };
   // Row by row, as memory is best read.
   const int64_t words = kernel.depth / kernel.per_word, width = kernel.panel_width;
@@ -168,8 +194,9 @@ void LoopLowering::lower_product(const Op& op) {
     Queue& queue = queues_[&op];
     emit("{}[{}] = {};", queue.firsts, queue.count, packed_factor(op, 0, kernel, queue, batch));
     emit("{}[{}] = {};", queue.seconds, queue.count, packed_factor(op, 1, kernel, queue, batch));
-    queue.flush = format("{}({} + {} * {}, {}, {}, {});", multiply, sums.pointer, batch, size, queue.firsts,
-                         queue.seconds, queue.count);
+    queue.flush = format("{}({} + {} * {}, {}, {}, {}, {}, {});", multiply, sums.pointer, batch, size, queue.firsts,
+                         queue.seconds, queue.count, queue.wanted[0].empty() ? std::to_string(kernel.rows) : queue.wanted[0],
+                         queue.wanted[1].empty() ? std::to_string(kernel.columns) : queue.wanted[1]);
     emit("if (++{0} == {1}) {{ {2} {0} = 0; }}", queue.count, queue.capacity, queue.flush);
   });
 

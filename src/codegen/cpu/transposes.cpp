@@ -65,16 +65,22 @@ Buffer LoopLowering::transposed(Value value, size_t axis) {
   };
   const Buffer from = buffers_[value] ? *buffers_[value] : laid_out(fastest);
   if (!buffers_[value]) fill(from, value);
-  const Buffer to = laid_out(axis);
+  Buffer to = laid_out(axis);
   const std::string helper =
       add_helper(transpose_helper(target_, tile.element.bytes(), tile.shape[axis], tile.shape[fastest]));
   ir::Shape planes = tile.shape;
   planes[axis] = planes[fastest] = 1;
-  const bool prefetches = !from.ahead.empty() && prefetched_.insert(from.pointer).second;
   for_each({.shape = planes, .independent = false}, [&](const Coordinates& at) {
-    emit("{}({}, {}, {}, {}, {});", helper, to.address(at), to.strides[fastest], from.address(at), from.strides[axis],
-         prefetches ? from.ahead : "0");
+    emit("{}({}, {}, {}, {});", helper, to.address(at), to.strides[fastest], from.address(at), from.strides[axis]);
   });
+  // The transpose itself keeps memory busy, so the next tile is asked for while this one is read.
+  if (!from.ahead.empty() && prefetched_.insert(from.pointer).second)
+    to.upcoming = [=, shape = tile.shape](Coordinates at) {
+      const Expr flat = fmt::format("({} * {} + {})", at[fastest], shape[axis], at[axis]);
+      at[axis] = fmt::format("{} / {}", flat, shape[fastest]);
+      at[fastest] = fmt::format("{} % {}", flat, shape[fastest]);
+      return fmt::format("{} + {}", from.address(at), from.ahead);
+    };
   return to;
 }
 

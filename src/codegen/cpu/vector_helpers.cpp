@@ -76,12 +76,30 @@ void add_x86(const Target& target, std::vector<Helper>& helpers) {
   for (i64 i = 0; i < count; i += sizeof(at_floats) / 4) at_asm_narrow_f16((at_halves*)(to + i), *(const at_floats*)(from + i));
 })"},
        // Only whole lines go past the caches: memory would have to read and merge a part of one.
-       {R"(static void at_stream(char* to, const char* from, i64 bytes) {
-  const i64 gap = -(u64)to % 64, head = gap < bytes ? gap : bytes, end = head + (bytes - head) / 64 * 64;
-  for (i64 i = head; i < end; i += sizeof(at_floats)) at_asm_stream((at_floats*)(to + i), *(const at_floats*)(from + i));
+       {R"(i64 at_stream(void* to, const void* from, i64 done, i64 ready) {  // in bytes; `done` starts at the first line
+  for (; done + 64 <= ready; done += 64)
+    for (i64 i = 0; i < 64; i += sizeof(at_floats))
+      at_asm_stream((at_floats*)((char*)to + done + i), *(const at_floats*)((const char*)from + done + i));
+  return done;
+})"},
+       {R"(static void at_end_stream(void* to, const void* from, i64 done, i64 bytes) {
+  const i64 head = at_lesser(-(u64)to % 64, bytes), end = at_stream(to, from, done, bytes);
   if (head > 0) __builtin_memcpy(to, from, head);
-  if (end < bytes) __builtin_memcpy(to + end, from + end, bytes - end);
+  if (end >= bytes) return;
+  __builtin_memcpy((char*)to + end, (const char*)from + end, bytes - end);
+  at_prefetch((char*)to + 2 * bytes);  // the next run will end in part of a line too
 })"}});
+}
+
+Helper padding_helper(int bits) {
+  return {format(R"(static __attribute__((noinline)) void at_pad_{0}(void* to, const void* from, i64 inside, i64 length, u{0} padding) {{
+  typedef u{0} vector __attribute__((vector_size(16), aligned(1), may_alias));
+  u{0}* const row = to;
+  if (inside > 0) __builtin_memcpy(to, from, inside * sizeof padding);
+  for (; inside + 16 / (i64)sizeof padding <= length; inside += 16 / sizeof padding) *(vector*)(row + inside) = padding + (vector){{0}};
+  for (; inside < length; ++inside) row[inside] = padding;
+}})",
+                 bits)};
 }
 
 }  // namespace
@@ -103,6 +121,7 @@ std::vector<Helper> vector_helpers(const Target& target) {
       {"at_floats at_sum(at_floats a, at_floats b) { return a + b; }"},
       row_reduction("sum", "-0.0f", lanes, "a[0]"),
   };
+  for (const int bits : {8, 16, 32, 64}) helpers.push_back(padding_helper(bits));
   add_extreme("max", '>', "-__builtin_inff()", lanes, helpers);
   add_extreme("min", '<', "__builtin_inff()", lanes, helpers);
   if (target.has_avx()) add_x86(target, helpers);
@@ -121,7 +140,7 @@ Helper transpose_helper(const Target& target, int element_bytes, int64_t rows, i
   const std::string element = format("u{}", 8 * element_bytes);
   SourceWriter out;
   out.open(format("static __attribute__((noinline)) void at_transpose_{0}_{1}x{2}_(void* to, i64 to_stride, const void* from, i64 "
-                  "from_stride, i64 ahead)",
+                  "from_stride)",
                   element, rows, columns));
   out.line(format("typedef {} vector __attribute__((vector_size({}), aligned(1), may_alias));", element,
                   side * element_bytes));
@@ -145,7 +164,6 @@ Helper transpose_helper(const Target& target, int element_bytes, int64_t rows, i
       shuffle(i, i & ~half, i | half, [&](int64_t j) { return (j & half ? side : 0) + (j & ~half) + (i & half); });
   for (int64_t i = 0; i < side; ++i)
     out.line(format("*(vector*)(({}*)to + (j + {}) * to_stride + i) = v{}_{};", element, i, step, i));
-  out.line(format("if (ahead && j % {0} == 0) for (i64 k = i; k < i + {1}; ++k) at_prefetch((const {2}*)from + k * from_stride + j + ahead);", 64 / element_bytes, side, element));
   out.close();
   out.close();
   return {out.text()};

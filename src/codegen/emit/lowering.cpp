@@ -85,19 +85,22 @@ Expr Lowering::dimension(passes::Dimension dimension) const {
                          : std::to_string(dimension.constant);
 }
 
+Expr Lowering::room_along(const passes::ViewAxis& axis) {
+  const auto is_wide = [&](Value value) { return type(value).scalar() == ir::Scalar::I64; };
+  const bool wide =
+      is_wide(axis.index) || (axis.extent.value ? is_wide(axis.extent.value) : axis.extent.constant > INT32_MAX);
+  return let("i32", "room",
+             format("at_room_i{}({}, {}, {})", wide ? 64 : 32, dimension(axis.extent), dimension({axis.index}), axis.tile));
+}
+
 TileWindow Lowering::open_window(const passes::View& view) {
   TileWindow window;
   std::vector<Expr> offsets{"0"}, fits{"1"};
   for (const passes::ViewAxis& axis : view.axes) {
-    const auto is_wide = [&](Value value) { return type(value).scalar() == ir::Scalar::I64; };
-    const bool wide = is_wide(axis.index) ||
-                      (axis.extent.value ? is_wide(axis.extent.value) : axis.extent.constant > INT32_MAX);
     const Expr index = dimension({axis.index});
     window.strides.push_back(axis.stride.value ? "(i64)" + dimension(axis.stride)
                                                : format("{}l", axis.stride.constant));
-    window.room.push_back(
-        let("i32", "room",
-            format("at_room_i{}({}, {}, {})", wide ? 64 : 32, dimension(axis.extent), index, axis.tile)));
+    window.room.push_back(room_along(axis));
     offsets.push_back(format("(u64){} * {} * {}", index, axis.tile, window.strides.back()));
     fits.push_back(format("{} == {}", window.room.back(), axis.tile));
   }

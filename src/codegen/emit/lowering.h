@@ -71,6 +71,8 @@ class Lowering {
   std::string add_helper(Helper helper) { return std::string(helpers_.emplace_back(std::move(helper)).name()); }
   const std::vector<Helper>& helpers() const { return helpers_; }
 
+  /// See TileWindow::room.
+  Expr room_along(const passes::ViewAxis& axis);
   TileWindow open_window(const passes::View& view);
   /// totals = f(first, second), by the function of a reduction or scan. `totals` may be among the inputs.
   void combine(const ir::Op& op, std::span<const Expr> first, std::span<const Expr> second,

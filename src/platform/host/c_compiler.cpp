@@ -52,7 +52,7 @@ class CCompiler final : public Compiler {
   CCompiler(const fs::path& program, const codegen::Target& target)
       : command_{program,
                  "-std=gnu11",
-                 "-O3",
+                 "-O2",
                  fmt::format("-march={}", target.base_level()),
                  "-g1",
                  "-fPIC",
