@@ -83,6 +83,13 @@ std::optional<uint64_t> Dataflow::splat(Value value) const {
   return values.size() == 1 ? std::optional<uint64_t>(values[0]) : std::nullopt;
 }
 
+std::optional<size_t> Dataflow::grid_axis(ir::Value value) const {
+  value = without_assumptions(value);
+  const ir::Op* op = definition(value);
+  if (!op || op->code != ir::Opcode::BlockId) return std::nullopt;
+  return std::ranges::find(op->results, value) - op->results.begin();
+}
+
 std::optional<size_t> Dataflow::parameter(Value value) const {
   const std::vector<Value>& parameters = function_.body.arguments;
   const auto found = std::ranges::find(parameters, without_assumptions(value));

@@ -40,6 +40,8 @@ class Dataflow {
   ir::Value without_assumptions(ir::Value value) const;
   /// The bit pattern of every element, if `value` is such a constant.
   std::optional<uint64_t> splat(ir::Value value) const;
+  /// The axis of the grid along which `value` is the block's number.
+  std::optional<size_t> grid_axis(ir::Value value) const;
   /// The index of the kernel parameter that `value` is.
   std::optional<size_t> parameter(ir::Value value) const;
 

@@ -85,8 +85,7 @@ class Planner {
     bool is_renumbered = false;
     for (const Value index : load.list()) {
       if (factor.loop && follows(index, loop->body().arguments[0])) continue;
-      const Op* source = dataflow_.definition(dataflow_.without_assumptions(index));
-      is_renumbered |= axes_[index] & kAlongX && (!source || source->code != Opcode::BlockId);
+      is_renumbered |= axes_[index] & kAlongX && !dataflow_.grid_axis(index);
       if (axes_[index] & kAlongX) factor.line_indices.push_back(index);
     }
     if (is_renumbered) return factor;

@@ -38,6 +38,7 @@ LoopLowering::LoopLowering(const passes::Dataflow& dataflow, const Target& targe
       effects_(dataflow.function()),
       facts_(dataflow.function()),
       reuse_(plan_factor_reuse(dataflow, effects_)),
+      bands_(choose_bands()),
       strips_(find_strips(dataflow)),
       keeps_order_(is_all_in_one_order()),
       out_(1),

@@ -47,6 +47,12 @@ class LoopLowering final : public Lowering {
   using Progress = std::function<void(const Expr&)>;
 
   // entry.cpp
+  /// Blocks go across `width` places along x or y, and then take a step along the other.
+  struct Bands {
+    size_t axis;
+    int64_t width;
+  };
+  std::optional<Bands> choose_bands() const;
   /// Space in the workspace, whose name is good all through the entry.
   Expr reserve(std::string_view stem, std::string_view c_type, int64_t bytes);
 
@@ -140,6 +146,7 @@ class LoopLowering final : public Lowering {
   passes::MemoryEffects effects_;
   passes::IndexFacts facts_;
   FactorReuse reuse_;
+  std::optional<Bands> bands_;
   std::vector<Strip> strips_;
   bool keeps_order_;  ///< All arrays lie the same way, so nothing is transposed.
 

@@ -34,22 +34,23 @@ Expr normalised(ir::Scalar scalar, const Expr& loaded) {
 /// For a tile that the next one follows in memory. One that is read once is asked for only just in time.
 Expr LoopLowering::distance_in_stream(const Op& load) const {
   const ir::Type& tile = type(load.result());
-  return std::to_string(dataflow().users(load.result()).size() > 1 ? tile.size() : (std::getenv("X_NEAR") ? atoi(std::getenv("X_NEAR")) : kJustInTime) / tile.element.bytes());
+  return std::to_string(dataflow().users(load.result()).size() > 1 ? tile.size() : kJustInTime / tile.element.bytes());
 }
 
-/// The next trip of the loop around it, or else the next block, is taken to read the tile after this one.
+/// To the one that the next trip of the loop around it will read, or else the next block. Empty if unknown.
 Expr LoopLowering::distance_to_next_tile(const Op& load, const passes::View& view, const TileWindow& window) const {
   const Op* loop = dataflow().owner(dataflow().block_of(load));
-  for (size_t axis = 0; axis < view.axes.size(); ++axis) {
-    const Value index = dataflow().without_assumptions(view.axes[axis].index);
-    const Op* source = dataflow().definition(index);
-    const bool advances = loop ? loop->code == ir::Opcode::For && index == loop->body().arguments[0]
-                               : source && source->code == ir::Opcode::BlockId && index == source->result();
-    if (!advances) continue;
-    const bool is_stream = view.axes[axis].stride.is(1) && view.axes[axis].tile == type(load.result()).size();
-    return is_stream ? distance_in_stream(load) : format("{} * {}", view.axes[axis].tile, window.strides[axis]);
+  std::vector<Expr> terms;
+  for (size_t i = 0; i < view.axes.size(); ++i) {
+    const passes::ViewAxis& axis = view.axes[i];
+    const std::optional<size_t> along = dataflow().grid_axis(axis.index);
+    const bool is_counter =
+        loop && loop->code == ir::Opcode::For && dataflow().without_assumptions(axis.index) == loop->body().arguments[0];
+    if (loop ? !is_counter : !along || *along > (bands_ ? 1 : 0)) continue;
+    if (axis.stride.is(1) && axis.tile == type(load.result()).size()) return distance_in_stream(load);
+    terms.push_back(format("{} * {} * {}", loop ? "1" : format("step_{}", "xy"[*along]), axis.tile, window.strides[i]));
   }
-  return "";
+  return format("{}", fmt::join(terms, " + "));
 }
 
 void LoopLowering::copy_with_padding(const Buffer& to, const Buffer& array, const passes::View& view,
@@ -102,7 +103,7 @@ void LoopLowering::lower_view_load(const Op& op) {
     if (axis != inner && tile.shape[axis] > 1)
       either.strides[axis] = let(
           "i64", "stride", format("{} ? {} : {}", window.is_whole, array.strides[axis], copy.strides[axis]));
-  if (const Expr ahead = distance_to_next_tile(op, view, window); !ahead.empty() && !std::getenv("X_NOAHEAD"))
+  if (const Expr ahead = distance_to_next_tile(op, view, window); !ahead.empty())
     either.ahead = let("i64", "ahead", format("{} ? {} : 0", window.is_whole, ahead));
   open(ScopeKind::Plain, format("if (__builtin_expect(!({}), 0))", window.is_whole));
   copy_with_padding(copy, array, view, window);
@@ -121,7 +122,7 @@ Expr LoopLowering::should_stream(const Op& store) {
     is_plain &= !op.is_atomic() &&
                 (op.family() != ir::Family::Read || effects_.origins(passes::accessed_location(op)) != arrays);
   });
-  if (!is_plain || std::getenv("X_NOSTREAM")) return "";
+  if (!is_plain) return "";
   streams_ = true;
   const ir::Type& tile = type(passes::accessed_tile(store));
   return format("((f32)grid_x * grid_y * grid_z >= {})", ceil_div(kWorthStreaming, tile.size() * tile.element.bytes()));

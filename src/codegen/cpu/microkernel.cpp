@@ -17,8 +17,6 @@ constexpr int64_t kUnrolledWords = 4;
 /// An AMX tile has 16 rows of 16 words.
 constexpr int64_t kTileSide = 16;
 
-int64_t knob(const char* name, int64_t usual) { return std::getenv(name) ? atoi(std::getenv(name)) : usual; }
-
 struct RowBlocks {
   int64_t height, count;
 };
@@ -44,13 +42,15 @@ Microkernel::Microkernel(const Target& target, const ir::Function& function, con
 
   const bool is_bf16 = first.scalar() == Scalar::BF16 && sum == Scalar::F32,
              is_i8 = first.scalar() == Scalar::I8 && sum == Scalar::I32;
+  // Processors with AMX multiply pairs of bf16 at little more than half the speed of f32.
+  const bool has_fast_pairs = is_bf16 ? target.has_bf16_pairs && !target.has_amx : is_i8 && target.has_avx();
   uses_tiles = target.has_amx && (is_bf16 || is_i8) && std::min(rows, columns) >= kTileSide &&
                depth * first.element.bytes() >= 4 * kTileSide;
   if (uses_tiles) {
     const auto sign = [&](ir::Attr attr) { return product.attrs.flag(attr) ? 's' : 'u'; };
     instruction_ = is_bf16 ? "tdpbf16ps" : format("tdpb{}{}d", sign(ir::Attr::Signed), sign(ir::Attr::SignedRhs));
     packed = first.scalar();
-  } else if (lanes_ >= 4 && depth >= 2 && (is_bf16 ? target.has_bf16_pairs : is_i8 && target.has_avx())) {
+  } else if (lanes_ >= 4 && depth >= 2 && has_fast_pairs) {
     instruction_ = is_bf16 ? "vdpbf16ps" : target.has_vnni ? "vpdpwssd" : "vpmaddwd";
     packed = is_bf16 ? Scalar::BF16 : Scalar::I16;
   } else if (target.has_avx() && ir::is_float(sum) && lanes_ * ir::byte_size(sum) >= 16) {
@@ -59,14 +59,14 @@ Microkernel::Microkernel(const Target& target, const ir::Function& function, con
   }
   per_word = ir::byte_size(sum) / ir::byte_size(packed);
   // Three quarters of the registers hold sums.
-  const int64_t vectors = std::min<int64_t>(columns / lanes_, uses_tiles ? 2 : knob("X_VECTORS", target.vector_registers / 8));
+  const int64_t vectors = std::min<int64_t>(columns / lanes_, uses_tiles ? 2 : target.vector_registers / 8);
   panel_width = vectors * lanes_;
   block_rows_ = uses_tiles ? 2 * kTileSide : target.vector_registers * 3 / 4 / std::max<int64_t>(vectors, 2);
   if (instruction_ == "vpmaddwd") block_rows_ = block_rows_ * 2 / 3;  // Its products need registers too.
 }
 
 int64_t Microkernel::pairs_worth_gathering() const {
-  const int64_t panel_bytes = knob("X_PANEL", uses_tiles ? 32 : 16) << 10;
+  const int64_t panel_bytes = (uses_tiles ? 32 : 16) << 10;
   return std::clamp<int64_t>(panel_bytes / (panel_width * depth * ir::byte_size(packed)), 1, kMostPairs);
 }
 

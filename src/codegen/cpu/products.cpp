@@ -174,7 +174,7 @@ void LoopLowering::lower_product(const Op& op) {
   kernel.overwrites = dataflow().splat(c) == 0;
   for (const size_t i : {0, 1}) {
     const auto kept = reuse_.kept.find({&op, i});
-    kernel.prefetches[i] = kept != reuse_.kept.end() && kept->second.loop && !std::getenv("X_NOPF");
+    kernel.prefetches[i] = kept != reuse_.kept.end() && kept->second.loop;
   }
   std::string multiply;
   for (Helper& helper : kernel.helpers()) multiply = add_helper(std::move(helper));

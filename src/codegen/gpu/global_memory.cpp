@@ -89,11 +89,9 @@ void ThreadLowering::prefetch_for_later_block(const Op& load, const Addressing& 
     return;
   const int64_t ahead = ceil_div(kPrefetchDistance, tile.size() * tile.element.bytes());
   for (const passes::ViewAxis& axis : passes::accessed_view(dataflow(), load).axes) {
-    const Value index = dataflow().without_assumptions(axis.index);
-    const Op* source = dataflow().definition(index);
-    if (!source || source->code != ir::Opcode::BlockId || source->results[0] != index) continue;
+    if (dataflow().grid_axis(axis.index) != 0) continue;
     const Expr exists =
-        format("({} + {}l) * {} <= {}", scalar(index), ahead + 1, axis.tile, dimension(axis.extent));
+        format("({} + {}l) * {} <= {}", scalar(axis.index), ahead + 1, axis.tile, dimension(axis.extent));
     return repeat(registers, width, [&](const Expr& r) {
       emit("if (({}) & {}) at_prefetch({} + {}l * {});", exists, addressing.is_enabled(r),
            addressing.address(r), ahead * axis.tile * tile.element.bytes(), dimension(axis.stride));

@@ -41,7 +41,7 @@ class Workspace {
         size_ = 0;
         return nullptr;
       }
-      if (!std::getenv("X_NOHUGE")) madvise(mapping_, size_, MADV_HUGEPAGE);
+      madvise(mapping_, size_, MADV_HUGEPAGE);
     }
     *start() = 0;
     return start();
