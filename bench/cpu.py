@@ -110,13 +110,21 @@ class Suite:
             "PyTorch": [lambda: torch.softmax(x, 1, out=y)],
             "NumPy": [lambda: _softmax_in_place(x.numpy(), y.numpy())],
         }
-        yield from race("softmax", launcher(kernels.softmax, (side,), x, y, 1, side), y, exact.softmax(1), peers)
+        yield from race(
+            "softmax", launcher(kernels.softmax, (side,), x, y, 1, side), y, exact.softmax(1), peers
+        )
         ours = launcher(kernels.softmax, (side // 64,), x, y, 64, side)
         yield from race("softmax, 64 rows a tile", ours, y, exact.softmax(1), {"PyTorch": peers["PyTorch"]})
-        ours, expected = launcher(kernels.layer_norm, (side,), x, w, b, y, side), functional.layer_norm(exact, w.shape)
+        ours, expected = (
+            launcher(kernels.layer_norm, (side,), x, w, b, y, side),
+            functional.layer_norm(exact, w.shape),
+        )
         peers = {"PyTorch": [lambda: functional.layer_norm(x, w.shape, w, b)]}
         yield from race("layer norm", ours, y, expected * w + b, peers)
-        ours, expected = launcher(kernels.rms_norm, (side,), x, w, y, side), functional.rms_norm(exact, w.shape, eps=1e-5)
+        ours, expected = (
+            launcher(kernels.rms_norm, (side,), x, w, y, side),
+            functional.rms_norm(exact, w.shape, eps=1e-5),
+        )
         peers = {"PyTorch": [lambda: functional.rms_norm(x, w.shape, w, 1e-5)]}
         yield from race("RMS norm", ours, y, expected * w, peers)
 
@@ -143,7 +151,10 @@ class Suite:
             def copies(count: int) -> dict[str, list[Call]]:
                 parts = [np.array_split(x[:count].numpy(), THREADS) for x in (target, source)]
                 return {
-                    "a copy": [lambda: target[:count].copy_(source[:count]), lambda: [*pool.map(np.copyto, *parts)]]
+                    "a copy": [
+                        lambda: target[:count].copy_(source[:count]),
+                        lambda: [*pool.map(np.copyto, *parts)],
+                    ]
                 }
 
             for name, kernel in [("add", kernels.vector_add), ("add, gathered", kernels.vector_add_gather)]:
@@ -185,7 +196,9 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=0.2, help="of each side's turn in a round")
     options = parser.parse_args()
     torch.set_num_threads(THREADS)
-    print(next(device for device in anytile.devices() if device.backend == "cpu"), "PyTorch", torch.__version__)
+    print(
+        next(device for device in anytile.devices() if device.backend == "cpu"), "PyTorch", torch.__version__
+    )
     for pool in threadpoolctl.threadpool_info():
         print("Peer:", *(pool.get(key) for key in ("internal_api", "version", "architecture", "num_threads")))
     suite = Suite(options.rounds, options.seconds)

@@ -40,12 +40,13 @@ std::string describe(Backend backend, int index) {
   if (backend == Backend::OpenCl)
     return fmt::format("{} ({})", platform::opencl::device_name(),
                        platform::opencl::native_target(options.emulate_warps).name);
-  const codegen::Target target =
-      backend == Backend::Cpu ? platform::host::native_target(options.cpu_target) : platform::cuda::native_target(index);
+  const codegen::Target target = backend == Backend::Cpu ? platform::host::native_target(options.cpu_target)
+                                                         : platform::cuda::native_target(index);
   compiler_for(target, options);
-  return backend == Backend::Cpu ? fmt::format("{} ({}, {} threads)", platform::host::processor_name(),
-                                               target.name, options.threads > 0 ? options.threads : platform::host::available_threads())
-                                 : fmt::format("{} ({})", platform::cuda::device_name(index), target.name);
+  return backend == Backend::Cpu
+             ? fmt::format("{} ({}, {} threads)", platform::host::processor_name(), target.name,
+                           options.threads > 0 ? options.threads : platform::host::available_threads())
+             : fmt::format("{} ({})", platform::cuda::device_name(index), target.name);
 }
 
 std::vector<DeviceReport> find_devices() {

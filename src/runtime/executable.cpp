@@ -203,7 +203,7 @@ std::unique_ptr<Executable> make_executable(const ir::Function& function, Backen
     return std::make_unique<CheckExecutable>(function);
   }
 
-  const codegen::Target target = backend == Backend::Cpu    ? platform::host::native_target(options.cpu_target)
+  const codegen::Target target = backend == Backend::Cpu ? platform::host::native_target(options.cpu_target)
                                  : backend == Backend::Cuda ? cuda::native_target(gpu)
                                                             : opencl::native_target(options.emulate_warps);
   codegen::GeneratedKernel generated = codegen::generate(function, target, dump);

@@ -114,8 +114,7 @@ const KernelVariants::Loaded& KernelVariants::load(const Destination& destinatio
                                      static_cast<int>(variant)});
   return loaded_.find_or_make(key, [&] {
     const std::vector<TargetCode>& all = variants_[variant].code;
-    const TargetCode* code = destination.backend == Backend::Cpu
-                                 ? code_for_cpu(all, target_for("cpu").name)
+    const TargetCode* code = destination.backend == Backend::Cpu ? code_for_cpu(all, target_for("cpu").name)
                              : destination.backend == Backend::Cuda
                                  ? code_for_gpu(all, platform::cuda::properties_of(destination.gpu))
                                  : nullptr;

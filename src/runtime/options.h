@@ -15,7 +15,7 @@ struct Options {
   std::string c_compiler;
   std::string nvrtc_library;
   std::string cpu_target;  ///< Empty for the best.
-  int threads = 0;  ///< Zero for one on each processor that the caller may use.
+  int threads = 0;         ///< Zero for one on each processor that the caller may use.
   std::optional<bool> emulate_warps;
 
   static Options from_environment();

@@ -2,10 +2,12 @@
 //
 // Runs random kernels on a backend and on `check`. A kernel that differs is shrunk, and written with its
 // arguments to fuzz-BACKEND-SEED.ir. Seeds from 1,000,000 on aim at the pipelines and clusters of Hopper.
+// BACKEND may also be a target of another CPU, such as armv8-a or x86-64-v4-amx.
 #include <cmath>
 #include <cstring>
 #include <random>
 
+#include "fuzz/foreign_cpu.h"
 #include "fuzz/random_kernel.h"
 #include "ir/support.h"
 #include "ir/text.h"
@@ -41,6 +43,8 @@ class Memory {
 
   uint64_t address() { return reinterpret_cast<uint64_t>(&storage_[first_ * bytes_]); }
 
+  std::span<char> bytes() { return storage_; }
+
   std::string first_difference(const Memory& expected) const {
     const auto is_nan = [&](uint64_t bits) {
       return ir::is_float(scalar_) && std::isnan(ir::decode_float(scalar_, bits));
@@ -63,7 +67,7 @@ class Memory {
   std::vector<char> storage_;
 };
 
-std::vector<Memory> run(const RandomKernel& kernel, runtime::Backend backend) {
+std::vector<Memory> run(const RandomKernel& kernel, const std::string& backend) {
   std::vector<Memory> memories;
   memories.reserve(kernel.arrays.size());
   ir::Signature signature;
@@ -74,14 +78,22 @@ std::vector<Memory> run(const RandomKernel& kernel, runtime::Backend backend) {
     for (const ir::Shape* numbers : {&array.extents, &array.strides})
       words.insert(words.end(), numbers->begin(), numbers->end());
   }
-  const runtime::CompiledKernel compiled(kernel.function, backend, 0);
-  compiled.launch({kernel.grid, signature, words, {}});
+  if (backend.starts_with("x86") || backend.starts_with("arm")) {
+    std::vector<Region> regions;
+    regions.reserve(memories.size());
+    for (size_t i = 0; i < memories.size(); ++i)
+      regions.push_back({signature.arrays[i].origin(), memories[i].bytes()});
+    run_on_foreign_cpu(codegen::target_named(backend), kernel.function, kernel.grid, words, regions);
+  } else {
+    runtime::CompiledKernel(kernel.function, runtime::choose_backend(backend, {}), 0)
+        .launch({kernel.grid, signature, words, {}});
+  }
   return memories;
 }
 
-std::string fault_of(const RandomKernel& kernel, runtime::Backend backend) try {
+std::string fault_of(const RandomKernel& kernel, const std::string& backend) try {
   ir::verify(kernel.function);
-  const std::vector<Memory> expected = run(kernel, runtime::Backend::Check), actual = run(kernel, backend);
+  const std::vector<Memory> expected = run(kernel, "check"), actual = run(kernel, backend);
   for (size_t i = 0; i < actual.size(); ++i)
     if (const std::string difference = actual[i].first_difference(expected[i]); !difference.empty())
       return fmt::format("array {}: {}", i, difference);
@@ -90,12 +102,12 @@ std::string fault_of(const RandomKernel& kernel, runtime::Backend backend) try {
   return error.what();
 }
 
-bool passes(uint64_t seed, runtime::Backend backend) {
+bool passes(uint64_t seed, const std::string& backend) {
   std::mt19937_64 random(seed);
   const Focus focus = seed < kFirstPipelineSeed ? Focus::Language : Focus::Pipelines;
   auto blocks = static_cast<int64_t>(1 + random() % 4);
   std::vector<uint64_t> steps(focus == Focus::Language ? 2 + random() % 9 : 1 + random() % 4 / 3);
-  if (focus == Focus::Pipelines && backend == runtime::Backend::Cuda && random() % 8 == 0) blocks += 270;
+  if (focus == Focus::Pipelines && backend == "cuda" && random() % 8 == 0) blocks += 270;
   for (uint64_t& step : steps) step = random();
   std::string fault = fault_of(random_kernel(steps, blocks, focus), backend);
   if (fault.empty()) return true;
@@ -111,7 +123,7 @@ bool passes(uint64_t seed, runtime::Backend backend) {
   for (const RandomArray& array : kernel.arrays)
     text += fmt::format("// {}[{}] strides [{}] misaligned by {}\n", ir::name_of(array.scalar),
                         fmt::join(array.extents, ","), fmt::join(array.strides, ","), array.misalignment);
-  const std::string path = fmt::format("fuzz-{}-{}.ir", runtime::name_of(backend), seed);
+  const std::string path = fmt::format("fuzz-{}-{}.ir", backend, seed);
   platform::write_file(path, text + ir::print(kernel.function));
   fmt::print("{}: {}\n", path, fault);
   std::fflush(stdout);
@@ -124,7 +136,7 @@ bool passes(uint64_t seed, runtime::Backend backend) {
 int main(int count, char** words) try {
   if (count != 4) anytile::fail("usage: anytile_fuzz BACKEND FIRST_SEED COUNT");
   setenv("ANYTILE_CACHE_DIR", "", 1);
-  const auto backend = anytile::runtime::choose_backend(words[1], {});
+  const std::string backend = words[1];
   const uint64_t first = std::stoull(words[2]), total = std::stoull(words[3]);
   uint64_t passed = 0;
   for (uint64_t seed = first; seed < first + total; ++seed) passed += anytile::fuzz::passes(seed, backend);

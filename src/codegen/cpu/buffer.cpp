@@ -48,7 +48,8 @@ size_t last_axis(const ir::Shape& shape) {
 
 Coordinates Run::at(const Expr& offset) const {
   Coordinates coordinates = first;
-  if (offset != "0") coordinates[axis] = first[axis] == "0" ? offset : format("({} + {})", first[axis], offset);
+  if (offset != "0")
+    coordinates[axis] = first[axis] == "0" ? offset : format("({} + {})", first[axis], offset);
   return coordinates;
 }
 

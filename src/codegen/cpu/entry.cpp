@@ -13,7 +13,8 @@ Expr LoopLowering::reserve(std::string_view stem, std::string_view c_type, int64
   return pointer;
 }
 
-/// A kernel that transposes reads along one axis of the grid and writes along the other. Bands keep both near.
+/// A kernel that transposes reads along one axis of the grid and writes along the other. Bands keep both
+/// near.
 std::optional<LoopLowering::Bands> LoopLowering::choose_bands() const {
   constexpr int64_t kTransposingBand = 8;
   if (reuse_.in_bands) return Bands{0, kBand};
@@ -21,10 +22,12 @@ std::optional<LoopLowering::Bands> LoopLowering::choose_bands() const {
   ir::walk(function().body, [&](const ir::Op& op) {
     if (!passes::is_view_access(op)) return;
     for (const passes::ViewAxis& axis : passes::accessed_view(dataflow(), op).axes)
-      if (const std::optional<size_t> along = dataflow().grid_axis(axis.index); axis.stride.is(1) && along && along < 2)
+      if (const std::optional<size_t> along = dataflow().grid_axis(axis.index);
+          axis.stride.is(1) && along && along < 2)
         (op.family() == ir::Family::Read ? read : written) = along;
   });
-  if (!read || !written || read == written || passes::may_wait_for_other_blocks(function())) return std::nullopt;
+  if (!read || !written || read == written || passes::may_wait_for_other_blocks(function()))
+    return std::nullopt;
   return Bands{*read, kTransposingBand};
 }
 
@@ -33,15 +36,19 @@ std::string LoopLowering::lower_kernel(std::string_view entry) {
   if (!bands_) {
     statement("const i64 step_x = 1, step_y = 0;");
     statement(
-        "u32 block_x = first_block % grid_x, block_y = first_block / grid_x % grid_y, block_z = first_block / "
+        "u32 block_x = first_block % grid_x, block_y = first_block / grid_x % grid_y, block_z = first_block "
+        "/ "
         "grid_x / grid_y;");
   }
   open(ScopeKind::Loop, "for (i64 block = first_block; block < end_block; ++block)");
   if (bands_) {
     const char across = "xy"[bands_->axis], along = "yx"[bands_->axis];
-    emit("const i64 plane = (i64)grid_x * grid_y, band = block % plane / ({0}l * grid_{1}) * {0};", bands_->width, along);
-    emit("const i64 width = at_lesser(grid_{} - band, {}), rest = block % plane - band * grid_{};", across, bands_->width, along);
-    emit("const u32 block_{} = band + rest % width, block_{} = rest / width, block_z = block / plane;", across, along);
+    emit("const i64 plane = (i64)grid_x * grid_y, band = block % plane / ({0}l * grid_{1}) * {0};",
+         bands_->width, along);
+    emit("const i64 width = at_lesser(grid_{} - band, {}), rest = block % plane - band * grid_{};", across,
+         bands_->width, along);
+    emit("const u32 block_{} = band + rest % width, block_{} = rest / width, block_z = block / plane;",
+         across, along);
     emit("const i64 step_{0} = rest % width == width - 1, step_{1} = 1 - step_{0} * width;", along, across);
   }
   open(ScopeKind::Plain, "");
@@ -49,7 +56,8 @@ std::string LoopLowering::lower_kernel(std::string_view entry) {
   close();
   out_.directive("next_block:;");
   if (!bands_)
-    statement("if (++block_x == grid_x) { block_x = 0; if (++block_y == grid_y) { block_y = 0; ++block_z; } }");
+    statement(
+        "if (++block_x == grid_x) { block_x = 0; if (++block_y == grid_y) { block_y = 0; ++block_z; } }");
   close();
   if (streams_) statement("at_asm_end_streams();");
   if (uses_tiles_) statement("at_asm_release_tiles();");
@@ -64,7 +72,8 @@ std::string LoopLowering::lower_kernel(std::string_view entry) {
   if (!cleared_.empty()) declarations_.line("*workspace = 1;");
   if (uses_tiles_) declarations_.line("at_configure_tiles();");
   return format(
-      "void {}(const u64* arguments, const i64* grid, i64 first_block, i64 end_block, char* workspace) {{\n{}{}}}\n",
+      "void {}(const u64* arguments, const i64* grid, i64 first_block, i64 end_block, char* workspace) "
+      "{{\n{}{}}}\n",
       entry, declarations_.text(), out_.text());
 }
 

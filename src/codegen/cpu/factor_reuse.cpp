@@ -35,10 +35,12 @@ class Planner {
         plan_.kept.emplace(sites.emplace_back(&op, i), std::move(*factor));
       }
     });
-    plan_.in_bands = varying_alone == (kAlongX | kAlongY) && !passes::may_wait_for_other_blocks(dataflow_.function());
+    plan_.in_bands =
+        varying_alone == (kAlongX | kAlongY) && !passes::may_wait_for_other_blocks(dataflow_.function());
     int64_t room = kMostBytes;
     for (const auto& site : sites)
-      if (!size(plan_.kept.at(site), *site.first, site.first->operands[site.second], room)) plan_.kept.erase(site);
+      if (!size(plan_.kept.at(site), *site.first, site.first->operands[site.second], room))
+        plan_.kept.erase(site);
     return std::move(plan_);
   }
 
@@ -56,7 +58,8 @@ class Planner {
     return op &&
            (op->is_elementwise() || op->family() == ir::Family::Rearrange || op->code == Opcode::Constant ||
             op->code == Opcode::Iota) &&
-           std::ranges::all_of(op->operands, [&](Value operand) { return gather_loads(operand, seen, loads); });
+           std::ranges::all_of(op->operands,
+                               [&](Value operand) { return gather_loads(operand, seen, loads); });
   }
 
   const Op* loop_around(const Op& op) const {
@@ -66,10 +69,10 @@ class Planner {
 
   bool follows(Value value, Value counter, int depth = 8) const {
     const Op* op = dataflow_.definition(value);
-    return value == counter || (depth > 0 && op && op->is_elementwise() &&
-                                std::ranges::any_of(op->operands, [&](Value operand) {
-                                  return follows(operand, counter, depth - 1);
-                                }));
+    return value == counter ||
+           (depth > 0 && op && op->is_elementwise() && std::ranges::any_of(op->operands, [&](Value operand) {
+              return follows(operand, counter, depth - 1);
+            }));
   }
 
   std::optional<KeptFactor> consider(const Op& product, Value value) const {
@@ -77,7 +80,8 @@ class Planner {
     std::set<Value> seen;
     if (type(product.result()).rank() > 2 && type(product.result()).shape[0] > 1) return std::nullopt;
     if (!gather_loads(value, seen, factor.loads) || factor.loads.empty()) return std::nullopt;
-    std::ranges::stable_sort(factor.loads, std::greater{}, [&](const Op* op) { return type(op->result()).size(); });
+    std::ranges::stable_sort(factor.loads, std::greater{},
+                             [&](const Op* op) { return type(op->result()).size(); });
     const Op &load = *factor.loads[0], *loop = loop_around(load);
     if (loop && loop->code == Opcode::For) factor.loop = loop;
     if (loop != loop_around(product)) return factor;

@@ -14,8 +14,8 @@ namespace anytile::codegen::cpu {
 constexpr int64_t kBand = 4;
 
 struct KeptFactor {
-  std::vector<const ir::Op*> loads;  ///< The largest first.
-  const ir::Op* loop = nullptr;      ///< Its counter picks the slot.
+  std::vector<const ir::Op*> loads;          ///< The largest first.
+  const ir::Op* loop = nullptr;              ///< Its counter picks the slot.
   std::vector<ir::Value> line_indices = {};  ///< Their sum picks the line.
   int64_t lines = 1, slots_in_line = 1;
   /// A bit for each axis of the grid. Nothing is kept unless the grid has several blocks along one of them.

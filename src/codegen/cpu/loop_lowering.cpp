@@ -114,8 +114,8 @@ Coordinates LoopLowering::source_coordinates(const Op& op, const Coordinates& at
     else if (moved[axis])
       source[axis] = at[*moved[axis]];
     else
-      source[axis] =
-          format("(({}) / {} % {})", position(at, strides_of(to)), ir::row_major_strides(from)[axis], from[axis]);
+      source[axis] = format("(({}) / {} % {})", position(at, strides_of(to)),
+                            ir::row_major_strides(from)[axis], from[axis]);
   }
   return source;
 }
@@ -130,7 +130,8 @@ bool LoopLowering::is_reused(Value value) const {
 }
 
 void LoopLowering::lower_op(const Op& op) {
-  const auto strip = std::ranges::find_if(strips_, [&](const Strip& each) { return contains(each.ops, &op); });
+  const auto strip =
+      std::ranges::find_if(strips_, [&](const Strip& each) { return contains(each.ops, &op); });
   if (strip != strips_.end()) return &op == strip->ops.back() ? lower_strip(*strip) : void();
   if (op.code == Opcode::For) return lower_loop_of_products(op);
   Lowering::lower_op(op);
@@ -138,7 +139,8 @@ void LoopLowering::lower_op(const Op& op) {
 
 void LoopLowering::lower_strip(const Strip& strip) {
   first_row_ = fresh("row");
-  open(ScopeKind::Plain, format("for (i64 {0} = 0; {0} < {1}; {0} += {2})", first_row_, strip.rows, strip.height));
+  open(ScopeKind::Plain,
+       format("for (i64 {0} = 0; {0} < {1}; {0} += {2})", first_row_, strip.rows, strip.height));
   strip_ = &strip;
   for (const Op* op : strip.ops) {
     set_location(op->location);
@@ -217,9 +219,10 @@ void LoopLowering::assign_tiles(std::span<const passes::Flow> flows) {
     const bool borrows = lies_alike && !variable.is_own;
     if (!borrows) fill({spare, variable.strides}, flow.from);
     const std::string_view element = c_type(type(flow.to).element);
-    switches.push_back(variable.is_own
-                           ? format("{{ {0}* old = {1}; {1} = {2}; {2} = old; }}", element, variable.pointer, spare)
-                           : format("{} = ({}*){};", variable.pointer, element, borrows ? source->pointer : spare));
+    switches.push_back(
+        variable.is_own
+            ? format("{{ {0}* old = {1}; {1} = {2}; {2} = old; }}", element, variable.pointer, spare)
+            : format("{} = ({}*){};", variable.pointer, element, borrows ? source->pointer : spare));
   }
   for (std::string& text : switches) statement(std::move(text));
 }

@@ -84,7 +84,8 @@ class LoopLowering final : public Lowering {
   /// Along `nest.inner`, in pieces that L1 holds. The last may reach past its limit.
   void for_each_run(Nest nest, const std::function<void(const Run&)>& body);
   /// Writes to the pointer `to` the `elements` that are made of those of `source`.
-  void write_run(const Run& run, ir::Value source, const Expr& to, const Elements& elements, const Progress& progress);
+  void write_run(const Run& run, ir::Value source, const Expr& to, const Elements& elements,
+                 const Progress& progress);
   void write_run(const Run& run, ir::Value value, const Expr& to, const Progress& progress = {});
   /// A pointer to those elements.
   Expr run_in_memory(const Run& run, ir::Value value);
@@ -93,7 +94,8 @@ class LoopLowering final : public Lowering {
   void fill(const Buffer& buffer, ir::Value value);
 
   // transposes.cpp
-  /// For a reshape or permute, the axis of the result that each axis of the operand becomes, if it stays whole.
+  /// For a reshape or permute, the axis of the result that each axis of the operand becomes, if it stays
+  /// whole.
   std::vector<std::optional<size_t>> moved_axes(const ir::Op& op) const;
   std::optional<Buffer> rearranged_buffer(const ir::Op& op) const;
   /// The axis along which the memory behind `value` is contiguous.
@@ -109,7 +111,8 @@ class LoopLowering final : public Lowering {
 
   // memory.cpp
   void lower_view_load(const ir::Op& op);
-  void copy_with_padding(const Buffer& to, const Buffer& array, const passes::View& view, const TileWindow& window);
+  void copy_with_padding(const Buffer& to, const Buffer& array, const passes::View& view,
+                         const TileWindow& window);
   Expr distance_in_stream(const ir::Op& load) const;
   Expr distance_to_next_tile(const ir::Op& load, const passes::View& view, const TileWindow& window) const;
   void lower_view_store(const ir::Op& op);
@@ -122,7 +125,8 @@ class LoopLowering final : public Lowering {
 
   // reductions.cpp
   void lower_reduction(const ir::Op& op);
-  bool reduce_rows_by_helper(const ir::Op& op, const Buffer& totals);
+  std::string_view row_helper(const ir::Op& op) const;
+  void combine_rows_by(std::string_view helper, const ir::Op& op, const Buffer& result);
   void reduce_inner_axis(const ir::Op& op, const std::vector<Buffer>& totals);
 
   // products.cpp
@@ -151,17 +155,18 @@ class LoopLowering final : public Lowering {
   bool keeps_order_;  ///< All arrays lie the same way, so nothing is transposed.
 
   SourceWriter out_, declarations_;
-  int64_t workspace_bytes_ = kCacheLine;  ///< See LaunchPlan.
+  int64_t workspace_bytes_ = kCacheLine;           ///< See LaunchPlan.
   std::vector<std::pair<Expr, int64_t>> cleared_;  ///< What each launch starts as zeros, with its bytes.
   bool streams_ = false, uses_tiles_ = false;
 
   ir::ValueMap<std::optional<Buffer>> buffers_;
-  ir::ValueMap<int> costs_;  ///< Of computing one element of a tile that has no buffer.
+  ir::ValueMap<int> costs_;                      ///< Of computing one element of a tile that has no buffer.
   ir::ValueMap<std::optional<size_t>> fastest_;  ///< For the same.
   /// For each open scope, the elements that already have a name there.
   std::vector<std::map<std::pair<ir::Value, Coordinates>, Expr>> named_;
   std::set<Expr> prefetched_;  ///< By pointer.
-  std::map<const ir::Op*, std::vector<Expr>> places_;  ///< For each view load, the numbers that say what it read.
+  std::map<const ir::Op*, std::vector<Expr>>
+      places_;  ///< For each view load, the numbers that say what it read.
   std::map<const ir::Op*, Queue> queues_;
 
   const Strip* strip_ = nullptr;

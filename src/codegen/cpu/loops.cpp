@@ -78,7 +78,8 @@ void LoopLowering::prefetch(const Run& run, Value value, std::set<Value>& seen) 
     const Expr ahead = strip_ ? format("{} * {}", strip_->height, buffer->strides[0]) : buffer->ahead;
     const auto ask_for = [&](int64_t offset) {
       const Coordinates at = run.at(std::to_string(offset));
-      emit("at_prefetch({});", buffer->upcoming ? buffer->upcoming(at) : format("{} + {}", buffer->address(at), ahead));
+      emit("at_prefetch({});",
+           buffer->upcoming ? buffer->upcoming(at) : format("{} + {}", buffer->address(at), ahead));
     };
     for (int64_t i = 0; i < run.length; i += in_line) ask_for(i);
     // A short row that does not start a line ends in one more.
@@ -104,7 +105,8 @@ void LoopLowering::write_run(const Run& run, Value source, const Expr& to, const
 }
 
 bool LoopLowering::converts_in_bulk(const Op& op) const {
-  if (op.code != Opcode::FToF || !target_.has_avx() || op.rounding() != ir::Rounding::NearestEven) return false;
+  if (op.code != Opcode::FToF || !target_.has_avx() || op.rounding() != ir::Rounding::NearestEven)
+    return false;
   const ir::Type &from = type(op.operands[0]), &to = type(op.result());
   const bool widens = from.scalar() == Scalar::F16 && to.scalar() == Scalar::F32;
   return to.size() > 1 && to.shape[last_axis(to.shape)] >= target_.vector_bytes / 4 &&
@@ -122,7 +124,8 @@ void LoopLowering::write_run(const Run& run, Value value, const Expr& to, const 
 }
 
 Expr LoopLowering::run_in_memory(const Run& run, Value value) {
-  if (buffers_[value] && buffers_[value]->strides[run.axis] == "1") return buffers_[value]->address(run.first);
+  if (buffers_[value] && buffers_[value]->strides[run.axis] == "1")
+    return buffers_[value]->address(run.first);
   const Expr staging = allocate(type(value).element, {run.length}).pointer;
   write_run(run, value, staging);
   return staging;
@@ -132,7 +135,8 @@ void LoopLowering::fill(const Buffer& buffer, Value value) {
   const ir::Shape& shape = type(value).shape;
   const std::optional<size_t> inner = buffer.contiguous_axis(shape);
   if (!inner)
-    return for_each({shape}, [&](const Coordinates& at) { emit("{} = {};", buffer.at(at), element(value, at)); });
+    return for_each({shape},
+                    [&](const Coordinates& at) { emit("{} = {};", buffer.at(at), element(value, at)); });
   along(*inner, value, [&] {
     for_each_run({.shape = shape, .inner = inner},
                  [&](const Run& run) { write_run(run, value, buffer.address(run.first)); });

@@ -37,7 +37,8 @@ std::vector<Helper> maths_helpers() {
   const f32 last = x < 0 ? 0x1p-64f : 0x1p64f;
   return size * at_float32((at_bits32(rounded) << 23) - at_bits32(last)) * last;
 })"},
-      polynomial("exp", {"1.0", "1.0", "0.49999994", "0.16666521", "0.041668262", "0.00836867", "0.0013821024"}),
+      polynomial("exp",
+                 {"1.0", "1.0", "0.49999994", "0.16666521", "0.041668262", "0.00836867", "0.0013821024"}),
       {R"(f32 at_exp_f32(f32 x) {
   const f32 y = at_clamp(x, -132.4f, 89.0f);
   const f32 rounded = at_multiply_add(y, 1.44269504f, at_rounder), n = rounded - at_rounder;
@@ -100,7 +101,7 @@ std::vector<Helper> maths_helpers() {
 })"},
       {"f64 at_part_turn(f64 turns) { return turns - __builtin_rint(turns); }"},
       // 1 / 2pi comes in pieces of 29 bits, whose products with any f32 are exact in f64.
-      {R"(f32 at_sine(f32 size, f64 half_turns_ahead) {
+      {R"(f64 at_sine(f32 size, f64 half_turns_ahead) {
   const f64 x = size, a = at_part_turn(x * 0x145f306dp-31), b = at_part_turn(x * 0x19391054p-60),
             c = at_part_turn(x * 0x14fe13abp-89), d = at_part_turn(x * 0x1d1f534dp-118),
             e = at_part_turn(x * 0x1b81b6c5p-147), f = x * (0x5664f10p-176 + 0x1c820ff3p-205);
@@ -108,10 +109,41 @@ std::vector<Helper> maths_helpers() {
   const f64 r = 2 * (a - (rounded - 0x1.8p52 - half_turns_ahead) / 2 + b + c + d + e + f), u = r * r;
   const f64 sine = r * (3.1415926368953575 + u * (-5.1677096847947119 + u * (2.5500697262554617 +
                         u * (-0.59824212593068893 + u * 0.077560386043870722))));
-  return (f32)at_float64(at_bits64(sine) ^ at_bits64(rounded) << 63);
+  return at_float64(at_bits64(sine) ^ at_bits64(rounded) << 63);
 })"},
       {"f32 at_sin_f32(f32 x) { return at_with_sign_of(at_sine(__builtin_fabsf(x), 0), x); }"},
       {"f32 at_cos_f32(f32 x) { return at_sine(__builtin_fabsf(x), 0.5); }"},
+      {"f32 at_tan_f32(f32 x) { return at_with_sign_of(at_sine(__builtin_fabsf(x), 0) / "
+       "at_sine(__builtin_fabsf(x), 0.5), x); }"},
+      // These two are Taylor series, good to 32 bits or more.
+      {R"(f64 at_wide_exp2(f64 x) {
+  const f64 above = x < -200 ? -200 : x, y = above > 200 ? 200 : above, rounded = y + (0x1.8p52 + 1023);
+  const f64 r = (y - (rounded - (0x1.8p52 + 1023))) * 0.6931471805599453;
+  return at_float64(at_bits64(rounded) << 52) * (1 + r * (1 + r * (1.0 / 2 + r * (1.0 / 6 + r * (1.0 / 24 + r * (1.0 / 120 +
+         r * (1.0 / 720 + r * (1.0 / 5040 + r * (1.0 / 40320)))))))));
+})"},
+      {R"(f64 at_wide_log2(f32 x) {
+  f32 exponent;
+  const f64 f = at_split(x, &exponent), s = f / (2 + f), u = s * s;
+  return at_logarithm(x, exponent) + 2.8853900817779268 * s * (1 + u * (1.0 / 3 + u * (1.0 / 5 + u * (1.0 / 7 + u * (1.0 / 9 +
+         u * (1.0 / 11 + u * (1.0 / 13 + u * (1.0 / 15))))))));
+})"},
+      {R"(f32 at_cosh_f32(f32 x) {
+  const f64 half = at_wide_exp2(__builtin_fabsf(x) * 1.4426950408889634 - 1);
+  return half + 0.25 / half;
+})"},
+      {R"(f32 at_sinh_f32(f32 x) {
+  const f64 size = __builtin_fabsf(x), u = size * size, half = at_wide_exp2(size * 1.4426950408889634 - 1);
+  const f32 near = size * (1 + u * (1.0 / 6 + u * (1.0 / 120))), far = half - 0.25 / half;
+  return at_with_sign_of(__builtin_fabsf(x) < 0.125f ? near : far, x);
+})"},
+      {R"(f32 at_pow_f32(f32 x, f32 y) {
+  const f32 size = at_wide_exp2(y * at_wide_log2(__builtin_fabsf(x)));
+  const f32 whole = __builtin_floorf(y), odd = __builtin_floorf(whole / 2) == whole / 2 ? 0.0f : x;
+  const f32 of_fraction = (x < 0) & (x > -__builtin_inff()) ? __builtin_nanf("") : size;
+  const f32 power = whole == y ? at_with_sign_of(size, odd) : of_fraction;
+  return (y == 0) | (x == 1) | ((x == -1) & (__builtin_fabsf(y) == __builtin_inff())) ? 1.0f : power;
+})"},
   };
 }
 

@@ -34,21 +34,24 @@ Expr normalised(ir::Scalar scalar, const Expr& loaded) {
 /// For a tile that the next one follows in memory. One that is read once is asked for only just in time.
 Expr LoopLowering::distance_in_stream(const Op& load) const {
   const ir::Type& tile = type(load.result());
-  return std::to_string(dataflow().users(load.result()).size() > 1 ? tile.size() : kJustInTime / tile.element.bytes());
+  return std::to_string(dataflow().users(load.result()).size() > 1 ? tile.size()
+                                                                   : kJustInTime / tile.element.bytes());
 }
 
 /// To the one that the next trip of the loop around it will read, or else the next block. Empty if unknown.
-Expr LoopLowering::distance_to_next_tile(const Op& load, const passes::View& view, const TileWindow& window) const {
+Expr LoopLowering::distance_to_next_tile(const Op& load, const passes::View& view,
+                                         const TileWindow& window) const {
   const Op* loop = dataflow().owner(dataflow().block_of(load));
   std::vector<Expr> terms;
   for (size_t i = 0; i < view.axes.size(); ++i) {
     const passes::ViewAxis& axis = view.axes[i];
     const std::optional<size_t> along = dataflow().grid_axis(axis.index);
-    const bool is_counter =
-        loop && loop->code == ir::Opcode::For && dataflow().without_assumptions(axis.index) == loop->body().arguments[0];
+    const bool is_counter = loop && loop->code == ir::Opcode::For &&
+                            dataflow().without_assumptions(axis.index) == loop->body().arguments[0];
     if (loop ? !is_counter : !along || *along > (bands_ ? 1 : 0)) continue;
     if (axis.stride.is(1) && axis.tile == type(load.result()).size()) return distance_in_stream(load);
-    terms.push_back(format("{} * {} * {}", loop ? "1" : format("step_{}", "xy"[*along]), axis.tile, window.strides[i]));
+    terms.push_back(
+        format("{} * {} * {}", loop ? "1" : format("step_{}", "xy"[*along]), axis.tile, window.strides[i]));
   }
   return format("{}", fmt::join(terms, " + "));
 }
@@ -65,15 +68,17 @@ void LoopLowering::copy_with_padding(const Buffer& to, const Buffer& array, cons
     std::vector<Expr> tests{"1"};
     for (size_t axis = 0; axis < shape.size(); ++axis)
       if (axis != inner) tests.push_back(format("{} < {}", first[axis], window.room[axis]));
-    const Expr inside = let("i64", "inside", format("{} ? {} : 0", fmt::join(tests, " && "), window.room[inner]));
+    const Expr inside =
+        let("i64", "inside", format("{} ? {} : 0", fmt::join(tests, " && "), window.room[inner]));
     if (contiguous_axis(view) && view.scalar != ir::Scalar::I1)
-      return emit("at_pad_{}({}, {}, {}, {}, {}ul);", 8 * ir::byte_size(view.scalar), to.address(first), array.address(first),
-                  inside, length, view.padding_bits);
+      return emit("at_pad_{}({}, {}, {}, {}, {}ul);", 8 * ir::byte_size(view.scalar), to.address(first),
+                  array.address(first), inside, length, view.padding_bits);
     repeat(inside, true, [&](const Expr& i) {
       emit("{} = {};", to.at(row.at(i)), normalised(view.scalar, array.at(row.at(i))));
     });
     repeat(format("{} - {}", length, inside), true, [&](const Expr& i) {
-      emit("{} = {};", to.at(row.at(format("({} + {})", inside, i))), literal(view.scalar, view.padding_bits));
+      emit("{} = {};", to.at(row.at(format("({} + {})", inside, i))),
+           literal(view.scalar, view.padding_bits));
     });
   });
 }
@@ -117,15 +122,17 @@ void LoopLowering::lower_view_load(const Op& op) {
 /// not be fetched into them first. But no other block may wait for it, since such stores are not ordered.
 Expr LoopLowering::should_stream(const Op& store) {
   const std::set<size_t>& arrays = effects_.origins(passes::accessed_location(store));
-  bool is_plain = target_.has_avx() && !effects_.has_earlier_conflict(store) && !effects_.has_later_conflict(store);
+  bool is_plain =
+      target_.has_avx() && !effects_.has_earlier_conflict(store) && !effects_.has_later_conflict(store);
   ir::walk(function().body, [&](const Op& op) {
-    is_plain &= !op.is_atomic() &&
-                (op.family() != ir::Family::Read || effects_.origins(passes::accessed_location(op)) != arrays);
+    is_plain &= !op.is_atomic() && (op.family() != ir::Family::Read ||
+                                    effects_.origins(passes::accessed_location(op)) != arrays);
   });
   if (!is_plain) return "";
   streams_ = true;
   const ir::Type& tile = type(passes::accessed_tile(store));
-  return format("((f32)grid_x * grid_y * grid_z >= {})", ceil_div(kWorthStreaming, tile.size() * tile.element.bytes()));
+  return format("((f32)grid_x * grid_y * grid_z >= {})",
+                ceil_div(kWorthStreaming, tile.size() * tile.element.bytes()));
 }
 
 /// The loop that computes has one length, and writes to the array or else to a buffer that is then copied.
@@ -145,11 +152,13 @@ void LoopLowering::store_run(const Op& store, const Run& run, const Expr& to, co
   } else {
     from = allocate(element, {run.length}).pointer;
     const Expr target = fresh("to");
-    emit("{}* const {} = {} == {} && !{} ? {} : {};", c_type(element), target, count, run.length, is_streamed, to, from);
+    emit("{}* const {} = {} == {} && !{} ? {} : {};", c_type(element), target, count, run.length, is_streamed,
+         to, from);
     // Streaming as it goes keeps reads and writes in flight together.
     write_run(run, tile, target, [&](const Expr& written) {
       if (!streams.empty())
-        emit("if ({0}) {1} = at_stream({2}, {3}, {1}, at_lesser({4}, {5}) * {6});", streams, done, to, from, written, count, element.bytes());
+        emit("if ({0}) {1} = at_stream({2}, {3}, {1}, at_lesser({4}, {5}) * {6});", streams, done, to, from,
+             written, count, element.bytes());
     });
     open(ScopeKind::Plain, format("if ({} == {})", target, from));
   }
@@ -169,7 +178,8 @@ void LoopLowering::lower_view_store(const Op& op) {
   along(*nest.inner, tile, [&] {
     for_each_run(nest, [&](const Run& run) {
       const Expr rest = format("{} - {}", window.room[run.axis], run.first[run.axis]);
-      store_run(op, run, array.address(run.first), let("i64", "count", format("at_lesser({}, {})", rest, run.length)));
+      store_run(op, run, array.address(run.first),
+                let("i64", "count", format("at_lesser({}, {})", rest, run.length)));
     });
   });
 }

@@ -48,7 +48,8 @@ Microkernel::Microkernel(const Target& target, const ir::Function& function, con
                depth * first.element.bytes() >= 4 * kTileSide;
   if (uses_tiles) {
     const auto sign = [&](ir::Attr attr) { return product.attrs.flag(attr) ? 's' : 'u'; };
-    instruction_ = is_bf16 ? "tdpbf16ps" : format("tdpb{}{}d", sign(ir::Attr::Signed), sign(ir::Attr::SignedRhs));
+    instruction_ =
+        is_bf16 ? "tdpbf16ps" : format("tdpb{}{}d", sign(ir::Attr::Signed), sign(ir::Attr::SignedRhs));
     packed = first.scalar();
   } else if (lanes_ >= 4 && depth >= 2 && has_fast_pairs) {
     instruction_ = is_bf16 ? "vdpbf16ps" : target.has_vnni ? "vpdpwssd" : "vpmaddwd";
@@ -83,21 +84,24 @@ class Microkernel::Writer {
     // Only here may the compiler fuse a multiply with an add.
     if (kernel_.instruction_.empty())
       out_.directive("#ifndef __clang__\n__attribute__((optimize(\"fp-contract=fast\")))\n#endif");
-    out_.open(format("static __attribute__((noinline)) void at_multiply_{}_{}x{}x{}_{}_{:d}{:d}{:d}({}* c, const void* "
-                     "const* a, const void* const* b, i64 count, i64 rows, i64 columns)",
-                     word_, kernel_.rows, kernel_.columns, kernel_.depth, kernel_.instruction_, kernel_.overwrites,
-                     kernel_.prefetches[0], kernel_.prefetches[1], word_));
+    out_.open(format(
+        "static __attribute__((noinline)) void at_multiply_{}_{}x{}x{}_{}_{:d}{:d}{:d}({}* c, const void* "
+        "const* a, const void* const* b, i64 count, i64 rows, i64 columns)",
+        word_, kernel_.rows, kernel_.columns, kernel_.depth, kernel_.instruction_, kernel_.overwrites,
+        kernel_.prefetches[0], kernel_.prefetches[1], word_));
     out_.directive("#pragma STDC FP_CONTRACT ON");
     line("typedef {} vector __attribute__((vector_size({}), aligned(4), may_alias));", word_,
          kernel_.lanes_ * ir::byte_size(kernel_.sum));
     for (const size_t i : {0, 1})
-      if (kernel_.prefetches[i]) line("const char* next_{0} = (const char*){0}[count - 1] + {1};", "ab"[i], bytes_of(i));
+      if (kernel_.prefetches[i])
+        line("const char* next_{0} = (const char*){0}[count - 1] + {1};", "ab"[i], bytes_of(i));
     out_.open(format("for (i64 column = 0; column < columns; column += {})", kernel_.panel_width));
     int64_t first = 0;
     for (const auto& [height, count] : blocks_) {
       if (count == 0) continue;
       out_.directive("#pragma GCC unroll 1");
-      out_.open(format("for (i64 row = {}; row < {} && row < rows; row += {})", first, first + height * count, height));
+      out_.open(format("for (i64 row = {}; row < {} && row < rows; row += {})", first, first + height * count,
+                       height));
       line("{}* const sums = c + row * {} + column;", word_, kernel_.columns);
       kernel_.uses_tiles ? write_tiles(height / kTileSide) : write_vectors(height);
       out_.close();
@@ -124,8 +128,8 @@ class Microkernel::Writer {
     for (const RowBlocks& blocks : blocks_)
       steps += blocks.count * (kernel_.columns / kernel_.panel_width) * (words_ / step_);
     out_.open("for (i64 pair = 0; pair < count; ++pair)");
-    line("const {0} *left = (const {0}*)a[pair] + row * {1}, *right = (const {0}*)b[pair] + column * {1};", word_,
-         words_);
+    line("const {0} *left = (const {0}*)a[pair] + row * {1}, *right = (const {0}*)b[pair] + column * {1};",
+         word_, words_);
     out_.directive("#pragma GCC unroll 1");
     out_.open(format("for (i64 k = 0; k < {0}; k += {1}, left += {1}, right += {2})", words_, step_,
                      step_ * kernel_.panel_width));
@@ -133,7 +137,8 @@ class Microkernel::Writer {
     for (const size_t i : {0, 1}) {
       if (!kernel_.prefetches[i]) continue;
       const int64_t bytes = ceil_div(bytes_of(i), steps);
-      for (int64_t offset = 0; offset < bytes; offset += kCacheLine) line("at_prefetch(next_{} + {});", "ab"[i], offset);
+      for (int64_t offset = 0; offset < bytes; offset += kCacheLine)
+        line("at_prefetch(next_{} + {});", "ab"[i], offset);
       line("next_{} += {};", "ab"[i], bytes);
     }
     out_.close();
@@ -160,8 +165,9 @@ class Microkernel::Writer {
           if (!kernel_.instruction_.empty())
             line("const vector a{} = {{{}}};", i, fmt::join(std::vector(lanes, word), ", "));
           for (int64_t j = 0; j < vectors; ++j)
-            kernel_.instruction_.empty() ? line("c{0}_{1} += {2} * b{1};", i, j, word)
-                                         : line("at_asm_{2}(c{0}_{1}, a{0}, b{1});", i, j, kernel_.instruction_);
+            kernel_.instruction_.empty()
+                ? line("c{0}_{1} += {2} * b{1};", i, j, word)
+                : line("at_asm_{2}(c{0}_{1}, a{0}, b{1});", i, j, kernel_.instruction_);
         }
         out_.close();
       }
@@ -182,7 +188,8 @@ class Microkernel::Writer {
       for (int64_t i = 0; i < down; ++i) {
         line("at_asm_load_passing_tile({}, left + {}, {});", 4 + i, i * kTileSide * words_, 4 * words_);
         for (int64_t j = 0; j < across; ++j) {
-          if (i == 0) line("at_asm_load_tile({}, right + {}, {});", 6 + j, j * kTileSide, 4 * kernel_.panel_width);
+          if (i == 0)
+            line("at_asm_load_tile({}, right + {}, {});", 6 + j, j * kTileSide, 4 * kernel_.panel_width);
           line("at_asm_multiply_tiles({}, {}, {}, {});", kernel_.instruction_, i * across + j, 4 + i, 6 + j);
         }
       }
@@ -205,7 +212,8 @@ std::vector<Helper> Microkernel::helpers() const {
         {R"(#define at_asm_vpmaddwd(c, a, b) { vector p; __asm__("vpmaddwd %2, %1, %0" : "=v"(p) : "v"(a), "v"(b)); c += p; })"});
   else if (!instruction_.empty() && !uses_tiles)
     all.push_back(
-        {format(R"(#define at_asm_{0}(c, a, b) __asm__("{0} %2, %1, %0" : "+v"(c) : "v"(a), "v"(b)))", instruction_)});
+        {format(R"(#define at_asm_{0}(c, a, b) __asm__("{0} %2, %1, %0" : "+v"(c) : "v"(a), "v"(b)))",
+                instruction_)});
   all.push_back({Writer(*this).text()});
   return all;
 }
@@ -218,7 +226,8 @@ std::vector<Helper> tile_helpers() {
   };
   return {
       access("load_tile", R"("tileloadd (%0,%1,1), %%tmm" #tile)"),
-      access("load_passing_tile", R"("tileloaddt1 (%0,%1,1), %%tmm" #tile)"),  // It does not displace L1's lines.
+      access("load_passing_tile",
+             R"("tileloaddt1 (%0,%1,1), %%tmm" #tile)"),  // It does not displace L1's lines.
       access("store_tile", R"x("tilestored %%tmm" #tile ", (%0,%1,1)")x"),
       {R"(#define at_asm_zero_tile(tile) __asm__ volatile("tilezero %%tmm" #tile :))"},
       {R"(#define at_asm_multiply_tiles(name, c, a, b) __asm__ volatile(#name " %%tmm" #b ", %%tmm" #a ", %%tmm" #c :))"},

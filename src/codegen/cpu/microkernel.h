@@ -15,7 +15,8 @@ struct Microkernel {
   Microkernel(const Target& target, const ir::Function& function, const ir::Op& product);
 
   /// `void NAME(T* c, const void* const* a, const void* const* b, i64 count, i64 rows, i64 columns)` adds
-  /// a[i] * b[i] to at least those first rows and columns of c, for each i below `count`. The helper of that name comes last.
+  /// a[i] * b[i] to at least those first rows and columns of c, for each i below `count`. The helper of that
+  /// name comes last.
   std::vector<Helper> helpers() const;
   /// How many pairs make a panel of the second factors fill about half of L1.
   int64_t pairs_worth_gathering() const;

@@ -36,7 +36,8 @@ LoopLowering::Queue LoopLowering::declare_queue(int64_t capacity) {
   return queue;
 }
 
-/// Where they only go to a store, by way of element-wise operations, what lies outside its view is never seen.
+/// Where they only go to a store, by way of element-wise operations, what lies outside its view is never
+/// seen.
 std::array<Expr, 2> LoopLowering::wanted_part(Value sums) {
   std::set<const Op*> ends;
   std::set<Value> seen{sums};
@@ -50,7 +51,8 @@ std::array<Expr, 2> LoopLowering::wanted_part(Value sums) {
         work.push_back(user->result());
   }
   const Op* store = ends.size() == 1 ? *ends.begin() : nullptr;
-  if (!store || store->code != Opcode::StoreView || dataflow().block_of(*store) != dataflow().block_of(sums)) return {};
+  if (!store || store->code != Opcode::StoreView || dataflow().block_of(*store) != dataflow().block_of(sums))
+    return {};
   std::array<Expr, 2> wanted;
   const std::vector<passes::ViewAxis> axes = passes::accessed_view(dataflow(), *store).axes;
   for (const size_t i : {0, 1}) {
@@ -58,7 +60,8 @@ std::array<Expr, 2> LoopLowering::wanted_part(Value sums) {
     axis.index = dataflow().without_assumptions(axis.index);
     if (axis.extent.value) axis.extent.value = dataflow().without_assumptions(axis.extent.value);
     // A scalar that is computed later has no name yet.
-    if (!scalar(axis.index).empty() && (!axis.extent.value || !scalar(axis.extent.value).empty())) wanted[i] = room_along(axis);
+    if (!scalar(axis.index).empty() && (!axis.extent.value || !scalar(axis.extent.value).empty()))
+      wanted[i] = room_along(axis);
   }
   return wanted;
 }
@@ -85,7 +88,8 @@ void LoopLowering::lower_loop_of_products(const Op& loop) {
   for (const Op* op : gathered) emit("if ({} > 0) {}", queues_[op].count, queues_[op].flush);
 }
 
-void LoopLowering::pack(const Op& op, size_t factor, const Microkernel& kernel, const Expr& to, const Expr& batch) {
+void LoopLowering::pack(const Op& op, size_t factor, const Microkernel& kernel, const Expr& to,
+                        const Expr& batch) {
   const Value value = op.operands[factor];
   const ir::Type& tile = type(value);
   const size_t last = tile.rank() - 1;
@@ -98,7 +102,8 @@ void LoopLowering::pack(const Op& op, size_t factor, const Microkernel& kernel, 
     return Run{last == 2 ? Coordinates{batch, row, column} : Coordinates{row, column}, last, length};
   };
   const auto pack_first = [&](const Expr& row) {
-    write_run(row_of(row, "0", kernel.depth), value, format("{} + {} * {}", to, row, kernel.depth), converted, {});
+    write_run(row_of(row, "0", kernel.depth), value, format("{} + {} * {}", to, row, kernel.depth), converted,
+              {});
   };
   // Row by row, as memory is best read.
   const int64_t words = kernel.depth / kernel.per_word, width = kernel.panel_width;
@@ -106,7 +111,8 @@ void LoopLowering::pack(const Op& op, size_t factor, const Microkernel& kernel, 
     repeat(std::to_string(kernel.columns / width), false, [&](const Expr& panel) {
       std::vector<Run> rows;
       for (int64_t i = 0; i < kernel.per_word; ++i) {
-        rows.push_back(row_of(format("({} * {} + {})", word, kernel.per_word, i), format("{} * {}", panel, width), width));
+        rows.push_back(row_of(format("({} * {} + {})", word, kernel.per_word, i),
+                              format("{} * {}", panel, width), width));
         std::set<Value> seen;
         const std::set<Expr> before = prefetched_;
         prefetch(rows.back(), value, seen);
@@ -118,8 +124,8 @@ void LoopLowering::pack(const Op& op, size_t factor, const Microkernel& kernel, 
           parts.push_back(kernel.per_word == 1 ? converted(row.at(column))
                                                : format("(u32){} << {}", converted(row.at(column)),
                                                         parts.size() * ir::bit_width(kernel.packed)));
-        emit("(({}*){})[({} * {} + {}) * {} + {}] = {};", kernel.per_word == 1 ? c_type({kernel.sum}) : "u32", to, panel,
-             words, word, width, column, fmt::join(parts, " | "));
+        emit("(({}*){})[({} * {} + {}) * {} + {}] = {};", kernel.per_word == 1 ? c_type({kernel.sum}) : "u32",
+             to, panel, words, word, width, column, fmt::join(parts, " | "));
       });
     });
   };
@@ -140,7 +146,8 @@ Expr LoopLowering::packed_factor(const Op& op, size_t factor, const Microkernel&
     return format("{} + {} * {}", buffer->pointer, batch, size);
 
   const Expr packed = fresh("packed");
-  emit("{}* {} = {} + {} * {};", element, packed, reserve("fresh", element, bytes * queue.capacity), queue.count, size);
+  emit("{}* {} = {} + {} * {};", element, packed, reserve("fresh", element, bytes * queue.capacity),
+       queue.count, size);
   const auto found = reuse_.kept.find({&op, factor});
   if (found == reuse_.kept.end()) {
     pack(op, factor, kernel, packed, batch);
@@ -151,15 +158,18 @@ Expr LoopLowering::packed_factor(const Op& op, size_t factor, const Microkernel&
   for (const Op* load : kept.loads) key.insert(key.end(), places_[load].begin(), places_[load].end());
   for (const Value index : kept.line_indices) line.push_back(scalar(index));
   const int64_t slots = kept.lines * kept.slots_in_line;
-  const Expr used = reserve("used", "u64", 8 * slots), known = reserve("known", "u64", 8 * slots * std::ssize(key));
+  const Expr used = reserve("used", "u64", 8 * slots),
+             known = reserve("known", "u64", 8 * slots * std::ssize(key));
   cleared_.emplace_back(used, 8 * slots);
-  const Expr slot = let("u64", "slot",
-                        format("(u64)({}) % {} * {} + (u64){} % {}", fmt::join(line, " + "), kept.lines, kept.slots_in_line,
-                               kept.loop ? scalar(kept.loop->body().arguments[0]) : "0", kept.slots_in_line));
-  const Expr state = let("i32", "state",
-                         format("{0} ? {1}({2} + {3}, {4} + {3} * {5}, (const u64[]){{(u64){6}}}, {5}, block + 1) : 2",
-                                has_several_blocks(kept.repeats_along), add_helper(kLookUp), used, slot, known,
-                                key.size(), fmt::join(key, ", (u64)")));
+  const Expr slot =
+      let("u64", "slot",
+          format("(u64)({}) % {} * {} + (u64){} % {}", fmt::join(line, " + "), kept.lines, kept.slots_in_line,
+                 kept.loop ? scalar(kept.loop->body().arguments[0]) : "0", kept.slots_in_line));
+  const Expr state =
+      let("i32", "state",
+          format("{0} ? {1}({2} + {3}, {4} + {3} * {5}, (const u64[]){{(u64){6}}}, {5}, block + 1) : 2",
+                 has_several_blocks(kept.repeats_along), add_helper(kLookUp), used, slot, known, key.size(),
+                 fmt::join(key, ", (u64)")));
   emit("if ({} < 2) {} = {} + {} * {};", state, packed, reserve("kept", element, bytes * slots), slot, size);
   open(ScopeKind::Plain, format("if ({} > 0)", state));
   pack(op, factor, kernel, packed, batch);
@@ -194,8 +204,9 @@ void LoopLowering::lower_product(const Op& op) {
     Queue& queue = queues_[&op];
     emit("{}[{}] = {};", queue.firsts, queue.count, packed_factor(op, 0, kernel, queue, batch));
     emit("{}[{}] = {};", queue.seconds, queue.count, packed_factor(op, 1, kernel, queue, batch));
-    queue.flush = format("{}({} + {} * {}, {}, {}, {}, {}, {});", multiply, sums.pointer, batch, size, queue.firsts,
-                         queue.seconds, queue.count, queue.wanted[0].empty() ? std::to_string(kernel.rows) : queue.wanted[0],
+    queue.flush = format("{}({} + {} * {}, {}, {}, {}, {}, {});", multiply, sums.pointer, batch, size,
+                         queue.firsts, queue.seconds, queue.count,
+                         queue.wanted[0].empty() ? std::to_string(kernel.rows) : queue.wanted[0],
                          queue.wanted[1].empty() ? std::to_string(kernel.columns) : queue.wanted[1]);
     emit("if (++{0} == {1}) {{ {2} {0} = 0; }}", queue.count, queue.capacity, queue.flush);
   });

@@ -37,8 +37,10 @@ void LoopLowering::lower_reduction(const Op& op) {
     if (is_scan) prefixes.push_back(allocate_for(result));
   }
 
-  if (is_inner && !is_scan) {
-    if (!reduce_rows_by_helper(op, totals[0])) reduce_inner_axis(op, totals);
+  if (const std::string_view helper = is_inner ? row_helper(op) : ""; !helper.empty()) {
+    combine_rows_by(helper, op, is_scan ? prefixes[0] : totals[0]);
+  } else if (is_inner && !is_scan) {
+    reduce_inner_axis(op, totals);
   } else {
     for_each({without(shape, axis)}, [&](const Coordinates& at) {
       for (size_t i = 0; i < totals.size(); ++i)
@@ -57,34 +59,42 @@ void LoopLowering::lower_reduction(const Op& op) {
   for (size_t i = 0; i < op.results.size(); ++i) bind(op.results[i], is_scan ? prefixes[i] : totals[i]);
 }
 
-/// The commonest reductions keep their partial totals in registers, which the compiler would not do.
-bool LoopLowering::reduce_rows_by_helper(const Op& op, const Buffer& totals) {
+/// The commonest keep their partial totals in registers, which the compiler would not do. Empty for others.
+std::string_view LoopLowering::row_helper(const Op& op) const {
   const Op* combiner = ir::sole_combiner(op);
+  const ir::Type& tile = type(op.operands[0]);
+  if (!combiner || op.operands.size() > 1 || tile.scalar() != ir::Scalar::F32 ||
+      tile.shape[op.attrs.get<size_t>(Attr::Axis)] < target_.vector_bytes / 4 ||
+      op.attrs.flag(Attr::Reverse) || combiner->attrs.flag(Attr::PropagateNaN) ||
+      combiner->attrs.flag(Attr::FlushToZero) || combiner->rounding() != ir::Rounding::NearestEven)
+    return "";
+  if (op.code == ir::Opcode::Scan) return combiner->code == ir::Opcode::AddF ? "at_running_sums" : "";
+  switch (combiner->code) {
+    case ir::Opcode::AddF: return "at_sum_of";
+    case ir::Opcode::MaxF: return "at_max_of";
+    case ir::Opcode::MinF: return "at_min_of";
+    default: return "";
+  }
+}
+
+void LoopLowering::combine_rows_by(std::string_view helper, const Op& op, const Buffer& result) {
   const Value tile = op.operands[0];
   const auto axis = op.attrs.get<size_t>(Attr::Axis);
-  const int64_t extent = type(tile).shape[axis];
-  if (!combiner || op.operands.size() > 1 || type(tile).scalar() != ir::Scalar::F32 ||
-      extent < target_.vector_bytes / 4 || combiner->attrs.flag(Attr::PropagateNaN) ||
-      combiner->attrs.flag(Attr::FlushToZero) || combiner->rounding() != ir::Rounding::NearestEven)
-    return false;
-  const std::string_view helper = combiner->code == ir::Opcode::AddF   ? "at_sum_of"
-                                  : combiner->code == ir::Opcode::MaxF ? "at_max_of"
-                                  : combiner->code == ir::Opcode::MinF ? "at_min_of"
-                                                                       : "";
-  if (helper.empty()) return false;
   ir::Shape lines = type(tile).shape;
-  lines[axis] = 1;
+  const int64_t extent = std::exchange(lines[axis], 1), length = std::min(extent, kLongestRun);
   for_each({.shape = lines, .independent = false}, [&](const Coordinates& line) {
     const std::vector<Expr> total{fresh("total")};
-    const int64_t length = std::min(extent, kLongestRun);
     emit("f32 {} = {};", total[0], literal(ir::Scalar::F32, op.attrs.integers(Attr::Identities)[0]));
     repeat(std::to_string(extent / length), false, [&](const Expr& piece) {
       const Run run{Run{line, axis, extent}.at(format("{} * {}", piece, length)), axis, length};
-      combine(op, total, std::vector{format("{}({}, {})", helper, run_in_memory(run, tile), length)}, total);
+      const Expr elements = run_in_memory(run, tile);
+      if (op.code == ir::Opcode::Scan)
+        emit("{0} = {1}({2}, {3}, {4}, {0});", total[0], helper, result.address(run.first), elements, length);
+      else
+        combine(op, total, std::vector{format("{}({}, {})", helper, elements, length)}, total);
     });
-    emit("{} = {};", totals.at(without(line, axis)), total[0]);
+    if (op.code == ir::Opcode::Reduce) emit("{} = {};", result.at(without(line, axis)), total[0]);
   });
-  return true;
 }
 
 /// Keeps a total for each lane of a few vectors, and folds those in halves at the end.

@@ -52,7 +52,8 @@ class Finder {
 
   void search(const ir::Block& block) {
     for (const Op& op : block.ops) {
-      const bool continues = std::ranges::any_of(op.operands, [&](Value value) { return made_.contains(value); });
+      const bool continues =
+          std::ranges::any_of(op.operands, [&](Value value) { return made_.contains(value); });
       const bool has_effect = op.family() > ir::Family::Read || op.is_atomic();
       if (continues && goes_by_rows(op)) {
         add(op);

@@ -9,8 +9,8 @@
 namespace anytile::codegen::cpu {
 
 struct Strip {
-  int64_t rows, height;            ///< The tiles' first extent, and how much of it goes at a time.
-  std::vector<const ir::Op*> ops;  ///< Of one block. Those between them do not use their results.
+  int64_t rows, height;                      ///< The tiles' first extent, and how much of it goes at a time.
+  std::vector<const ir::Op*> ops;            ///< Of one block. Those between them do not use their results.
   std::set<ir::Value> private_results = {};  ///< Nothing reads them afterwards, so `height` rows are enough.
 };
 

@@ -1,5 +1,5 @@
-// Which way tiles lie in memory. Permuting one only renames its strides; it is transposed, in registers, where
-// a loop would otherwise run across it.
+// Which way tiles lie in memory. Permuting one only renames its strides; it is transposed, in registers,
+// where a loop would otherwise run across it.
 #include "codegen/cpu/helpers.h"
 #include "codegen/cpu/loop_lowering.h"
 
@@ -22,7 +22,8 @@ std::vector<std::optional<size_t>> LoopLowering::moved_axes(const Op& op) const 
 }
 
 std::optional<Buffer> LoopLowering::rearranged_buffer(const Op& op) const {
-  if ((op.code != Opcode::Permute && op.code != Opcode::Reshape) || !buffers_[op.operands[0]]) return std::nullopt;
+  if ((op.code != Opcode::Permute && op.code != Opcode::Reshape) || !buffers_[op.operands[0]])
+    return std::nullopt;
   const Buffer& source = *buffers_[op.operands[0]];
   const ir::Shape &from = type(op.operands[0]).shape, &to = type(op.result()).shape;
   Buffer buffer{source.pointer, strides_of(to), false, source.ahead};
@@ -71,7 +72,8 @@ Buffer LoopLowering::transposed(Value value, size_t axis) {
   ir::Shape planes = tile.shape;
   planes[axis] = planes[fastest] = 1;
   for_each({.shape = planes, .independent = false}, [&](const Coordinates& at) {
-    emit("{}({}, {}, {}, {});", helper, to.address(at), to.strides[fastest], from.address(at), from.strides[axis]);
+    emit("{}({}, {}, {}, {});", helper, to.address(at), to.strides[fastest], from.address(at),
+         from.strides[axis]);
   });
   // The transpose itself keeps memory busy, so the next tile is asked for while this one is read.
   if (!from.ahead.empty() && prefetched_.insert(from.pointer).second)
@@ -100,8 +102,8 @@ void LoopLowering::settle_order(Value value) {
     if (user->is_elementwise())
       return std::ranges::all_of(user->operands,
                                  [&](Value other) { return other == value || dataflow().splat(other); });
-    return user->code == Opcode::Permute || user->code == Opcode::Reshape || user->code == Opcode::StoreView ||
-           user->code == Opcode::MmaF || user->code == Opcode::MmaI;
+    return user->code == Opcode::Permute || user->code == Opcode::Reshape ||
+           user->code == Opcode::StoreView || user->code == Opcode::MmaF || user->code == Opcode::MmaI;
   };
   if (!std::ranges::all_of(dataflow().users(value), decides_later)) bind(value, transposed(value, last));
 }
@@ -114,7 +116,8 @@ bool LoopLowering::is_all_in_one_order() const {
     if (!passes::is_view_access(op)) return;
     const std::vector<passes::ViewAxis> axes = passes::accessed_view(dataflow(), op).axes;
     for (size_t axis = 0; axis < axes.size(); ++axis)
-      if (axes[axis].stride.is(1) && axes[axis].tile < type(passes::accessed_tile(op)).size()) orders.insert(axis);
+      if (axes[axis].stride.is(1) && axes[axis].tile < type(passes::accessed_tile(op)).size())
+        orders.insert(axis);
   });
   return !rearranges && orders.size() == 1;
 }

@@ -18,7 +18,8 @@ std::string lanes_by(int64_t count, const Rule& rule) {
 
 /// `f32 at_NAME_of(const f32* x, i64 count)`, for a power of two that fills a vector or more. Four chains of
 /// `at_NAME` hide its latency.
-Helper row_reduction(std::string_view name, std::string_view start, int64_t lanes, std::string_view last_step) {
+Helper row_reduction(std::string_view name, std::string_view start, int64_t lanes,
+                     std::string_view last_step) {
   std::string folds;
   for (int64_t half = lanes / 2; half > 0; half /= 2)
     folds += format("  a = at_{}(a, at_shuffle(at_words, a, a, {}));\n", name,
@@ -37,23 +38,43 @@ Helper row_reduction(std::string_view name, std::string_view start, int64_t lane
                  name, start, lanes, folds, last_step)};
 }
 
+/// Returns the last.
+Helper running_sums(int64_t lanes) {
+  std::string steps;
+  for (int64_t shift = 1; shift < lanes; shift *= 2)
+    steps += format("    v += at_shuffle(at_words, v, nothing, {});\n",
+                    lanes_by(lanes, [&](int64_t i) { return i < shift ? lanes + i : i - shift; }));
+  return {format(R"(f32 at_running_sums(f32* to, const f32* from, i64 count, f32 start) {{
+  const at_floats nothing = -(at_floats){{0}};
+  at_floats before = start + nothing;
+  for (i64 i = 0; i < count; i += {0}) {{
+    at_floats v = *(const at_floats*)(from + i);
+{1}    *(at_floats*)(to + i) = before + v;
+    before += at_shuffle(at_words, v, v, {2});
+  }}
+  return before[0];
+}})",
+                 lanes, steps, lanes_by(lanes, [&](int64_t) { return lanes - 1; }))};
+}
+
 /// A comparison skips NaN, but cannot tell the zeros apart, or its start from a row of NaN. Those are rare.
 void add_extreme(std::string_view name, char comparison, std::string_view start, int64_t lanes,
                  std::vector<Helper>& helpers) {
-  helpers.insert(helpers.end(),
-                 {{format(R"(at_floats at_{}(at_floats x, at_floats so_far) {{
+  helpers.insert(
+      helpers.end(),
+      {{format(R"(at_floats at_{}(at_floats x, at_floats so_far) {{
   const at_words wins = (at_words)(x {} so_far);
   return (at_floats)((wins & (at_words)x) | (~wins & (at_words)so_far));
 }})",
-                          name, comparison)},
-                  {format(R"(static __attribute__((noinline, cold)) f32 at_careful_{0}(const f32* x, i64 count) {{
+               name, comparison)},
+       {format(R"(static __attribute__((noinline, cold)) f32 at_careful_{0}(const f32* x, i64 count) {{
   f32 result = x[0];
   for (i64 i = 1; i < count; ++i) result = at_{0}_f32(result, x[i]);
   return result;
 }})",
-                          name)},
-                  row_reduction(name, start, lanes,
-                                format("a[0] == 0 || a[0] == {} ? at_careful_{}(x, count) : a[0]", start, name))});
+               name)},
+       row_reduction(name, start, lanes,
+                     format("a[0] == 0 || a[0] == {} ? at_careful_{}(x, count) : a[0]", start, name))});
 }
 
 void add_x86(const Target& target, std::vector<Helper>& helpers) {
@@ -92,14 +113,15 @@ void add_x86(const Target& target, std::vector<Helper>& helpers) {
 }
 
 Helper padding_helper(int bits) {
-  return {format(R"(static __attribute__((noinline)) void at_pad_{0}(void* to, const void* from, i64 inside, i64 length, u{0} padding) {{
+  return {format(
+      R"(static __attribute__((noinline)) void at_pad_{0}(void* to, const void* from, i64 inside, i64 length, u{0} padding) {{
   typedef u{0} vector __attribute__((vector_size(16), aligned(1), may_alias));
   u{0}* const row = to;
   if (inside > 0) __builtin_memcpy(to, from, inside * sizeof padding);
   for (; inside + 16 / (i64)sizeof padding <= length; inside += 16 / sizeof padding) *(vector*)(row + inside) = padding + (vector){{0}};
   for (; inside < length; ++inside) row[inside] = padding;
 }})",
-                 bits)};
+      bits)};
 }
 
 }  // namespace
@@ -120,15 +142,17 @@ std::vector<Helper> vector_helpers(const Target& target) {
       {"i64 at_lesser(i64 a, i64 b) { return a < b ? a : b; }"},
       {"at_floats at_sum(at_floats a, at_floats b) { return a + b; }"},
       row_reduction("sum", "-0.0f", lanes, "a[0]"),
+      running_sums(lanes),
   };
   for (const int bits : {8, 16, 32, 64}) helpers.push_back(padding_helper(bits));
   add_extreme("max", '>', "-__builtin_inff()", lanes, helpers);
   add_extreme("min", '<', "__builtin_inff()", lanes, helpers);
   if (target.has_avx()) add_x86(target, helpers);
   if (target.name == "armv8-a")
-    helpers.insert(helpers.end(),
-                   {{"f32 at_from_f16(u16 x) { union { u16 bits; __fp16 number; } both = {x}; return both.number; }"},
-                    {"u16 at_to_f16(f32 x) { union { __fp16 number; u16 bits; } both = {x}; return both.bits; }"}});
+    helpers.insert(
+        helpers.end(),
+        {{"f32 at_from_f16(u16 x) { union { u16 bits; __fp16 number; } both = {x}; return both.number; }"},
+         {"u16 at_to_f16(f32 x) { union { __fp16 number; u16 bits; } both = {x}; return both.bits; }"}});
   return helpers;
 }
 
@@ -139,19 +163,22 @@ Helper transpose_helper(const Target& target, int element_bytes, int64_t rows, i
                 piece = std::min<int64_t>(side, 16 / element_bytes);
   const std::string element = format("u{}", 8 * element_bytes);
   SourceWriter out;
-  out.open(format("static __attribute__((noinline)) void at_transpose_{0}_{1}x{2}_(void* to, i64 to_stride, const void* from, i64 "
-                  "from_stride)",
-                  element, rows, columns));
+  out.open(
+      format("static __attribute__((noinline)) void at_transpose_{0}_{1}x{2}_(void* to, i64 to_stride, const "
+             "void* from, i64 "
+             "from_stride)",
+             element, rows, columns));
   out.line(format("typedef {} vector __attribute__((vector_size({}), aligned(1), may_alias));", element,
                   side * element_bytes));
-  out.open(format("for (i64 i = 0; i < {0}; i += {2}) for (i64 j = 0; j < {1}; j += {2})", rows, columns, side));
+  out.open(
+      format("for (i64 i = 0; i < {0}; i += {2}) for (i64 j = 0; j < {1}; j += {2})", rows, columns, side));
   int step = 0;
   for (int64_t i = 0; i < side; ++i)
-    out.line(format("const vector v0_{0} = *(const vector*)((const {1}*)from + (i + {0}) * from_stride + j);", i,
-                    element));
+    out.line(format("const vector v0_{0} = *(const vector*)((const {1}*)from + (i + {0}) * from_stride + j);",
+                    i, element));
   const auto shuffle = [&](int64_t to, int64_t first, int64_t second, const auto& rule) {
-    out.line(format("const vector v{0}_{1} = at_shuffle(vector, v{2}_{3}, v{2}_{4}, {5});", step + 1, to, step,
-                    first, second, lanes_by(side, rule)));
+    out.line(format("const vector v{0}_{1} = at_shuffle(vector, v{2}_{3}, v{2}_{4}, {5});", step + 1, to,
+                    step, first, second, lanes_by(side, rule)));
   };
   for (; (1 << step) < piece; ++step)
     for (int64_t i = 0; i < side; ++i) {
@@ -161,7 +188,8 @@ Helper transpose_helper(const Target& target, int element_bytes, int64_t rows, i
     }
   for (int64_t half = piece; half < side; half *= 2, ++step)
     for (int64_t i = 0; i < side; ++i)
-      shuffle(i, i & ~half, i | half, [&](int64_t j) { return (j & half ? side : 0) + (j & ~half) + (i & half); });
+      shuffle(i, i & ~half, i | half,
+              [&](int64_t j) { return (j & half ? side : 0) + (j & ~half) + (i & half); });
   for (int64_t i = 0; i < side; ++i)
     out.line(format("*(vector*)(({}*)to + (j + {}) * to_stride + i) = v{}_{};", element, i, step, i));
   out.close();

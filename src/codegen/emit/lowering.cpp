@@ -87,10 +87,11 @@ Expr Lowering::dimension(passes::Dimension dimension) const {
 
 Expr Lowering::room_along(const passes::ViewAxis& axis) {
   const auto is_wide = [&](Value value) { return type(value).scalar() == ir::Scalar::I64; };
-  const bool wide =
-      is_wide(axis.index) || (axis.extent.value ? is_wide(axis.extent.value) : axis.extent.constant > INT32_MAX);
+  const bool wide = is_wide(axis.index) ||
+                    (axis.extent.value ? is_wide(axis.extent.value) : axis.extent.constant > INT32_MAX);
   return let("i32", "room",
-             format("at_room_i{}({}, {}, {})", wide ? 64 : 32, dimension(axis.extent), dimension({axis.index}), axis.tile));
+             format("at_room_i{}({}, {}, {})", wide ? 64 : 32, dimension(axis.extent),
+                    dimension({axis.index}), axis.tile));
 }
 
 TileWindow Lowering::open_window(const passes::View& view) {

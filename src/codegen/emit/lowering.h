@@ -68,7 +68,9 @@ class Lowering {
   /// value.
   Expr atomic_call(const ir::Op& op, const std::function<Expr(ir::Value)>& element_of);
   /// Returns its name.
-  std::string add_helper(Helper helper) { return std::string(helpers_.emplace_back(std::move(helper)).name()); }
+  std::string add_helper(Helper helper) {
+    return std::string(helpers_.emplace_back(std::move(helper)).name());
+  }
   const std::vector<Helper>& helpers() const { return helpers_; }
 
   /// See TileWindow::room.

@@ -174,7 +174,8 @@ void append_used(std::string_view code, std::map<std::string_view, const Helper*
     if (entry.empty()) continue;
     append_used(entry.mapped()->text, unused, out);
     const std::string& text = entry.mapped()->text;
-    const bool is_whole = text.starts_with('#') || text.starts_with("static ") || text.starts_with("typedef ");
+    const bool is_whole =
+        text.starts_with('#') || text.starts_with("static ") || text.starts_with("typedef ");
     out += fmt::format("{}{}\n", is_whole ? "" : "HELPER ", text);
   }
 }

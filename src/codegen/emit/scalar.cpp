@@ -30,9 +30,10 @@ Expr encode(Scalar scalar, const Expr& value, Rounding rounding) {
   const ir::FloatFormat& f = ir::format_of(scalar);
   const Expr arguments = format("{}, {}, {}, {}, {}, {}", value, f.exponent_bits, f.fraction_bits, f.largest,
                                 f.saturates ? f.largest : f.infinity, f.nan);
-  const Expr bits = rounding == Rounding::NearestEven && f.has_sign
-                        ? format("at_encode_nearest({})", arguments)
-                        : format("at_encode({}, {:d}, {})", arguments, f.has_sign, static_cast<int>(rounding));
+  const Expr bits =
+      rounding == Rounding::NearestEven && f.has_sign
+          ? format("at_encode_nearest({})", arguments)
+          : format("at_encode({}, {:d}, {})", arguments, f.has_sign, static_cast<int>(rounding));
   return scalar == Scalar::TF32 ? format("at_float32({} << 13)", bits)
                                 : format("({}){}", c_type({scalar}), bits);
 }
@@ -104,9 +105,11 @@ Expr float_arithmetic(Dialect dialect, const ir::Op& op, Scalar scalar, std::spa
   };
   const bool approximate = working == Scalar::F32 && dialect == Dialect::Cuda &&
                            op.attrs.get<Rounding>(Attr::Rounding) == Rounding::Approx;
-  constexpr std::array kInlineOnCpus{Opcode::Exp,  Opcode::Exp2, Opcode::Log, Opcode::Log2,
-                                     Opcode::Tanh, Opcode::Erf,  Opcode::Sin, Opcode::Cos};
-  if (dialect == Dialect::C && working == Scalar::F32 && contains(kInlineOnCpus, op.code)) return helper(op.name());
+  constexpr std::array kInlineOnCpus{Opcode::Exp,  Opcode::Exp2, Opcode::Log,  Opcode::Log2,
+                                     Opcode::Tanh, Opcode::Erf,  Opcode::Sin,  Opcode::Cos,
+                                     Opcode::Tan,  Opcode::Sinh, Opcode::Cosh, Opcode::Pow};
+  if (dialect == Dialect::C && working == Scalar::F32 && contains(kInlineOnCpus, op.code))
+    return helper(op.name());
   switch (op.code) {
     case Opcode::AddF: return format("{} + {}", x[0], x[1]);
     case Opcode::SubF: return format("{} - {}", x[0], x[1]);
@@ -146,7 +149,8 @@ Expr float_operation(Dialect dialect, const ir::Op& op, Scalar scalar, std::span
   const bool is_approximate =
       op.code == Opcode::Exp2 || op.code == Opcode::Rsqrt ||
       (op.code == Opcode::DivF && op.attrs.get<Rounding>(Attr::Rounding) == Rounding::Approx);
-  if (flushes && (dialect == Dialect::Cuda ? is_approximate : dialect == Dialect::C && op.code == Opcode::Exp2))
+  if (flushes &&
+      (dialect == Dialect::Cuda ? is_approximate : dialect == Dialect::C && op.code == Opcode::Exp2))
     return format("at_flushed_{}({})", op.name(), fmt::join(operands, ", "));
   const auto flush = [&](const Expr& value) { return flushes ? format("at_flush({})", value) : value; };
   std::vector<Expr> widened;

@@ -27,7 +27,8 @@ BlockSchedule schedule_blocks(const KernelAnalysis& kernel, ThreadShape threads,
                dataflow.loop_depth(dataflow.block_of(op)) > 0) {
       looped_bytes[dependence_of(axes, op.operands) & (kAlongX | kAlongY)] +=
           pipeline.loads.at(op.result()).matrix.bytes();
-      may_share |= std::ranges::none_of(op.list(), [&](Value index) { return dataflow.grid_axis(index) == 0; });
+      may_share |=
+          std::ranges::none_of(op.list(), [&](Value index) { return dataflow.grid_axis(index) == 0; });
     }
   });
   const bool is_free = !passes::may_wait_for_other_blocks(kernel.function);

@@ -28,7 +28,8 @@ void Kernel::launch(const ir::Grid& users_grid, ir::Arguments arguments, int thr
   const auto run = [&](int64_t first, int64_t end, char* workspace) {
     entry_(arguments.data(), grid.data(), first, end, workspace);
   };
-  run_blocks({ir::block_count(grid), plan_.resident, plan_.workspace_bytes, std::cref(run)}, threads, seconds_for_a_block_);
+  run_blocks({ir::block_count(grid), plan_.resident, plan_.workspace_bytes, std::cref(run)}, threads,
+             seconds_for_a_block_);
 }
 
 }  // namespace anytile::platform::host

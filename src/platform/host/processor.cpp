@@ -20,7 +20,8 @@ bool may_use_amx() {
   constexpr unsigned kBf16TilesAndBytes = 1U << 22 | 1U << 24 | 1U << 25;
   unsigned unused = 0, features = 0;
   __get_cpuid_count(7, 0, &unused, &unused, &unused, &features);
-  return (features & kBf16TilesAndBytes) == kBf16TilesAndBytes && syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+  return (features & kBf16TilesAndBytes) == kBf16TilesAndBytes &&
+         syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
 }
 
 /// The first so many of these are what the processor runs.

@@ -110,7 +110,8 @@ Pool& pool() {
 
 int available_threads() {
   const cpu_set_t allowed = allowed_processors();
-  return CPU_COUNT(&allowed) > 0 ? CPU_COUNT(&allowed) : static_cast<int>(std::thread::hardware_concurrency());
+  return CPU_COUNT(&allowed) > 0 ? CPU_COUNT(&allowed)
+                                 : static_cast<int>(std::thread::hardware_concurrency());
 }
 
 void run_on_threads(int threads, const std::function<void(int)>& work) {
