@@ -109,6 +109,14 @@ def test_a_long_row_is_shared_out_over_a_cluster(compile_ptx):
     assert "prefetch.global.L2" in ptx
 
 
+def test_a_scan_too_large_for_registers_is_not_unrolled(compile_ptx):
+    ptx, notes = compile_ptx(
+        kernels.row_cumsum, zeros((2, 64), F32), zeros((2, 64), F32), 1 << 19, target="sm_80"
+    )
+    assert "kept in global memory" in notes
+    assert ptx.count("shfl.sync") < 100
+
+
 def test_the_longest_rows_do_not_spill(compile_ptx, tmp_path):
     compile_ptx(kernels.softmax, zeros((2, 64), BF16), zeros((2, 64), BF16), 1, 262144)
     assert "STACK:0 " in nvidia_tool("cuobjdump")("-res-usage", tmp_path / "kernel.cubin").stdout

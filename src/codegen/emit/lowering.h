@@ -12,6 +12,7 @@ namespace anytile::codegen {
 enum class ScopeKind : uint8_t {
   Plain,     ///< Runs once, or is part of a single operation.
   Unrolled,  ///< A loop over a thread's registers.
+  Rolled,    ///< One that must stay a loop.
   Branch,    ///< The kernel's own control flow, which all threads of a block follow together.
   Loop,
 };

@@ -177,7 +177,7 @@ class CudaPrinter final : public Printer {
     const std::string_view word = element.is_float() && element.bytes() >= 4 ? c_type(element)
                                   : element.bytes() == 8                     ? "u64"
                                                                              : "u32";
-    open_register_loop(shuffle.to.count);
+    open_register_loop(shuffle.to.count, shuffle.is_rolled);
     line("{} = ({})__shfl_sync(~0u, ({}){}, {});", shuffle.to.at("r"), c_type(element), word,
          shuffle.from.at(shuffle.source_register), shuffle.source_lane);
     out_.close();

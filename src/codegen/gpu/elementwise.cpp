@@ -60,8 +60,7 @@ void ThreadLowering::divide_in_rolled_loop(const Op& op, const Layout& layout, c
   const Expr divisor = let("f32", "divisor", element(op.operands[1], layout, "0")), front = fresh("front");
   repeat(count, 1,
          [&](const Expr& r) { emit("{} = {};", quotients.at(r), element(op.operands[0], layout, r)); });
-  open(ScopeKind::Plain,
-       format(R"(_Pragma("unroll 1") for (u32 done = 0; done < {}; done += {}))", count, kAtOnce));
+  open(ScopeKind::Rolled, format("for (u32 done = 0; done < {}; done += {})", count, kAtOnce));
   emit("f32 {}[{}];", front, kAtOnce);
   repeat(kAtOnce, 1,
          [&](const Expr& r) { emit("{}[{}] = at_divide_any({}, {});", front, r, quotients.at(r), divisor); });

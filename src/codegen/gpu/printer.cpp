@@ -107,8 +107,9 @@ void Printer::print_blocks(bool is_producer) {
   if (program_.is_resident()) out_.close();
 }
 
-void Printer::open_register_loop(int64_t count) {
-  if (target_.dialect == Dialect::Cuda && count <= 256) out_.directive("#pragma unroll");
+void Printer::open_register_loop(int64_t count, bool is_rolled) {
+  if (target_.dialect == Dialect::Cuda && count <= 256)
+    out_.directive(is_rolled ? "#pragma unroll 1" : "#pragma unroll");
   out_.open(format("for (u32 r = 0; r < {}; ++r)", count));
 }
 
@@ -132,7 +133,8 @@ void Printer::print(const Scope& scope) {
   const bool is_emulated = target_.dialect == Dialect::OpenCl && target_.lanes > 1;
   if (scope.kind == ScopeKind::Unrolled && !is_emulated) out_.directive("#pragma unroll");
   // Copies of a pipelined loop's body only crowd the instruction cache.
-  if (scope.kind == ScopeKind::Loop && program_.has_producer()) out_.directive("#pragma unroll 1");
+  if (scope.kind == ScopeKind::Rolled || (scope.kind == ScopeKind::Loop && program_.has_producer()))
+    out_.directive("#pragma unroll 1");
   out_.open(scope.header);
   print(scope.body);
   if (!scope.otherwise.empty()) {

@@ -44,7 +44,7 @@ class Printer {
   void print_blocks(bool is_producer = false);
   /// Opens a resident block's loop, which defines `block`.
   virtual void open_block_loop(bool is_producer);
-  void open_register_loop(int64_t count);
+  void open_register_loop(int64_t count, bool is_rolled = false);
 
   template <typename... Args>
   void line(fmt::format_string<Args...> format, Args&&... args) {

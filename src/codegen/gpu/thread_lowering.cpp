@@ -45,6 +45,7 @@ void ThreadLowering::run() {
 }
 
 void ThreadLowering::add(decltype(Statement::what) what) {
+  if (auto* shuffle = std::get_if<Shuffle>(&what)) shuffle->is_rolled = stays_rolled(shuffle->to.count);
   auto& scope = std::get<Scope>(scopes_.back().statement.what);
   (scopes_.back().in_otherwise ? scope.otherwise : scope.body).push_back({std::move(what), location_});
 }
@@ -72,10 +73,17 @@ void ThreadLowering::close() {
   add(std::move(finished.what));
 }
 
+/// The steps of reducing or scanning a tile that is in memory would take minutes to compile if unrolled.
+bool ThreadLowering::stays_rolled(int64_t count) const {
+  return combines_in_memory_ && count > kMaxUnrolled / 8;
+}
+
 void ThreadLowering::repeat(int64_t count, int64_t step, const std::function<void(const Expr&)>& body) {
   const Expr counter = count > step ? fresh("r") : "0";
   if (count > step)
-    open(count <= kMaxUnrolled ? ScopeKind::Unrolled : ScopeKind::Plain,
+    open(stays_rolled(count)     ? ScopeKind::Rolled
+         : count <= kMaxUnrolled ? ScopeKind::Unrolled
+                                 : ScopeKind::Plain,
          format("for (u32 {0} = 0; {0} < {1}; {0} += {2})", counter, count, step));
   else
     open(ScopeKind::Plain, "");
@@ -217,8 +225,12 @@ void ThreadLowering::lower_tile_op(const Op& op) {
   if (const auto store = schedule_.stores.find(&op); store != schedule_.stores.end())
     return lower_tensor_store(op, store->second);
   if (op.is_access()) return op.is_atomic() ? lower_atomic(op) : lower_access(op);
-  if (op.code == Opcode::Reduce) return lower_reduce(op);
-  if (op.code == Opcode::Scan) return lower_scan(op);
+  if (op.code == Opcode::Reduce || op.code == Opcode::Scan) {
+    combines_in_memory_ = type(op.operands[0]).size() > kMaxUnrolled * schedule_.threads.threads();
+    op.code == Opcode::Reduce ? lower_reduce(op) : lower_scan(op);
+    combines_in_memory_ = false;
+    return;
+  }
   if (op.code == Opcode::Cat || op.code == Opcode::Extract) return lower_cat_or_extract(op);
   if (is_product(op))
     return schedule_.wgmma.contains(op.result()) ? lower_wgmma(op) : lower_scalar_product(op);

@@ -62,6 +62,7 @@ struct Access {
 struct Shuffle {
   Registers to, from;
   Expr source_register, source_lane;
+  bool is_rolled = false;
 };
 
 struct Sync {
