@@ -132,7 +132,7 @@ int CostModel::cheapest_warps() const {
                ? alone
                : std::min(alone, cycles(warps, 2, std::min<int64_t>(half / stage_bytes, kMaxStages)));
   };
-  return std::ranges::min({kWarpsInGroup, 2 * kWarpsInGroup, kMaxWarpsBesideProducer}, {}, cost);
+  return std::ranges::min(std::array{kWarpsInGroup, 2 * kWarpsInGroup, kMaxWarpsBesideProducer}, {}, cost);
 }
 
 }  // namespace anytile::codegen::gpu
