@@ -43,6 +43,18 @@ def test_attention(launch, tile):
     anytile.assert_close(out, weights / weights.sum(2, keepdims=True) @ v)
 
 
+def test_a_narrow_product_of_one_element(launch):
+    a, b, c = np.full((1, 1, 4), 2, F16), np.full((1, 4, 1), 3, F16), np.ones((1, 1, 1), F16)
+
+    @ct.kernel
+    def kernel(a, b, c):
+        factors = ct.load(a, (0, 0, 0), (1, 1, 4)), ct.load(b, (0, 0, 0), (1, 4, 1))
+        ct.store(c, (0, 0, 0), ct.mma(*factors, ct.load(c, (0, 0, 0), (1, 1, 1))))
+
+    launch((1,), kernel, a, b, c)
+    assert c.item() == 25
+
+
 def test_tf32_factors_are_rounded_to_nearest(launch):
     a, b, c = small_integers(0, (64, 72), F32), small_integers(1, (72, 64), F32), np.zeros((64, 64), F32)
     launch((1,), product_kernels.tf32, a * F32.type(1 - 2**-14), b, c)

@@ -101,7 +101,7 @@ void ThreadLowering::lower_scalar_product(const Op& op) {
   bind(op.result(),
        working == result_type.scalar
            ? sums
-           : fill_fragment(name(op.result()), result_type, layout, [&](const Layout& in, const Expr& r) {
+           : fill_fragment(fresh("narrowed"), result_type, layout, [&](const Layout& in, const Expr& r) {
                return narrow(result_type.scalar, sums.at(in, r));
              }));
 }
