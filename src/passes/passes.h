@@ -11,6 +11,9 @@ namespace anytile::passes {
 /// Throws unless every backend can run the kernel, naming the first thing that they cannot.
 void require_supported(const ir::Function& function);
 
+/// Code generators recurse along a chain of tiles that come from one another element by element.
+void require_short_chains(const ir::Function& function);
+
 /// Rewrites the rarer operations in terms of the others, which are all that code generators know.
 void expand(ir::Function& function);
 

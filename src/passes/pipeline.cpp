@@ -1,5 +1,6 @@
 #include <array>
 
+#include "ir/support.h"
 #include "ir/text.h"
 #include "ir/verifier.h"
 #include "passes/message_log.h"
@@ -27,9 +28,14 @@ void optimise(ir::Function& function, const Dump& dump) {
   if (dump) dump("input", ir::print(function));
   for (const Pass& pass : pipeline()) {
     pass.run(function);
-    ir::verify(function);
+    try {
+      ir::verify(function);
+    } catch (const Error& error) {
+      throw std::logic_error(fmt::format("after the pass {}, {}", pass.name, error.what()));
+    }
     if (dump) dump(pass.name, ir::print(function));
   }
+  require_short_chains(function);
 }
 
 void forget_lower_bounds(ir::Function& function) {

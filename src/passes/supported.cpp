@@ -13,4 +13,19 @@ void require_supported(const ir::Function& function) {
   });
 }
 
+void require_short_chains(const ir::Function& function) {
+  constexpr int kMaxChain = 10000;
+  ir::ValueMap<int> lengths(function);
+  ir::walk(function.body, [&](const ir::Op& op) {
+    if ((op.family() > ir::Family::Rearrange && op.code != ir::Opcode::Extract) ||
+        function.type(op.result()).size() == 1)
+      return;
+    int& length = lengths[op.result()];
+    for (const ir::Value operand : op.operands) length = std::max(length, lengths[operand] + 1);
+    if (length > kMaxChain)
+      fail("{}: this tile ends a chain of more than {} operations; use a loop instead of unrolling",
+           to_string(op.location), kMaxChain);
+  });
+}
+
 }  // namespace anytile::passes
