@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "ir/support.h"
+#include "ir/type.h"
 
 namespace anytile::bytecode {
 
@@ -50,15 +51,18 @@ class Cursor {
     return static_cast<int64_t>(zigzag & 1 ? ~(zigzag >> 1) : zigzag >> 1);
   }
 
-  /// The length of a list whose items take at least a byte each, so that it is safe to allocate.
-  size_t count() {
+  /// The length of a list whose items take at least `item_bytes` each, so that it is safe to allocate.
+  size_t count(size_t item_bytes = 1) {
     const uint64_t n = varint();
-    if (n > remaining()) malformed("a list is longer than the file");
+    if (n > remaining() / item_bytes) malformed("a list is longer than the file");
     return n;
   }
 
+  /// One for each axis of something.
   std::vector<int64_t> integers(int byte_count) {
-    std::vector<int64_t> items(count());
+    const size_t axes = count();
+    if (axes > ir::kMaxRank) fail("a tile or view has more than {} axes", ir::kMaxRank);
+    std::vector<int64_t> items(axes);
     for (int64_t& item : items) item = sign_extend(fixed(byte_count), 8 * byte_count);
     return items;
   }
@@ -66,22 +70,6 @@ class Cursor {
   void align(uint64_t alignment) {
     if (alignment == 0) malformed("an alignment is zero");
     take((alignment - position_ % alignment) % alignment);
-  }
-
-  /// The entries of a table: a count, their offsets, and their bytes up to the end of this range.
-  std::vector<std::string_view> table(int offset_bytes) {
-    if (remaining() == 0) return {};
-    std::vector<uint64_t> offsets(count());
-    if (offsets.empty()) return {};
-    align(offset_bytes);
-    for (uint64_t& offset : offsets) offset = fixed(offset_bytes);
-    const std::string_view data = take(remaining());
-    offsets.push_back(data.size());
-    if (!std::ranges::is_sorted(offsets)) malformed("a table's offsets are out of order");
-    std::vector<std::string_view> entries;
-    for (size_t i = 0; i + 1 < offsets.size(); ++i)
-      entries.push_back(data.substr(offsets[i], offsets[i + 1] - offsets[i]));
-    return entries;
   }
 
  private:

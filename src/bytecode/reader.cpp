@@ -13,7 +13,8 @@ using ir::Value;
 
 class FunctionReader {
  public:
-  FunctionReader(const Tables& tables, Cursor& section) : tables_(tables), in_(section) {}
+  FunctionReader(const Tables& tables, Cursor& section, ir::Allowance& allowance)
+      : tables_(tables), in_(section), allowance_(allowance) {}
 
   /// Reads one function and moves `section` past it.
   ir::Function read(Cursor& section) {
@@ -71,8 +72,10 @@ class FunctionReader {
     for (size_t targets = in_.count(); targets > 0; --targets) {
       const std::string target = tables_.string(in_.varint());
       expect_tag(kDictionary);
-      for (size_t n = in_.count(); n > 0; --n)
+      for (size_t n = in_.count(); n > 0; --n) {
+        allowance_.spend(sizeof(ir::Hint) + target.size());
         hints.push_back({target, tables_.string(in_.varint()), read_number()});
+      }
     }
     return hints;
   }
@@ -90,7 +93,11 @@ class FunctionReader {
     if (present & 2) attrs.set(tag == kBounded ? Attr::Upper : Attr::Along, in_.signed_varint());
   }
 
-  Value read_operand() { return entry(values_, in_.varint(), "value"); }
+  Value read_operand() {
+    const Value value = entry(values_, in_.varint(), "value");
+    allowance_.spend_on(function_.type(value));
+    return value;
+  }
 
   void read_operands(size_t count, std::vector<Value>& into) {
     for (; count > 0; --count) into.push_back(read_operand());
@@ -99,6 +106,7 @@ class FunctionReader {
   ir::Block read_region(int depth) {
     if (depth > ir::kMaxNesting) fail("regions nest more than {} deep", ir::kMaxNesting);
     if (in_.varint() != 1) malformed("a region does not have exactly one block");
+    allowance_.spend(ir::Allowance::kBlockBytes);
     const size_t outer_values = values_.size();
     ir::Block block;
     ir::Builder builder(function_, block);
@@ -131,7 +139,8 @@ class FunctionReader {
       case Kind::Text: parts.attrs.set(field.attr, tables_.string(in_.varint())); break;
       case Kind::Values: parts.attrs.set(field.attr, tables_.constant(in_.varint(), parts.results[0])); break;
       case Kind::Identities: {
-        ir::Integers identities(in_.count());
+        if (in_.count() != parts.results.size()) malformed("a reduction lacks an identity for each result");
+        ir::Integers identities(parts.results.size());
         for (int64_t& identity : identities) identity = read_number();
         parts.attrs.set(field.attr, std::move(identities));
         break;
@@ -154,6 +163,7 @@ class FunctionReader {
   }
 
   void read_op(ir::Builder& builder, int depth) {
+    allowance_.spend(ir::Allowance::kOpBytes);
     const ir::Location location = tables_.location(debug_function_, ++ops_read_);
     const uint64_t opcode = in_.varint();
     const ir::OpInfo* operation = ir::operation_with_bytecode(opcode);
@@ -182,6 +192,7 @@ class FunctionReader {
 
   const Tables& tables_;
   Cursor in_;
+  ir::Allowance& allowance_;
   ir::Function function_;
   std::vector<Value> values_;  ///< By their number in the file, which rewinds after each region.
   uint64_t debug_function_ = 0;
@@ -191,11 +202,16 @@ class FunctionReader {
 }  // namespace
 
 std::vector<ir::Function> read(std::string_view file) {
-  const Tables tables(file);
+  ir::Allowance allowance;
+  return read(file, allowance);
+}
+
+std::vector<ir::Function> read(std::string_view file, ir::Allowance& allowance) {
+  const Tables tables(file, allowance);
   Cursor section = tables.functions();
   std::vector<ir::Function> kernels;
   for (size_t n = section.count(); n > 0; --n)
-    ir::verify(kernels.emplace_back(FunctionReader(tables, section).read(section)));
+    ir::verify(kernels.emplace_back(FunctionReader(tables, section, allowance).read(section)));
   return kernels;
 }
 

@@ -12,7 +12,8 @@ constexpr int kMaxCallChain = 256;
 
 }  // namespace
 
-Tables::Tables(std::string_view file) {
+Tables::Tables(std::string_view file, ir::Allowance& allowance) : allowance_(allowance) {
+  ir::require_at_most(ir::kMaxKernelFileBytes, file, "Tile IR bytecode");
   if (!is_bytecode(file)) malformed("the magic number is missing");
   Cursor in(file);
   in.take(kMagic.size());
@@ -22,30 +23,71 @@ Tables::Tables(std::string_view file) {
   if (major != 13 || minor_version_ < kOldestMinor || minor_version_ > kNewestMinor)
     fail("Tile IR bytecode {}.{} is not supported; export it as 13.{} to 13.{}", major, minor_version_,
          kOldestMinor, kNewestMinor);
+  Cursor globals;
   for (uint8_t id = in.byte(); id != kEnd; id = in.byte()) {
     const uint64_t length = in.varint();
     if (id & kAlignedSection) in.align(in.varint());
     Cursor section(in.take(length));
     switch (id & ~kAlignedSection) {
-      case kStrings: strings_ = section.table(4); break;
+      case kStrings: strings_ = read_table(section, 4); break;
       case kFunctions: functions_ = section; break;
       case kDebug: read_debug_section(section); break;
-      case kConstants: constants_ = section.table(8); break;
-      case kTypes: types_ = section.table(4); break;
-      case kGlobals: globals_ = section; break;
+      case kConstants: constants_ = read_table(section, 8); break;
+      case kTypes: types_ = read_table(section, 4); break;
+      case kGlobals: globals = section; break;
       default: break;
     }
   }
+  if (globals.remaining() > 0) read_globals(globals);
+}
+
+std::vector<uint64_t> Tables::read_numbers(Cursor& in, int bytes) const {
+  const size_t count = in.count(bytes);
+  allowance_.spend(count * sizeof(uint64_t));
+  in.align(bytes);
+  std::vector<uint64_t> numbers(count);
+  for (uint64_t& number : numbers) number = in.fixed(bytes);
+  return numbers;
+}
+
+/// A count, the offsets of the entries, and their bytes up to the end of the range.
+std::vector<std::string_view> Tables::read_table(Cursor in, int offset_bytes) const {
+  if (in.remaining() == 0 || Cursor(in).varint() == 0) return {};
+  const std::vector<uint64_t> offsets = read_numbers(in, offset_bytes);
+  const std::string_view data = in.take(in.remaining());
+  if (!std::ranges::is_sorted(offsets) || offsets.back() > data.size())
+    malformed("a table's offsets are out of order");
+  allowance_.spend(offsets.size() * sizeof(std::string_view));
+  std::vector<std::string_view> entries(offsets.size());
+  for (size_t i = 0; i < offsets.size(); ++i)
+    entries[i] = data.substr(offsets[i], i + 1 < offsets.size() ? offsets[i + 1] - offsets[i] : data.size());
+  return entries;
 }
 
 void Tables::read_debug_section(Cursor in) {
-  first_debug_index_.resize(in.count());
-  in.align(4);
-  for (uint64_t& first : first_debug_index_) first = in.fixed(4);
-  debug_indices_.resize(in.count());
-  in.align(8);
-  for (uint64_t& index : debug_indices_) index = in.fixed(8);
-  debug_attributes_ = in.table(4);
+  first_debug_index_ = read_numbers(in, 4);
+  debug_indices_ = read_numbers(in, 8);
+  debug_attributes_ = read_table(in, 4);
+}
+
+void Tables::read_globals(Cursor in) {
+  for (size_t n = in.count(); n > 0; --n) {
+    allowance_.spend(sizeof *globals_.begin());
+    globals_.insert({string(in.varint()), {in.varint(), in.varint(), in.varint()}});
+    if (minor_version_ >= 3) in.take(2);  // its visibility, and whether it is constant
+  }
+}
+
+std::string Tables::string(uint64_t index) const {
+  const std::string_view text = entry(strings_, index, "string");
+  allowance_.spend(sizeof(std::string) + text.size());
+  return std::string(text);
+}
+
+Type Tables::type(uint64_t index) const {
+  Type type = read_type(index, 0);
+  allowance_.spend_on(type);
+  return type;
 }
 
 Type Tables::read_type(uint64_t index, int depth) const {
@@ -109,31 +151,29 @@ ir::Integers Tables::constant(uint64_t index, const Type& tile) const {
   Cursor in(outer.take(outer.varint()));
   const ir::Scalar scalar = tile.scalar();
   const int bytes = scalar == ir::Scalar::TF32 ? 3 : ir::byte_size(scalar);
+  const size_t most = scalar == ir::Scalar::I1 ? 8 * in.remaining() : in.remaining() / bytes;
+  allowance_.spend(most * sizeof(int64_t));
   ir::Integers values;
+  values.reserve(most);
   if (scalar == ir::Scalar::I1) {  // Eight to a byte, and a byte of equal bits may stand for the whole tile.
     const std::string_view packed = in.take(in.remaining());
     const bool is_splat = packed.size() == 1 && (packed[0] == '\0' || packed[0] == '\xff');
-    for (size_t i = 0; i < (is_splat ? 1 : 8 * packed.size()) && std::ssize(values) < tile.size(); ++i)
-      values.push_back(packed[i / 8] >> i % 8 & 1);
+    const size_t count = std::min<size_t>(most, tile.size());
+    for (size_t i = 0; i < (is_splat ? 1 : count); ++i) values.push_back(packed[i / 8] >> i % 8 & 1);
   }
   while (in.remaining() > 0) values.push_back(stored_bits(scalar, in.fixed(bytes)));
   return values;
 }
 
 ir::Attributes Tables::global(const std::string& name) const {
-  Cursor in = globals_;
-  for (size_t n = in.count(); n > 0; --n) {
-    const uint64_t name_index = in.varint(), type_index = in.varint(), values = in.varint(),
-                   alignment = in.varint();
-    if (minor_version_ >= 3) in.take(2);  // its visibility, and whether it is constant
-    if (string(name_index) != name) continue;
-    const Type tile = type(type_index);
-    return {{ir::Attr::Text, name},
-            {ir::Attr::Count, tile.size()},
-            {ir::Attr::Alignment, static_cast<int64_t>(alignment)},
-            {ir::Attr::Values, constant(values, tile)}};
-  }
-  malformed("a global is not defined");
+  const auto found = globals_.find(name);
+  if (found == globals_.end()) malformed("a global is not defined");
+  const Type tile = type(found->second.type);
+  ir::Attributes attrs{{ir::Attr::Text, name},
+                       {ir::Attr::Count, tile.size()},
+                       {ir::Attr::Alignment, static_cast<int64_t>(found->second.alignment)}};
+  attrs.set(ir::Attr::Values, constant(found->second.values, tile));
+  return attrs;
 }
 
 ir::Location Tables::location(uint64_t function, size_t position) const {
@@ -147,6 +187,7 @@ ir::Location Tables::location(uint64_t function, size_t position) const {
 
 void Tables::append_location(uint64_t attribute, ir::Location& location, int& budget) const {
   if (attribute == 0 || --budget < 0) return;
+  allowance_.spend(sizeof(ir::SourceLine));
   Cursor in(entry(debug_attributes_, attribute - 1, "debug attribute"));
   const uint8_t tag = in.byte();
   if (tag == kLine) {

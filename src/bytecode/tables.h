@@ -1,7 +1,10 @@
 #pragma once
 
+#include <map>
+
 #include "bytecode/cursor.h"
 #include "bytecode/tags.h"
+#include "ir/allowance.h"
 #include "ir/function.h"
 
 namespace anytile::bytecode {
@@ -9,14 +12,15 @@ namespace anytile::bytecode {
 /// The header and the sections of a file, which its functions refer to by index.
 class Tables {
  public:
-  explicit Tables(std::string_view file);
+  /// `allowance` pays for the tables, and for each copy that is taken from them.
+  Tables(std::string_view file, ir::Allowance& allowance);
 
   /// The x of version 13.x.
   int minor_version() const { return minor_version_; }
   Cursor functions() const { return functions_; }
 
-  std::string string(uint64_t index) const { return std::string(entry(strings_, index, "string")); }
-  ir::Type type(uint64_t index) const { return read_type(index, 0); }
+  std::string string(uint64_t index) const;
+  ir::Type type(uint64_t index) const;
   std::vector<ir::Type> parameter_types(uint64_t function_type) const;
   /// The bit patterns of a constant of type `tile`.
   ir::Integers constant(uint64_t index, const ir::Type& tile) const;
@@ -26,13 +30,22 @@ class Tables {
   ir::Location location(uint64_t function, size_t position) const;
 
  private:
+  struct Global {
+    uint64_t type, values, alignment;
+  };
+
+  std::vector<uint64_t> read_numbers(Cursor& in, int bytes) const;
+  std::vector<std::string_view> read_table(Cursor in, int offset_bytes) const;
   void read_debug_section(Cursor in);
+  void read_globals(Cursor in);
   ir::Type read_type(uint64_t index, int depth) const;
   ir::Type read_partition_view(Cursor in, uint64_t tag, int depth) const;
   void append_location(uint64_t attribute, ir::Location& location, int& budget) const;
 
+  ir::Allowance& allowance_;
   int minor_version_ = 0;
-  Cursor functions_, globals_;
+  Cursor functions_;
+  std::map<std::string, Global> globals_;
   std::vector<std::string_view> strings_, types_, constants_, debug_attributes_;
   std::vector<uint64_t> first_debug_index_, debug_indices_;
 };

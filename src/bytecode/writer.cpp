@@ -208,10 +208,20 @@ class FunctionWriter {
     }
   }
 
-  /// Older versions gave exp and tanh no rounding mode, and meant "full".
+  /// What an operation does when the IR names no mode. Older bytecode names none for exp and tanh.
+  static ir::Rounding implied_rounding(Opcode code) {
+    switch (code) {
+      case Opcode::Exp:
+      case Opcode::Tanh: return ir::Rounding::Full;
+      case Opcode::DivI: return ir::Rounding::Zero;
+      case Opcode::FToI: return ir::Rounding::IntegerToZero;
+      default: return ir::Rounding::NearestEven;
+    }
+  }
+
   static uint64_t byte_of(const Op& op, Attr attr) {
-    const bool is_full = (op.code == Opcode::Exp || op.code == Opcode::Tanh) && !op.attrs.has(attr);
-    return is_full ? static_cast<uint64_t>(ir::Rounding::Full) : op.attrs.get(attr);
+    const bool is_implied = attr == Attr::Rounding && !op.attrs.has(attr);
+    return is_implied ? static_cast<uint64_t>(implied_rounding(op.code)) : op.attrs.get(attr);
   }
 
   void write_op(const Op& op) {

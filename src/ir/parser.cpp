@@ -1,5 +1,6 @@
 #include <map>
 
+#include "ir/allowance.h"
 #include "ir/builder.h"
 #include "ir/scanner.h"
 #include "ir/text.h"
@@ -8,9 +9,12 @@
 namespace anytile::ir {
 namespace {
 
+/// More than an item of a list or a name takes, because they are slow to read.
+constexpr size_t kItemBytes = 64, kNameBytes = 256;
+
 class Parser {
  public:
-  explicit Parser(Scanner& in) : in_(in) {}
+  Parser(Scanner& in, Allowance& allowance) : in_(in), allowance_(allowance) {}
 
   Function parse_kernel() {
     in_.expect("kernel");
@@ -26,8 +30,10 @@ class Parser {
   void parse_list(char open, char close, const Item& item) {
     in_.expect(open);
     if (in_.accept(close)) return;
-    do item();
-    while (in_.accept(','));
+    do {
+      allowance_.spend(kItemBytes);
+      item();
+    } while (in_.accept(','));
     in_.expect(close);
   }
 
@@ -42,6 +48,7 @@ class Parser {
   Shape parse_shape() {
     Shape shape;
     parse_list('[', ']', [&] { shape.push_back(in_.accept('?') ? kDynamic : in_.integer()); });
+    if (shape.size() > kMaxRank) in_.error(fmt::format("a tile or view has more than {} axes", kMaxRank));
     return shape;
   }
 
@@ -100,7 +107,10 @@ class Parser {
     if (attr.kind == AttrInfo::Kind::Text) return in_.string();
     if (attr.kind == AttrInfo::Kind::Hints) {
       Hints hints;
-      parse_list('[', ']', [&] { hints.push_back({in_.string(), in_.string(), in_.integer()}); });
+      parse_list('[', ']', [&] {
+        allowance_.spend(sizeof(Hint));
+        hints.push_back({in_.string(), in_.string(), in_.integer()});
+      });
       return hints;
     }
     Integers items;
@@ -130,7 +140,10 @@ class Parser {
     in_.expect('%');
     const std::string_view name = in_.word();
     in_.expect(':');
-    return {name, parse_type()};
+    Type type = parse_type();
+    allowance_.spend_on(type);
+    allowance_.spend(kNameBytes);
+    return {name, std::move(type)};
   }
 
   void bind(std::string_view name, Value value) {
@@ -138,17 +151,20 @@ class Parser {
   }
 
   Value parse_operand() {
+    allowance_.spend(kItemBytes);
     if (in_.accept("_")) return {};
     in_.expect('%');
     const std::string_view name = in_.word();
     const auto found = values_.find(name);
     if (found == values_.end()) in_.error(fmt::format("%{} is not defined", name));
+    allowance_.spend_on(function_.type(found->second));
     return found->second;
   }
 
   Location parse_location() {
     Location location;
     while (in_.accept(location.empty() ? "at" : "from")) {
+      allowance_.spend(2 * sizeof(SourceLine));
       SourceLine& place = location.emplace_back(SourceLine{in_.string()});
       in_.expect(':');
       place.line = in_.integer();
@@ -159,6 +175,7 @@ class Parser {
   }
 
   void parse_op(Builder& builder, int depth) {
+    allowance_.spend(Allowance::kOpBytes);
     std::vector<std::string_view> names;
     std::vector<Type> types;
     if (in_.peek() == '%') {
@@ -185,6 +202,7 @@ class Parser {
 
   Block parse_block(int depth) {
     if (depth > kMaxNesting) in_.error(fmt::format("regions nest more than {} deep", kMaxNesting));
+    allowance_.spend(Allowance::kBlockBytes);
     Block block;
     Builder builder(function_, block);
     parse_list('(', ')', [&] {
@@ -197,6 +215,7 @@ class Parser {
   }
 
   Scanner& in_;
+  Allowance& allowance_;
   Function function_;
   std::map<std::string_view, Value> values_;
 };
@@ -204,10 +223,12 @@ class Parser {
 }  // namespace
 
 std::vector<Function> parse(std::string_view text) {
+  require_at_most(kMaxKernelFileBytes, text, "IR text");
+  Allowance allowance;
   Scanner in(text);
   std::vector<Function> kernels;
   for (in.skip_blank_lines(); !in.at_end(); in.skip_blank_lines())
-    verify(kernels.emplace_back(Parser(in).parse_kernel()));
+    verify(kernels.emplace_back(Parser(in, allowance).parse_kernel()));
   return kernels;
 }
 

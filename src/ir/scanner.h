@@ -83,12 +83,16 @@ class Scanner {
   }
 
  private:
+  static constexpr size_t kLongestWord = 1024;
+
   std::string_view peek_word() {
     peek();
-    const auto* end = std::ranges::find_if_not(text_, [](unsigned char c) {
+    const std::string_view start = text_.substr(0, kLongestWord + 1);
+    const auto* end = std::ranges::find_if_not(start, [](unsigned char c) {
       return std::isalnum(c) || c == '_' || c == '.' || c == '-' || c == '+';
     });
-    return {text_.data(), end};
+    if (end == start.end() && start.size() > kLongestWord) error("a name or a number is too long");
+    return {start.data(), end};
   }
 
   std::string_view text_;

@@ -18,7 +18,8 @@ std::string to_string(const Shape& shape) {
 }  // namespace
 
 int64_t size_of(const Shape& shape) {
-  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>());
+  // Unsigned, because a reader asks before the verifier has refused a shape that overflows.
+  return static_cast<int64_t>(std::accumulate(shape.begin(), shape.end(), uint64_t{1}, std::multiplies<>()));
 }
 
 Shape row_major_strides(const Shape& shape) {

@@ -159,11 +159,18 @@ class TypeRules {
     expect(elementwise_types_fit(), "does not take these element types");
   }
 
+  void check_bits(std::span<const int64_t> values, Scalar scalar) const {
+    const uint64_t most = low_bits(bit_width(scalar));
+    expect(std::ranges::all_of(values, [&](uint64_t bits) { return bits <= most; }),
+           "has a value too wide for its type");
+  }
+
   void check_constant() const {
     const Integers& values = op_.attrs.integers(Attr::Values);
     expect(result().is_tile() && !result().element.is_pointer, "must give a tile of numbers");
     expect(values.size() == 1 || std::ssize(values) == result().size(),
            "needs one value, or one for each element");
+    check_bits(values, result().scalar());
   }
 
   bool rearranged_shape_fits(const Shape& from, const Shape& to) const {
@@ -203,6 +210,7 @@ class TypeRules {
       expect(operand(i) == Type::tile(operand(i).scalar(), operand(0).shape),
              "needs tiles of numbers, of one shape");
       expect(result(i) == Type::tile(operand(i).element, shape), "cannot give this type");
+      check_bits({&op_.attrs.integers(Attr::Identities)[i], 1}, result(i).scalar());
     }
   }
 
@@ -294,6 +302,7 @@ class TypeRules {
            "must give a pointer to at least one element");
     expect(op_.code == Opcode::Alloca || values == 1 || values == count,
            "needs one value, or one for each element");
+    check_bits(op_.attrs.integers(Attr::Values), result().scalar());
   }
 
   void check_insertion() const {

@@ -137,8 +137,9 @@ class Verifier {
   }
 
   void check_combiner_op(const Op& op) const {
-    const bool on_scalars =
-        std::ranges::all_of(types_of(op.results), [](const Type& type) { return type.size() == 1; });
+    const auto is_scalar = [&](Value value) { return !value || function_.type(value).size() == 1; };
+    const bool on_scalars = std::ranges::all_of(op.results, is_scalar) &&
+                            (op.code == Opcode::Extract || std::ranges::all_of(op.operands, is_scalar));
     const bool is_pure = !op.is_access() && op.family() != Family::Effect && op.code != Opcode::Return;
     require(on_scalars && is_pure, op, "cannot be in the function of a reduction or scan");
   }

@@ -62,6 +62,13 @@ TEST(BytecodeWriter, SplitsAnAssumptionOfTwoKinds) {
       %r: i32 = absi %m)")));
 }
 
+TEST(BytecodeWriter, SpellsOutTheRoundingThatIsImplied) {
+  const ir::Function kernel = kernel_of("%x: f32", "%n: i32 = ftoi %x\n%q: i32 = divi %n, %n");
+  const ir::Function again = read(write({&kernel, 1})).at(0);
+  EXPECT_EQ(again.body.ops[0].rounding(), ir::Rounding::IntegerToZero);
+  EXPECT_EQ(again.body.ops[1].rounding(), ir::Rounding::Zero);
+}
+
 TEST(BytecodeWriter, TakesTheOldestVersionThatFits) {
   EXPECT_EQ(minor_version_of(kernel_of("%x: f32", "%y: f32 = sin %x")), 3);
   EXPECT_EQ(minor_version_of(kernel_of("%x: f32, %n: i32", "%y: f32 = powi %x, %n")), 4);

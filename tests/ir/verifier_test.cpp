@@ -1,3 +1,5 @@
+#include "ir/verifier.h"
+
 #include "test_support.h"
 
 namespace anytile::ir {
@@ -24,12 +26,21 @@ TEST(Verifier, RefusesEachKindOfFault) {
       {"%r: i32 = if %b () {\n yield %f\n } () {\n yield %i\n }", "passes on the wrong types"},
       {"if %b () {\n %x: i32 = negi %i\n yield\n } () {\n yield\n }\n%y: i32 = negi %x", "not defined there"},
       {"%r: i32 = for %i, %i, %i, %i (%k: i32) {\n continue %k\n }", "wrong region arguments"},
+      {"%a: f16[2] = constant<values=[0]>\n%r: f16 = reduce<identities=[0]> %a (%x: f16, %y: f16) {\n"
+       "%s: f16 = reduce<identities=[0]> %a (%v: f16, %w: f16) {\n yield %v\n }\n yield %s\n }",
+       "cannot be in the function of a reduction"},
       {R"(%r: f32 = negf %i at "user.py":7:1)", "user.py:7: invalid IR"},
   };
   for (const auto& fault : faults)
     EXPECT_TRUE(fails_with(fault.second, [&] {
       kernel_of("%p: ptr<f32>, %i: i32, %f: f32, %b: i1", fault.first);
     })) << fault.first;
+}
+
+TEST(Verifier, RefusesAValueWiderThanItsType) {
+  Function kernel = kernel_of("", "%r: i8 = constant<values=[-1]>");
+  kernel.body.ops[0].attrs.set(Attr::Values, Integers{256});
+  EXPECT_TRUE(fails_with("too wide for its type", [&] { verify(kernel); }));
 }
 
 }  // namespace
