@@ -11,6 +11,7 @@
 #include "runtime/binary_cache.h"
 #include "runtime/bundle.h"
 #include "runtime/device.h"
+#include "runtime/failures.h"
 #include "runtime/tuning_store.h"
 
 namespace anytile::cli {
@@ -67,7 +68,7 @@ void inspect(const Request& request, std::ostream& out) {
 }
 
 std::string compile_one(const Request& request, const ir::Function& kernel, const std::string& target_name,
-                        std::ostream& errors) {
+                        std::ostream& errors) try {
   const runtime::Options options = runtime::Options::from_environment();
   const codegen::Target target = runtime::target_for(target_name);
   passes::Dump dump = options.dump_for(kernel.name);
@@ -83,6 +84,8 @@ std::string compile_one(const Request& request, const ir::Function& kernel, cons
                     ->compile(generated.source, request.emit == "binary" ? Output::Binary : Output::Assembly);
   errors << result.log;
   return std::move(result.bytes);
+} catch (...) {
+  runtime::rethrow_with_reproducer(kernel, target_name);
 }
 
 std::string make_fatbin(runtime::Variant variant, const std::vector<std::string>& targets) {

@@ -1,40 +1,30 @@
 #include "runtime/binary_cache.h"
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
 #include "ir/support.h"
 #include "platform/cuda/gpu.h"
 #include "platform/files.h"
 #include "platform/host/host.h"
+#include "runtime/cache_folder.h"
 
 namespace anytile::runtime {
 namespace {
 
 namespace fs = std::filesystem;
 
-constexpr int kFormatVersion = 1;
+constexpr int kFormatVersion = 2;
+constexpr uint64_t kMostBytes = uint64_t{1} << 30;
 
-std::optional<std::string> read_entry(const fs::path& path) try {
-  const std::string entry = platform::read_file(path);
+std::optional<std::string> read_entry(const CacheFolder& folder, const std::string& key) try {
+  const std::string entry = platform::read_private_file(folder.path / key);  // It is code that will be run.
   std::string binary = entry.substr(std::min(kDigestLength, entry.size()));
-  return entry.starts_with(digest(binary)) ? std::optional(std::move(binary)) : std::nullopt;
-} catch (const std::runtime_error&) {
+  if (!entry.starts_with(digest(key + binary))) return std::nullopt;
+  folder.mark_used(key);
+  return binary;
+} catch (const Error&) {
   return std::nullopt;
 }
 
-void write_entry(const fs::path& path, const std::string& binary) try {
-  platform::publish_file(path, digest(binary) + binary);
-} catch (const std::runtime_error&) {
-  // The launch does not depend on it.
-}
-
 }  // namespace
-
-std::string digest(std::string_view bytes) {
-  const XXH128_hash_t hash = XXH3_128bits(bytes.data(), bytes.size());
-  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
-}
 
 std::unique_ptr<platform::Compiler> compiler_for(const codegen::Target& target, const Options& options) {
   if (target.dialect == codegen::Dialect::C) return platform::host::c_compiler(options.c_compiler, target);
@@ -47,11 +37,11 @@ std::string cached_binary(const platform::Compiler& compiler, const std::string&
                           const fs::path& directory) {
   const auto compile = [&] { return compiler.compile(source, platform::Compiler::Output::Binary).bytes; };
   if (directory.empty()) return compile();
-  const fs::path path =
-      directory / digest(fmt::format("{}\n{}\n{}", kFormatVersion, compiler.identity(), source));
-  if (std::optional<std::string> binary = read_entry(path)) return std::move(*binary);
+  const CacheFolder folder{directory / "binaries", kMostBytes};
+  const std::string key = digest(fmt::format("{}\n{}\n{}", kFormatVersion, compiler.identity(), source));
+  if (std::optional<std::string> binary = read_entry(folder, key)) return std::move(*binary);
   std::string binary = compile();
-  write_entry(path, binary);
+  folder.keep(key, digest(key + binary) + binary);
   return binary;
 }
 

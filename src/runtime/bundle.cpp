@@ -4,6 +4,7 @@
 #include "platform/cuda/images.h"
 #include "platform/host/host.h"
 #include "runtime/binary_cache.h"
+#include "runtime/failures.h"
 
 namespace anytile::runtime {
 namespace {
@@ -52,7 +53,7 @@ codegen::Target target_for(std::string_view name) {
   return target;
 }
 
-void compile(Variant& variant, const std::string& target_name) {
+void compile(Variant& variant, const std::string& target_name) try {
   const Options options = Options::from_environment();
   const codegen::Target target = target_for(target_name);
   if (target.dialect == codegen::Dialect::OpenCl)
@@ -69,6 +70,8 @@ void compile(Variant& variant, const std::string& target_name) {
                       : cached_binary(*compiler, generated.source, options.cache_directory)};
   std::erase_if(variant.code, [&](const TargetCode& old) { return old.target == code.target; });
   variant.code.push_back(std::move(code));
+} catch (...) {
+  rethrow_with_reproducer(variant.function, target_name);
 }
 
 const TargetCode* code_for_cpu(std::span<const TargetCode> code, std::string_view level) {

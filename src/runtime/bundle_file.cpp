@@ -2,8 +2,9 @@
 #include "bytecode/encoder.h"
 #include "bytecode/reader.h"
 #include "bytecode/writer.h"
-#include "runtime/binary_cache.h"
+#include "platform/files.h"
 #include "runtime/bundle_fields.h"
+#include "runtime/digest.h"
 
 namespace anytile::runtime {
 namespace {
@@ -51,7 +52,7 @@ struct Reader : bytecode::Cursor {
   }
   void get(std::string& text) { text = take(varint()); }
   void get(ir::Function& function) {
-    std::vector<ir::Function> kernels = bytecode::read(take(varint()));
+    std::vector<ir::Function> kernels = bytecode::read(take(varint()), allowance);
     if (kernels.size() != 1) bytecode::malformed("a bundle's entry is not one kernel");
     function = std::move(kernels[0]);
   }
@@ -61,7 +62,10 @@ struct Reader : bytecode::Cursor {
   }
   template <typename T>
   void get(std::vector<T>& items) {
-    for (size_t n = count(); n > 0; --n) get(items.emplace_back());
+    const size_t size = count();
+    allowance.spend(size * sizeof(T));
+    items.resize(size);
+    for (T& item : items) get(item);
   }
   template <Record T>
   void get(T& record) {
@@ -70,7 +74,30 @@ struct Reader : bytecode::Cursor {
     if (left > 0)
       fail("this bundle has fields that anytile {} does not know; upgrade anytile", ANYTILE_VERSION);
   }
+
+  ir::Allowance allowance;
 };
+
+bool is_sound(const codegen::TensorMapPlan& map, size_t parameters) {
+  const auto is_for_each_axis = [&](const std::vector<codegen::HostValue>& values) {
+    return values.size() == map.box.size() &&
+           std::ranges::all_of(values, [&](const codegen::HostValue& value) {
+             return !value.parameter || *value.parameter < parameters;
+           });
+  };
+  return map.base_parameter < parameters && contains(std::array{1, 2, 4, 8}, map.element_bytes) &&
+         contains(std::array{32, 64, 128}, map.swizzle_bytes) && map.box.size() <= 5 &&
+         is_for_each_axis(map.extents) && is_for_each_axis(map.strides);
+}
+
+/// The host indexes and divides by these numbers.
+bool is_sound(const codegen::LaunchPlan& plan) {
+  return plan.fastest_axis < 3 && plan.workspace_bytes >= 0 && plan.cluster > 0 &&
+         plan.blocks_per_tile_block > 0 &&
+         std::ranges::all_of(plan.tensor_maps, [&](const codegen::TensorMapPlan& map) {
+           return is_sound(map, plan.parameter_bytes.size());
+         });
+}
 
 }  // namespace
 
@@ -81,12 +108,14 @@ std::string write_bundle(const Bundle& bundle) {
   body.fixed(kBundleVersion, kVersionBytes);
   body.put(bundle.variants);
   const std::string& bytes = body.bytes();
-  return Writer()
-      .raw(kMagic)
-      .fixed(kHeaderBytes - kVersionBytes + bytes.size(), kLengthBytes)
-      .raw(digest(bytes))
-      .raw(bytes)
-      .bytes();
+  std::string file = Writer()
+                         .raw(kMagic)
+                         .fixed(kHeaderBytes - kVersionBytes + bytes.size(), kLengthBytes)
+                         .raw(digest(bytes))
+                         .raw(bytes)
+                         .bytes();
+  read_bundle(file);  // A bundle past the limits is refused now, and not when it is needed.
+  return file;
 }
 
 std::string write_bytecode(const Bundle& bundle) {
@@ -102,6 +131,7 @@ Bundle read_bundle(std::string_view file) {
     return bundle;
   }
   if (!is_bundle(file)) fail("this is neither a bundle nor Tile IR bytecode, or its first bytes are damaged");
+  ir::require_at_most(platform::kMaxFileBytes, file, "a bundle");
   if (file.size() < kHeaderBytes) fail("this bundle is damaged: it ends inside its header");
   Reader in(file.substr(kMagic.size()));
   if (const uint64_t length = in.fixed(kLengthBytes); length != file.size())
@@ -112,6 +142,10 @@ Bundle read_bundle(std::string_view file) {
     fail("this bundle is of version {}, which is newer than the {} that anytile {} reads; upgrade anytile",
          version, kBundleVersion, ANYTILE_VERSION);
   in.get(bundle.variants);
+  for (const Variant& variant : bundle.variants)
+    if (variant.function.body.ops.empty() ||
+        !std::ranges::all_of(variant.code, [](const TargetCode& code) { return is_sound(code.plan); }))
+      fail("this bundle is damaged: a kernel is missing, or its launch plan is impossible");
   return bundle;
 }
 

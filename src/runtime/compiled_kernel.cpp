@@ -3,6 +3,7 @@
 #include <cstdio>
 
 #include "ir/support.h"
+#include "runtime/failures.h"
 #include "runtime/staging.h"
 
 namespace anytile::runtime {
@@ -25,13 +26,15 @@ CompiledKernel::CompiledKernel(ir::Function function, Backend backend, int gpu, 
       uses_log_(!log_.empty() && backend != Backend::Check),
       executable_(make_executable(function_, backend, gpu, code)) {}
 
-void CompiledKernel::launch(const Launch& launch) const {
+void CompiledKernel::launch(const Launch& launch) const try {
   if (ir::block_count(launch.grid) == 0) return;
   if (executable_->reaches(launch.arrays) && launch.signature.lists.empty() && statics_.empty() && !uses_log_)
     return executable_->run(launch, nullptr);
   std::unique_lock lock(globals_mutex_, std::defer_lock);
   if (!statics_.globals.empty()) lock.lock();
   launch_with_own_memory(launch);
+} catch (...) {
+  rethrow_with_name(function_.name);
 }
 
 /// One allocation holds the copied arrays, the static memory, the words of the lists, and the log.

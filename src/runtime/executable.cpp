@@ -10,6 +10,7 @@
 #include "platform/opencl/opencl.h"
 #include "runtime/binary_cache.h"
 #include "runtime/bundle.h"
+#include "runtime/failures.h"
 #include "runtime/staging.h"
 
 namespace anytile::runtime {
@@ -206,11 +207,15 @@ std::unique_ptr<Executable> make_executable(const ir::Function& function, Backen
   const codegen::Target target = backend == Backend::Cpu ? platform::host::native_target(options.cpu_target)
                                  : backend == Backend::Cuda ? cuda::native_target(gpu)
                                                             : opencl::native_target(options.emulate_warps);
-  codegen::GeneratedKernel generated = codegen::generate(function, target, dump);
-  if (backend == Backend::OpenCl) return std::make_unique<OpenClExecutable>(generated);
-  std::string binary =
-      cached_binary(*compiler_for(target, options), generated.source, options.cache_directory);
-  return load(std::move(binary), std::move(generated.plan), backend, gpu, options);
+  try {
+    codegen::GeneratedKernel generated = codegen::generate(function, target, dump);
+    if (backend == Backend::OpenCl) return std::make_unique<OpenClExecutable>(generated);
+    std::string binary =
+        cached_binary(*compiler_for(target, options), generated.source, options.cache_directory);
+    return load(std::move(binary), std::move(generated.plan), backend, gpu, options);
+  } catch (...) {
+    rethrow_with_reproducer(function, target.name);
+  }
 }
 
 }  // namespace anytile::runtime

@@ -14,7 +14,9 @@
 #include "ir/text.h"
 #include "platform/cuda/gpu.h"
 #include "platform/host/thread_pool.h"
-#include "runtime/binary_cache.h"
+#include "runtime/digest.h"
+#include "runtime/failures.h"
+#include "runtime/options.h"
 #include "runtime/tuning_store.h"
 
 namespace anytile::runtime {
@@ -262,7 +264,11 @@ std::vector<Trial> tune(std::span<const Candidate* const> candidates, const Dest
     if (candidate->arrays != candidates[0]->arrays)
       fail("one configuration's arrays are on {}, and another's on {}; move all to one device",
            to_string(candidates[0]->arrays), to_string(candidate->arrays));
-  return Tuning(candidates, destination, progress).run(choices);
+  try {
+    return Tuning(candidates, destination, progress).run(choices);
+  } catch (...) {
+    rethrow_with_name(candidates[0]->function.name);
+  }
 }
 
 }  // namespace anytile::runtime

@@ -3,10 +3,11 @@
 #include <charconv>
 #include <cmath>
 #include <set>
+#include <vector>
 
 #include "ir/support.h"
 #include "platform/files.h"
-#include "runtime/binary_cache.h"
+#include "runtime/digest.h"
 
 namespace anytile::runtime {
 namespace {
@@ -14,6 +15,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kMagic = "anytile tuning ", kHeader = "anytile tuning 1\n";
+constexpr uint64_t kMostBytes = uint64_t{256} << 20;
 
 struct Entry {
   std::string key;
@@ -49,34 +51,33 @@ std::optional<Entry> read_entry(const fs::path& path) try {
 }  // namespace
 
 TuningStore::TuningStore(const fs::path& cache_directory)
-    : directory_(cache_directory.empty() ? cache_directory : cache_directory / "tuning") {}
+    : folder_{cache_directory.empty() ? cache_directory : cache_directory / "tuning", kMostBytes} {}
 
 std::optional<double> TuningStore::find(const std::string& key) const {
-  const std::optional<Entry> entry = directory_.empty() ? std::nullopt : read_entry(directory_ / key);
-  return entry ? std::optional(entry->seconds) : std::nullopt;
+  const std::optional<Entry> entry = folder_.path.empty() ? std::nullopt : read_entry(folder_.path / key);
+  if (!entry) return std::nullopt;
+  folder_.mark_used(key);
+  return entry->seconds;
 }
 
-void TuningStore::keep(const std::string& key, double seconds, const std::string& description) const try {
-  if (!directory_.empty())
-    platform::publish_file(directory_ / key,
-                           fmt::format("{}{}\t{}\t{}\n", kHeader, key, seconds, description));
-} catch (const std::runtime_error&) {
-  // The result that the caller gets does not depend on it.
+void TuningStore::keep(const std::string& key, double seconds, const std::string& description) const {
+  if (!folder_.path.empty())
+    folder_.keep(key, fmt::format("{}{}\t{}\t{}\n", kHeader, key, seconds, description));
 }
 
 std::string TuningStore::export_all() const {
   std::set<std::string> lines;
   std::error_code absent;
-  for (const fs::directory_entry& file : fs::directory_iterator(directory_, absent))
+  for (const fs::directory_entry& file : fs::directory_iterator(folder_.path, absent))
     if (const std::optional<Entry> entry = read_entry(file)) lines.insert(entry->line);
   return fmt::format("{}{}", kHeader, fmt::join(lines, ""));
 }
 
 size_t TuningStore::import_all(std::string_view text) const {
   const std::vector<Entry> entries = parse(text);
-  if (directory_.empty()) fail("there is no cache to keep tuning results in; set ANYTILE_CACHE_DIR");
+  if (folder_.path.empty()) fail("there is no cache to keep tuning results in; set ANYTILE_CACHE_DIR");
   for (const Entry& entry : entries)
-    platform::publish_file(directory_ / entry.key, fmt::format("{}{}", kHeader, entry.line));
+    platform::publish_file(folder_.path / entry.key, fmt::format("{}{}", kHeader, entry.line));
   return entries.size();
 }
 

@@ -1,12 +1,13 @@
 // Tuning results on disk. docs/tuning.md gives the format.
 //
-// Each result is a file of its own that appears by one rename, so processes may share a directory, and one
-// that is damaged, or cannot be written, is only timed again.
+// Each result is a file of its own. One that is damaged, or cannot be written, is only timed again.
 #pragma once
 
 #include <filesystem>
 #include <optional>
 #include <string>
+
+#include "runtime/cache_folder.h"
 
 namespace anytile::runtime {
 
@@ -21,11 +22,11 @@ class TuningStore {
   void keep(const std::string& key, double seconds, const std::string& description) const;
 
   std::string export_all() const;
-  /// Adds all of an export, or throws and adds none. Returns how many it held.
+  /// Adds all of an export, or none if it is damaged. Returns how many it held.
   size_t import_all(std::string_view text) const;
 
  private:
-  std::filesystem::path directory_;
+  CacheFolder folder_;
 };
 
 }  // namespace anytile::runtime

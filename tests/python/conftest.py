@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -33,6 +34,14 @@ def require(backend):
     if os.environ.get("CI") and backend != "cuda":
         pytest.fail(f"CI must run the {backend} backend: {device.description}")
     pytest.skip(device.description)
+
+
+def run_python(script, **environment):
+    path = {"PYTHONPATH": os.pathsep.join([str(ROOT / "examples"), *sys.path])}
+    command = [sys.executable, "-c", "import os, numpy as np, anytile, kernels\n" + textwrap.dedent(script)]
+    return subprocess.run(
+        command, env=os.environ | path | environment, check=True, capture_output=True, text=True, timeout=120
+    ).stdout
 
 
 def nvidia_tool(name):

@@ -1,12 +1,7 @@
 """Arguments, and what a launch does about bad ones."""
 
-import os
 import re
-import subprocess
-import sys
-import textwrap
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Annotated
 
 import cuda.tile as ct
@@ -15,6 +10,7 @@ import pytest
 
 import anytile
 import kernels
+from conftest import run_python
 from views import F32, assert_equal
 
 ADD = kernels.vector_add
@@ -22,14 +18,6 @@ ADD = kernels.vector_add
 
 def arrays(size=8):
     return np.arange(size, dtype=F32), np.ones(size, F32), np.zeros(size, F32)
-
-
-def run_python(script, **environment):
-    path = {"PYTHONPATH": os.pathsep.join([str(Path(kernels.__file__).parent), *sys.path])}
-    command = [sys.executable, "-c", "import os, numpy as np, anytile, kernels\n" + textwrap.dedent(script)]
-    return subprocess.run(
-        command, env=os.environ | path | environment, check=True, capture_output=True, text=True, timeout=120
-    ).stdout
 
 
 def test_scalars_constants_and_tuples(launch):

@@ -3,7 +3,7 @@
 #include "api_support.h"
 #include "bytecode/writer.h"
 #include "kernels.h"
-#include "runtime/binary_cache.h"
+#include "runtime/digest.h"
 
 namespace anytile {
 namespace {
@@ -149,6 +149,12 @@ std::vector<runtime::TargetCode> code_for(const std::vector<std::string>& target
   for (size_t i = 0; i < targets.size(); ++i)
     std::tie(code[i].target, code[i].plan.shared_bytes) = std::tie(targets[i], shared_bytes);
   return code;
+}
+
+TEST(BundleFile, AnImpossiblePlanIsRefused) {
+  runtime::Bundle bundle{{{kernel_of("", ""), {}, code_for({"sm_90a"})}}};
+  bundle.variants[0].code[0].plan.fastest_axis = 3;
+  EXPECT_TRUE(fails_with("plan is impossible", [&] { Bundle::from_bytes(runtime::write_bundle(bundle)); }));
 }
 
 std::string target_of(const runtime::TargetCode* code) { return code ? code->target : "none"; }

@@ -6,7 +6,9 @@
 #include <list>
 
 #include "ir/support.h"
+#include "platform/cuda/faults.h"
 #include "platform/cuda/gpu.h"
+#include "platform/errors.h"
 
 namespace anytile::platform::cuda {
 namespace {
@@ -14,6 +16,10 @@ namespace {
 constexpr const char* kDriverLibrary = "libcuda.so.1";
 constexpr std::string_view kCure =
     "Install NVIDIA's driver, 550 or later (in a container, pass the GPU in), or use backend=\"cpu\"";
+constexpr std::array kFaults{
+    CUDA_ERROR_ILLEGAL_ADDRESS,       CUDA_ERROR_LAUNCH_TIMEOUT,      CUDA_ERROR_ASSERT,
+    CUDA_ERROR_HARDWARE_STACK_ERROR,  CUDA_ERROR_ILLEGAL_INSTRUCTION, CUDA_ERROR_MISALIGNED_ADDRESS,
+    CUDA_ERROR_INVALID_ADDRESS_SPACE, CUDA_ERROR_INVALID_PC,          CUDA_ERROR_LAUNCH_FAILED};
 
 /// Loaded, but perhaps not initialised.
 const Driver& entry_points() {
@@ -51,7 +57,11 @@ const Driver& driver() {
 }
 
 void check(CUresult result, std::string_view action) {
-  if (result != CUDA_SUCCESS) fail("cannot {}: {}", action, describe(result));
+  if (result == CUDA_SUCCESS) return;
+  const std::string message = fmt::format("cannot {}: {}", action, describe(result));
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) throw OutOfMemory(message);
+  if (contains(kFaults, result)) fail("{}. {}", message, advice_on_fault());
+  throw Error(message);
 }
 
 int device_attribute(CUdevice_attribute attribute, int device) {

@@ -2,6 +2,7 @@
 
 #include "ir/support.h"
 #include "platform/cuda/driver.h"
+#include "platform/cuda/faults.h"
 
 namespace anytile::platform::cuda {
 namespace {
@@ -192,6 +193,7 @@ void Kernel::launch(const StreamScope& scope, const ir::Grid& users_grid, ir::Ar
 
   Configuration configuration(plan_, shares_loads ? plan_.cluster : plan_.blocks_per_tile_block,
                               scope.stream());
+  note_launch(plan_.entry);
   for (first_z = 0; first_z < launched[2]; first_z += kMaxGridExtent)
     for (first_y = 0; first_y < launched[1]; first_y += kMaxGridExtent)
       check(driver().cuLaunchKernelEx(

@@ -1,10 +1,10 @@
 #include <dlfcn.h>
 #include <nvrtc.h>
 
-#include <filesystem>
-
 #include "ir/support.h"
 #include "platform/cuda/gpu.h"
+#include "platform/errors.h"
+#include "platform/files.h"
 #include "platform/shared_library.h"
 
 namespace anytile::platform::cuda {
@@ -35,15 +35,22 @@ struct Nvrtc {
     check(nvrtcVersion(&major, &minor));
     return 1000 * major + 10 * minor;
   }
+
+  std::filesystem::path file() const {
+    Dl_info own{};
+    dladdr(reinterpret_cast<void*>(nvrtcVersion), &own);
+    return own.dli_fname;
+  }
+
+  /// The version alone leaves out the patch level.
+  const std::string identity = fmt::format("NVRTC {} {}", version(), identity_of_file(file()));
 };
 
 /// NVRTC asks for its other half by name alone, which does not find it in the wheel of version 13.
 void load_builtins(const Nvrtc& api) {
-  Dl_info own{};
-  dladdr(reinterpret_cast<void*>(api.nvrtcVersion), &own);
   const std::string name =
       fmt::format("libnvrtc-builtins.so.{}.{}", api.version() / 1000, api.version() % 1000 / 10);
-  dlopen(std::filesystem::path(own.dli_fname).replace_filename(name).c_str(), RTLD_NOW | RTLD_LOCAL);
+  dlopen(api.file().replace_filename(name).c_str(), RTLD_NOW | RTLD_LOCAL);
 }
 
 /// Stays loaded, because loading takes longer than compiling.
@@ -124,20 +131,25 @@ class NvrtcCompiler final : public Compiler {
       : api_(api), architecture_("-arch=" + target.name) {}
 
   std::string identity() const override {
-    return fmt::format("NVRTC {} {}", api_.version(), fmt::join(options(), " "));
+    return fmt::format("{} {}", api_.identity, fmt::join(options(), " "));
   }
 
   Result compile(const std::string& source, Output output) const override {
     const Program program(api_, source, "anytile.cu");
-    if (!program.compile(options()))
-      fail("NVRTC rejected generated code; please report this with the kernel:\n{}", program.log());
+    if (!program.compile(options())) throw Rejection("NVRTC rejected generated code:\n" + program.log());
     return {output == Output::Binary ? program.cubin() : program.ptx(), program.log()};
   }
 
  private:
   std::vector<const char*> options() const {
     // 177 and 550 are about variables and labels that go unused.
-    return {architecture_.c_str(), "--fmad=false", "-lineinfo", "-minimal", "--diag-suppress=177,550"};
+    std::vector<const char*> all{architecture_.c_str(), "--fmad=false", "-minimal",
+                                 "--diag-suppress=177,550"};
+    // For source lines, NVRTC copies the working directory into PTX without escaping it.
+    if (std::error_code gone;
+        std::filesystem::current_path(gone).native().find_first_of("\"\\\n") == std::string::npos)
+      all.push_back("-lineinfo");
+    return all;
   }
 
   const Nvrtc& api_;

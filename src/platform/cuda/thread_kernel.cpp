@@ -2,6 +2,7 @@
 
 #include "ir/support.h"
 #include "platform/cuda/driver.h"
+#include "platform/cuda/faults.h"
 
 namespace anytile::platform::cuda {
 namespace {
@@ -72,6 +73,7 @@ void ThreadKernel::launch(const StreamScope& scope, const ThreadLaunch& launch) 
     parameters[i] = arguments[i].is_array ? &arguments[i].data : arguments[i].data;
   }
   if (ir::block_count(grid) == 0) return;
+  note_launch(name_);
   check(driver().cuLaunchKernel(static_cast<CUfunction>(loaded.function), grid[0], grid[1], grid[2], block[0],
                                 block[1], block[2], shared_bytes, static_cast<CUstream>(scope.stream()),
                                 const_cast<void**>(parameters.data()), nullptr),

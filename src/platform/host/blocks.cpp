@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ir/support.h"
+#include "platform/errors.h"
 #include "platform/host/thread_pool.h"
 
 namespace anytile::platform::host {
@@ -146,8 +147,7 @@ void run_blocks(const Blocks& blocks, int threads, std::atomic<float>& seconds_f
   if (is_interrupted)
     fail("a signal handler cannot launch on the CPU while the launch that it interrupted runs");
   char* const memory = workspace.for_new_launch(blocks.workspace_bytes);
-  if (!memory)
-    fail("there is no memory for a workspace of {} bytes; use smaller tiles", blocks.workspace_bytes);
+  if (!memory) throw OutOfMemory(fmt::format("its tiles take {} bytes", blocks.workspace_bytes));
   if (blocks.count == 1) return blocks.run(0, 1, memory);
 
   Runner caller(blocks, memory, true);

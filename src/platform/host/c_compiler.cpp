@@ -1,4 +1,5 @@
 #include <fcntl.h>
+#include <gnu/libc-version.h>
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -7,6 +8,7 @@
 #include <sstream>
 
 #include "ir/support.h"
+#include "platform/errors.h"
 #include "platform/files.h"
 #include "platform/host/host.h"
 
@@ -64,9 +66,12 @@ class CCompiler final : public Compiler {
   }
 
   std::string identity() const override {
-    const fs::path program = fs::canonical(command_[0]);
-    return fmt::format("{} {} {} {}", program.string(), fs::file_size(program),
-                       fs::last_write_time(program).time_since_epoch().count(), fmt::join(command_, " "));
+    // Machines that share a home may differ in the C library that the code is linked against.
+    std::string identity = fmt::format("{} {} glibc {}", identity_of_file(command_[0]),
+                                       fmt::join(command_, " "), gnu_get_libc_version());
+    for (const char* name : {"GCC_EXEC_PREFIX", "COMPILER_PATH", "LIBRARY_PATH", "CCC_OVERRIDE_OPTIONS"})
+      if (const char* value = std::getenv(name)) identity += fmt::format(" {}={}", name, value);
+    return identity;
   }
 
   Result compile(const std::string& source, Output output) const override {
@@ -81,10 +86,10 @@ class CCompiler final : public Compiler {
     const bool succeeded = run(command, directory / "log");
     std::string log = read_file(directory / "log");
     if (!succeeded)
-      fail(
+      throw Rejection(fmt::format(
           "the C compiler {} failed; anytile needs gcc 11 or clang 14, or later, and ANYTILE_CC can name "
           "one:\n{}",
-          command_[0], log);
+          command_[0], log));
     return {read_file(directory / "out"), std::move(log)};
   }
 

@@ -1,6 +1,7 @@
 #include <atomic>
 
 #include "ir/support.h"
+#include "platform/fault_guard.h"
 #include "platform/files.h"
 #include "platform/host/blocks.h"
 #include "platform/host/host.h"
@@ -25,11 +26,14 @@ Kernel::Kernel(std::string_view shared_object, const codegen::LaunchPlan& plan)
 
 void Kernel::launch(const ir::Grid& users_grid, ir::Arguments arguments, int threads) const {
   const ir::Grid grid = plan_.grid_for(users_grid);
+  FaultGuard guard;
   const auto run = [&](int64_t first, int64_t end, char* workspace) {
-    entry_(arguments.data(), grid.data(), first, end, workspace);
+    const auto call = [&] { entry_(arguments.data(), grid.data(), first, end, workspace); };
+    guard.run(std::cref(call));
   };
   run_blocks({ir::block_count(grid), plan_.resident, plan_.workspace_bytes, std::cref(run)}, threads,
              seconds_for_a_block_);
+  guard.require_no_fault();
 }
 
 }  // namespace anytile::platform::host

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "ir/support.h"
+#include "platform/errors.h"
 #include "platform/shared_library.h"
 
 namespace anytile::platform::opencl {
@@ -43,7 +44,11 @@ struct Api {
 };
 
 void check(cl_int status, std::string_view action) {
-  if (status != CL_SUCCESS) fail("cannot {}: OpenCL error {}", action, status);
+  if (status == CL_SUCCESS) return;
+  const std::string message = fmt::format("cannot {}: OpenCL error {}", action, status);
+  if (status == CL_MEM_OBJECT_ALLOCATION_FAILURE || status == CL_OUT_OF_HOST_MEMORY)
+    throw OutOfMemory(message);
+  throw Error(message);
 }
 
 const Api& api() {
@@ -99,6 +104,7 @@ std::string build_log(cl_program program) {
   return log.substr(0, log.find('\0'));
 }
 
+template <typename Failure>
 std::shared_ptr<void> build(const std::string& source, const std::string& options, const std::string& name,
                             std::string_view complaint) {
   cl_int status = CL_SUCCESS;
@@ -107,7 +113,7 @@ std::shared_ptr<void> build(const std::string& source, const std::string& option
   check(status, "create an OpenCL program");
   const std::shared_ptr<void> owner(program, api().clReleaseProgram);
   if (api().clBuildProgram(program, 1, &session().device, options.c_str(), nullptr, nullptr) != CL_SUCCESS)
-    fail("{}:\n{}", complaint, build_log(program));
+    throw Failure(fmt::format("{}:\n{}", complaint, build_log(program)));
   cl_kernel kernel = api().clCreateKernel(program, name.c_str(), &status);
   check(status, fmt::format("find kernel '{}' in its source", name));
   return {kernel, api().clReleaseKernel};
@@ -124,7 +130,8 @@ void run(cl_kernel kernel, const ir::Grid& blocks, const ir::Grid& threads) {
   if (status == CL_INVALID_WORK_GROUP_SIZE || status == CL_INVALID_WORK_ITEM_SIZE)
     fail("the OpenCL device cannot run this kernel in blocks of ({}) threads", fmt::join(threads, ", "));
   check(status, "launch the kernel");
-  check(api().clFinish(session().queue), "run the kernel");
+  if (const cl_int outcome = api().clFinish(session().queue))
+    throw Fault(fmt::format("running the kernel gave OpenCL error {}", outcome));
 }
 
 /// A buffer over each array of a launch. OpenCL leaves buffers over the same memory undefined, so arrays that
@@ -202,8 +209,8 @@ codegen::Target native_target(std::optional<bool> emulate_warps) {
 
 Buffer::Buffer(uint64_t bytes) {
   if (const auto most = device_info<cl_ulong>(CL_DEVICE_MAX_MEM_ALLOC_SIZE); bytes > most)
-    fail("the arrays of this launch span {} bytes, and the OpenCL device allows {}; use another backend",
-         bytes, most);
+    throw OutOfMemory(
+        fmt::format("the launch needs {} bytes in one buffer, and the OpenCL device allows {}", bytes, most));
   cl_int status = CL_SUCCESS;
   cl_mem memory = api().clCreateBuffer(session().context, CL_MEM_READ_WRITE, std::max<uint64_t>(bytes, 1),
                                        nullptr, &status);
@@ -228,8 +235,7 @@ Kernel::Kernel(const std::string& source, codegen::LaunchPlan plan) : plan_(std:
                                  CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0;
   const char* options =
       rounds_correctly ? "-cl-std=CL1.2 -w -cl-fp32-correctly-rounded-divide-sqrt" : "-cl-std=CL1.2 -w";
-  kernel_ = build(source, options, plan_.entry,
-                  "the OpenCL driver rejected generated code; please report this with the kernel");
+  kernel_ = build<Rejection>(source, options, plan_.entry, "the OpenCL driver rejected generated code");
 }
 
 ir::Grid Kernel::launched(const ir::Grid& grid) const {
@@ -257,8 +263,8 @@ void Kernel::launch(const Buffer& buffer, uint64_t workspace_offset, const ir::G
 void ThreadKernel::launch(const ThreadLaunch& launch) const {
   const std::lock_guard lock(mutex_);
   if (!kernel_)
-    kernel_ = build(source_, options_ + " -cl-kernel-arg-info", name_,
-                    fmt::format("kernel '{}' does not compile", name_));
+    kernel_ = build<Error>(source_, options_ + " -cl-kernel-arg-info", name_,
+                           fmt::format("kernel '{}' does not compile", name_));
   auto* const kernel = static_cast<cl_kernel>(kernel_.get());
   cl_uint count = 0;
   check(api().clGetKernelInfo(kernel, CL_KERNEL_NUM_ARGS, sizeof count, &count, nullptr), "query the kernel");

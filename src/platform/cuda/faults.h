@@ -1,0 +1,12 @@
+// A GPU reports a fault at some later call, and does not say whose it was.
+#pragma once
+
+#include <string>
+
+namespace anytile::platform::cuda {
+
+void note_launch(const std::string& kernel);
+/// Names the kernels that were launched last, and says what to do.
+std::string advice_on_fault();
+
+}  // namespace anytile::platform::cuda

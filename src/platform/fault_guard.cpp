@@ -1,0 +1,52 @@
+#include "platform/fault_guard.h"
+
+#include <pthread.h>
+
+#include <csetjmp>
+#include <csignal>
+
+#include "platform/errors.h"
+
+namespace anytile::platform {
+namespace {
+
+/// Of each thread's `sigjmp_buf`. A handler cannot use a thread_local, whose first use may allocate.
+pthread_key_t way_out;
+struct sigaction earlier_segv, earlier_bus;
+
+void on_signal(int number, siginfo_t* info, void* /*context*/) {
+  if (void* jump = pthread_getspecific(way_out)) siglongjmp(*static_cast<sigjmp_buf*>(jump), number);
+  sigaction(number, number == SIGSEGV ? &earlier_segv : &earlier_bus, nullptr);
+  if (info->si_code <= 0) raise(number);  // It was sent. A fault happens again by itself.
+}
+
+bool install_handlers() {
+  pthread_key_create(&way_out, nullptr);
+  struct sigaction action {};
+  action.sa_sigaction = on_signal;
+  action.sa_flags = SA_SIGINFO | SA_ONSTACK | SA_NODEFER;  // so that no mask needs restoring after the jump
+  sigaction(SIGSEGV, &action, &earlier_segv);
+  sigaction(SIGBUS, &action, &earlier_bus);
+  return true;
+}
+
+}  // namespace
+
+void FaultGuard::run(const std::function<void()>& work) {
+  [[maybe_unused]] static const bool is_installed = install_handlers();
+  if (has_fault_) return;
+  sigjmp_buf jump;
+  if (sigsetjmp(jump, 0) == 0) {
+    pthread_setspecific(way_out, &jump);
+    work();
+  } else {
+    has_fault_ = true;
+  }
+  pthread_setspecific(way_out, nullptr);
+}
+
+void FaultGuard::require_no_fault() const {
+  if (has_fault_) throw Fault("it touched memory that is not there, or is read-only");
+}
+
+}  // namespace anytile::platform
