@@ -68,14 +68,30 @@ void bind_tuning(nb::module_& module) {
       "stream"_a.none(), "kernel"_a.none(), "launches"_a, "backend"_a.none(), "choices"_a, "show"_a);
 }
 
+/// As `nb::exception`, but a message may hold a path or a name that is not UTF-8.
+template <typename T>
+nb::object bind_error(nb::module_& module, const char* name, nb::handle base) {
+  nb::object type = nb::exception<T>(module, name, base);
+  nb::register_exception_translator(
+      [](const std::exception_ptr& thrown, void* own_type) {
+        try {
+          std::rethrow_exception(thrown);
+        } catch (const T& error) {
+          PyErr_Format(static_cast<PyObject*>(own_type), "%s", error.what());
+        }
+      },
+      type.ptr());
+  return type;
+}
+
 }  // namespace
 
 NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);  // Kernels are globals, which may outlive this module.
   module.attr("__version__") = ANYTILE_VERSION;
 
-  const nb::exception<Error> error(module, "Error");
-  const nb::exception<CheckError> check_error(module, "CheckError", error);
+  const nb::object error = bind_error<Error>(module, "Error", PyExc_Exception);
+  const nb::object check_error = bind_error<CheckError>(module, "CheckError", error);
   error.attr("__doc__") = "Every failure that anytile reports.";
   check_error.attr("__doc__") =
       "A fault in a kernel, found by the check backend. The message starts with file.py:LINE.";
