@@ -67,16 +67,21 @@ target_link_libraries(bench_cpp_api PRIVATE anytile::anytile anytile_core header
 if(ANYTILE_TESTS)
   file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/*.cpp)
   list(FILTER test_sources EXCLUDE REGEX "/tests/fuzz/")
-  file(GLOB fuzz_sources CONFIGURE_DEPENDS tests/fuzz/*.cpp)
-  add_executable(anytile_fuzz ${fuzz_sources})
-  target_include_directories(anytile_fuzz PRIVATE tests)
-  target_link_libraries(anytile_fuzz PRIVATE anytile_core)
+  add_library(random_kernels STATIC tests/fuzz/random_kernel.cpp tests/fuzz/mutation.cpp)
+  target_include_directories(random_kernels PUBLIC tests)
+  target_link_libraries(random_kernels PUBLIC anytile_core)
+  add_executable(anytile_fuzz tests/fuzz/main.cpp tests/fuzz/foreign_cpu.cpp)
+  target_link_libraries(anytile_fuzz PRIVATE random_kernels)
+  add_executable(fuzz_corpus tests/fuzz/libfuzzer/corpus.cpp)
+  target_link_libraries(fuzz_corpus PRIVATE random_kernels)
 
-  add_executable(anytile_tests ${test_sources} tests/fuzz/random_kernel.cpp)
-  target_include_directories(anytile_tests PRIVATE tests examples/cpp)
+  add_executable(anytile_tests ${test_sources})
+  target_include_directories(anytile_tests PRIVATE examples/cpp)
   target_compile_definitions(anytile_tests PRIVATE ANYTILE_TESTS_DIR="${PROJECT_SOURCE_DIR}/tests")
-  target_link_libraries(anytile_tests PRIVATE anytile_core GTest::gtest_main headers::cuda)
+  target_link_libraries(anytile_tests PRIVATE random_kernels GTest::gtest_main headers::cuda)
   target_compile_options(anytile_tests PRIVATE -O0)  # Optimising them would take longer than running them.
+
+  include(cmake/sanitizers.cmake)
 
   file(GLOB examples CONFIGURE_DEPENDS examples/cpp/*.cpp)
   find_path(stb_INCLUDE_DIR stb/stb_image_write.h)

@@ -8,9 +8,15 @@ export PYTHON PACKAGES
 BIN := .venv/bin
 # Kernels that gcc compiles wrongly unless the generated code steers around it.
 FUZZ_REGRESSIONS := 2122 4573 5952 8068
+FUZZ_SUBJECTS ?= bytecode text bundle compiler
+FUZZ_SECONDS ?= 1200
+FUZZ_FLAGS := -O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS -fno-sanitize-recover=all \
+  -fsanitize=address,undefined,fuzzer-no-link
+SANITIZED := -G Ninja -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_BUILD_TYPE=Sanitized -DANYTILE_TESTS=ON \
+  -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python" --log-level=WARNING
 CXX_FILES = $(shell find include src python tests examples bench -name '*.cpp' -o -name '*.h')
 
-.PHONY: run test test-packages bench lint format build packages clean
+.PHONY: run test test-threads test-packages fuzz bench lint format build packages clean
 
 run: build
 	@$(BIN)/python examples/tour.py
@@ -22,9 +28,21 @@ test:
 	cd build && for seed in $(FUZZ_REGRESSIONS); do ./anytile_fuzz cpu $$seed 1 || exit; done
 	$(BIN)/python -m pytest -q -n auto --maxprocesses=8
 
+test-threads:
+	@scripts/setup sanitize
+	cmake -B build/tsan $(SANITIZED) -DCMAKE_CXX_FLAGS='-gline-tables-only -fsanitize=thread'
+	cmake --build build/tsan --target stress_tests
+	rm -rf build/tsan/cache
+	ANYTILE_CACHE_DIR=build/tsan/cache ANYTILE_NUM_THREADS=4 build/tsan/stress_tests --gtest_filter='-*Million*:*cuda'
+
 test-packages:
 	@scripts/setup test-packages
 	scripts/test_packages
+
+fuzz:
+	@scripts/setup sanitize
+	cmake -B build/fuzz $(SANITIZED) -DCMAKE_CXX_FLAGS='$(FUZZ_FLAGS)'
+	scripts/fuzz $(FUZZ_SECONDS) $(FUZZ_SUBJECTS)
 
 bench:
 	@scripts/setup bench

@@ -1,0 +1,19 @@
+# Programs that the Makefile builds with sanitizers, each from no more sources than it needs.
+file(GLOB reader_sources CONFIGURE_DEPENDS src/ir/*.cpp src/bytecode/*.cpp)
+add_library(anytile_readers STATIC EXCLUDE_FROM_ALL ${reader_sources} src/runtime/bundle_file.cpp src/runtime/digest.cpp)
+target_link_libraries(anytile_readers PUBLIC anytile_settings PRIVATE headers::xxhash)
+
+file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS src/passes/*.cpp src/codegen/*.cpp)
+add_library(anytile_compiler STATIC EXCLUDE_FROM_ALL ${compiler_sources})
+target_link_libraries(anytile_compiler PUBLIC anytile_readers)
+
+add_executable(stress_tests EXCLUDE_FROM_ALL tests/runtime/stress_test.cpp tests/runtime/blocks_test.cpp)
+target_include_directories(stress_tests PRIVATE tests)
+target_link_libraries(stress_tests PRIVATE anytile_core GTest::gtest_main)
+
+add_executable(fuzz_readers EXCLUDE_FROM_ALL tests/fuzz/libfuzzer/readers.cpp)
+target_link_libraries(fuzz_readers PRIVATE anytile_readers -fsanitize=fuzzer)
+
+add_executable(fuzz_compiler EXCLUDE_FROM_ALL tests/fuzz/libfuzzer/compiler.cpp tests/fuzz/mutation.cpp)
+target_include_directories(fuzz_compiler PRIVATE tests)
+target_link_libraries(fuzz_compiler PRIVATE anytile_compiler -fsanitize=fuzzer)
