@@ -47,6 +47,7 @@ fuzz:
 bench:
 	@scripts/setup bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE PYTHONPATH=examples $(BIN)/python bench/speed.py
+	PYTHONPATH=examples $(BIN)/python bench/checking.py
 	! nvidia-smi -L >/dev/null 2>&1 || PYTHONPATH=examples $(BIN)/python bench/hopper.py build/hopper
 	cmake --build build --target bench_cpp_api
 	for device in cpu $$(nvidia-smi -L >/dev/null 2>&1 && echo cuda); do \

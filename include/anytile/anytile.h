@@ -1,6 +1,7 @@
 // All of anytile: the kernel language and the runtime.
 #pragma once
 
+#include "anytile/check.h"
 #include "anytile/control.h"
 #include "anytile/maths.h"
 #include "anytile/reductions.h"

@@ -1,9 +1,15 @@
-"""An open compiler and runtime for tile kernels."""
+"""An open compiler and runtime for tile kernels.
 
+PYTEST_DONT_REWRITE: this is a plugin of pytest, which would warn whenever it was imported first.
+"""
+
+from anytile._check import check, replay, save_launch
 from anytile._core import (
     Bundle,
     CheckError,
     Error,
+    Finding,
+    Report,
     StoredKernel,
     __version__,
     launch,
@@ -20,16 +26,21 @@ __all__ = [
     "CheckError",
     "Device",
     "Error",
+    "Finding",
+    "Report",
     "Result",
     "StoredKernel",
     "Trial",
     "__version__",
     "assert_close",
     "benchmark",
+    "check",
     "devices",
     "install",
     "launch",
+    "replay",
     "result_table",
+    "save_launch",
     "specialise",
     "synchronize",
     "tune",

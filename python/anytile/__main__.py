@@ -8,7 +8,7 @@ import sys
 from anytile import _core
 from anytile._install import install
 
-_COMMAND_WORDS = {"devices", "inspect", "compile", "tuning", "--version", "--help", "-h"}
+_COMMAND_WORDS = {"devices", "inspect", "compile", "replay", "tuning", "--version", "--help", "-h"}
 
 
 def _run_program(words: list[str]) -> None:
@@ -23,7 +23,9 @@ def _run_program(words: list[str]) -> None:
     if not sys.argv:
         parser.error("name a script or a module")
     if not options.module and not os.path.exists(sys.argv[0]):
-        parser.error(f"{sys.argv[0]!r} is neither a file nor one of devices, inspect, compile and tuning")
+        parser.error(
+            f"{sys.argv[0]!r} is neither a file nor one of devices, inspect, compile, replay and tuning"
+        )
     if options.backend:
         os.environ["ANYTILE_BACKEND"] = options.backend
     install()

@@ -4,6 +4,7 @@ Every private name of that package that anytile uses is in this file.
 """
 
 import io
+import linecache
 import sys
 import time
 from types import SimpleNamespace
@@ -13,7 +14,15 @@ import cuda.tile as ct
 from cuda.tile import _cext, _compile, compilation
 from cuda.tile.tune import _tune
 
-from anytile._core import Annotation, Dispatcher, Error, launch, synchronize
+from anytile._core import (
+    Annotation,
+    Dispatcher,
+    Error,
+    count_checked_launches,
+    launch,
+    remember_source,
+    synchronize,
+)
 
 _BYTECODE_VERSION = "13.5" if any(v.as_string() == "13.5" for v in _compile._SUPPORTED_VERSIONS) else "13.4"
 
@@ -45,7 +54,15 @@ def export_bytecode(kernel: Any, arguments: list[Description]) -> bytes:
         output_format="tileir_bytecode",
         bytecode_version=_BYTECODE_VERSION,
     )
+    _remember_sources_without_files()
     return file.getvalue()
+
+
+def _remember_sources_without_files() -> None:
+    """Such as a notebook's cells. The front end has just read them, and a finding would quote them."""
+    for name, entry in list(linecache.cache.items()):
+        if len(entry) == 4 and entry[1] is None:  # It has no time of modification.
+            remember_source(name, "".join(entry[2]))
 
 
 def launch_with_nvidia(stream: Any, grid: Any, kernel: Any, args: Any) -> None:
@@ -81,13 +98,21 @@ def _launch(
 
 
 def _time_launch(stream: Any, grid: Any, kernel: Any, args: Any, *_: object) -> float:
-    """In microseconds."""
+    """In microseconds. A tuner asks many times, but a launch that is checked is slow and needs only one."""
+    checked_times = vars(kernel).setdefault("_anytile_checked_times", {})
+    key = repr((grid, [getattr(argument, "shape", argument) for argument in args]))
+    if key in checked_times:
+        return float(checked_times[key])
+    checked = count_checked_launches()
     launch(stream, (0,), kernel, args)  # compiles
     synchronize()
     start = time.perf_counter()
     launch(stream, grid, kernel, args)
     synchronize()
-    return (time.perf_counter() - start) * 1e6
+    microseconds = (time.perf_counter() - start) * 1e6
+    if count_checked_launches() > checked:
+        checked_times[key] = microseconds
+    return microseconds
 
 
 def _annotation(name: str, node: Any) -> Annotation:

@@ -9,6 +9,7 @@
 #include <iostream>
 
 #include "anytile/error.h"
+#include "binding/checking.h"
 #include "binding/dispatcher.h"
 #include "cli/command_line.h"
 #include "platform/cuda/gpu.h"
@@ -116,6 +117,7 @@ NB_MODULE(_core, module) {
 
   bind_bundles(module);
   bind_tuning(module);
+  python::bind_checking(module);
   module.def(
       "launch",
       [](nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values, nb::handle backend,

@@ -3,88 +3,242 @@
 #include <cstring>
 
 #include "ir/support.h"
+#include "passes/views.h"
 
 namespace anytile::check {
+namespace {
 
-Memory::Memory(const ir::Signature& signature, ir::Arguments arguments) {
-  for (const ir::ArrayParameter& array : signature.arrays) {
-    const ir::ArrayLayout layout(array, arguments);
-    arrays_.emplace(array.pointer, Array{array.name, layout, layout.range(), layout.axes_by_stride()});
+template <typename T>
+uint64_t load(uint64_t address) {
+  T value;
+  std::memcpy(&value, reinterpret_cast<const void*>(address), sizeof value);
+  return value;
+}
+
+template <typename T>
+void store(uint64_t address, uint64_t bits) {
+  std::memcpy(reinterpret_cast<void*>(address), &bits, sizeof(T));
+}
+
+ir::Shape numbers_of(const ir::ArrayLayout& layout, int64_t (ir::ArrayLayout::*number)(size_t) const) {
+  ir::Shape numbers;
+  for (size_t axis = 0; axis < layout.rank(); ++axis) numbers.push_back((layout.*number)(axis));
+  return numbers;
+}
+
+}  // namespace
+
+uint64_t Pointer::read(int element_bits) const {
+  switch (element_bits) {
+    case 1: return load<uint8_t>(address) != 0;
+    case 4: return load<uint8_t>(address) >> (is_high_half ? 4 : 0) & 15;
+    case 8: return load<uint8_t>(address);
+    case 16: return load<uint16_t>(address);
+    case 32: return load<uint32_t>(address);
+    default: return load<uint64_t>(address);
   }
+}
+
+void Pointer::write(int element_bits, uint64_t bits) const {
+  switch (element_bits) {
+    case 4:
+      return store<uint8_t>(address, is_high_half ? (read(8) & 15) | bits << 4 : (read(8) & 0xf0) | bits);
+    case 16: return store<uint16_t>(address, bits);
+    case 32: return store<uint32_t>(address, bits);
+    case 64: return store<uint64_t>(address, bits);
+    default: return store<uint8_t>(address, bits);
+  }
+}
+
+Array::Array(std::string name, ir::Scalar scalar, const ir::ArrayLayout& layout, size_t parameter)
+    : name(std::move(name)), scalar(scalar), layout(layout), parameter(parameter), range_(layout.range()) {
+  int64_t reach = 0, count = 1;
+  for (const size_t axis : layout.axes_by_stride()) {
+    const int64_t extent = layout.extent(axis), stride = std::abs(layout.stride(axis));
+    if (stride == 0) continue;
+    axes_.push_back({axis, extent, stride, reach, count});
+    has_gaps_ |= stride > reach + 1;
+    reach += (extent - 1) * stride;
+    count *= extent;
+  }
+}
+
+int64_t Array::number_at(int64_t offset, size_t count) const {
+  if (count == 0) return offset == 0 ? 0 : kOutside;
+  const Axis& axis = axes_[count - 1];
+  // Only an array that overlaps itself has more than one index to try.
+  for (int64_t index = std::min(offset / axis.stride, axis.extent - 1);
+       index >= 0 && offset - index * axis.stride <= axis.inner_reach; --index)
+    if (const int64_t inner = number_at(offset - index * axis.stride, count - 1); inner != kOutside)
+      return index * axis.inner_count + inner;
+  return kOutside;
+}
+
+int64_t Array::key_of(Pointer pointer, int bytes) const {
+  const uint64_t offset = pointer.address - range_.begin;
+  if (offset >= range_.size() || offset + bytes > range_.size()) return kOutside;
+  auto place = static_cast<int64_t>(pointer.address - key_address_);
+  if (has_gaps_) {
+    const int shift = exponent_of(layout.element_bytes());
+    const auto first = static_cast<int64_t>(offset >> shift),
+               last = static_cast<int64_t>((offset + bytes - 1) >> shift);
+    const int64_t number = number_at(first, axes_.size());
+    if (number == kOutside || (last != first && number_at(last, axes_.size()) == kOutside)) return kOutside;
+    if (keys_skip_gaps_) place -= (first - number) << shift;
+  }
+  return first_key_ + ((2 * place + pointer.is_high_half) >> key_shift_);
+}
+
+std::string Array::describe() const {
+  return fmt::format("'{}' (shape [{}])", name,
+                     fmt::join(numbers_of(layout, &ir::ArrayLayout::extent), ", "));
+}
+
+std::string Array::element_at(Pointer pointer) const {
+  const int64_t number =
+      number_at(static_cast<int64_t>(pointer.address - range_.begin) / layout.element_bytes(), axes_.size());
+  ir::Shape at(layout.rank());
+  for (const Axis& axis : axes_) {
+    const int64_t index = number / axis.inner_count % axis.extent;
+    at[axis.number] = layout.stride(axis.number) < 0 ? axis.extent - 1 - index : index;
+  }
+  return fmt::format("{}[{}]", name, fmt::join(at, ", "));
+}
+
+std::string Array::describe_outside(Pointer pointer) const {
+  const int bytes = layout.element_bytes();
+  const auto offset = static_cast<int64_t>(pointer.address - range_.begin);
+  const auto size = static_cast<int64_t>(range_.size());
+  const std::string where = layout.empty() ? "but the array is empty"
+                            : offset < 0   ? fmt::format("{} before its start", ceil_div(-offset, bytes))
+                            : offset >= size
+                                ? fmt::format("{} past its end", (offset - size) / bytes + 1)
+                                : fmt::format("in a gap left by its strides [{}]",
+                                              fmt::join(numbers_of(layout, &ir::ArrayLayout::stride), ", "));
+  return fmt::format("at offset {} from the array's first element, {}",
+                     static_cast<int64_t>(pointer.address - layout.address()) / bytes, where);
+}
+
+void Array::for_each_element(const std::function<void(const ir::Shape&, Pointer)>& visit) const {
+  if (layout.empty()) return;
+  ir::Shape at(layout.rank());
+  for (uint64_t address = layout.address();;) {
+    visit(at, {address});
+    size_t axis = at.size();
+    for (; axis > 0 && ++at[axis - 1] == layout.extent(axis - 1); --axis)
+      address -= (std::exchange(at[axis - 1], 0) - 1) * layout.stride(axis - 1) * layout.element_bytes();
+    if (axis == 0) return;
+    address += layout.stride(axis - 1) * layout.element_bytes();
+  }
+}
+
+void Box::add(const ir::Shape& element) {
+  if (count++ == 0) lowest = highest = element;
+  for (size_t axis = 0; axis < element.size(); ++axis) {
+    lowest[axis] = std::min(lowest[axis], element[axis]);
+    highest[axis] = std::max(highest[axis], element[axis]);
+  }
+}
+
+std::string Box::describe(const Array& array) const {
+  std::vector<std::string> slices;
+  int64_t room = 1;
+  for (size_t axis = 0; axis < lowest.size(); ++axis) {
+    slices.push_back(fmt::format("{}:{}", lowest[axis], highest[axis] + 1));
+    room *= highest[axis] + 1 - lowest[axis];
+  }
+  return fmt::format("they {} {}[{}]", room == count ? "are" : "lie within", array.name,
+                     fmt::join(slices, ", "));
+}
+
+Memory::Memory(const ir::Function& function, const passes::MemoryEffects& effects,
+               const ir::Signature& signature, ir::Arguments arguments) {
+  std::map<size_t, int> members;
+  for (const ir::ArrayParameter& array : signature.arrays)
+    arrays_.try_emplace(array.pointer + 1,
+                        array.list ? fmt::format("{}[{}]", array.name, members[*array.list]++) : array.name,
+                        array.scalar, ir::ArrayLayout(array, arguments), array.origin());
   list_words_.reserve(signature.lists.size());
   for (const ir::ListParameter& list : signature.lists) {
-    const ir::ArrayLayout layout(
-        list_words_.emplace_back(std::array<uint64_t, 3>{arguments[list.pointer], list.word_count, 1}),
-        sizeof(uint64_t));
-    arrays_.emplace(list.pointer,
-                    Array{"(a list or a global)", layout, layout.range(), layout.axes_by_stride()});
+    const auto member = std::ranges::find(signature.arrays, list.pointer, &ir::ArrayParameter::origin);
+    arrays_.try_emplace(
+        list.pointer + 1, member == signature.arrays.end() ? "(globals)" : "(the list " + member->name + ")",
+        ir::Scalar::I64,
+        ir::ArrayLayout(
+            list_words_.emplace_back(std::array<uint64_t, 3>{arguments[list.pointer], list.word_count, 1}),
+            sizeof(uint64_t)),
+        list.pointer);
+  }
+
+  std::set<size_t> plain;
+  int narrowest_bits = 64;
+  ir::walk(function.body, [&](const ir::Op& op) {
+    if (op.code == ir::Opcode::PtrToPtr)
+      narrowest_bits =
+          std::min(narrowest_bits, std::max(4, ir::bit_width(function.type(op.result()).scalar())));
+    if (!op.is_access()) return;
+    const std::set<size_t>& origins = effects.origins(passes::accessed_location(op));
+    if (is_plain(op)) plain.insert(origins.begin(), origins.end());
+    for (const ir::ArrayParameter& parameter : signature.arrays)
+      if (Array& array = arrays_.at(parameter.pointer + 1);
+          !array.first_write && op.family() == ir::Family::Write && origins.contains(array.parameter))
+        array.first_write = &op;
+  });
+  std::vector<Array*> sorted;
+  for (auto& [origin, array] : arrays_) {
+    array.is_written = effects.writes(array.parameter);
+    array.has_plain_access = plain.contains(array.parameter);
+    sorted.push_back(&array);
+  }
+  std::ranges::sort(sorted, {}, [](const Array* array) { return array->range_.begin; });
+  for (auto first = sorted.begin(), next = first; first != sorted.end(); first = next) {
+    for (uint64_t end = (*next++)->range_.end; next != sorted.end() && (*next)->range_.begin < end; ++next)
+      end = std::max(end, (*next)->range_.end);
+    give_keys({first, next}, narrowest_bits);
   }
 }
 
-uint32_t Memory::origin_of(Cell pointer) const {
-  // Of arrays that start together, the larger is taken, so that a finding is never false.
-  uint32_t origin = pointer.origin;
-  uint64_t largest = 0;
-  for (const auto& [index, array] : arrays_)
-    if (array.layout.address() == pointer.bits && array.range.size() >= largest)
-      std::tie(origin, largest) = std::pair(index, array.range.size());
-  return origin;
-}
-
-bool Memory::Array::reaches(int64_t offset, size_t count) const {
-  if (count == 0 || layout.stride(axes[count - 1]) == 0) return offset == 0;
-  int64_t inner_reach = 0;
-  for (size_t i = 0; i + 1 < count; ++i)
-    inner_reach += (layout.extent(axes[i]) - 1) * std::abs(layout.stride(axes[i]));
-  const int64_t stride = std::abs(layout.stride(axes[count - 1]));
-  // Only an array that overlaps itself has more than one index to try.
-  for (int64_t index = std::min(offset / stride, layout.extent(axes[count - 1]) - 1);
-       index >= 0 && offset - index * stride <= inner_reach; --index)
-    if (reaches(offset - index * stride, count - 1)) return true;
-  return false;
-}
-
-void Memory::require_inside(const ir::Op& access, Cell pointer, const ir::Type& tile, int64_t element) const {
-  const auto found = arrays_.find(pointer.origin);
-  if (found == arrays_.end()) report(access, "a pointer belongs to no array argument");
-  const Array& array = found->second;
-  const int64_t bytes = array.layout.element_bytes();
-  const auto holds = [&](uint64_t address) {
-    const uint64_t offset = address - array.range.begin;
-    return offset < array.range.size() &&
-           array.reaches(static_cast<int64_t>(offset) / bytes, array.axes.size());
+void Memory::give_keys(std::span<Array* const> overlapping, int narrowest_bits) {
+  const uint64_t begin = overlapping[0]->range_.begin;
+  uint64_t end = begin;
+  bool is_written = false, has_plain_access = false,
+       is_one_view = !overlapping[0]->layout.may_overlap_itself();
+  const auto view = [](const Array* array) {
+    return std::tuple(array->layout.address(), array->scalar,
+                      numbers_of(array->layout, &ir::ArrayLayout::extent),
+                      numbers_of(array->layout, &ir::ArrayLayout::stride));
   };
-  if (holds(pointer.bits) && holds(pointer.bits + tile.element.bytes() - 1)) return;
-  report(access,
-         fmt::format(
-             "{} outside array {}: element [{}] of the tile is at offset {} from the array's first element",
-             access.family() == ir::Family::Read ? "load" : "store", describe(pointer.origin),
-             fmt::join(ir::coordinates_of(element, tile.shape), ", "),
-             static_cast<int64_t>(pointer.bits - array.layout.address()) / bytes));
-}
-
-std::string Memory::describe(uint32_t origin) const {
-  const auto found = arrays_.find(origin);
-  if (found == arrays_.end()) return "of unknown origin";
-  const Array& array = found->second;
-  ir::Shape shape;
-  for (size_t axis = 0; axis < array.layout.rank(); ++axis) shape.push_back(array.layout.extent(axis));
-  return fmt::format("'{}' (shape [{}])", array.name, fmt::join(shape, ", "));
-}
-
-uint64_t Memory::read(Cell pointer, ir::Scalar scalar) {
-  uint64_t bits = 0;
-  std::memcpy(&bits, reinterpret_cast<const void*>(pointer.bits), ir::byte_size(scalar));
-  if (ir::bit_width(scalar) == 4) return pointer.is_high_half ? bits >> 4 : bits & 15;
-  return scalar == ir::Scalar::I1 ? bits != 0 : bits;
-}
-
-void Memory::write(Cell pointer, ir::Scalar scalar, uint64_t bits) {
-  if (ir::bit_width(scalar) == 4) {
-    const uint64_t byte = read(pointer, ir::Scalar::I8);
-    bits = pointer.is_high_half ? (byte & 15) | bits << 4 : (byte & 0xf0) | bits;
+  for (const Array* array : overlapping) {
+    end = std::max(end, array->range_.end);
+    is_written |= array->is_written;
+    has_plain_access |= array->has_plain_access;
+    narrowest_bits =
+        std::min(narrowest_bits, ir::bit_width(array->scalar) == 4 ? 4 : 8 * array->layout.element_bytes());
+    is_one_view &= view(array) == view(overlapping[0]);
   }
-  std::memcpy(reinterpret_cast<void*>(pointer.bits), &bits, ir::byte_size(scalar));
+  for (Array* array : overlapping) {
+    array->is_written = is_written;
+    array->has_plain_access = has_plain_access;
+    array->keys_skip_gaps_ = is_one_view;
+    array->key_address_ = begin;
+    array->first_key_ = key_count_;
+    array->key_shift_ = exponent_of(narrowest_bits / 4);
+  }
+  key_count_ += static_cast<int64_t>(2 * (end - begin));
+}
+
+const Array* Memory::find(uint32_t origin) const {
+  const auto found = arrays_.find(origin);
+  return found == arrays_.end() ? nullptr : &found->second;
+}
+
+uint32_t Memory::origin_of(uint64_t address, uint32_t otherwise) const {
+  // Of arrays that start together, the larger is taken, so that a finding is never false.
+  uint64_t largest = 0;
+  for (const auto& [origin, array] : arrays_)
+    if (array.layout.address() == address && array.range_.size() >= largest)
+      std::tie(otherwise, largest) = std::pair(origin, array.range_.size());
+  return otherwise;
 }
 
 }  // namespace anytile::check

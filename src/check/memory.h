@@ -1,42 +1,142 @@
 #pragma once
 
+#include <functional>
 #include <map>
+#include <unordered_map>
 
 #include "check/tile.h"
 #include "ir/launch.h"
+#include "passes/memory_effects.h"
 
 namespace anytile::check {
 
-/// The arrays of one launch. Every access goes through here and must hit one of their elements.
-class Memory {
+struct Pointer {
+  uint64_t address = 0;
+  bool is_high_half = false;  ///< Of its byte, for a 4-bit element.
+
+  Pointer advanced(int64_t elements, int element_bits) const {
+    if (element_bits != 4) return {address + static_cast<uint64_t>(elements) * ((element_bits + 7) / 8)};
+    const auto halves = static_cast<int64_t>(static_cast<uint64_t>(elements) + is_high_half);
+    return {address + (halves >> 1), (halves & 1) != 0};
+  }
+  uint64_t read(int element_bits) const;
+  void write(int element_bits, uint64_t bits) const;
+  bool operator==(const Pointer&) const = default;
+};
+
+/// An array of a launch. What `check` remembers of memory it keeps by *key*: a number for each element, which
+/// arrays that overlap share, and which skips the gaps of a strided view.
+class Array {
  public:
-  Memory(const ir::Signature& signature, ir::Arguments arguments);
+  static constexpr int64_t kOutside = -1;
 
-  /// Raises a finding unless `pointer` is at an element of its array. `element` is its place in the tile.
-  void require_inside(const ir::Op& access, Cell pointer, const ir::Type& tile, int64_t element) const;
+  Array(std::string name, ir::Scalar scalar, const ir::ArrayLayout& layout, size_t parameter);
 
-  /// The array that an address made from an integer belongs to.
-  uint32_t origin_of(Cell pointer) const;
+  /// The key of an access, or kOutside unless all its bytes are in elements of this array.
+  int64_t key_of(Pointer pointer, int bytes) const;
+  /// How many keys such an access covers. It is one, unless memory is also used with a narrower type.
+  int keys_in(int element_bits) const {
+    return std::max(1, (element_bits == 4 ? 1 : (element_bits + 7) / 8 * 2) >> key_shift_);
+  }
 
   /// Such as "'a' (shape [4, 8])".
-  std::string describe(uint32_t origin) const;
+  std::string describe() const;
+  /// Such as "a[3, 5]".
+  std::string element_at(Pointer pointer) const;
+  /// Such as "at offset 7 from the array's first element, past its last".
+  std::string describe_outside(Pointer pointer) const;
+  /// In row-major order.
+  void for_each_element(const std::function<void(const ir::Shape&, Pointer)>& visit) const;
 
-  static uint64_t read(Cell pointer, ir::Scalar scalar);
-  static void write(Cell pointer, ir::Scalar scalar, uint64_t bits);
+  const std::string name;
+  const ir::Scalar scalar;
+  const ir::ArrayLayout layout;
+  const size_t parameter;  ///< That it is reached through.
+
+  /// The first operation that may write to it. Null for the words of a list, and for globals.
+  const ir::Op* first_write = nullptr;
+  // What the kernel's text may do to it, or to an array that overlaps it.
+  bool is_written = false;
+  bool has_plain_access = false;
+
+  bool may_race() const { return is_written && has_plain_access; }
 
  private:
-  struct Array {
-    std::string name;
-    ir::ArrayLayout layout;
-    ir::ByteRange range;
-    std::vector<size_t> axes;  ///< By rising stride.
+  friend class Memory;
 
-    /// Whether some indices along the first `count` of `axes` lead `offset` elements past the lowest.
-    bool reaches(int64_t offset, size_t count) const;
+  struct Axis {
+    size_t number;
+    int64_t extent, stride;
+    int64_t inner_reach, inner_count;  ///< Of the axes with smaller strides.
   };
 
+  /// The element that lies `offset` elements past the lowest, counting along the first `count` of `axes_`.
+  int64_t number_at(int64_t offset, size_t count) const;
+
+  ir::ByteRange range_;
+  std::vector<Axis> axes_;  ///< By rising stride.
+  bool has_gaps_ = false;
+  bool keys_skip_gaps_ = false;
+  uint64_t key_address_ = 0;  ///< That of `first_key_`.
+  int64_t first_key_ = 0;
+  int key_shift_ = 0;  ///< From half bytes to keys.
+};
+
+/// The smallest box around some elements of an array.
+struct Box {
+  int64_t count = 0;
+  ir::Shape lowest, highest;
+
+  void add(const ir::Shape& element);
+  /// Such as "they lie within c[96:100, 0:64]".
+  std::string describe(const Array& array) const;
+};
+
+/// Whether other blocks may race with this access.
+inline bool is_plain(const ir::Op& access) {
+  return !access.is_atomic() || access.attrs.get<ir::MemoryScope>(ir::Attr::Scope) == ir::MemoryScope::Block;
+}
+
+/// The arrays of one launch. Every access must hit an element of the one that its pointer derives from.
+class Memory {
+ public:
+  Memory(const ir::Function& function, const passes::MemoryEffects& effects, const ir::Signature& signature,
+         ir::Arguments arguments);
+
+  /// Null for a pointer that derives from no array.
+  const Array* find(uint32_t origin) const;
+  /// The array that an address made from an integer belongs to.
+  uint32_t origin_of(uint64_t address, uint32_t otherwise) const;
+  /// An origin is one more than the index of the array's first word, so that zero is none.
+  const std::map<uint32_t, Array>& arrays() const { return arrays_; }
+
+ private:
+  void give_keys(std::span<Array* const> overlapping, int narrowest_bits);
+
   std::vector<std::array<uint64_t, 3>> list_words_;  ///< Each list, described as a row of words.
-  std::map<size_t, Array> arrays_;                   ///< By the index of the pointer parameter.
+  std::map<uint32_t, Array> arrays_;
+  int64_t key_count_ = 0;
+};
+
+/// A value for each key, kept in small pages that exist once they are touched.
+template <typename T>
+class ByKey {
+ public:
+  T& operator[](int64_t key) {
+    if (key / kPage != last_number_) last_ = &pages_[last_number_ = key / kPage];
+    return (*last_)[key % kPage];
+  }
+  T get(int64_t key) const {
+    const auto found = pages_.find(key / kPage);
+    return found == pages_.end() ? T{} : found->second[key % kPage];
+  }
+
+ private:
+  static constexpr int64_t kPage = 64;
+
+  std::unordered_map<int64_t, std::array<T, kPage>> pages_;
+  int64_t last_number_ = -1;
+  std::array<T, kPage>* last_ = nullptr;
 };
 
 }  // namespace anytile::check

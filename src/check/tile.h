@@ -1,4 +1,4 @@
-// Tiles as the interpreter holds them, and the operations that only compute.
+// Tiles as the interpreter holds them, and the operations that only move their elements.
 #pragma once
 
 #include <vector>
@@ -7,33 +7,77 @@
 
 namespace anytile::check {
 
-struct Cell {
-  uint64_t bits = 0;
-  /// For a pointer, the parameter that it derives from. An access is checked against that array
+/// Why an element must not be relied on. It is no fault until it is used: `taint.h` has the rules. Of two
+/// that meet, the later here stays.
+enum class Taint : uint8_t {
+  None,
+  Overflowed,  ///< As a signed integer. IR's integers have no sign, so it may yet turn out to be unsigned.
+  Wrapped,     ///< Overflowed, and known to be signed.
+  Drowned,     ///< Padding plus an infinity, as attention masks its scores. It is harmless if it was finite.
+  NotFinite,
+  DividedByZero,
+  Padding,
+};
+
+/// What is known of an element beside its value.
+struct Shadow {
+  /// How far from it the numerical contract lets another backend's be. Only a comparison keeps this.
+  double error = 0;
+  /// For a pointer, the word of the array that it derives from. An access is checked against that array
   /// alone, so running off one array into its neighbour is still found.
   uint32_t origin = 0;
-  bool is_high_half = false;  ///< Of its byte, for a pointer to a 4-bit element.
+  uint32_t source : 28 = 0;  ///< The value that brought the taint.
+  Taint taint : 3 = Taint::None;
+  bool is_high_half : 1 = false;  ///< Of its byte, for a pointer to a 4-bit element.
 
-  /// This pointer, moved on by a number of elements.
-  Cell advanced(uint64_t elements, ir::Scalar pointee) const {
-    if (ir::bit_width(pointee) != 4) return {bits + elements * ir::byte_size(pointee), origin};
-    const auto halves = static_cast<int64_t>(elements + is_high_half);
-    return {bits + (halves >> 1), origin, (halves & 1) != 0};
+  bool is_tainted() const { return taint != Taint::None; }
+  bool overflowed() const { return taint == Taint::Overflowed || taint == Taint::Wrapped; }
+  void take_taint(const Shadow& other) {
+    if (other.taint < taint || (other.taint == taint && other.source >= source)) return;
+    taint = other.taint;
+    source = other.source;
   }
 };
 
 /// In row-major order. Tokens and views are empty.
-using Tile = std::vector<Cell>;
+struct Tile {
+  std::vector<uint64_t> bits;
+  std::vector<Shadow> shadows = {};  ///< Empty while there is nothing to know, as for most tiles.
 
-Tile elementwise(const ir::Function& function, const ir::Op& op, std::span<const Tile* const> operands);
-/// reshape, broadcast, permute, cat and extract.
-Tile rearrange(const ir::Function& function, const ir::Op& op, std::span<const Tile* const> operands);
-Tile insert(const ir::Function& function, const ir::Op& op, std::span<const Tile* const> operands);
+  size_t size() const { return bits.size(); }
+  /// Makes room for new elements, with no shadows.
+  void reset(size_t count) {
+    bits.resize(count);
+    shadows.clear();
+  }
+
+  // Sizes are powers of two, so a tile of one element stands for any number of them.
+  uint64_t at(size_t i) const { return bits[i & (size() - 1)]; }
+  Shadow shadow(size_t i) const { return shadows.empty() ? Shadow{} : shadows[i & (size() - 1)]; }
+  Shadow& own_shadow(size_t i) {
+    if (shadows.empty()) shadows.resize(size());
+    return shadows[i];
+  }
+};
+
+using Operands = std::span<const Tile* const>;
+
+bool any_shadows(Operands operands);
+
+/// Some elements of a tile: where the first is, and the step along each axis.
+struct Window {
+  int64_t first;
+  ir::Shape strides;
+};
+
+void copy(const ir::Shape& shape, const Tile& from, const Window& source, Tile& to, const Window& target);
+
+/// reshape, broadcast, permute, cat, extract and insert. The numbers of slices must be in range.
+void rearrange(const ir::Function& function, const ir::Op& op, Operands operands, Tile& result);
 /// pack and unpack.
-Tile repack(const ir::Function& function, const ir::Op& op, const Tile& source);
-Tile multiply(const ir::Function& function, const ir::Op& op, std::span<const Tile* const> operands);
+void repack(const ir::Function& function, const ir::Op& op, const Tile& source, Tile& result);
 
-/// Raises a `CheckError` at the source line of `op`.
-[[noreturn]] void report(const ir::Op& op, std::string_view finding);
+/// An element as its user would write it. Integers are taken to be signed.
+std::string to_string(ir::Element element, uint64_t bits);
 
 }  // namespace anytile::check

@@ -3,6 +3,7 @@
 #include <CLI/CLI.hpp>
 
 #include "bytecode/reader.h"
+#include "check/settings.h"
 #include "ir/support.h"
 #include "ir/text.h"
 #include "passes/memory_effects.h"
@@ -142,7 +143,7 @@ void list_devices(std::ostream& out) {
 }  // namespace
 
 int run(std::vector<std::string> words, std::ostream& out, std::ostream& errors) {
-  CLI::App app("Compiles and inspects tile kernels.", "anytile");
+  CLI::App app("Compiles, inspects and checks tile kernels.", "anytile");
   app.set_version_flag("--version", ANYTILE_VERSION);
   app.footer(
       "With the Python package, `anytile [--backend B] script.py` or `-m module` runs an unchanged cuTile "
@@ -177,6 +178,19 @@ int run(std::vector<std::string> words, std::ostream& out, std::ostream& errors)
           out << fmt::format("Imported {} results\n", store.import_all(platform::read_file(imported)));
       })
       ->add_option("--import", imported, "Add the results in this file instead");
+  std::string device = "check";
+  std::vector<std::string> options;
+  bool has_findings = false;
+  CLI::App* replayer = app.add_subcommand("replay", "List the faults of a saved launch")->callback([&] {
+    const Report report =
+        replay(request.file, check::Settings::parse(options).options, Device::named(device));
+    out << report.text() << '\n';
+    has_findings = !report.findings.empty();
+  });
+  replayer->add_option("file", request.file, "From save_launch or ANYTILE_SAVE_DIR")->required();
+  replayer->add_option("options", options,
+                       "nan, unwritten, blocks=BLOCK, show=FILE:LINE or ignore=KIND_OR_FILE:LINE");
+  replayer->add_option("--backend", device, "Run it here too, and compare the results with check's");
   app.add_subcommand("devices", "List the backends and the devices that they found")->callback([&] {
     list_devices(out);
   });
@@ -185,7 +199,7 @@ int run(std::vector<std::string> words, std::ostream& out, std::ostream& errors)
     std::ranges::reverse(words);  // as CLI11 takes them
     app.parse(words);
     if (!out.flush()) fail("cannot write to standard output");
-    return 0;
+    return has_findings ? 1 : 0;
   } catch (const CLI::ParseError& error) {
     return app.exit(error, out, errors) == 0 ? 0 : 2;
   } catch (const std::exception& error) {

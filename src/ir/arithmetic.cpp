@@ -11,8 +11,8 @@ namespace {
 __extension__ using Wide = __int128;
 __extension__ using UnsignedWide = unsigned __int128;
 
-Wide to_integer(uint64_t bits, Scalar scalar, bool is_signed) {
-  return is_signed ? Wide{sign_extend(bits, bit_width(scalar))} : Wide{bits};
+Wide to_integer(uint64_t bits, int width, bool is_signed) {
+  return is_signed ? Wide{sign_extend(bits, width)} : Wide{bits};
 }
 
 template <typename T>
@@ -35,15 +35,14 @@ Wide divide(Wide a, Wide b, Rounding rounding) {
   return a / b;
 }
 
-Wide integer_result(const Op& op, Scalar scalar, uint64_t x, uint64_t y) {
-  const bool is_signed = op.attrs.flag(Attr::Signed);
-  const Wide a = to_integer(x, scalar, is_signed), b = to_integer(y, scalar, is_signed);
+[[gnu::always_inline]] inline Wide integer_result(const Arithmetic& op, uint64_t x, uint64_t y) {
+  const Wide a = to_integer(x, op.first_width, op.is_signed), b = to_integer(y, op.first_width, op.is_signed);
   switch (op.code) {
     case Opcode::AddI: return x + y;
     case Opcode::SubI: return x - y;
     case Opcode::MulI: return static_cast<uint64_t>(x * y);
-    case Opcode::MulHiI: return static_cast<Wide>(UnsignedWide{x} * y >> bit_width(scalar));
-    case Opcode::DivI: return divide(a, b, op.attrs.get<Rounding>(Attr::Rounding));
+    case Opcode::MulHiI: return static_cast<Wide>(UnsignedWide{x} * y >> op.first_width);
+    case Opcode::DivI: return divide(a, b, op.rounding);
     case Opcode::RemI: return b == 0 ? 0 : a % b;
     case Opcode::MaxI: return std::max(a, b);
     case Opcode::MinI: return std::min(a, b);
@@ -53,8 +52,8 @@ Wide integer_result(const Op& op, Scalar scalar, uint64_t x, uint64_t y) {
     case Opcode::OrI: return x | y;
     case Opcode::XorI: return x ^ y;
     case Opcode::NegI: return -a;
-    case Opcode::AbsI: return sign_extend(x, bit_width(scalar)) < 0 ? -a : a;
-    default: return compare(op.attrs.get<Predicate>(Attr::Predicate), a, b);
+    case Opcode::AbsI: return sign_extend(x, op.first_width) < 0 ? -a : a;
+    default: return compare(op.predicate, a, b);
   }
 }
 
@@ -79,7 +78,8 @@ double extreme(double a, double b, bool largest, bool propagate_nan) {
 
 /// A double has over twice the precision of every narrower type, so rounding its sum, product,
 /// quotient or root again gives the correctly rounded result.
-double float_result(const Op& op, Scalar scalar, double a, double b, double c) {
+[[gnu::always_inline]] inline double float_result(const Arithmetic& op, Scalar scalar, double a, double b,
+                                                  double c) {
   switch (op.code) {
     case Opcode::AddF: return a + b;
     case Opcode::SubF: return a - b;
@@ -88,7 +88,7 @@ double float_result(const Op& op, Scalar scalar, double a, double b, double c) {
     case Opcode::Fma: return scalar == Scalar::F64 ? std::fma(a, b, c) : narrow_fma(a, b, c);
     case Opcode::Sqrt: return std::sqrt(a);
     case Opcode::MaxF:
-    case Opcode::MinF: return extreme(a, b, op.code == Opcode::MaxF, op.attrs.flag(Attr::PropagateNaN));
+    case Opcode::MinF: return extreme(a, b, op.code == Opcode::MaxF, op.propagates_nan);
     case Opcode::RemF: return std::fmod(a, b);
     case Opcode::AbsF: return std::fabs(a);
     case Opcode::NegF: return -a;
@@ -113,26 +113,26 @@ double float_result(const Op& op, Scalar scalar, double a, double b, double c) {
 }
 
 /// Rounding in one direction twice is the same as doing it once, so this serves every type.
-double directed_result(const Op& op, double a, double b, double c) {
+double directed_result(const Arithmetic& op, double a, double b, double c) {
   const volatile double x = a, y = b, z = c;  // volatile keeps the arithmetic between the two calls
-  std::fesetround(op.rounding() == Rounding::Zero ? FE_TOWARDZERO
-                  : op.rounding() == Rounding::Up ? FE_UPWARD
-                                                  : FE_DOWNWARD);
+  std::fesetround(op.rounding == Rounding::Zero ? FE_TOWARDZERO
+                  : op.rounding == Rounding::Up ? FE_UPWARD
+                                                : FE_DOWNWARD);
   const volatile double result = float_result(op, Scalar::F64, x, y, z);
   std::fesetround(FE_TONEAREST);
   return result;
 }
 
-uint64_t evaluate_float(const Op& op, Scalar scalar, const std::array<uint64_t, 3>& operands) {
-  const bool flushes = scalar == Scalar::F32 && op.attrs.flag(Attr::FlushToZero);
+uint64_t evaluate_float(const Arithmetic& op, const std::array<uint64_t, 3>& operands) {
+  const Scalar scalar = op.first;
   const auto flush = [&](uint64_t bits) {
-    return flushes && (bits & 0x7f800000) == 0 ? bits & 0x80000000 : bits;
+    return op.flushes && (bits & 0x7f800000) == 0 ? bits & 0x80000000 : bits;
   };
   const auto read = [&](size_t i) { return decode_float(scalar, flush(operands[i])); };
-  const double result = op.rounding() == Rounding::NearestEven
+  const double result = op.rounding == Rounding::NearestEven
                             ? float_result(op, scalar, read(0), read(1), read(2))
                             : directed_result(op, read(0), read(1), read(2));
-  return flush(encode_float(scalar, result, op.rounding()));
+  return flush(encode_float(scalar, result, op.rounding));
 }
 
 Wide saturate(double value, int width, bool is_signed) {
@@ -141,17 +141,17 @@ Wide saturate(double value, int width, bool is_signed) {
   return std::clamp(static_cast<Wide>(std::clamp(value, -0x1p65, 0x1p65)), is_signed ? -limit : 0, limit - 1);
 }
 
-uint64_t convert(const Op& op, Scalar from, Scalar to, uint64_t bits) {
-  const bool is_signed = op.attrs.flag(Attr::Signed);
+uint64_t convert(const Arithmetic& op, uint64_t bits) {
+  const Scalar from = op.first, to = op.result;
   switch (op.code) {
-    case Opcode::ExtI: return static_cast<uint64_t>(to_integer(bits, from, is_signed));
-    case Opcode::FToF: return encode_float(to, decode_float(from, bits), op.rounding());
+    case Opcode::ExtI: return static_cast<uint64_t>(to_integer(bits, op.first_width, op.is_signed));
+    case Opcode::FToF: return encode_float(to, decode_float(from, bits), op.rounding);
     case Opcode::FToI:
       if (to == Scalar::I1) return decode_float(from, bits) != 0;
 
-      return static_cast<uint64_t>(saturate(decode_float(from, bits), bit_width(to), is_signed));
+      return static_cast<uint64_t>(saturate(decode_float(from, bits), bit_width(to), op.is_signed));
     case Opcode::IToF: {
-      const Wide exact = to_integer(bits, from, is_signed);
+      const Wide exact = to_integer(bits, op.first_width, op.is_signed);
       const auto rounded = static_cast<double>(exact);
       const auto error = static_cast<double>(exact - static_cast<Wide>(rounded));
       return encode_float(to, to == Scalar::F64 ? rounded : round_to_odd(rounded, error));
@@ -160,40 +160,79 @@ uint64_t convert(const Op& op, Scalar from, Scalar to, uint64_t bits) {
   }
 }
 
-uint64_t evaluate_unmasked(const Function& function, const Op& op, const std::array<uint64_t, 3>& operands) {
-  const Scalar first = function.type(op.operands.front()).scalar();
-  const auto last_as_signed = [&] {
-    return sign_extend(operands[1], bit_width(function.type(op.operands[1]).scalar()));
-  };
-  switch (op.family()) {
-    case Family::Float: return evaluate_float(op, first, operands);
+uint64_t compare_floats(const Arithmetic& op, uint64_t x, uint64_t y) {
+  const double a = decode_float(op.first, x), b = decode_float(op.first, y);
+  return std::isunordered(a, b) ? !op.is_ordered : compare(op.predicate, a, b);
+}
+
+/// Calls `use` with the function that gives an element, so that a loop over many chooses it only once.
+template <typename Use>
+auto with_meaning(const Arithmetic& op, const Use& use) {
+  using Bits = const std::array<uint64_t, 3>&;
+  const auto last_as_signed = [&](Bits x) { return sign_extend(x[1], op.last_width); };
+  if (op.code == Opcode::CmpF) return use([&](Bits x) { return compare_floats(op, x[0], x[1]); });
+  switch (op.family) {
+    case Family::Float:
+      if (op.first != Scalar::F32 || op.flushes || op.rounding != Rounding::NearestEven)
+        return use([&](Bits x) { return evaluate_float(op, x); });
+      return use([&](Bits x) {
+        const auto read = [&](size_t i) { return std::bit_cast<float>(static_cast<uint32_t>(x[i])); };
+        return std::bit_cast<uint32_t>(
+            static_cast<float>(float_result(op, Scalar::F32, read(0), read(1), read(2))));
+      });
     case Family::IntegerPower:
-      return encode_float(first,
-                          std::pow(decode_float(first, operands[0]), static_cast<double>(last_as_signed())));
-    case Family::Convert: return convert(op, first, function.type(op.result()).scalar(), operands[0]);
-    case Family::Select: return operands[0] ? operands[1] : operands[2];
-    case Family::Offset: return operands[0] + static_cast<uint64_t>(last_as_signed()) * byte_size(first);
-    case Family::Assume: return operands[0];
-    default: break;
+      return use([&](Bits x) {
+        return encode_float(op.first,
+                            std::pow(decode_float(op.first, x[0]), static_cast<double>(last_as_signed(x))));
+      });
+    case Family::Convert: return use([&](Bits x) { return convert(op, x[0]); });
+    case Family::Select: return use([](Bits x) { return x[0] ? x[1] : x[2]; });
+    case Family::Offset:
+      return use([&, bytes = byte_size(op.first)](Bits x) {
+        return x[0] + static_cast<uint64_t>(last_as_signed(x)) * bytes;
+      });
+    case Family::Assume: return use([](Bits x) { return x[0]; });
+    default: return use([&](Bits x) { return static_cast<uint64_t>(integer_result(op, x[0], x[1])); });
   }
-  if (op.code != Opcode::CmpF)
-    return static_cast<uint64_t>(integer_result(op, first, operands[0], operands[1]));
-  const double a = decode_float(first, operands[0]), b = decode_float(first, operands[1]);
-  if (std::isunordered(a, b)) return !op.attrs.flag(Attr::Ordered);
-  return compare(op.attrs.get<Predicate>(Attr::Predicate), a, b);
 }
 
 }  // namespace
 
-uint64_t evaluate(const Function& function, const Op& op, const std::array<uint64_t, 3>& operands) {
-  const Element result = function.type(op.result()).element;
-  return evaluate_unmasked(function, op, operands) &
-         low_bits(result.is_pointer ? 64 : bit_width(result.scalar));
+Arithmetic::Arithmetic(const Function& function, const Op& op)
+    : code(op.code),
+      family(op.family()),
+      first(function.type(op.operands.front()).scalar()),
+      last(function.type(op.operands.back()).scalar()),
+      result(function.type(op.result()).scalar()),
+      first_width(bit_width(first)),
+      last_width(bit_width(last)),
+      result_mask(low_bits(function.type(op.result()).element.is_pointer ? 64 : bit_width(result))),
+      rounding(op.rounding()),
+      predicate(op.attrs.get<Predicate>(Attr::Predicate)),
+      is_signed(op.attrs.flag(Attr::Signed)),
+      flushes(first == Scalar::F32 && op.attrs.flag(Attr::FlushToZero)),
+      propagates_nan(op.attrs.flag(Attr::PropagateNaN)),
+      is_ordered(op.attrs.flag(Attr::Ordered)) {}
+
+uint64_t Arithmetic::operator()(const std::array<uint64_t, 3>& operands) const {
+  return with_meaning(*this, [&](const auto& meaning) -> uint64_t { return meaning(operands); }) &
+         result_mask;
+}
+
+void Arithmetic::apply(std::span<const std::span<const uint64_t>> operands,
+                       std::span<uint64_t> results) const {
+  const auto operand = [&](size_t k) { return operands[std::min(k, operands.size() - 1)]; };
+  const std::span<const uint64_t> a = operand(0), b = operand(1), c = operand(2);
+  const size_t a_step = a.size() > 1, b_step = b.size() > 1, c_step = c.size() > 1;
+  with_meaning(*this, [&](const auto& meaning) {
+    for (size_t i = 0; i < results.size(); ++i)
+      results[i] = meaning({a[i * a_step], b[i * b_step], c[i * c_step]}) & result_mask;
+  });
 }
 
 uint64_t updated_atomically(const Op& op, Scalar scalar, uint64_t old, uint64_t first, uint64_t second) {
   if (op.code == Opcode::AtomicCas) return old == first ? second : old;
-  const bool is_above = to_integer(old, scalar, true) > to_integer(first, scalar, true);
+  const bool is_above = sign_extend(old, bit_width(scalar)) > sign_extend(first, bit_width(scalar));
   switch (op.attrs.get<AtomicMode>(Attr::AtomicMode)) {
     case AtomicMode::And: return old & first;
     case AtomicMode::Or: return old | first;

@@ -40,6 +40,11 @@ const ScalarInfo& info(Scalar scalar) { return kScalars[static_cast<size_t>(scal
 /// e8m0 has no zero: its lowest code is this power of two.
 constexpr double kSmallestScale = 0x1p-127;
 
+/// Multiplying by this is exact, and far faster than std::ldexp.
+double power_of_two(int exponent) {
+  return std::bit_cast<double>(static_cast<uint64_t>(exponent + 1023) << 52);
+}
+
 bool rounds_outward(Rounding rounding, bool is_negative) {
   return rounding == (is_negative ? Rounding::Down : Rounding::Up);
 }
@@ -54,9 +59,11 @@ uint64_t code_of(const FloatFormat& format, double value, Rounding rounding) {
   if (std::isnan(value)) return format.nan;
   if (std::isinf(value)) return format.saturates ? format.largest : format.infinity;
   const bool is_negative = format.has_sign && std::signbit(value);
-  const int exponent = std::max(std::ilogb(value), format.lowest_exponent());
+  const double magnitude = std::min(std::fabs(value), 0x1p200);  // beyond every format
+  const int exponent =
+      std::max(static_cast<int>(std::bit_cast<uint64_t>(magnitude) >> 52) - 1023, format.lowest_exponent());
   const double significand =
-      round_magnitude(std::ldexp(std::fabs(value), format.fraction_bits - exponent), rounding, is_negative);
+      round_magnitude(magnitude * power_of_two(format.fraction_bits - exponent), rounding, is_negative);
   // The significand's leading one, or its carry, adds itself to the exponent field.
   const uint64_t code = (static_cast<uint64_t>(exponent - format.lowest_exponent()) << format.fraction_bits) +
                         static_cast<uint64_t>(significand);
@@ -93,12 +100,12 @@ double decode_float(Scalar scalar, uint64_t bits) {
     return std::bit_cast<float>(static_cast<uint32_t>(bits));
   const FloatFormat& format = format_of(scalar);
   const uint64_t code = bits & low_bits(format.exponent_bits + format.fraction_bits);
-  const double sign = code == bits ? 1.0 : -1.0;
+  const double sign = 1.0 - 2.0 * (code != bits);  // Signs are too random for a branch.
   if (code > format.largest) return std::copysign(code == format.infinity ? INFINITY : NAN, sign);
   if (scalar == Scalar::F8E8M0FNU && code == 0) return kSmallestScale;
   const int field = std::max(static_cast<int>(code >> format.fraction_bits) - 1, 0);
   const auto significand = static_cast<double>(code - (static_cast<uint64_t>(field) << format.fraction_bits));
-  return sign * std::ldexp(significand, field + format.lowest_exponent() - format.fraction_bits);
+  return sign * significand * power_of_two(field + format.lowest_exponent() - format.fraction_bits);
 }
 
 uint64_t encode_float(Scalar scalar, double value, Rounding rounding) {

@@ -82,7 +82,7 @@ class Simplifier {
       if (!bits) return;
       operands[i] = *bits;
     }
-    const uint64_t bits = op.is_elementwise() ? ir::evaluate(function_, op, operands) : operands[0];
+    const uint64_t bits = op.is_elementwise() ? ir::Arithmetic(function_, op)(operands) : operands[0];
     op = {Opcode::Constant, {}, op.results, {{Attr::Values, ir::Integers{static_cast<int64_t>(bits)}}}, {},
           op.location};
   }

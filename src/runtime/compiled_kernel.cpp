@@ -19,6 +19,7 @@ uint64_t address_of(const std::vector<uint64_t>& words, size_t first = 0) {
 
 CompiledKernel::CompiledKernel(ir::Function function, Backend backend, int gpu, const TargetCode* code)
     : parameter_count_(function.body.arguments.size()),
+      watcher_(function, backend),
       function_(std::move(function)),
       statics_(passes::place_static_memory(function_)),
       effects_(function_),
@@ -28,6 +29,7 @@ CompiledKernel::CompiledKernel(ir::Function function, Backend backend, int gpu, 
 
 void CompiledKernel::launch(const Launch& launch) const try {
   if (ir::block_count(launch.grid) == 0) return;
+  if (watcher_.wants(launch)) return watcher_.launch(*this, launch);
   if (executable_->reaches(launch.arrays) && launch.signature.lists.empty() && statics_.empty() && !uses_log_)
     return executable_->run(launch, nullptr);
   std::unique_lock lock(globals_mutex_, std::defer_lock);
@@ -76,7 +78,7 @@ void CompiledKernel::launch_with_own_memory(const Launch& launch) const {
     add_parameter(staging.bytes());
   }
   if (uses_log_) add_parameter(log_offset);
-  executable_->run({launch.grid, signature, words, launch.arrays, launch.stream, launch.context},
+  executable_->run({launch.grid, signature, words, launch.arrays, launch.stream, launch.context, launch.task},
                    memory.get());
 
   const auto read = [&](uint64_t address, uint64_t offset, uint64_t bytes) {

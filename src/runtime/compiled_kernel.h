@@ -7,7 +7,7 @@
 #include "passes/memory_effects.h"
 #include "passes/message_log.h"
 #include "passes/static_memory.h"
-#include "runtime/executable.h"
+#include "runtime/watcher.h"
 
 namespace anytile::runtime {
 
@@ -33,6 +33,7 @@ class CompiledKernel {
   void report_messages(const Launch& launch, const LaunchMemory& memory, uint64_t log_offset) const;
 
   size_t parameter_count_;  ///< That a caller gives.
+  Watcher watcher_;
   ir::Function function_;
   mutable passes::StaticMemory statics_;  ///< Its globals keep their values from launch to launch.
   mutable std::mutex globals_mutex_;

@@ -1,15 +1,15 @@
 #include "runtime/executable.h"
 
-#include <cstring>
-
-#include "check/interpreter.h"
+#include "check/check.h"
 #include "ir/support.h"
 #include "ir/text.h"
 #include "platform/cuda/kernel.h"
+#include "platform/host/blocks.h"
 #include "platform/host/host.h"
 #include "platform/opencl/opencl.h"
 #include "runtime/binary_cache.h"
 #include "runtime/bundle.h"
+#include "runtime/copier.h"
 #include "runtime/failures.h"
 #include "runtime/staging.h"
 
@@ -18,27 +18,6 @@ namespace {
 
 namespace cuda = platform::cuda;
 namespace opencl = platform::opencl;
-
-/// Copies between the host and wherever a launch's arrays are.
-class Copier {
- public:
-  explicit Copier(const Launch& launch) {
-    if (launch.arrays.gpu) scope_.emplace(*launch.arrays.gpu, launch.stream);
-    if (scope_ && scope_->is_capturing())
-      fail(
-          "a CUDA graph cannot capture a launch that copies its arrays; use the cuda backend, or launch it "
-          "outside the graph");
-  }
-
-  bool is_plain() const { return !scope_; }
-  void copy(uint64_t to, uint64_t from, uint64_t bytes) const {
-    if (scope_) return scope_->copy(to, from, bytes);
-    std::memcpy(reinterpret_cast<void*>(to), reinterpret_cast<const void*>(from), bytes);
-  }
-
- private:
-  std::optional<cuda::StreamScope> scope_;
-};
 
 class HostMemory final : public LaunchMemory {
  public:
@@ -128,7 +107,8 @@ class CheckExecutable final : public HostExecutable {
  public:
   explicit CheckExecutable(const ir::Function& function) : function_(function) {}
   void run(const Launch& launch, const LaunchMemory* /*memory*/) const override {
-    check::interpret(function_, launch.signature, launch.grid, launch.arguments);
+    check::run(function_, launch.signature, launch.grid, launch.arguments, *launch.task,
+               platform::host::check_for_interrupts);
   }
 
  private:

@@ -7,6 +7,10 @@
 #include "ir/launch.h"
 #include "runtime/device.h"
 
+namespace anytile::check {
+struct Task;
+}
+
 namespace anytile::runtime {
 
 struct Launch {
@@ -14,8 +18,10 @@ struct Launch {
   const ir::Signature& signature;
   ir::Arguments arguments;
   Place arrays;
-  void* stream = nullptr;   ///< A CUDA stream, where the arrays or the backend have use for one.
-  void* context = nullptr;  ///< The stream's, if it is known.
+  void* stream = nullptr;             ///< A CUDA stream, where the arrays or the backend have use for one.
+  void* context = nullptr;            ///< The stream's, if it is known.
+  const check::Task* task = nullptr;  ///< Set once a `Watcher` has seen the launch.
+  bool is_timed = false;              ///< So it is neither saved nor compared.
 };
 
 /// Memory that a backend's kernels reach, for one launch. The other end of a copy is on the host, or with

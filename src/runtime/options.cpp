@@ -28,6 +28,12 @@ std::optional<int> integer_variable(const char* name, int lowest, int highest) {
   return value;
 }
 
+check::Settings check_settings() try {
+  return check::Settings::parse(variable("ANYTILE_CHECK"));
+} catch (const Error& error) {
+  fail("in ANYTILE_CHECK, {}", error.what());
+}
+
 fs::path default_cache_directory() {
   if (const fs::path base = variable("XDG_CACHE_HOME"); !base.empty()) return base / "anytile";
   const fs::path home = variable("HOME");
@@ -41,6 +47,8 @@ Options Options::from_environment() {
   return {.cache_directory = std::getenv("ANYTILE_CACHE_DIR") ? fs::path(variable("ANYTILE_CACHE_DIR"))
                                                               : default_cache_directory(),
           .dump_directory = variable("ANYTILE_DUMP_DIR"),
+          .save_directory = variable("ANYTILE_SAVE_DIR"),
+          .check = check_settings(),
           .c_compiler = variable("ANYTILE_CC"),
           .nvrtc_library = variable("ANYTILE_NVRTC"),
           .cpu_target = variable("ANYTILE_CPU_TARGET"),

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "check/settings.h"
 #include "passes/passes.h"
 
 namespace anytile::runtime {
@@ -12,6 +13,8 @@ namespace anytile::runtime {
 struct Options {
   std::filesystem::path cache_directory;  ///< Empty for no cache on disk.
   std::filesystem::path dump_directory;   ///< Empty for no dumps.
+  std::filesystem::path save_directory;   ///< Empty if launches are not saved.
+  check::Settings check;
   std::string c_compiler;
   std::string nvrtc_library;
   std::string cpu_target;  ///< Empty for the best.

@@ -194,7 +194,7 @@ class Tuning {
   void launch(const Entry& entry) const {
     const Candidate& candidate = candidate_of(entry);
     entry.compiled->launch({candidate.grid, candidate.signature, candidate.words, candidate.arrays,
-                            destination_.stream, destination_.context});
+                            destination_.stream, destination_.context, nullptr, /*is_timed=*/true});
   }
 
   /// Launches go back to back, so that their own cost hides behind the GPU's work, unless each needs the

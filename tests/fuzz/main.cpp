@@ -7,6 +7,7 @@
 #include <cstring>
 #include <random>
 
+#include "anytile/check.h"
 #include "fuzz/foreign_cpu.h"
 #include "fuzz/random_kernel.h"
 #include "ir/support.h"
@@ -93,7 +94,11 @@ std::vector<Memory> run(const RandomKernel& kernel, const std::string& backend) 
 
 std::string fault_of(const RandomKernel& kernel, const std::string& backend) try {
   ir::verify(kernel.function);
-  const std::vector<Memory> expected = run(kernel, "check"), actual = run(kernel, backend);
+  // The kernels divide by anything, and are otherwise sound, so any other finding is a false one.
+  std::vector<Memory> expected;
+  const Report report = check_launches([&] { expected = run(kernel, "check"); }, {.ignore = {"division"}});
+  if (!report.findings.empty()) return report.text();
+  const std::vector<Memory> actual = run(kernel, backend);
   for (size_t i = 0; i < actual.size(); ++i)
     if (const std::string difference = actual[i].first_difference(expected[i]); !difference.empty())
       return fmt::format("array {}: {}", i, difference);

@@ -3,6 +3,7 @@
 #include <random>
 
 #include "check/tile.h"
+#include "ir/arithmetic.h"
 #include "ir/builder.h"
 #include "ir/verifier.h"
 #include "test_support.h"
@@ -63,11 +64,13 @@ class RandomIndices {
     std::vector<const check::Tile*> inputs;
     inputs.reserve(operands.size());
     for (const Value operand : operands) inputs.push_back(&tiles[operand.id]);
-    check::Tile tile(type.size());
+    check::Tile tile{std::vector<uint64_t>(type.size())};
     for (size_t i = 0; operands.empty() && i < tile.size(); ++i)
-      tile[i].bits = code == Opcode::Iota ? i : op.attrs.integers(Attr::Values)[0];
-    if (!operands.empty())
-      tile = (op.is_elementwise() ? check::elementwise : check::rearrange)(function, op, inputs);
+      tile.bits[i] = code == Opcode::Iota ? i : op.attrs.integers(Attr::Values)[0];
+    if (op.is_elementwise())
+      ir::Arithmetic(function, op).apply({{inputs.front()->bits, inputs.back()->bits}}, tile.bits);
+    else if (!operands.empty())
+      check::rearrange(function, op, inputs, tile);
     tiles.push_back(std::move(tile));
     return value;
   }
@@ -113,8 +116,8 @@ bool hold_along(const AxisFacts& facts, const check::Tile& tile, const ir::Type&
   const int64_t stride = ir::row_major_strides(type.shape)[axis];
   for (int64_t i = 0; i < std::ssize(tile); ++i) {
     const int64_t at = i / stride % type.shape[axis];
-    const auto earlier = [&](int64_t steps) { return tile[i - steps * stride].bits; };
-    const uint64_t bits = tile[i].bits;
+    const auto earlier = [&](int64_t steps) { return tile.bits[i - steps * stride]; };
+    const uint64_t bits = tile.bits[i];
     if (at % facts.contiguity == 0 ? bits % facts.divisibility != 0
                                    : bits != ((earlier(1) + 1) & low_bits(ir::bit_width(type.scalar()))))
       return false;
@@ -132,8 +135,8 @@ TEST(IndexFacts, HoldForRandomArithmetic) {
     const IndexFacts facts(program.function);
     for (Value value{0}; value.id < program.tiles.size(); ++value.id) {
       const ir::Type& type = program.function.type(value);
-      bool hold = std::ranges::all_of(program.tiles[value.id], [&](const check::Cell& cell) {
-        const int64_t number = sign_extend(cell.bits, ir::bit_width(type.scalar()));
+      bool hold = std::ranges::all_of(program.tiles[value.id].bits, [&](uint64_t bits) {
+        const int64_t number = sign_extend(bits, ir::bit_width(type.scalar()));
         return number >= facts[value].lowest && number <= facts[value].highest &&
                number % facts[value].divisibility == 0;
       });

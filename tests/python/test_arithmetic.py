@@ -78,9 +78,9 @@ def integer_basics(a, b, c):
             ct.minimum(a, b),
             a < b,
             a >= b,
-            a // b,
+            a // b,  # anytile: ignore[division]
         ),
-        *(a << b, a >> b, a % b, ct.cdiv(a, b), -a, abs(a), ~c),
+        *(a << b, a >> b, a % b, ct.cdiv(a, b), -a, abs(a), ~c),  # anytile: ignore[division]
     )
 
 

@@ -134,7 +134,7 @@ def test_gather_by_loaded_indices_pads_those_outside(launch):
 def test_gather_from_any_start_even_one_that_wraps(launch, start):
     @ct.kernel
     def shifted(x, y, start):
-        ct.store(y, (0,), ct.gather(x, start + ct.arange(256, dtype=ct.int32)))
+        ct.store(y, (0,), ct.gather(x, start + ct.arange(256, dtype=ct.int32)))  # anytile: ignore[wrap]
 
     x, y = np.arange(1, 201, dtype=F32), np.zeros(256, F32)
     launch((1,), shifted, x, y, start)

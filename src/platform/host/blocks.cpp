@@ -63,12 +63,6 @@ thread_local Workspace workspace;
 
 thread_local bool is_interrupted = false;
 
-void check_for_interrupts() {
-  is_interrupted = true;
-  const std::unique_ptr<bool, void (*)(bool*)> resume(&is_interrupted, [](bool* flag) { *flag = false; });
-  if (void (*check)() = interrupt_check) check();
-}
-
 struct alignas(64) Range {
   std::atomic<int64_t> next = 0;
   int64_t end = 0;
@@ -166,6 +160,12 @@ void run_blocks(const Blocks& blocks, int threads, std::atomic<float>& seconds_f
                  static_cast<int>(std::min<int64_t>(worth, threads > 0 ? threads : available_threads())),
                  caller);
   seconds_for_a_block.store(caller.seconds_for_a_block, std::memory_order_relaxed);
+}
+
+void check_for_interrupts() {
+  is_interrupted = true;
+  const std::unique_ptr<bool, void (*)(bool*)> resume(&is_interrupted, [](bool* flag) { *flag = false; });
+  if (void (*check)() = interrupt_check) check();
 }
 
 void check_for_interrupts_with(void (*check)()) { interrupt_check = check; }

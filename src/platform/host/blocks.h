@@ -24,5 +24,6 @@ void run_blocks(const Blocks& blocks, int threads, std::atomic<float>& seconds_f
 /// A thread that runs a long launch calls `check` between blocks, ten times a second. What that throws ends
 /// the launch, once the blocks that have started are done.
 void check_for_interrupts_with(void (*check)());
+void check_for_interrupts();
 
 }  // namespace anytile::platform::host

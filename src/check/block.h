@@ -1,0 +1,82 @@
+// The state of a launch that is being checked, and of each of its blocks.
+#pragma once
+
+#include "check/comparison.h"
+#include "check/findings.h"
+#include "check/races.h"
+#include "check/taint.h"
+#include "passes/dataflow.h"
+
+namespace anytile::check {
+
+/// What all the blocks of a launch share.
+struct Context {
+  const ir::Function& function;
+  const ir::Grid grid;
+  const Settings& settings;
+  const ir::Signature& signature;
+  const ir::Arguments arguments;
+  Findings& findings;
+  void (*check_for_interrupts)();
+  const ChosenBlocks blocks{grid, settings.options.blocks};
+  const passes::Dataflow dataflow{function};
+  const passes::MemoryEffects effects{function};
+  const Memory memory{function, effects, signature, arguments};
+  Races races{dataflow, memory, blocks.size()};
+  std::optional<Comparison> comparison = {};
+};
+
+/// A load that another block may change the result of.
+struct Poll {
+  const ir::Op* op = nullptr;
+  const Array* array = nullptr;
+  Pointer pointer = {};
+  uint64_t bits = 0;
+};
+
+/// A block that has started. It can be left at the end of any turn of a loop, while others run.
+struct Block {
+  /// A region that is being run.
+  struct Frame {
+    const ir::Op* owner;  ///< Null for the kernel's body.
+    const ir::Block* region;
+    size_t next = 0;
+    int64_t turns = 0;  ///< That a loop has finished.
+    // To tell whether a `loop` waits: the block's totals when this turn began, and the last turn's accesses.
+    uint64_t trace_before = 0, polls_before = 0;
+    std::optional<uint64_t> last_turn = {};
+  };
+
+  explicit Block(const ir::Function& function) : values(function) {}
+
+  ir::Grid id = {};
+  Races::Standing standing;
+  ir::ValueMap<Tile> values;
+  Causes causes;
+  std::vector<Frame> frames;
+
+  int open_loops = 0;  ///< Those of the frames that are a `loop`.
+  uint64_t trace = 0;  ///< A sum of hashes of the addresses and values that it has accessed in them.
+  uint64_t polls = 0;
+  Poll last_poll;
+};
+
+inline uint64_t mixed(uint64_t hash, uint64_t word) {
+  hash = (hash ^ word) * 0x9e3779b97f4a7c15 + 1;
+  return (hash ^ hash >> 29) * 0xbf58476d1ce4e5b9;
+}
+
+/// How a kernel relies on an element.
+enum class Use : uint8_t { Stored, Address, Mask, Branch, Assertion };
+
+/// Whether an element with this shadow may be used so.
+inline bool is_fit_for(Use use, const Shadow& shadow) {
+  return !shadow.is_tainted() || (shadow.overflowed() && use != Use::Address);
+}
+
+/// Reports the taint of an element that is not.
+void report_taint(Context& context, const Block& block, const ir::Op& op, Use use, const Shadow& shadow,
+                  const ir::Shape& element, const Array* array = nullptr,
+                  std::optional<Pointer> pointer = {});
+
+}  // namespace anytile::check

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "check/comparison.h"
+
+namespace anytile::check {
+
+/// What is asked of `run`, and where the answer goes.
+struct Task {
+  const Settings& settings;
+  Report& report;
+  const SourceText* source = nullptr;  ///< If it is not to be read from the kernel's files.
+  const Rival* rival = nullptr;
+};
+
+/// Interprets a launch on arrays of the host, and adds what it finds to the task's report. What
+/// `check_for_interrupts` throws ends it.
+void run(const ir::Function& function, const ir::Signature& signature, const ir::Grid& grid,
+         ir::Arguments arguments, const Task& task, void (*check_for_interrupts)());
+
+}  // namespace anytile::check

@@ -1,0 +1,27 @@
+// Where the elements of an access lie.
+#pragma once
+
+#include "check/block.h"
+#include "passes/views.h"
+
+namespace anytile::check {
+
+/// An element of a tile that is accessed.
+struct Target {
+  Pointer pointer;
+  const Array* array;
+  int64_t key;
+  size_t element;
+};
+
+int64_t integer_of(const ir::Function& function, const Block& block, passes::Dimension dimension);
+
+/// Finds the elements of an access that are neither masked nor beyond the edge of its view, in order. Reports
+/// addresses that are tainted, and leaves out those that are outside their array. Returns false
+/// if there were any.
+bool find_targets(Context& context, const Block& block, const ir::Op& access, std::vector<Target>& targets);
+
+/// Any index is safe for a load that checks its bounds, but what is loaded is then no better than the index.
+void inherit_from_indices(const Context& context, const Block& block, const ir::Op& load, Tile& result);
+
+}  // namespace anytile::check
