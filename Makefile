@@ -25,6 +25,7 @@ test:
 	@scripts/setup test
 	build/anytile_tests --gtest_brief=1
 	cd build && ./anytile_fuzz cpu 0 60 && ./anytile_fuzz opencl 0 8 && ./anytile_fuzz opencl 1000000 6
+	cd build && ./anytile_fuzz armv8-a 100 6 && ./anytile_fuzz x86-64-v4-amx 200 4 && ./anytile_fuzz x86-64-v4-amx 1000000 2
 	cd build && for seed in $(FUZZ_REGRESSIONS); do ./anytile_fuzz cpu $$seed 1 || exit; done
 	$(BIN)/python -m pytest -q -n auto --maxprocesses=8
 
@@ -46,8 +47,9 @@ fuzz:
 
 bench:
 	@scripts/setup bench
-	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE PYTHONPATH=examples $(BIN)/python bench/speed.py
+	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE PYTHONPATH=examples $(BIN)/python bench/cpu.py
 	PYTHONPATH=examples $(BIN)/python bench/checking.py
+	! nvidia-smi -L >/dev/null 2>&1 || PYTHONPATH=examples $(BIN)/python bench/speed.py
 	! nvidia-smi -L >/dev/null 2>&1 || PYTHONPATH=examples $(BIN)/python bench/hopper.py build/hopper
 	cmake --build build --target bench_cpp_api
 	for device in cpu $$(nvidia-smi -L >/dev/null 2>&1 && echo cuda); do \
