@@ -19,8 +19,10 @@ SharedLibrary::SharedLibrary(std::span<const std::string> candidates, std::strin
   fail("{} ({}). {}", problem, why, cure);
 }
 
+void* SharedLibrary::symbol_or_null(const char* name) const { return dlsym(handle_.get(), name); }
+
 void* SharedLibrary::symbol(const char* name) const {
-  void* address = dlsym(handle_.get(), name);
+  void* address = symbol_or_null(name);
   if (!address) fail("{}; the library is older than anytile needs, so update it", dlerror());
   return address;
 }

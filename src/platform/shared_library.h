@@ -16,8 +16,14 @@ class SharedLibrary {
     return reinterpret_cast<Pointer>(symbol(name));
   }
 
+  template <typename Pointer>
+  Pointer function_or_null(const char* name) const {
+    return reinterpret_cast<Pointer>(symbol_or_null(name));
+  }
+
  private:
   void* symbol(const char* name) const;
+  void* symbol_or_null(const char* name) const;
 
   std::shared_ptr<void> handle_;
 };
@@ -29,3 +35,6 @@ class SharedLibrary {
 /// headers rename functions by macro to pick a version, and the symbol follows that.
 #define ANYTILE_IMPORT(name) \
   decltype(&::name) name = library.function<decltype(&::name)>(ANYTILE_SPELLED(name))
+/// The same, for a function that the oldest usable library lacks. It is then null.
+#define ANYTILE_IMPORT_IF_PRESENT(name) \
+  decltype(&::name) name = library.function_or_null<decltype(&::name)>(ANYTILE_SPELLED(name))

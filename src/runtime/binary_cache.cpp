@@ -34,11 +34,12 @@ std::unique_ptr<platform::Compiler> compiler_for(const codegen::Target& target, 
 }
 
 std::string cached_binary(const platform::Compiler& compiler, const std::string& source,
-                          const fs::path& directory) {
-  const auto compile = [&] { return compiler.compile(source, platform::Compiler::Output::Binary).bytes; };
+                          const fs::path& directory, platform::Compiler::Output output) {
+  const auto compile = [&] { return compiler.compile(source, output).bytes; };
   if (directory.empty()) return compile();
   const CacheFolder folder{directory / "binaries", kMostBytes};
-  const std::string key = digest(fmt::format("{}\n{}\n{}", kFormatVersion, compiler.identity(), source));
+  const std::string key = digest(
+      fmt::format("{} {}\n{}\n{}", kFormatVersion, static_cast<int>(output), compiler.identity(), source));
   if (std::optional<std::string> binary = read_entry(folder, key)) return std::move(*binary);
   std::string binary = compile();
   folder.keep(key, digest(key + binary) + binary);

@@ -15,7 +15,9 @@ namespace anytile::runtime {
 /// Throws for a target whose code only its driver compiles.
 std::unique_ptr<platform::Compiler> compiler_for(const codegen::Target& target, const Options& options);
 
+/// To a driver that compiles PTX, assembly is a binary too.
 std::string cached_binary(const platform::Compiler& compiler, const std::string& source,
-                          const std::filesystem::path& directory);
+                          const std::filesystem::path& directory,
+                          platform::Compiler::Output output = platform::Compiler::Output::Binary);
 
 }  // namespace anytile::runtime

@@ -19,19 +19,6 @@ const TargetCode* best_of(std::span<const TargetCode> code, const Rank& rank) {
   return best != code.end() && rank(*best) ? &*best : nullptr;
 }
 
-/// Tegra's GPUs share no machine code with any other.
-bool is_tegra(int capability) { return capability == 87 || capability == 101 || capability == 110; }
-
-bool runs_on(const TargetCode& code, const Architecture& built, const platform::cuda::Properties& gpu) {
-  if (built.capability > gpu.capability || code.plan.shared_bytes > gpu.shared_bytes) return false;
-  if (built.is_specific && built.capability != gpu.capability) return false;
-  if (built.is_virtual) return code.toolkit <= gpu.driver_version;
-  const bool is_same_family = built.capability / 10 == gpu.capability / 10 && !is_tegra(built.capability) &&
-                              !is_tegra(gpu.capability);
-  return (built.capability == gpu.capability || is_same_family) &&
-         code.toolkit / 1000 <= gpu.driver_version / 1000;
-}
-
 }  // namespace
 
 std::vector<ExampleArray> examples_of(const ir::Signature& signature, std::span<const ArrayTraits> traits) {
@@ -48,8 +35,8 @@ codegen::Target target_for(std::string_view name) {
   const std::optional<Architecture> nvidia = Architecture::named(name);
   if (!nvidia || !nvidia->is_virtual) return codegen::target_named(name);
   codegen::Target target = codegen::target_named(fmt::format("sm{}", name.substr(name.find('_'))));
-  if (!nvidia->is_specific)
-    target.shared_bytes = codegen::target_named("sm_120").shared_bytes;  // the least of any
+  if (!nvidia->is_specific)  // No later GPU has less than sm_120.
+    target.shared_bytes = std::min(target.shared_bytes, codegen::target_named("sm_120").shared_bytes);
   return target;
 }
 
@@ -88,8 +75,8 @@ const TargetCode* code_for_cpu(std::span<const TargetCode> code, std::string_vie
 const TargetCode* code_for_gpu(std::span<const TargetCode> code, const platform::cuda::Properties& gpu) {
   return best_of(code, [&](const TargetCode& entry) {
     const std::optional<Architecture> built = Architecture::named(entry.target);
-    return built && runs_on(entry, *built, gpu)
-               ? std::optional(std::tuple(!built->is_virtual, built->capability, built->is_specific))
+    return built && can_run(gpu, *built, entry.toolkit) && entry.plan.shared_bytes <= gpu.shared_bytes
+               ? std::optional(built->merit())
                : std::nullopt;
   });
 }

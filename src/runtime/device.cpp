@@ -6,6 +6,7 @@
 #include "platform/host/thread_pool.h"
 #include "platform/opencl/opencl.h"
 #include "runtime/binary_cache.h"
+#include "runtime/native_target.h"
 
 namespace anytile::runtime {
 namespace {
@@ -37,16 +38,13 @@ Backend choose_backend(std::optional<std::string_view> name, Place arrays) {
 std::string describe(Backend backend, int index) {
   if (backend == Backend::Check) return "interpreter";
   const Options options = Options::from_environment();
-  if (backend == Backend::OpenCl)
-    return fmt::format("{} ({})", platform::opencl::device_name(),
-                       platform::opencl::native_target(options.emulate_warps).name);
-  const codegen::Target target = backend == Backend::Cpu ? platform::host::native_target(options.cpu_target)
-                                                         : platform::cuda::native_target(index);
+  const auto [name, target] = native_target(backend, index, options);
+  if (backend == Backend::OpenCl) return fmt::format("{} ({})", platform::opencl::device_name(), name);
   compiler_for(target, options);
   return backend == Backend::Cpu
-             ? fmt::format("{} ({}, {} threads)", platform::host::processor_name(), target.name,
+             ? fmt::format("{} ({}, {} threads)", platform::host::processor_name(), name,
                            options.threads > 0 ? options.threads : platform::host::available_threads())
-             : fmt::format("{} ({})", platform::cuda::device_name(index), target.name);
+             : fmt::format("{} ({})", platform::cuda::device_name(index), name);
 }
 
 std::vector<DeviceReport> find_devices() {

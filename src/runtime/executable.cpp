@@ -1,6 +1,10 @@
 #include "runtime/executable.h"
 
+#include <atomic>
+#include <cstdio>
+
 #include "check/check.h"
+#include "codegen/gpu/matrix_layouts.h"
 #include "ir/support.h"
 #include "ir/text.h"
 #include "platform/cuda/kernel.h"
@@ -11,6 +15,7 @@
 #include "runtime/bundle.h"
 #include "runtime/copier.h"
 #include "runtime/failures.h"
+#include "runtime/native_target.h"
 #include "runtime/staging.h"
 
 namespace anytile::runtime {
@@ -165,6 +170,19 @@ class CudaExecutable final : public Executable {
   int gpu_;
 };
 
+void mention_older_products(const ir::Function& function, int gpu) {
+  constexpr int kBlackwell = 100;
+  bool has_product = false;
+  ir::walk(function.body, [&](const ir::Op& op) {
+    has_product |= codegen::gpu::is_product(op) || op.code == ir::Opcode::MmaFScaled;
+  });
+  static std::atomic_flag said;
+  if (has_product && cuda::properties_of(gpu).capability >= kBlackwell && !said.test_and_set())
+    std::fputs(
+        "anytile: on this GPU products take the older path, mma.sync, and not Blackwell's own instructions\n",
+        stderr);
+}
+
 std::unique_ptr<Executable> load(std::string binary, codegen::LaunchPlan plan, Backend backend, int gpu,
                                  const Options& options) {
   if (backend == Backend::Cpu) return std::make_unique<CpuExecutable>(binary, plan, options.threads);
@@ -176,6 +194,7 @@ std::unique_ptr<Executable> load(std::string binary, codegen::LaunchPlan plan, B
 std::unique_ptr<Executable> make_executable(const ir::Function& function, Backend backend, int gpu,
                                             const TargetCode* code) {
   const Options options = Options::from_environment();
+  if (backend == Backend::Cuda) mention_older_products(function, gpu);
   if (code) return load(code->bytes, code->plan, backend, gpu, options);
   const passes::Dump dump = options.dump_for(function.name);
   if (backend == Backend::Check) {
@@ -184,17 +203,16 @@ std::unique_ptr<Executable> make_executable(const ir::Function& function, Backen
     return std::make_unique<CheckExecutable>(function);
   }
 
-  const codegen::Target target = backend == Backend::Cpu ? platform::host::native_target(options.cpu_target)
-                                 : backend == Backend::Cuda ? cuda::native_target(gpu)
-                                                            : opencl::native_target(options.emulate_warps);
+  const NativeTarget native = native_target(backend, gpu, options);
+  const codegen::Target& target = native.target;
   try {
     codegen::GeneratedKernel generated = codegen::generate(function, target, dump);
     if (backend == Backend::OpenCl) return std::make_unique<OpenClExecutable>(generated);
-    std::string binary =
-        cached_binary(*compiler_for(target, options), generated.source, options.cache_directory);
+    std::string binary = cached_binary(*compiler_for(target, options), generated.source,
+                                       options.cache_directory, native.output());
     return load(std::move(binary), std::move(generated.plan), backend, gpu, options);
   } catch (...) {
-    rethrow_with_reproducer(function, target.name);
+    rethrow_with_reproducer(function, native.name);
   }
 }
 

@@ -52,6 +52,7 @@ Options Options::from_environment() {
           .c_compiler = variable("ANYTILE_CC"),
           .nvrtc_library = variable("ANYTILE_NVRTC"),
           .cpu_target = variable("ANYTILE_CPU_TARGET"),
+          .cuda_target = variable("ANYTILE_CUDA_TARGET"),
           .threads = integer_variable("ANYTILE_NUM_THREADS", 1, kMaxThreads).value_or(0),
           .emulate_warps = emulate_warps ? std::optional(*emulate_warps == 1) : std::nullopt};
 }

@@ -16,7 +16,7 @@
 #include "platform/host/thread_pool.h"
 #include "runtime/digest.h"
 #include "runtime/failures.h"
-#include "runtime/options.h"
+#include "runtime/native_target.h"
 #include "runtime/tuning_store.h"
 
 namespace anytile::runtime {
@@ -143,7 +143,9 @@ class Tuning {
     if (destination_.backend != Backend::Cuda)
       choices.assign(1, {});
     else if (choices.empty())
-      choices = codegen::choices_worth_trying(candidate.function, cuda::native_target(destination_.gpu));
+      choices = codegen::choices_worth_trying(
+          candidate.function,
+          native_target(destination_.backend, destination_.gpu, Options::from_environment()).target);
     const std::string identity = identity_of(candidate);
     const bool restores = reads_what_it_writes(candidate.function);
     for (const Choices& pinned : choices) {

@@ -174,6 +174,24 @@ TEST(Compatibility, FollowsNvidiasRules) {
   EXPECT_EQ(taken({"sm_80", "compute_80"}, 80, 12080), "none");
 }
 
+TEST(Compatibility, ChoosesWhatNvrtcAndTheDriverBothKnow) {
+  namespace cuda = platform::cuda;
+  const cuda::Toolkit old{12040, {70, 80, 86, 89, 90}}, recent{13000, {80, 86, 89, 90, 100, 120, 121}};
+  const auto chosen = [](int capability, int driver, const cuda::Toolkit& toolkit) {
+    const std::vector<cuda::Architecture> known{{80}, {86}, {90}, {90, false, true}, {100}, {120}, {121}};
+    return cuda::best_architecture({capability, driver}, toolkit, known).name();
+  };
+  EXPECT_EQ(chosen(90, 13000, recent), "sm_90a");
+  EXPECT_EQ(chosen(89, 12020, old), "sm_86");
+  EXPECT_EQ(chosen(100, 12080, old), "compute_90");
+  EXPECT_EQ(chosen(103, 13000, recent), "sm_100");
+  EXPECT_EQ(chosen(140, 14000, recent), "compute_121");
+  EXPECT_TRUE(fails_with("capability 7.0, is older than every", [&] { chosen(70, 12040, old); }));
+  EXPECT_TRUE(fails_with("NVRTC 13.0 is newer than the driver", [&] { chosen(90, 12080, recent); }));
+  EXPECT_TRUE(fails_with("nvidia-cuda-nvrtc-cu12==12.2.*", [&] { chosen(87, 12020, old); }));
+  EXPECT_TRUE(fails_with("NVRTC 12.4 does not know sm_100", [&] { old.require({100}); }));
+}
+
 TEST(Compatibility, TakesTheHighestLevelThatTheProcessorHas) {
   const auto code = code_for({"x86-64-v4", "armv8-a", "x86-64", "sm_80"});
   EXPECT_EQ(target_of(runtime::code_for_cpu(code, "x86-64-v3")), "x86-64");

@@ -15,7 +15,7 @@ namespace {
 
 constexpr const char* kDriverLibrary = "libcuda.so.1";
 constexpr std::string_view kCure =
-    "Install NVIDIA's driver, 550 or later (in a container, pass the GPU in), or use backend=\"cpu\"";
+    "Install NVIDIA's driver, 525 or later (in a container, pass the GPU in), or use backend=\"cpu\"";
 constexpr std::array kFaults{
     CUDA_ERROR_ILLEGAL_ADDRESS,       CUDA_ERROR_LAUNCH_TIMEOUT,      CUDA_ERROR_ASSERT,
     CUDA_ERROR_HARDWARE_STACK_ERROR,  CUDA_ERROR_ILLEGAL_INSTRUCTION, CUDA_ERROR_MISALIGNED_ADDRESS,
@@ -70,11 +70,34 @@ int device_attribute(CUdevice_attribute attribute, int device) {
   return value;
 }
 
+CUfunction load_function(const std::string& image, const std::string& symbol, const std::string& name) {
+  std::array<char, 4096> log{};
+  std::array options{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+  std::array<void*, 2> values{log.data(), reinterpret_cast<void*>(log.size() - 1)};
+  CUmodule module = nullptr;
+  const CUresult loaded =
+      driver().cuModuleLoadDataEx(&module, image.c_str(), options.size(), options.data(), values.data());
+  check(loaded, fmt::format("load kernel '{}'{}", name, log[0] ? fmt::format(" ({})", log.data()) : ""));
+  CUfunction function = nullptr;
+  const CUresult found = driver().cuModuleGetFunction(&function, module, symbol.c_str());
+  if (found != CUDA_SUCCESS) driver().cuModuleUnload(module);
+  check(found, fmt::format("find kernel '{}', whose symbol is mangled unless it is extern \"C\"", name));
+  return function;
+}
+
 bool has_gpu() {
   const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
   const bool is_hidden = visible && (*visible == '\0' || *visible == '-');
   return !is_hidden &&
          (access("/dev/nvidiactl", F_OK) == 0 || access("/dev/dxg", F_OK) == 0);  // the second under WSL
+}
+
+int installed_driver_version() try {
+  int version = 0;
+  entry_points().cuDriverGetVersion(&version);
+  return version;
+} catch (const Error&) {
+  return 0;
 }
 
 int device_count() {

@@ -7,6 +7,7 @@
 
 namespace anytile::platform::cuda {
 
+/// CUDA 12.0 has all but those that may be null.
 struct Driver {
   SharedLibrary library;
   ANYTILE_IMPORT(cuInit);
@@ -52,7 +53,7 @@ struct Driver {
   ANYTILE_IMPORT(cuModuleUnload);
   ANYTILE_IMPORT(cuModuleGetFunction);
   ANYTILE_IMPORT(cuFuncGetAttribute);
-  ANYTILE_IMPORT(cuFuncGetParamInfo);
+  ANYTILE_IMPORT_IF_PRESENT(cuFuncGetParamInfo);  // 12.4
   ANYTILE_IMPORT(cuFuncSetAttribute);
   ANYTILE_IMPORT(cuOccupancyMaxActiveBlocksPerMultiprocessor);
   ANYTILE_IMPORT(cuOccupancyMaxActiveClusters);
@@ -70,5 +71,8 @@ const Driver& driver();
 void check(CUresult result, std::string_view action);
 
 int device_attribute(CUdevice_attribute attribute, int device);
+
+/// Loads PTX, a cubin or a fatbin into the current context, for good. `name` is for messages.
+CUfunction load_function(const std::string& image, const std::string& symbol, const std::string& name);
 
 }  // namespace anytile::platform::cuda

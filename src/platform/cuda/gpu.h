@@ -8,26 +8,18 @@
 #include "codegen/generate.h"
 #include "ir/launch.h"
 #include "platform/compiler.h"
+#include "platform/cuda/targets.h"
 
 namespace anytile::platform::cuda {
 
 /// Asks without starting the driver, which a process that later forks must not do.
 bool has_gpu();
+/// The version of CUDA that the driver has, or zero if there is no driver. This does not start it either.
+int installed_driver_version();
 int device_count();
 std::string device_name(int device);
 
-struct Properties {
-  int capability = 0;      ///< Ten times the major number, plus the minor.
-  int driver_version = 0;  ///< 12040 for CUDA 12.4.
-  int64_t shared_bytes = 0;
-
-  std::string target() const { return "sm_" + std::to_string(capability) + (capability == 90 ? "a" : ""); }
-};
-
 Properties properties_of(int device);
-inline codegen::Target native_target(int device) {
-  return codegen::target_named(properties_of(device).target());
-}
 /// The device of this thread's context, or the first.
 int current_device();
 /// Waits for all work in this thread's context, if it has one.
@@ -35,8 +27,8 @@ void synchronize();
 
 /// `library` is the path of NVRTC; if empty, it is looked for. It needs no GPU.
 std::unique_ptr<Compiler> nvrtc_compiler(const std::string& library, const codegen::Target& target);
-/// Counted as a driver's version is.
-int nvrtc_version(const std::string& library);
+const Toolkit& toolkit_of(const std::string& library);
+inline int nvrtc_version(const std::string& library) { return toolkit_of(library).version; }
 
 /// PTX, a cubin or a fatbin, and a kernel in it.
 struct Image {
@@ -45,7 +37,7 @@ struct Image {
 };
 
 /// Compiles a user's source. `name` is a C++ expression that names a `__global__` function.
-Image compile_kernel(const std::string& library, const std::string& target, const std::string& source,
+Image compile_kernel(const std::string& library, const Architecture& target, const std::string& source,
                      const std::string& name, const std::vector<std::string>& options);
 
 bool is_default_stream(void* stream);

@@ -2,7 +2,6 @@
 
 #include <elf.h>
 
-#include <charconv>
 #include <cstdio>
 #include <cstring>
 
@@ -60,14 +59,6 @@ T header_of(std::string_view image) {
 }
 
 }  // namespace
-
-std::optional<Architecture> Architecture::named(std::string_view target) {
-  Architecture architecture{0, target.starts_with("compute_"), target.ends_with('a')};
-  if (!architecture.is_virtual && !target.starts_with("sm_")) return std::nullopt;
-  std::from_chars(target.data() + target.find('_') + 1, target.data() + target.size(),
-                  architecture.capability);
-  return architecture;
-}
 
 std::string fatbin(std::span<const FatbinEntry> entries) {
   std::string content;

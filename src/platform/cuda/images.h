@@ -1,20 +1,9 @@
-// NVIDIA's names for targets, and its files of code.
+// NVIDIA's files of code.
 #pragma once
 
-#include <optional>
-#include <span>
-#include <string>
+#include "platform/cuda/targets.h"
 
 namespace anytile::platform::cuda {
-
-/// "sm_80" is machine code, and "compute_90a" is PTX that only that very architecture can run.
-struct Architecture {
-  int capability = 0;  ///< Ten times the major number, plus the minor.
-  bool is_virtual = false;
-  bool is_specific = false;
-
-  static std::optional<Architecture> named(std::string_view target);
-};
 
 struct FatbinEntry {
   Architecture architecture;

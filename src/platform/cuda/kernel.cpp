@@ -129,11 +129,8 @@ Kernel::Loaded Kernel::load(int device) const {
   const std::lock_guard lock(mutex_);
   if (const auto found = loaded_.find(context); found != loaded_.end()) return found->second;
 
-  CUmodule module = nullptr;
-  CUfunction function = nullptr;
+  CUfunction function = load_function(cubin_, plan_.entry, plan_.entry);
   int per_multiprocessor = 0;
-  check(api.cuModuleLoadData(&module, cubin_.data()), "load the kernel");
-  check(api.cuModuleGetFunction(&function, module, plan_.entry.c_str()), "load the kernel");
   check(api.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                static_cast<int>(plan_.shared_bytes)),
         "reserve shared memory");

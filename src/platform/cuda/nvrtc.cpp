@@ -14,6 +14,8 @@ struct Nvrtc {
   SharedLibrary library;
   ANYTILE_IMPORT(nvrtcVersion);
   ANYTILE_IMPORT(nvrtcGetErrorString);
+  ANYTILE_IMPORT(nvrtcGetNumSupportedArchs);
+  ANYTILE_IMPORT(nvrtcGetSupportedArchs);
   ANYTILE_IMPORT(nvrtcCreateProgram);
   ANYTILE_IMPORT(nvrtcDestroyProgram);
   ANYTILE_IMPORT(nvrtcAddNameExpression);
@@ -36,12 +38,21 @@ struct Nvrtc {
     return 1000 * major + 10 * minor;
   }
 
+  std::vector<int> capabilities() const {
+    int count = 0;
+    check(nvrtcGetNumSupportedArchs(&count));
+    std::vector<int> all(count);
+    check(nvrtcGetSupportedArchs(all.data()));
+    return all;
+  }
+
   std::filesystem::path file() const {
     Dl_info own{};
     dladdr(reinterpret_cast<void*>(nvrtcVersion), &own);
     return own.dli_fname;
   }
 
+  const Toolkit toolkit{version(), capabilities()};
   /// The version alone leaves out the patch level.
   const std::string identity = fmt::format("NVRTC {} {}", version(), identity_of_file(file()));
 };
@@ -71,6 +82,10 @@ const Nvrtc& load_nvrtc(const std::string& path) {
   const char* home = std::getenv("CUDA_HOME");
   for (const std::string& folder : {std::string(), std::string(home ? home : "/usr/local/cuda") + "/lib64/"})
     for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12"}) candidates.push_back(folder + name);
+  // A machine may have both, and a driver of CUDA 12 loads nothing that version 13 compiles.
+  if (installed_driver_version() / 1000 == 12)
+    std::stable_partition(candidates.begin(), candidates.end(),
+                          [](const std::string& name) { return name.ends_with(".12"); });
   if (!path.empty()) candidates = {path};
   api = new Nvrtc{{candidates, "compiling for NVIDIA GPUs needs NVRTC 12 or 13, which was not found",
                    "Run `pip install 'anytile[cu13]'` (cu12 for a driver before 580), or install the CUDA "
@@ -128,7 +143,9 @@ class Program {
 class NvrtcCompiler final : public Compiler {
  public:
   NvrtcCompiler(const Nvrtc& api, const codegen::Target& target)
-      : api_(api), architecture_("-arch=" + target.name) {}
+      : api_(api), architecture_("-arch=" + target.name) {
+    api.toolkit.require(*Architecture::named(target.name));
+  }
 
   std::string identity() const override {
     return fmt::format("{} {}", api_.identity, fmt::join(options(), " "));
@@ -143,8 +160,8 @@ class NvrtcCompiler final : public Compiler {
  private:
   std::vector<const char*> options() const {
     // 177 and 550 are about variables and labels that go unused.
-    std::vector<const char*> all{architecture_.c_str(), "--fmad=false", "-minimal",
-                                 "--diag-suppress=177,550"};
+    std::vector<const char*> all{architecture_.c_str(), "--fmad=false", "--diag-suppress=177,550"};
+    if (api_.toolkit.version >= 12040) all.push_back("-minimal");
     // For source lines, NVRTC copies the working directory into PTX without escaping it.
     if (std::error_code gone;
         std::filesystem::current_path(gone).native().find_first_of("\"\\\n") == std::string::npos)
@@ -162,17 +179,17 @@ std::unique_ptr<Compiler> nvrtc_compiler(const std::string& library, const codeg
   return std::make_unique<NvrtcCompiler>(load_nvrtc(library), target);
 }
 
-int nvrtc_version(const std::string& library) { return load_nvrtc(library).version(); }
+const Toolkit& toolkit_of(const std::string& library) { return load_nvrtc(library).toolkit; }
 
-Image compile_kernel(const std::string& library, const std::string& target, const std::string& source,
+Image compile_kernel(const std::string& library, const Architecture& target, const std::string& source,
                      const std::string& name, const std::vector<std::string>& options) {
   const Program program(load_nvrtc(library), source, "source.cu");
-  const std::string architecture = "-arch=" + target;
+  const std::string architecture = "-arch=" + target.name();
   std::vector<const char*> flags{architecture.c_str()};
   for (const std::string& option : options) flags.push_back(option.c_str());
   program.ask_for(name);
   if (!program.compile(flags)) fail("kernel '{}' does not compile:\n{}", name, program.log());
-  return {program.cubin(), program.symbol_of(name)};
+  return {target.is_virtual ? program.ptx() : program.cubin(), program.symbol_of(name)};
 }
 
 }  // namespace anytile::platform::cuda

@@ -9,21 +9,6 @@ namespace {
 
 constexpr int64_t kMaxGridExtent = 65535;
 
-CUfunction load_function(const Image& image, const std::string& name) {
-  std::array<char, 4096> log{};
-  std::array options{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
-  std::array<void*, 2> values{log.data(), reinterpret_cast<void*>(log.size() - 1)};
-  CUmodule module = nullptr;
-  const CUresult loaded = driver().cuModuleLoadDataEx(&module, image.bytes.c_str(), options.size(),
-                                                      options.data(), values.data());
-  check(loaded, fmt::format("load kernel '{}'{}", name, log[0] ? fmt::format(" ({})", log.data()) : ""));
-  CUfunction function = nullptr;
-  const CUresult found = driver().cuModuleGetFunction(&function, module, image.symbol.c_str());
-  if (found != CUDA_SUCCESS) driver().cuModuleUnload(module);
-  check(found, fmt::format("find kernel '{}', whose symbol is mangled unless it is extern \"C\"", name));
-  return function;
-}
-
 int attribute_of(CUfunction function, CUfunction_attribute attribute) {
   int value = 0;
   check(driver().cuFuncGetAttribute(&value, attribute, function), "query the kernel");
@@ -38,7 +23,8 @@ const ThreadKernel::Loaded& ThreadKernel::load(int device) const {
   const std::lock_guard lock(mutex_);
   if (const auto found = loaded_.find(context); found != loaded_.end()) return found->second;
 
-  CUfunction function = load_function(image_for_(device), name_);
+  const Image image = image_for_(device);
+  CUfunction function = load_function(image.bytes, image.symbol, name_);
   Loaded loaded{function,
                 {},
                 attribute_of(function, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK),
@@ -47,17 +33,19 @@ const ThreadKernel::Loaded& ThreadKernel::load(int device) const {
   check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                     loaded.most_shared_bytes),
         "reserve shared memory");
-  for (size_t offset = 0, bytes = 0;
-       driver().cuFuncGetParamInfo(function, loaded.parameter_bytes.size(), &offset, &bytes) == CUDA_SUCCESS;)
-    loaded.parameter_bytes.push_back(bytes);
+  if (const auto describe = driver().cuFuncGetParamInfo) {
+    std::vector<size_t>& sizes = loaded.parameter_bytes.emplace();
+    for (size_t offset = 0, bytes = 0; describe(function, sizes.size(), &offset, &bytes) == CUDA_SUCCESS;)
+      sizes.push_back(bytes);
+  }
   return loaded_[context] = std::move(loaded);
 }
 
 void ThreadKernel::launch(const StreamScope& scope, const ThreadLaunch& launch) const {
   const Loaded& loaded = load(scope.device());
   const auto& [grid, block, shared_bytes, arguments] = launch;
-  if (arguments.size() != loaded.parameter_bytes.size())
-    fail("kernel '{}' takes {} arguments, but was given {}", name_, loaded.parameter_bytes.size(),
+  if (loaded.parameter_bytes && arguments.size() != loaded.parameter_bytes->size())
+    fail("kernel '{}' takes {} arguments, but was given {}", name_, loaded.parameter_bytes->size(),
          arguments.size());
   if (ir::block_count(block) > loaded.most_threads || shared_bytes > loaded.most_shared_bytes)
     fail("a block of kernel '{}' has at most {} threads and {} shared bytes, but was given {} and {}", name_,
@@ -67,9 +55,9 @@ void ThreadKernel::launch(const StreamScope& scope, const ThreadLaunch& launch) 
   std::vector<const void*> parameters(arguments.size());
   for (size_t i = 0; i < arguments.size(); ++i) {
     const uint64_t bytes = arguments[i].is_array ? sizeof(void*) : arguments[i].bytes;
-    if (bytes != loaded.parameter_bytes[i])
+    if (loaded.parameter_bytes && bytes != (*loaded.parameter_bytes)[i])
       fail("argument {} of kernel '{}' has {} bytes, but its parameter has {}", i + 1, name_, bytes,
-           loaded.parameter_bytes[i]);
+           (*loaded.parameter_bytes)[i]);
     parameters[i] = arguments[i].is_array ? &arguments[i].data : arguments[i].data;
   }
   if (ir::block_count(grid) == 0) return;

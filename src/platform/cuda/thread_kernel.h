@@ -19,7 +19,7 @@ class ThreadKernel {
  private:
   struct Loaded {
     void* function = nullptr;
-    std::vector<size_t> parameter_bytes;
+    std::optional<std::vector<size_t>> parameter_bytes;  ///< An old driver does not tell.
     int most_threads = 0;
     int most_shared_bytes = 0;
   };

@@ -2,7 +2,7 @@
 
 #include "ir/support.h"
 #include "platform/cuda/images.h"
-#include "runtime/options.h"
+#include "runtime/native_target.h"
 #include "runtime/thread_program.h"
 
 namespace anytile {
@@ -40,8 +40,10 @@ std::string fault_on(Device device, const detail::Argument& argument) {
 
 ThreadKernel ThreadKernel::cuda(std::string source, std::string name, std::vector<std::string> options) {
   auto compile = [source = std::move(source), name, options = std::move(options)](int device) {
-    return cuda::compile_kernel(runtime::Options::from_environment().nvrtc_library,
-                                cuda::properties_of(device).target(), source, name, options);
+    const runtime::Options settings = runtime::Options::from_environment();
+    const std::string target = runtime::native_target(Backend::Cuda, device, settings).name;
+    return cuda::compile_kernel(settings.nvrtc_library, *cuda::Architecture::named(target), source, name,
+                                options);
   };
   return ThreadKernel(std::make_shared<ThreadProgram>(std::in_place_type<cuda::ThreadKernel>, std::move(name),
                                                       std::move(compile)));
