@@ -56,7 +56,7 @@ NativeTarget native_target(Backend backend, int index, const Options& options) {
   if (backend == Backend::Cuda) return cuda_target(index, options);
   const codegen::Target target = backend == Backend::Cpu
                                      ? platform::host::native_target(options.cpu_target)
-                                     : platform::opencl::native_target(options.emulate_warps);
+                                     : platform::opencl::native_target(options.opencl_target);
   return {target.name, target};
 }
 

@@ -34,6 +34,15 @@ check::Settings check_settings() try {
   fail("in ANYTILE_CHECK, {}", error.what());
 }
 
+std::string requested_opencl_target() {
+  const std::optional<int> emulate_warps = integer_variable("ANYTILE_EMULATE_WARPS", 0, 1);
+  std::string name = variable("ANYTILE_OPENCL_TARGET");
+  if (name.empty()) return !emulate_warps ? "" : *emulate_warps == 1 ? "opencl-warps" : "opencl";
+  if (!name.starts_with("opencl"))
+    fail("ANYTILE_OPENCL_TARGET is '{}'; set it to a target such as opencl-warps", name);
+  return name;
+}
+
 fs::path default_cache_directory() {
   if (const fs::path base = variable("XDG_CACHE_HOME"); !base.empty()) return base / "anytile";
   const fs::path home = variable("HOME");
@@ -43,7 +52,6 @@ fs::path default_cache_directory() {
 }  // namespace
 
 Options Options::from_environment() {
-  const std::optional<int> emulate_warps = integer_variable("ANYTILE_EMULATE_WARPS", 0, 1);
   return {.cache_directory = std::getenv("ANYTILE_CACHE_DIR") ? fs::path(variable("ANYTILE_CACHE_DIR"))
                                                               : default_cache_directory(),
           .dump_directory = variable("ANYTILE_DUMP_DIR"),
@@ -53,8 +61,8 @@ Options Options::from_environment() {
           .nvrtc_library = variable("ANYTILE_NVRTC"),
           .cpu_target = variable("ANYTILE_CPU_TARGET"),
           .cuda_target = variable("ANYTILE_CUDA_TARGET"),
-          .threads = integer_variable("ANYTILE_NUM_THREADS", 1, kMaxThreads).value_or(0),
-          .emulate_warps = emulate_warps ? std::optional(*emulate_warps == 1) : std::nullopt};
+          .opencl_target = requested_opencl_target(),
+          .threads = integer_variable("ANYTILE_NUM_THREADS", 1, kMaxThreads).value_or(0)};
 }
 
 passes::Dump Options::dump_for(std::string_view kernel_name) const {

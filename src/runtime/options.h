@@ -17,10 +17,10 @@ struct Options {
   check::Settings check;
   std::string c_compiler;
   std::string nvrtc_library;
-  std::string cpu_target;   ///< Empty for the best.
-  std::string cuda_target;  ///< Likewise.
-  int threads = 0;          ///< Zero for one on each processor that the caller may use.
-  std::optional<bool> emulate_warps;
+  std::string cpu_target;     ///< Empty for the best.
+  std::string cuda_target;    ///< Likewise.
+  std::string opencl_target;  ///< Empty for the default.
+  int threads = 0;            ///< Zero for one on each processor that the caller may use.
 
   static Options from_environment();
 

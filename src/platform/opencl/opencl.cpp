@@ -196,10 +196,11 @@ class HostBuffers {
 
 std::string device_name() { return device_info<std::array<char, 1024>>(CL_DEVICE_NAME).data(); }
 
-codegen::Target native_target(std::optional<bool> emulate_warps) {
-  const bool emulates =
-      emulate_warps.value_or(device_info<cl_device_type>(CL_DEVICE_TYPE) == CL_DEVICE_TYPE_CPU);
-  codegen::Target target = codegen::target_named(emulates ? "opencl-warps" : "opencl");
+codegen::Target native_target(std::string_view name) {
+  if (name.empty())
+    name = device_info<cl_device_type>(CL_DEVICE_TYPE) == CL_DEVICE_TYPE_CPU ? "opencl-warps" : "opencl";
+  codegen::Target target = codegen::target_named(name);
+  const bool emulates = target.lanes > 1;
   target.max_threads = static_cast<int>(std::min<size_t>(
       target.max_threads, std::bit_floor(device_info<size_t>(CL_DEVICE_MAX_WORK_GROUP_SIZE))));
   target.shared_bytes = std::min(

@@ -10,8 +10,8 @@
 namespace anytile::platform::opencl {
 
 std::string device_name();
-/// With the device's own limits. Warps are emulated if asked, and by default on a CPU device.
-codegen::Target native_target(std::optional<bool> emulate_warps);
+/// The one named, with the device's own limits. Given no name, it emulates warps on a CPU device.
+codegen::Target native_target(std::string_view name);
 
 /// The one buffer of a launch. Addresses in a kernel's arguments are offsets into it.
 class Buffer {
