@@ -78,7 +78,8 @@ std::string compile_one(const Request& request, const ir::Function& kernel, cons
       errors << "// ---- " << stage << '\n' << text;
     };
   codegen::GeneratedKernel generated = codegen::generate(kernel, target, dump);
-  for (const std::string& note : generated.notes) errors << "note: " << note << '\n';
+  for (const codegen::Note& note : generated.notes)
+    errors << "note: " << to_string(note, kernel.name) << '\n';
   if (request.emit == "source") return std::move(generated.source);
   using Output = platform::Compiler::Output;
   auto result = runtime::compiler_for(target, options)

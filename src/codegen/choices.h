@@ -8,6 +8,8 @@
 namespace anytile::codegen {
 
 constexpr int kMaxStages = 8, kMaxCluster = 16;
+/// The architecture that those hints name.
+constexpr const char* kPinnedTarget = "anytile";
 
 /// Both throw for a number that is out of range.
 void pin(ir::Function& function, const Choices& choices);

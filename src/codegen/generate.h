@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "codegen/note.h"
 #include "codegen/target.h"
 #include "ir/launch.h"
 #include "passes/passes.h"
@@ -68,9 +69,12 @@ struct LaunchPlan {
 struct GeneratedKernel {
   std::string source;
   LaunchPlan plan;
-  std::vector<std::string> notes;  ///< Each fast path that was not taken, with its place and reason.
+  Notes notes;
 };
 
-GeneratedKernel generate(ir::Function function, const Target& target, const passes::Dump& dump = {});
+class Inspector;
+
+GeneratedKernel generate(ir::Function function, const Target& target, const passes::Dump& dump = {},
+                         Inspector* inspector = nullptr);
 
 }  // namespace anytile::codegen

@@ -16,9 +16,10 @@ constexpr const char* kSettings = R"(#ifndef __clang__
 
 }  // namespace
 
-GeneratedKernel generate(const ir::Function& function, const Target& target) {
+GeneratedKernel generate(const ir::Function& function, const Target& target, Inspector* inspector) {
+  if (inspector) inspector->on_cpu_kernel(function);
   const passes::Dataflow dataflow(function);
-  LoopLowering lowering(dataflow, target);
+  LoopLowering lowering(dataflow, target, inspector);
   GeneratedKernel kernel;
   kernel.plan.entry = entry_symbol(function.name);
   const std::string code = lowering.lower_kernel(kernel.plan.entry);

@@ -32,9 +32,10 @@ int cost_of(const Op& op) {
 
 }  // namespace
 
-LoopLowering::LoopLowering(const passes::Dataflow& dataflow, const Target& target)
+LoopLowering::LoopLowering(const passes::Dataflow& dataflow, const Target& target, Inspector* inspector)
     : Lowering(dataflow, Dialect::C),
       target_(target),
+      inspector_(inspector),
       effects_(dataflow.function()),
       facts_(dataflow.function()),
       reuse_(plan_factor_reuse(dataflow, effects_)),

@@ -17,13 +17,14 @@
 #include "codegen/cpu/strips.h"
 #include "codegen/emit/lowering.h"
 #include "codegen/emit/source_writer.h"
+#include "codegen/inspector.h"
 #include "passes/index_facts.h"
 
 namespace anytile::codegen::cpu {
 
 class LoopLowering final : public Lowering {
  public:
-  LoopLowering(const passes::Dataflow& dataflow, const Target& target);
+  LoopLowering(const passes::Dataflow& dataflow, const Target& target, Inspector* inspector);
 
   /// The text of the entry.
   std::string lower_kernel(std::string_view entry);
@@ -147,6 +148,7 @@ class LoopLowering final : public Lowering {
   void pack(const ir::Op& op, size_t factor, const Microkernel& kernel, const Expr& to, const Expr& batch);
 
   const Target& target_;
+  Inspector* inspector_;
   passes::MemoryEffects effects_;
   passes::IndexFacts facts_;
   FactorReuse reuse_;

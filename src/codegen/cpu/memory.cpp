@@ -97,7 +97,9 @@ void LoopLowering::lower_view_load(const Op& op) {
   Buffer copy{allocate(tile.element, tile.shape).pointer, strides_of(tile.shape, inner)};
   copy.is_own = copy.is_row_major(tile.shape);
 
-  if (!inner || !effects_.is_stable(op) || view.scalar == ir::Scalar::I1) {
+  const bool in_place = inner && effects_.is_stable(op) && view.scalar != ir::Scalar::I1;
+  if (inspector_) inspector_->on_cpu_access(op, inner ? tile.shape[*inner] : 1, in_place);
+  if (!in_place) {
     copy_with_padding(copy, array, view, window);
     bind(op.result(), copy);
     return settle_order(op.result());
@@ -173,7 +175,9 @@ void LoopLowering::lower_view_store(const Op& op) {
   const TileWindow window = open_window(view);
   const Buffer array = buffer_of(window, type(tile).element);
   const Nest nest{type(tile).shape, window.room, contiguous_axis(view)};
-  if (!nest.inner || nest.shape[*nest.inner] < kShortestRun)
+  const bool has_runs = nest.inner && nest.shape[*nest.inner] >= kShortestRun;
+  if (inspector_) inspector_->on_cpu_access(op, has_runs ? nest.shape[*nest.inner] : 1, false);
+  if (!has_runs)
     return for_each(nest, [&](const Coordinates& at) { emit("{} = {};", array.at(at), element(tile, at)); });
   along(*nest.inner, tile, [&] {
     for_each_run(nest, [&](const Run& run) {
@@ -219,6 +223,7 @@ void LoopLowering::lower_pointer_access(const Op& op) {
     if (length >= run) std::tie(axis, run) = std::pair(candidate, length);
   }
   if (run < kShortestRun) {
+    if (inspector_) inspector_->on_cpu_access(op, 1, false);
     for_each({tile_type.shape}, [&](const Coordinates& at) { access_masked(op, at, loaded); });
     if (is_load) bind(tile, std::move(loaded));
     return;
@@ -227,6 +232,7 @@ void LoopLowering::lower_pointer_access(const Op& op) {
   // A run whose two ends are enabled is a plain vector loop, or needs no copy at all.
   const bool in_place =
       is_load && run == tile_type.size() && effects_.is_stable(op) && tile_type.scalar() != ir::Scalar::I1;
+  if (inspector_) inspector_->on_cpu_access(op, run, in_place);
   Buffer either{name(tile), loaded.strides, false, is_load ? distance_in_stream(op) : ""};
   if (in_place) emit("const {}* {} = {};", c_type(tile_type.element), either.pointer, loaded.pointer);
   if (!is_load) run = std::min(run, kLongestRun);

@@ -20,6 +20,8 @@ struct Microkernel {
   std::vector<Helper> helpers() const;
   /// How many pairs make a panel of the second factors fill about half of L1.
   int64_t pairs_worth_gathering() const;
+  /// Empty for a plain multiply-add.
+  const std::string& instruction() const { return instruction_; }
 
   ir::Scalar sum;
   ir::Scalar packed;  ///< The type of the factors' elements in a word.
@@ -34,7 +36,7 @@ struct Microkernel {
  private:
   class Writer;
 
-  std::string instruction_;  ///< Empty for a plain multiply-add.
+  std::string instruction_;
   int64_t lanes_, block_rows_;
 };
 

@@ -27,6 +27,7 @@ class SharedAccess {
 
   const Layout& layout() const { return layout_; }
   int64_t width() const { return width_; }
+  LinearMap lane_offsets() const { return layout_.lanes.then(tile_.offsets).scaled(element_bytes_); }
 
   /// What the swizzle leaves alone is added, so that it becomes an instruction's immediate offset.
   Expr offset(const Expr& r, const Shift& shift = {}) const {
@@ -73,9 +74,14 @@ void ThreadLowering::write_shared(const SharedTile& tile, ir::Element element, c
                                   : fill_fragment(fresh("vector"), element, one_vector, from_r))
                                  .registers;
     repeat(blocks, spare_lanes, [&](const Expr& block) {
-      add(Access{true, vector, "0", vector.count, tile.buffer, shared.offset(r),
-                 copies ? format("(thread & {}) < {}", copies, spare_lanes) : "",
-                 blocks > 1 ? format("{} + thread % {}", block, spare_lanes) : ""});
+      add(Access{.is_store = true,
+                 .registers = vector,
+                 .width = vector.count,
+                 .buffer = tile.buffer,
+                 .address = shared.offset(r),
+                 .guard = copies ? format("(thread & {}) < {}", copies, spare_lanes) : "",
+                 .block = blocks > 1 ? format("{} + thread % {}", block, spare_lanes) : "",
+                 .lane_offsets = shared.lane_offsets()});
     });
   });
 }
@@ -87,8 +93,12 @@ Fragment ThreadLowering::read_shared(const SharedTile& tile, ir::Element element
       declare_fragment(fresh("read"), element, shared.layout(), fills_words(element, shared.width()));
   const int64_t per_register = layout.register_count() / fragment.registers.count;
   repeat(layout.register_count(), shared.width(), [&](const Expr& r) {
-    add(Access{false, fragment.registers, per_register > 1 ? format("{} / {}", r, per_register) : r,
-               shared.width() / per_register, tile.buffer, shared.offset(r, shift)});
+    add(Access{.registers = fragment.registers,
+               .first = per_register > 1 ? format("{} / {}", r, per_register) : r,
+               .width = shared.width() / per_register,
+               .buffer = tile.buffer,
+               .address = shared.offset(r, shift),
+               .lane_offsets = shared.lane_offsets()});
   });
   return fragment;
 }

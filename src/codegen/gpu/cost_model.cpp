@@ -52,7 +52,7 @@ CostModel::CostModel(const KernelAnalysis& kernel, const Target& target)
         const bool is_loaded = source && source->family() == ir::Family::Read;
         if (is_loaded && kernel.dataflow.block_of(first) != &block) room_ -= bytes_of(first);
         step.products.push_back({product_shape(function, op), function.type(op.operands[0]).element.bytes(),
-                                 why_not_wgmma(function, op).empty(), !is_loaded});
+                                 !why_not_wgmma(function, op), !is_loaded});
       } else if (op.family() == ir::Family::Read) {
         step.loaded_bytes += bytes_of(op.result());
         step.largest_load = std::max(step.largest_load, bytes_of(op.result()));

@@ -6,6 +6,7 @@
 #include "codegen/gpu/product_forms.h"
 #include "codegen/gpu/thread_lowering.h"
 #include "codegen/gpu/thread_shape.h"
+#include "codegen/inspector.h"
 #include "ir/text.h"
 
 namespace anytile::codegen::gpu {
@@ -18,19 +19,20 @@ WgmmaProducts choose_wgmma(const ir::Function& function, const Target& target, N
   WgmmaProducts products;
   ir::walk(function.body, [&](const ir::Op& op) {
     if (!is_product(op)) return;
-    const std::string reason = target.has_wgmma ? why_not_wgmma(function, op) : "wgmma is not available";
-    if (reason.empty())
-      products.insert(op.result());
+    const std::optional<Obstacle> obstacle =
+        target.has_wgmma ? why_not_wgmma(function, op) : Obstacle{"wgmma is not available", ""};
+    if (obstacle)
+      notes.push_back({op.location, "the product does not use tensor cores", *obstacle});
     else
-      notes.push_back(fmt::format("{}: the product does not use tensor cores, because {}",
-                                  to_string(op.location), reason));
+      products.insert(op.result());
   });
   return products;
 }
 
 /// Nothing, if it does not fit on the chip in a way that the target's features need.
 std::optional<ThreadProgram> lower(const ir::Function& function, const Target& target, const Choices& choices,
-                                   const CostModel& costs, Notes& notes, const passes::Dump& dump) {
+                                   const CostModel& costs, Notes& notes, const passes::Dump& dump,
+                                   Inspector* inspector) {
   const KernelAnalysis kernel(function);
   Schedule schedule;
   schedule.wgmma = choose_wgmma(function, target, notes);
@@ -59,12 +61,14 @@ std::optional<ThreadProgram> lower(const ir::Function& function, const Target& t
   if (program.threads.blocks > 1 && (program.shared_bytes > kMaxCopiedBytes || program.workspace_bytes > 0))
     return std::nullopt;
   place_barriers(program);
+  if (inspector) inspector->on_gpu_kernel(kernel, schedule, layouts, program);
   return program;
 }
 
 }  // namespace
 
-GeneratedKernel generate(const ir::Function& given, const Target& target, const passes::Dump& dump) {
+GeneratedKernel generate(const ir::Function& given, const Target& target, const passes::Dump& dump,
+                         Inspector* inspector) {
   const Choices choices = target.dialect == Dialect::Cuda ? pinned_choices(given) : Choices{};
   ir::Function function = given;
   if (target.has_wgmma) choose_product_forms(function);
@@ -78,25 +82,27 @@ GeneratedKernel generate(const ir::Function& given, const Target& target, const 
   Target usable = target;
   std::optional<ThreadProgram> program;
   // Any valid kernel runs: without TMA, clusters and wgmma, every buffer may go to the workspace.
-  while (!(program = lower(function, usable, choices, costs, generated.notes, dump))) {
+  while (!(program = lower(function, usable, choices, costs, generated.notes, dump, inspector))) {
     if (usable.has_tma && (choices.stages > 0 || choices.cluster > 1))
       fail("kernel '{}' does not fit in shared memory with the `stages` and `cluster` that were pinned",
            function.name);
-    setbacks.push_back(fmt::format("{}: {} not used, because its tiles do not fit in shared memory",
-                                   function.name, usable.has_tma ? "TMA and clusters are" : "wgmma is"));
+    setbacks.push_back({{},
+                        usable.has_tma ? "TMA and clusters are not used" : "wgmma is not used",
+                        {"its tiles do not fit in shared memory", "use smaller tiles"}});
     (usable.has_tma ? usable.has_tma : usable.has_wgmma) = false;
     generated.notes = setbacks;
   }
   program->starts_early = target.has_tma;
   if (program->workspace_bytes > 0)
-    generated.notes.push_back(fmt::format(
-        "{}: some tiles are kept in global memory, because they do not fit on the chip", function.name));
+    generated.notes.push_back({{},
+                               "some tiles are kept in global memory",
+                               {"they do not fit on the chip", "use smaller tiles, and loop over them"}});
 
   if ((choices.stages > 0 && !program->has_producer()) ||
       choices.cluster > program->blocks.cluster * program->threads.blocks)
-    generated.notes.push_back(
-        fmt::format("{}: the pinned `stages` or `cluster` is not followed, because nothing is loaded by TMA",
-                    function.name));
+    generated.notes.push_back({{},
+                               "the pinned `stages` or `cluster` is not followed",
+                               {"nothing is loaded by TMA", "leave it out"}});
 
   LaunchPlan& plan = generated.plan;
   plan.entry = entry_symbol(function.name);

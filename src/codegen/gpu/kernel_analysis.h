@@ -3,6 +3,7 @@
 #include <set>
 
 #include "codegen/gpu/tile_sources.h"
+#include "codegen/note.h"
 #include "codegen/target.h"
 #include "passes/index_facts.h"
 #include "passes/memory_effects.h"
@@ -23,8 +24,5 @@ struct KernelAnalysis {
 
 /// The results of the products that run on tensor cores.
 using WgmmaProducts = std::set<ir::Value>;
-
-/// Each fast path that was skipped, as "file:line: what, because why".
-using Notes = std::vector<std::string>;
 
 }  // namespace anytile::codegen::gpu

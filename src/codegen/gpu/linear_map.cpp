@@ -48,6 +48,12 @@ LinearMap LinearMap::masked(uint32_t outputs) const {
   return kept;
 }
 
+LinearMap LinearMap::scaled(uint32_t factor) const {
+  LinearMap map = *this;
+  for (uint32_t& base : map.bases) base *= factor;
+  return map;
+}
+
 bool LinearMap::is_permutation() const {
   return reach() == low_bits(bits()) && std::ranges::all_of(bases, is_power_of_two);
 }

@@ -28,6 +28,8 @@ struct LinearMap {
   uint32_t source_of(uint32_t output) const;
   /// This map with only these output bits kept.
   LinearMap masked(uint32_t outputs) const;
+  /// This map times a power of two.
+  LinearMap scaled(uint32_t factor) const;
 
   /// Whether the map only reorders its bits.
   bool is_permutation() const;

@@ -83,7 +83,7 @@ class Splitter {
   bool fit(const Op& first, const Op& second) const {
     const ir::Function& function = kernel_.function;
     for (const Op* product : {&first, &second})
-      if (dataflow_.block_of(*product) != &body_ || !why_not_wgmma(function, *product).empty() ||
+      if (dataflow_.block_of(*product) != &body_ || why_not_wgmma(function, *product) ||
           needs_partial_sums(function, *product))
         return false;
     int64_t bytes = 0;

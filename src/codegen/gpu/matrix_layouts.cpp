@@ -18,26 +18,30 @@ ProductShape product_shape(const ir::Function& function, const ir::Op& product) 
           function.type(product.operands[0]).shape.back()};
 }
 
-std::string why_not_wgmma(const ir::Function& function, const ir::Op& product) {
+std::optional<Obstacle> why_not_wgmma(const ir::Function& function, const ir::Op& product) {
   return why_not_wgmma(product_shape(function, product), function.type(product.operands[0]).scalar(),
                        function.type(product.result()).scalar());
 }
 
-std::string why_not_wgmma(ProductShape shape, ir::Scalar factor, ir::Scalar sum) {
+std::optional<Obstacle> why_not_wgmma(ProductShape shape, ir::Scalar factor, ir::Scalar sum) {
   using ir::Scalar;
   constexpr std::array kFactors{Scalar::F16,      Scalar::BF16,   Scalar::TF32,
                                 Scalar::F8E4M3FN, Scalar::F8E5M2, Scalar::I8};
   if (!contains(kFactors, factor))
-    return fmt::format("its factors are {}, not f16, bf16, tf32, FP8 or i8", ir::name_of(factor));
+    return Obstacle{fmt::format("its factors are {}, not f16, bf16, tf32, FP8 or i8", ir::name_of(factor)),
+                    "convert both to one of those, if their precision is enough"};
   if (sum != Scalar::F32 && sum != Scalar::I32)
-    return fmt::format("its accumulator is {}, not f32 or i32", ir::name_of(sum));
-  if (shape.batch > 1) return "it is a batch of products";
+    return Obstacle{fmt::format("its accumulator is {}, not f32 or i32", ir::name_of(sum)),
+                    "accumulate in f32, and convert the result"};
+  if (shape.batch > 1)
+    return Obstacle{"it is a batch of products", "give each product of the batch a block of its own"};
   const int64_t least_depth = kWgmmaDepthBytes / ir::byte_size(factor);
   if (shape.rows < kWgmmaRows || shape.columns < 16 || shape.depth < least_depth)
-    return fmt::format("its tile is smaller than {}x16x{}", kWgmmaRows, least_depth);
+    return Obstacle{fmt::format("its tile is smaller than {}x16x{}", kWgmmaRows, least_depth),
+                    "use tiles at least that large, padded with zeros"};
   if (shape.rows * shape.columns > kMaxWgmmaAccumulator)
-    return "its accumulator is too large for the registers";
-  return "";
+    return Obstacle{"its accumulator is too large for the registers", "use a tile of at most 256x256"};
+  return std::nullopt;
 }
 
 bool needs_partial_sums(const ir::Function& function, const ir::Op& product) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "codegen/gpu/layout.h"
+#include "codegen/note.h"
 #include "codegen/target.h"
 #include "ir/function.h"
 
@@ -22,8 +23,8 @@ inline bool is_product(const ir::Op& op) {
 ProductShape product_shape(const ir::Function& function, const ir::Op& product);
 
 /// Why Hopper's warpgroup instruction cannot do this product, or nothing if it can.
-std::string why_not_wgmma(ProductShape shape, ir::Scalar factor, ir::Scalar sum);
-std::string why_not_wgmma(const ir::Function& function, const ir::Op& product);
+std::optional<Obstacle> why_not_wgmma(ProductShape shape, ir::Scalar factor, ir::Scalar sum);
+std::optional<Obstacle> why_not_wgmma(const ir::Function& function, const ir::Op& product);
 
 /// FP8 tensor cores keep only about 14 bits of a sum. Unless the kernel asks for fast accumulation, they
 /// add up short runs of the depth, and ordinary additions take it from there.

@@ -201,7 +201,7 @@ void ThreadLowering::write_matrices(const SharedTile& tile, ir::Scalar scalar, c
     add(MatrixStore{
         tile.buffer,
         format("{} + ({} ^ {}) * 2", tile.base, own, layout.registers.then(tile.offsets).spell(r)),
-        format("{} + {} / 2", words.name, r)});
+        format("{} + {} / 2", words.name, r), named.scaled(2)});
   });
 }
 

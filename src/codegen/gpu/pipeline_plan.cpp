@@ -49,16 +49,17 @@ class Planner {
 
   void consider_factor(const Op& product, size_t factor) {
     const bool uses_wgmma = wgmma_.contains(product.result());
-    const auto refuse = [&](std::string_view reason) {
+    const auto refuse = [&](const Obstacle& obstacle) {
       if (uses_wgmma)
-        notes_.push_back(fmt::format("{}: the {} factor is not loaded by TMA, because {}",
-                                     to_string(product.location), factor ? "second" : "first", reason));
+        notes_.push_back({product.location,
+                          fmt::format("the {} factor is not loaded by TMA", factor ? "second" : "first"),
+                          obstacle});
     };
     for (const Op* load : kernel_.sources.loads_behind(dataflow_, product.operands[factor])) {
       if ((!uses_wgmma && !is_in_loop(*load)) || !considered_.insert(load->result()).second) continue;
       const TensorAttempt attempt = try_load(*load);
-      if (const auto* reason = std::get_if<std::string>(&attempt)) {
-        refuse(*reason);
+      if (const auto* obstacle = std::get_if<Obstacle>(&attempt)) {
+        refuse(*obstacle);
         continue;
       }
       plan_.loads[load->result()] = std::get<TensorAccess>(attempt);
@@ -147,21 +148,27 @@ class Planner {
   }
 
   TensorAttempt try_load(const Op& load) const {
-    if (load.code != Opcode::LoadView) return "it is gathered, not loaded from a view";
+    if (load.code != Opcode::LoadView)
+      return Obstacle{"it is gathered, not loaded from a view", "load it as a tile of the array"};
     TensorAttempt attempt = describe_to_tma(kernel_, target_, load);
     auto* access = std::get_if<TensorAccess>(&attempt);
     if (!access) return attempt;
     if (access->matrix.swizzle_bytes() < 32 || access->matrix.outer < 8 ||
         type(load.result()).scalar() == ir::Scalar::I1)
-      return "its tile has fewer than 8 lines of 32 bytes, or holds bools";
-    if (type(load.operands[0]).padding_bits() != 0) return "its padding is not zero";
-    if (!kernel_.effects.is_stable(load)) return "the kernel may write to its array";
+      return Obstacle{"its tile has fewer than 8 lines of 32 bytes, or holds bools", "use a larger tile"};
+    if (type(load.operands[0]).padding_bits() != 0)
+      return Obstacle{"its padding is not zero", "pad with zeros"};
+    if (!kernel_.effects.is_stable(load))
+      return Obstacle{"the kernel may write to its array", "write to an array that does not overlap it"};
     if (!is_in_loop(load) && !is_only_a_factor(load, *access))
-      return "it is loaded only once, and used in a way that wgmma cannot read from shared memory";
+      return Obstacle{"it is loaded only once, and used in a way that wgmma cannot read from shared memory",
+                      "load it in the type and order that the product takes"};
     if (std::any_of(&load, last_use(load) + 1, passes::may_jump_out))
-      return "the kernel may jump out before its last use";
+      return Obstacle{"the kernel may jump out before its last use",
+                      "break, continue or return before the load or after the product"};
     if (!producer_needs_only_scalars(load.result()))
-      return "its position depends on tiles, or on memory that may change";
+      return Obstacle{"its position depends on tiles, or on memory that may change",
+                      "work out its index from scalars, and from arrays that the kernel does not write"};
     access->choose_box();
     return attempt;
   }

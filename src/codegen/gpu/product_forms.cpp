@@ -54,10 +54,10 @@ bool prefers_transposed(const KernelAnalysis& kernel, const Op& product, Scalar 
   const Scalar factor = kernel.function.type(product.operands[0]).scalar();
   const ProductShape shape = product_shape(kernel.function, product);
   if (kernel.function.type(product.result()).rank() != 2 ||
-      !why_not_wgmma({1, shape.columns, shape.rows, shape.depth}, factor, sum).empty())
+      why_not_wgmma({1, shape.columns, shape.rows, shape.depth}, factor, sum))
     return false;
   const bool accumulates = !kernel.dataflow.definition(product.operands[2]);
-  return !why_not_wgmma(shape, factor, sum).empty() ||
+  return why_not_wgmma(shape, factor, sum) ||
          (accumulates && is_plain(kernel, product, 0) && !is_plain(kernel, product, 1) &&
           !kernel.sources.loads_behind(kernel.dataflow, product.operands[1]).empty());
 }
@@ -78,8 +78,7 @@ void choose_product_forms(ir::Function& function) {
     if (!is_product(op)) return false;
     const Scalar given = out.type(op.result()).scalar(), sum = given == Scalar::F16 ? Scalar::F32 : given;
     const bool transposes = prefers_transposed(kernel, op, sum);
-    if (!transposes &&
-        !why_not_wgmma(product_shape(original, op), out.type(op.operands[0]).scalar(), sum).empty())
+    if (!transposes && why_not_wgmma(product_shape(original, op), out.type(op.operands[0]).scalar(), sum))
       return false;
     std::vector<Value> operands = op.operands;
     ir::Attributes attrs = op.attrs;

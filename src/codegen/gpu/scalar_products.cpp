@@ -69,6 +69,7 @@ void ThreadLowering::lower_scalar_product(const Op& op) {
   const int64_t unrolled = layout.register_count() <= 128 ? std::min(shape.depth, kUnrolledDepth) : 1;
   const Expr outer = fresh("k");
   open(ScopeKind::Plain, format("for (u32 {0} = 0; {0} < {1}; {0} += {2})", outer, shape.depth, unrolled));
+  set_trips(shape.depth / unrolled);
   for (uint32_t inner = 0; inner < unrolled; inner += chunk) {
     std::array<Fragment, 2> factors;
     std::array<Layout, 2> by_step = wanted;  // Its registers are the accumulator's, for each step in turn.

@@ -12,6 +12,7 @@ constexpr int64_t kTmaAlignment = 16;
 constexpr size_t kTmaMaxRank = 5;
 constexpr int64_t kTmaMaxBox = 256;
 constexpr int64_t kRowsOfAWarp = 16;
+constexpr const char* kPadRows = "pad the array's rows to a multiple of 16 bytes";
 
 std::optional<HostValue> host_value(const passes::Dataflow& dataflow, passes::Dimension dimension) {
   if (!dimension.value) return HostValue{{}, dimension.constant};
@@ -30,12 +31,15 @@ TensorAttempt try_store(const KernelAnalysis& kernel, const Target& target, cons
   access->choose_box();
   if (access->axes[0] < access->axes[1] || layout.lanes.bases[2] != columns || layout.warps.ignored() != 0 ||
       (layout.warps.reach() & (access->matrix.inner - 1)) != 0 || access->matrix.swizzle_bytes() < 32)
-    return "its rows are not those of the accumulator";
+    return Obstacle{"its rows are not those of the accumulator",
+                    "store to an array whose last axis is contiguous, at least 32 bytes of a row at a time"};
   if (kernel.effects.has_earlier_conflict(store) || kernel.effects.has_later_conflict(store))
-    return "it is ordered with another access";
+    return Obstacle{"it is ordered with another access",
+                    "store once, to an array that the kernel does not read"};
   const passes::ViewAxis row = passes::accessed_view(kernel.dataflow, store).axes[access->axes[0]];
   if (kernel.facts.divisibility(row.extent) * bytes < kTmaAlignment)
-    return "its rows are not a multiple of 16 bytes long, and TMA would write past their ends";
+    return Obstacle{"its rows are not a multiple of 16 bytes long, and TMA would write past their ends",
+                    kPadRows};
   return attempt;
 }
 
@@ -51,7 +55,8 @@ void TensorAccess::choose_box(bool in_halves) {
 
 TensorAttempt describe_to_tma(const KernelAnalysis& kernel, const Target& target, const Op& access) {
   const passes::Dataflow& dataflow = kernel.dataflow;
-  if (access.attrs.hint(target.architecture(), "allow_tma") == 0) return "the kernel says allow_tma=False";
+  if (access.attrs.hint(target.architecture(), "allow_tma") == 0)
+    return Obstacle{"the kernel says allow_tma=False", "leave that hint out"};
   const passes::View view = passes::accessed_view(dataflow, access);
   const int bytes = ir::byte_size(view.scalar);
   std::vector<size_t> axes(view.axes.size());
@@ -61,11 +66,17 @@ TensorAttempt describe_to_tma(const KernelAnalysis& kernel, const Target& target
   });
   if (axes.size() > kTmaMaxRank ||
       std::ranges::count_if(view.axes, [](const auto& axis) { return axis.tile > 1; }) != 2)
-    return "its tile is not a matrix of an array of at most five axes";
-  if (!view.axes[axes[0]].stride.is(1)) return "neither of its axes is contiguous";
-  if (kernel.facts[view.base].divisibility < kTmaAlignment) return "its array is not aligned to 16 bytes";
+    return Obstacle{"its tile is not a matrix of an array of at most five axes",
+                    "use a tile with just two axes longer than 1"};
+  if (!view.axes[axes[0]].stride.is(1))
+    return Obstacle{"neither of its axes is contiguous", "pass a contiguous copy of the array"};
+  if (kernel.facts[view.base].divisibility < kTmaAlignment)
+    return Obstacle{"its array is not aligned to 16 bytes",
+                    "pass an array that starts at a multiple of 16 bytes"};
   const std::optional<size_t> base = dataflow.parameter(view.base);
-  if (!base) return "its view is not a whole argument";
+  if (!base)
+    return Obstacle{"its view is not a whole argument",
+                    "slice the array before the launch, not in the kernel"};
 
   TensorAccess result{
       {*base, bytes, {}, {}, {}}, axes, {view.axes[axes[0]].tile, view.axes[axes[1]].tile, bytes}};
@@ -74,17 +85,19 @@ TensorAttempt describe_to_tma(const KernelAnalysis& kernel, const Target& target
     const passes::ViewAxis& along = view.axes[axis];
     const std::optional<HostValue> extent = host_value(dataflow, along.extent),
                                    stride = host_value(dataflow, along.stride);
-    if (!extent || !stride) return "its view is not a whole argument";
+    if (!extent || !stride)
+      return Obstacle{"its view is not a whole argument",
+                      "slice the array before the launch, not in the kernel"};
     const auto is_i32 = [&](Value value) {
       return !value || kernel.function.type(value).scalar() == ir::Scalar::I32;
     };
     if (!is_i32(along.index) || !is_i32(along.extent.value) || along.extent.constant > INT32_MAX)
-      return "it is indexed with 64 bits";
-    if (along.extent.is(0)) return "its array is empty";
+      return Obstacle{"it is indexed with 64 bits", "use 32-bit indices"};
+    if (along.extent.is(0)) return Obstacle{"its array is empty", ""};
     if (along.stride.value ? kernel.facts[along.stride.value].lowest < 0 : along.stride.constant < 0)
-      return "a stride may be negative";
+      return Obstacle{"a stride may be negative", "pass a contiguous copy of the array"};
     if (axis != axes[0] && kernel.facts.divisibility(along.stride) * bytes < kTmaAlignment)
-      return "a stride is not a multiple of 16 bytes";
+      return Obstacle{"a stride is not a multiple of 16 bytes", kPadRows};
     result.map.extents.push_back(*extent);
     result.map.strides.push_back(*stride);
   }
@@ -102,9 +115,8 @@ TensorStores plan_tensor_stores(const KernelAnalysis& kernel, const Target& targ
     const Layout& layout = layouts.at(source.held);
     if (std::ranges::none_of(wgmma, [&](Value product) { return layouts.at(product) == layout; })) return;
     const TensorAttempt attempt = try_store(kernel, target, op, layout);
-    if (const auto* reason = std::get_if<std::string>(&attempt))
-      notes.push_back(
-          fmt::format("{}: the store is not done by TMA, because {}", to_string(op.location), *reason));
+    if (const auto* obstacle = std::get_if<Obstacle>(&attempt))
+      notes.push_back({op.location, "the store is not done by TMA", *obstacle});
     else
       stores[&op] = std::get<TensorAccess>(attempt);
   });

@@ -21,7 +21,7 @@ struct TensorAccess {
 };
 
 /// A plan, or the reason why there is none.
-using TensorAttempt = std::variant<TensorAccess, std::string>;
+using TensorAttempt = std::variant<TensorAccess, Obstacle>;
 
 /// Everything but the box.
 TensorAttempt describe_to_tma(const KernelAnalysis& kernel, const Target& target, const ir::Op& access);

@@ -47,7 +47,8 @@ void ThreadLowering::run() {
 void ThreadLowering::add(decltype(Statement::what) what) {
   if (auto* shuffle = std::get_if<Shuffle>(&what)) shuffle->is_rolled = stays_rolled(shuffle->to.count);
   auto& scope = std::get<Scope>(scopes_.back().statement.what);
-  (scopes_.back().in_otherwise ? scope.otherwise : scope.body).push_back({std::move(what), location_});
+  (scopes_.back().in_otherwise ? scope.otherwise : scope.body)
+      .push_back({std::move(what), location_, origin_});
 }
 
 bool ThreadLowering::is_in_loop() const {
@@ -87,6 +88,7 @@ void ThreadLowering::repeat(int64_t count, int64_t step, const std::function<voi
          format("for (u32 {0} = 0; {0} < {1}; {0} += {2})", counter, count, step));
   else
     open(ScopeKind::Plain, "");
+  set_trips(ceil_div(count, step));
   body(counter);
   close();
 }
@@ -209,6 +211,7 @@ void ThreadLowering::assign_tiles(std::span<const passes::Flow> flows) {
 }
 
 void ThreadLowering::lower_op(const Op& op) {
+  const Value outer = std::exchange(origin_, op.results.empty() ? Value{} : op.result());
   await_products_for(op);
   if (op.code == Opcode::Continue && is_in_overlapped_loop(op))
     finish_overlapped_iteration(*dataflow().owner(dataflow().block_of(op)));
@@ -216,8 +219,11 @@ void ThreadLowering::lower_op(const Op& op) {
     lower_overlapped_loop(op);
   else
     Lowering::lower_op(op);
-  if (role_ == Role::Compute) return release_after(op);
-  if (schedule_.blocks.cluster > 1) define_for_neighbour(op);
+  if (role_ == Role::Compute)
+    release_after(op);
+  else if (schedule_.blocks.cluster > 1)
+    define_for_neighbour(op);
+  origin_ = outer;
 }
 
 void ThreadLowering::lower_tile_op(const Op& op) {

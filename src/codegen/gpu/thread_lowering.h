@@ -72,6 +72,8 @@ class ThreadLowering final : public Lowering {
   void add(decltype(Statement::what) what);
   bool is_in_loop() const;
   bool stays_rolled(int64_t count) const;
+  /// Of the innermost open scope.
+  void set_trips(int64_t trips) { std::get<Scope>(scopes_.back().statement.what).trips = trips; }
   /// Loops over first, first + step, ... below `count`.
   void repeat(int64_t count, int64_t step, const std::function<void(const Expr&)>& body);
   /// Whether `count` such elements are better kept packed. The platform's compiler would give each a
@@ -178,6 +180,7 @@ class ThreadLowering final : public Lowering {
   ThreadProgram& program_;
   std::vector<OpenScope> scopes_;
   ir::Location location_;
+  ir::Value origin_;
   bool combines_in_memory_ = false;
   ir::ValueMap<std::optional<Fragment>> fragments_;
 

@@ -38,6 +38,7 @@ struct Scope {
   std::string header;
   Statements body;
   Statements otherwise;
+  int64_t trips = 1;  ///< Of a loop within one operation.
 };
 
 struct Jump {
@@ -56,6 +57,8 @@ struct Access {
   Expr block = {};                    ///< Of the cluster, if a store is not to this one's own buffer.
   bool is_stable = false;             ///< Nothing writes there while the kernel runs.
   bool is_ordered = false;            ///< It must follow the earlier global accesses of the whole block.
+  /// In a buffer: from a lane to its share of the offset, in bytes. It tells which banks meet.
+  LinearMap lane_offsets = {};
 };
 
 /// For each `r`: to[r] = from[source_register] of lane source_lane.
@@ -109,8 +112,9 @@ struct TensorCopy {
 /// A warp writes four 8x8 matrices of 16-bit elements to an asynchronous buffer.
 struct MatrixStore {
   size_t buffer;
-  Expr offset;  ///< Of the row with this lane's number.
-  Expr words;   ///< Points to the thread's word of each.
+  Expr offset;                  ///< Of the row with this lane's number.
+  Expr words;                   ///< Points to the thread's word of each.
+  LinearMap lane_offsets = {};  ///< As in Access.
 };
 
 /// Starts sums[first...] += a * b, 64 rows by `columns` by 32 bytes deep, in each warpgroup.
@@ -136,6 +140,7 @@ struct Statement {
                Wgmma>
       what;
   ir::Location location;
+  ir::Value origin = {};  ///< The first result of the operation that it is part of, if there is one.
 };
 
 struct SharedBuffer {
