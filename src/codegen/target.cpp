@@ -11,15 +11,38 @@ Target cpu(const char* name, int vector_bytes, int vector_registers) {
   return {name, Dialect::C, vector_bytes, vector_registers};
 }
 
-Target nvidia(const char* name, int64_t shared_kib, bool is_hopper = false) {
-  return {.name = name,
+Target nvidia(int capability, int64_t shared_kib, bool is_hopper = false) {
+  return {.name = fmt::format("sm_{}{}", capability, is_hopper ? "a" : ""),
           .dialect = Dialect::Cuda,
           .lanes = 32,
           .max_threads = 1024,
           .shared_bytes = shared_kib << 10,
+          .matrix_unit = capability < 80   ? MatrixUnit::Turing
+                         : capability < 89 ? MatrixUnit::Ampere
+                                           : MatrixUnit::Ada,
+          .has_async_copy = capability >= 80 && !is_hopper,
           .has_wgmma = is_hopper,
           .has_tma = is_hopper};
 }
+
+Target amd(const char* name, int lanes, MatrixUnit unit) {
+  return {.name = name,
+          .dialect = Dialect::Hip,
+          .lanes = lanes,
+          .max_threads = 1024,
+          .shared_bytes = 64 << 10,
+          .matrix_unit = unit};
+}
+
+/// A GPU's warps, shuffles and matrix instructions, through local memory, for machines that lack it.
+Target emulated(Target gpu, std::string_view name = "") {
+  gpu.name = fmt::format("opencl-{}", name.empty() ? gpu.name : name);
+  gpu.dialect = Dialect::OpenCl;
+  gpu.has_tma = false;
+  return gpu;
+}
+
+}  // namespace
 
 const std::vector<Target>& targets() {
   static const std::vector<Target> all{
@@ -30,30 +53,31 @@ const std::vector<Target>& targets() {
       {"x86-64-v4-bf16", Dialect::C, 64, 32, true, true},
       {"x86-64-v4-amx", Dialect::C, 64, 32, true, true, true},
       cpu("armv8-a", 16, 32),
-      nvidia("sm_80", 163),
-      nvidia("sm_86", 99),
-      nvidia("sm_87", 163),
-      nvidia("sm_89", 99),
-      nvidia("sm_90", 227),
-      nvidia("sm_90a", 227, true),
-      nvidia("sm_100", 227),
-      nvidia("sm_103", 227),
-      nvidia("sm_110", 227),
-      nvidia("sm_120", 99),
-      nvidia("sm_121", 99),
+      nvidia(75, 64),
+      nvidia(80, 163),
+      nvidia(86, 99),
+      nvidia(87, 163),
+      nvidia(89, 99),
+      nvidia(90, 227),
+      nvidia(90, 227, true),
+      nvidia(100, 227),
+      nvidia(103, 227),
+      nvidia(110, 227),
+      nvidia(120, 99),
+      nvidia(121, 99),
+      amd("gfx90a", 64, MatrixUnit::Cdna2),
+      amd("gfx942", 64, MatrixUnit::Cdna3),
+      amd("gfx1100", 32, MatrixUnit::Rdna3),
       {.name = "opencl", .dialect = Dialect::OpenCl},
-      // Hopper's warps, shuffles and wgmma, emulated through local memory, for machines with no GPU.
-      {.name = "opencl-warps",
-       .dialect = Dialect::OpenCl,
-       .lanes = 32,
-       .max_threads = 1024,
-       .shared_bytes = 227 << 10,
-       .has_wgmma = true},
+      emulated(nvidia(90, 227, true), "warps"),
+      emulated(nvidia(75, 64)),
+      emulated(nvidia(89, 99)),
+      emulated(amd("gfx90a", 64, MatrixUnit::Cdna2)),
+      emulated(amd("gfx942", 64, MatrixUnit::Cdna3)),
+      emulated(amd("gfx1100", 32, MatrixUnit::Rdna3)),
   };
   return all;
 }
-
-}  // namespace
 
 Target target_named(std::string_view name) {
   std::vector<std::string_view> known;

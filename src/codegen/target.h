@@ -4,10 +4,14 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace anytile::codegen {
 
-enum class Dialect : uint8_t { C, Cuda, OpenCl };
+enum class Dialect : uint8_t { C, Cuda, OpenCl, Hip };
+
+/// The generation of a GPU's instructions for one warp's matrices. Later NVIDIA GPUs have Ada's.
+enum class MatrixUnit : uint8_t { None, Turing, Ampere, Ada, Cdna2, Cdna3, Rdna3 };
 
 /// All that code generation may know about a machine.
 struct Target {
@@ -23,6 +27,8 @@ struct Target {
   int lanes = 1;  ///< Threads in a warp; 1 where there are no sub-groups.
   int max_threads = 256;
   int64_t shared_bytes = int64_t{32} << 10;  ///< The most that one block may use.
+  MatrixUnit matrix_unit = MatrixUnit::None;
+  bool has_async_copy = false;  ///< It has cp.async, and nothing better.
   bool has_wgmma = false;
   bool has_tma = false;
 
@@ -40,6 +46,7 @@ struct Target {
 constexpr std::array<std::string_view, 6> kX86Levels{"x86-64",         "x86-64-v3",      "x86-64-v4",
                                                      "x86-64-v4-vnni", "x86-64-v4-bf16", "x86-64-v4-amx"};
 
+const std::vector<Target>& targets();
 /// Throws for an unknown name, listing the known ones.
 Target target_named(std::string_view name);
 

@@ -13,6 +13,8 @@ using ir::Opcode;
 using ir::Scalar;
 using ir::Semantics;
 
+constexpr int kHipGpuScope = 4, kHipSystemScope = 5;
+
 class Atomic {
  public:
   Atomic(Dialect dialect, const ir::Op& op, Scalar scalar)
@@ -42,6 +44,8 @@ class Atomic {
  private:
   std::string fence() const {
     if (dialect_ == Dialect::C) return "  __atomic_thread_fence(__ATOMIC_SEQ_CST);\n";
+    if (dialect_ == Dialect::Hip)
+      return format("  __builtin_amdgcn_fence(__ATOMIC_SEQ_CST, \"{}\");\n", is_system_wide_ ? "" : "agent");
     return dialect_ == Dialect::OpenCl ? "  mem_fence(CLK_GLOBAL_MEM_FENCE);\n"
                                        : format("  __threadfence{}();\n", suffix());
   }
@@ -91,14 +95,32 @@ class Atomic {
         is_system_wide_ ? "sys" : "gpu", instruction, constraint);
   }
 
+  std::optional<std::string> hip_instruction() const {
+    if (op_.code == Opcode::AtomicCas || ir::bit_width(scalar_) < 32) return std::nullopt;
+    constexpr std::array<std::string_view, 10> kNames{"fetch_and", "fetch_or",  "fetch_xor", "fetch_add",
+                                                      "fetch_add", "fetch_max", "fetch_min", "fetch_max",
+                                                      "fetch_min", "exchange"};
+    const bool is_signed = mode_ == AtomicMode::Max || mode_ == AtomicMode::Min;
+    return format("old = __hip_atomic_{}(({}*)place, first, __ATOMIC_RELAXED, {});",
+                  kNames[static_cast<size_t>(mode_)], is_signed ? ir::name_of(scalar_) : type_,
+                  is_system_wide_ ? kHipSystemScope : kHipGpuScope);
+  }
+
   std::string body() const {
     if (op_.code == Opcode::LoadPtr) return format("old = *(volatile GLOBAL {}*)place;", type_);
     if (op_.code == Opcode::StorePtr) return format("*(volatile GLOBAL {}*)place = old = first;", type_);
-    if (std::optional<std::string> instruction = cuda_instruction()) return std::move(*instruction);
+    const std::optional<std::string> instruction =
+        dialect_ == Dialect::Hip ? hip_instruction() : cuda_instruction();
+    if (instruction && scalar_ == Scalar::BF16)
+      return format("\n#if __CUDA_ARCH__ >= 900\n  {}\n#else\n  {}\n#endif", *instruction, swapping_loop());
+    return instruction ? *instruction : swapping_loop();
+  }
+
+  std::string swapping_loop() const {
     // A GPU swaps at least four bytes, so the neighbours of a smaller element are written back as they were.
     const Scalar word = dialect_ == Dialect::C ? bits_ : working_type(bits_);
     const std::string swap =
-        dialect_ == Dialect::C ? "__sync_val_compare_and_swap(word"
+        dialect_ == Dialect::C || dialect_ == Dialect::Hip ? "__sync_val_compare_and_swap(word"
         : dialect_ == Dialect::OpenCl
             ? (word == Scalar::I64 ? "atom_cmpxchg(word" : "atomic_cmpxchg(word")
             : format("atomicCAS{}((unsigned{}*)word", suffix(), word == Scalar::I64 ? " long long" : "");

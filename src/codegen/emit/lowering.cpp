@@ -169,36 +169,34 @@ void Lowering::lower_if(const Op& op) {
   close();
 }
 
-void Lowering::open_for(const Op& op) {
-  const Value counter = op.body().arguments[0];
-  const ir::Scalar integer = type(counter).scalar();
-  const auto ordered = [&](Value value) {
-    return op.attrs.flag(ir::Attr::UnsignedCompare) ? scalar(value) : as_signed(integer, scalar(value));
+Lowering::Counting Lowering::counting(const Op& loop, const Expr& counter) const {
+  const ir::Scalar integer = type(loop.operands[0]).scalar();
+  const auto ordered = [&](const Expr& value) {
+    return loop.attrs.flag(ir::Attr::UnsignedCompare) ? value : as_signed(integer, value);
   };
-  const Value lower = op.operands[0], upper = op.operands[1], step = op.operands[2];
-  const std::string_view counter_type = c_type({integer});
-  const Expr& i = scalars_[counter] = name(counter);
-  if (dataflow_.splat(step) == 1)
-    return open(ScopeKind::Loop, format("for ({} {} = {}; {} < {}; ++{})", counter_type, i, scalar(lower),
-                                        ordered(counter), ordered(upper), i));
+  const Expr &lower = scalar(loop.operands[0]), &upper = scalar(loop.operands[1]),
+             &step = scalar(loop.operands[2]);
+  const Expr goes_on = format("{} < {}", ordered(counter), ordered(upper));
+  if (dataflow_.splat(loop.operands[2]) == 1) return {lower, goes_on, "++" + counter};
   // A longer step could wrap past the upper bound, so the last one is cut short.
-  const Expr start = format("{} > 0 ? {} : {}", ordered(step), scalar(lower), scalar(upper));
-  const Expr next =
-      format("({0})({1} - {2}) > {3} ? {2} + {3} : {1}", counter_type, scalar(upper), i, scalar(step));
-  open(ScopeKind::Loop, format("for ({} {} = {}; {} < {}; {} = {})", counter_type, i, start, ordered(counter),
-                               ordered(upper), i, next));
+  return {format("{} > 0 ? {} : {}", ordered(step), lower, upper), goes_on,
+          format("{2} = ({0})({1} - {2}) > {3} ? {2} + {3} : {1}", c_type({integer}), upper, counter, step)};
 }
 
 void Lowering::lower_loop(const Op& op) {
   declare(op.carried());
   assign(op.carried(), op.list());
   if (op.code == Opcode::For) {
-    open_for(op);
+    const Value counter = op.body().arguments[0];
+    const Counting count = counting(op, scalars_[counter] = name(counter));
+    open(ScopeKind::Loop, format("for ({} {} = {}; {}; {})", c_type(type(counter).element), name(counter),
+                                 count.first, count.goes_on, count.advance));
   } else {
     declare(op.results);
     open(ScopeKind::Loop, "for (;;)");
   }
   loops_.push_back(&op);
+  start_iteration(op);
   lower_block(op.body());
   loops_.pop_back();
   close();

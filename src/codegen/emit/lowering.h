@@ -100,6 +100,14 @@ class Lowering {
     for (auto& [value, text] : names) std::swap(scalars_[value], text);
   }
 
+  /// How a variable counts as a `for` loop does.
+  struct Counting {
+    Expr first, goes_on, advance;
+  };
+  Counting counting(const ir::Op& loop, const Expr& counter) const;
+  /// At the top of a loop's body.
+  virtual void start_iteration(const ir::Op& /*loop*/) {}
+
   Dialect dialect() const { return dialect_; }
   Expr dimension(passes::Dimension dimension) const;
 
@@ -107,7 +115,6 @@ class Lowering {
   void lower_scalar_op(const ir::Op& op);
   void lower_if(const ir::Op& op);
   void lower_loop(const ir::Op& op);
-  void open_for(const ir::Op& op);
   void lower_terminator(const ir::Op& op);
   void declare(std::span<const ir::Value> values);
   void assign(std::span<const ir::Value> variables, std::span<const ir::Value> sources);

@@ -141,6 +141,17 @@ constexpr std::string_view kIntegerTypes =
 typedef signed char i8; typedef short i16; typedef int i32; typedef long i64; typedef float f32;
 )";
 
+/// What CUDA and OpenCL C both have built in.
+constexpr std::string_view kHipBuiltIns = R"(typedef u32 uint2 __attribute__((ext_vector_type(2)));
+typedef u32 uint4 __attribute__((ext_vector_type(4)));
+HELPER u32 min(u32 a, u32 b) { return a < b ? a : b; }
+HELPER f32 fabs(f32 a) { return __builtin_fabsf(a); }
+HELPER f32 fmax(f32 a, f32 b) { return __builtin_fmaxf(a, b); }
+HELPER f32 fma(f32 a, f32 b, f32 c) { return __builtin_fmaf(a, b, c); }
+HELPER f64 sqrt(f64 a) { return __builtin_sqrt(a); }
+HELPER f64 fma(f64 a, f64 b, f64 c) { return __builtin_fma(a, b, c); }
+)";
+
 /// The next word that starts with "at_", at or after `position`, which moves past it.
 std::string_view next_helper_name(std::string_view text, size_t& position) {
   constexpr std::string_view kWordCharacters = "abcdefghijklmnopqrstuvwxyz0123456789_";
@@ -174,8 +185,8 @@ void append_used(std::string_view code, std::map<std::string_view, const Helper*
     if (entry.empty()) continue;
     append_used(entry.mapped()->text, unused, out);
     const std::string& text = entry.mapped()->text;
-    const bool is_whole =
-        text.starts_with('#') || text.starts_with("static ") || text.starts_with("typedef ");
+    const bool is_whole = std::ranges::any_of(std::array{"#", "static ", "extern ", "typedef "},
+                                              [&](const char* start) { return text.starts_with(start); });
     out += fmt::format("{}{}\n", is_whole ? "" : "HELPER ", text);
   }
 }
@@ -206,11 +217,13 @@ std::string prelude(Dialect dialect, std::string_view code, std::span<const Help
         "address;\n";
   else
     out += "typedef double f64; typedef char* address;\n";
-  out += dialect == Dialect::Cuda ? "#define HELPER static __device__ __forceinline__\n"
-                                  : "#define HELPER static inline __attribute__((always_inline))\n";
+  out += dialect == Dialect::Cuda  ? "#define HELPER static __device__ __forceinline__\n"
+         : dialect == Dialect::Hip ? "#define HELPER static inline __attribute__((device, always_inline))\n"
+                                   : "#define HELPER static inline __attribute__((always_inline))\n";
   out +=
       fmt::format("#define MATHS(name) {}name\n#define GLOBAL {}\n",
                   dialect == Dialect::C ? "__builtin_##" : "", dialect == Dialect::OpenCl ? "__global" : "");
+  if (dialect == Dialect::Hip) out += kHipBuiltIns;
   return out + helpers;
 }
 

@@ -91,9 +91,12 @@ Expr float_comparison(const ir::Op& op, const Expr& a, const Expr& b) {
 }
 
 Expr library_call(Dialect dialect, std::string_view name, Scalar working, std::span<const Expr> arguments) {
+  constexpr std::array<std::string_view, 5> kAmdInstructions{"fabs", "fma", "sqrt", "floor", "ceil"};
+  if (dialect == Dialect::Hip && !contains(kAmdInstructions, name))
+    return format("at_{}_{}({})", name, ir::name_of(working), fmt::join(arguments, ", "));
   const bool has_suffix = working == Scalar::F32 && dialect != Dialect::OpenCl;
-  return format("{}{}{}({})", dialect == Dialect::C ? "__builtin_" : "", name, has_suffix ? "f" : "",
-                fmt::join(arguments, ", "));
+  return format("{}{}{}({})", dialect == Dialect::C || dialect == Dialect::Hip ? "__builtin_" : "", name,
+                has_suffix ? "f" : "", fmt::join(arguments, ", "));
 }
 
 /// In the working type. It has twice the precision of the narrow types, so rounding twice is harmless.

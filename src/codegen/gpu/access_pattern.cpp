@@ -48,6 +48,7 @@ AccessPattern::AccessPattern(const passes::Dataflow& dataflow, const passes::Ind
       continue;
     }
     order_.insert(order_.begin(), bits.begin(), bits.end());
+    nearest_axis_ = axis;
     contiguous_run_ = run.contiguous;
     max_width_ =
         std::clamp(std::min(run.aligned_bytes, kVectorBytes) / element_bytes_, int64_t{1}, run.contiguous);

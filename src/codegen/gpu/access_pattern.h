@@ -16,6 +16,9 @@ class AccessPattern {
   Layout in_memory_order(const Layout& layout) const { return layout.leading_with(order_); }
   /// How many elements one instruction moves, for a layout in memory order.
   int64_t width(const Layout& layout) const;
+  /// The same for the coalesced layout, where no edge or mask may cut what it moves.
+  int64_t uncut_width(ThreadShape threads) const { return std::min(width(coalesced(threads)), uniform_run_); }
+  size_t nearest_axis() const { return nearest_axis_; }
   /// Runs of this length are enabled or disabled as one.
   int64_t uniform_run() const { return uniform_run_; }
   /// A run of this length is enabled if both its ends are.
@@ -27,6 +30,7 @@ class AccessPattern {
  private:
   std::vector<uint32_t> order_;  ///< The bits of a position, from the nearest in memory to the farthest.
   int element_bytes_;
+  size_t nearest_axis_ = 0;
   int64_t contiguous_run_ = 1;
   int64_t max_width_ = 1;
   int64_t uniform_run_ = 1;

@@ -35,7 +35,8 @@ class BarrierPlacer {
   bool overlap(size_t first, size_t second) const {
     if (first == kGlobal || second == kGlobal) return first == second;
     const SharedBuffer &a = program_.buffers[first], &b = program_.buffers[second];
-    return a.in_workspace == b.in_workspace && a.offset < b.offset + b.bytes && b.offset < a.offset + a.bytes;
+    return a.in_workspace == b.in_workspace && a.offset < b.offset + program_.bytes_of(b) &&
+           b.offset < a.offset + program_.bytes_of(a);
   }
 
   /// Adds what `top` touches to `pending`, and returns whether a barrier must come first.

@@ -27,19 +27,9 @@ class SharedAccess {
 
   const Layout& layout() const { return layout_; }
   int64_t width() const { return width_; }
-  LinearMap lane_offsets() const { return layout_.lanes.then(tile_.offsets).scaled(element_bytes_); }
-
-  /// What the swizzle leaves alone is added, so that it becomes an instruction's immediate offset.
+  LinearMap lane_offsets() const { return tile_.lane_offsets(layout_, element_bytes_); }
   Expr offset(const Expr& r, const Shift& shift = {}) const {
-    const Layout placed = layout_.then(tile_.offsets);
-    const uint32_t mixed = placed.threads().reach() | shift.variable_bits;
-    const auto known = [&](uint32_t bits) {
-      const Expr own = placed.registers.masked(bits).spell(r);
-      return shift.constant & bits ? format("({} ^ {})", own, shift.constant & bits) : own;
-    };
-    const Expr elements = format("({} ^ {}{}) + {}", placed.threads().spell("thread"), known(mixed),
-                                 shift.variable.empty() ? "" : " ^ " + shift.variable, known(~mixed));
-    return format("{}({}) * {}", tile_.base.empty() ? "" : tile_.base + " + ", elements, element_bytes_);
+    return tile_.offset(layout_, element_bytes_, r, shift);
   }
 
  private:
@@ -50,6 +40,25 @@ class SharedAccess {
 };
 
 }  // namespace
+
+/// What the swizzle leaves alone is added, so that it becomes an instruction's immediate offset.
+Expr SharedTile::offset(const Layout& layout, int element_bytes, const Expr& r, const Shift& shift) const {
+  const Layout placed = layout.then(offsets);
+  const uint32_t mixed = placed.threads().reach() | shift.variable_bits;
+  const auto known = [&](uint32_t bits) {
+    const Expr own = placed.registers.masked(bits).spell(r);
+    return shift.constant & bits ? format("({} ^ {})", own, shift.constant & bits) : own;
+  };
+  const Expr elements = format("({} ^ {}{}) + {}", placed.threads().spell("thread"), known(mixed),
+                               shift.variable.empty() ? "" : " ^ " + shift.variable, known(~mixed));
+  return format("{}({}) * {}", base.empty() ? "" : base + " + ", elements, element_bytes);
+}
+
+Shift SharedTile::shift(const LinearMap& positions, uint32_t inner, const Expr& outer, int64_t step) const {
+  const LinearMap along = positions.then(offsets),
+                  of_outer = LinearMap::identity(along.bits()).masked(~(step - 1)).then(along);
+  return {along(inner), of_outer.spell(outer), of_outer.reach()};
+}
 
 size_t ThreadLowering::add_buffer(SharedBuffer buffer) {
   program_.buffers.push_back(buffer);
@@ -100,6 +109,9 @@ Fragment ThreadLowering::read_shared(const SharedTile& tile, ir::Element element
                .address = shared.offset(r, shift),
                .lane_offsets = shared.lane_offsets()});
   });
+  if (tile.is_unrounded)
+    repeat(layout.register_count(), 1,
+           [&](const Expr& r) { emit("{0} = at_to_tf32({0});", fragment.registers.at(r)); });
   return fragment;
 }
 

@@ -12,10 +12,17 @@ std::string numbered(std::string_view pattern, size_t first, size_t end) {
   return format("{}", fmt::join(items, ", "));
 }
 
+std::string_view factor_type(ir::Scalar scalar, bool is_signed) {
+  const std::string_view name = ir::name_of(scalar);
+  return scalar == ir::Scalar::I8 ? (is_signed ? "s8" : "u8")
+         : name.starts_with("f8") ? name.substr(2, 4)
+                                  : name;
+}
+
 }  // namespace
 
-const std::vector<Helper>& cuda_helpers() {
-  static const std::vector<Helper> helpers{
+std::vector<Helper> cuda_helpers(const Target& target) {
+  std::vector<Helper> helpers{
       {"u32 at_bits32(f32 x) { return __float_as_uint(x); }"},
       {"f32 at_float32(u32 x) { return __uint_as_float(x); }"},
       {"f32 at_max_f32(f32 a, f32 b) { return fmaxf(a, b); }"},
@@ -23,9 +30,6 @@ const std::vector<Helper>& cuda_helpers() {
       {"u64 at_multiply_high(u64 a, u64 b) { return __umul64hi(a, b); }"},
       {R"x(f32 at_from_f16(u16 x) { f32 y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y; })x"},
       {R"x(u16 at_to_f16(f32 x) { u16 y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; })x"},
-      {R"x(u16 at_to_bf16(f32 x) { u16 y; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; })x"},
-      {R"x(u32 at_pair_f16(f32 low, f32 high) { u32 y; asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(y) : "f"(high), "f"(low)); return y; })x"},
-      {R"x(u32 at_pair_bf16(f32 low, f32 high) { u32 y; asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(y) : "f"(high), "f"(low)); return y; })x"},
       {R"x(f32 at_flushed_exp2(f32 x) { f32 y; asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x)); return y; })x"},
       {R"x(f32 at_flushed_rsqrt(f32 x) { f32 y; asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x)); return y; })x"},
       {R"x(f32 at_flushed_divf(f32 a, f32 b) { f32 y; asm("div.approx.ftz.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b)); return y; })x"},
@@ -80,17 +84,20 @@ const std::vector<Helper>& cuda_helpers() {
   return (u64)(mode << 30 | eight_lines >> 4) << 32 | ((panel_stride >> 4 << 16) + (start >> 4));
 })x"},
   };
+  if (target.matrix_unit == MatrixUnit::Turing) return helpers;
+  helpers.insert(
+      helpers.end(),
+      {
+          {R"x(u16 at_to_bf16(f32 x) { u16 y; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; })x"},
+          {R"x(u32 at_pair_f16(f32 low, f32 high) { u32 y; asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(y) : "f"(high), "f"(low)); return y; })x"},
+          {R"x(u32 at_pair_bf16(f32 low, f32 high) { u32 y; asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(y) : "f"(high), "f"(low)); return y; })x"},
+      });
   return helpers;
 }
 
 Helper wgmma_helper(const Wgmma& product) {
   const bool is_integer = product.scalar == ir::Scalar::I8, in_registers = !product.a_words.empty();
-  const std::string_view name = ir::name_of(product.scalar);
-  const auto type = [&](size_t i) {
-    return is_integer               ? (product.is_signed[i] ? "s8" : "u8")
-           : name.starts_with("f8") ? name.substr(2, 4)
-                                    : name;
-  };
+  const auto type = [&](size_t i) { return factor_type(product.scalar, product.is_signed[i]); };
   const size_t count = product.columns / 2, b_number = count + (in_registers ? 4 : 1);
   const int bytes = ir::byte_size(product.scalar);
   std::string flags = format("{:d}{}", !product.overwrites, is_integer ? "" : ", 1, 1");
@@ -110,6 +117,42 @@ Helper wgmma_helper(const Wgmma& product) {
       flags,
       numbered(format("\"{}{}\"(d[{{}}])", product.overwrites ? '=' : '+', is_integer ? 'r' : 'f'), 0, count),
       in_registers ? numbered("\"r\"(a[{}])", 0, 4) : "\"l\"(a)")};
+}
+
+Helper mma_helper(const MatrixProduct& product) {
+  const MatrixInstruction& instruction = product.instruction;
+  const bool is_integer = instruction.scalar == ir::Scalar::I8;
+  const size_t sums = instruction.sums_in_a_lane(), a = instruction.words_in_a_lane(0),
+               b = instruction.words_in_a_lane(1);
+  return {format(R"(void at_mma_{0}_{1}{2}({3}* sums, const u32* a, const u32* b) {{
+  {3} {4};
+  asm("{5}.row.col.{6}.{0}.{1}.{6} {{{7}}}, {{{8}}}, {{{9}}}, {{{7}}};"
+      : {10} : {11}, {12});{13}
+}})",
+                 factor_type(instruction.scalar, product.is_signed[0]),
+                 factor_type(instruction.scalar, product.is_signed[1]), product.adds_apart ? "_apart" : "",
+                 is_integer ? "u32" : "f32", product.adds_apart ? "d[4] = {}" : "*d = sums",
+                 instruction.name(), is_integer ? "s32" : "f32", numbered("%{}", 0, sums),
+                 numbered("%{}", sums, sums + a), numbered("%{}", sums + a, sums + a + b),
+                 numbered(is_integer ? "\"+r\"(d[{}])" : "\"+f\"(d[{}])", 0, sums),
+                 numbered("\"r\"(a[{}])", 0, a), numbered("\"r\"(b[{}])", 0, b),
+                 product.adds_apart ? format("\n  {};", numbered("sums[{0}] += d[{0}]", 0, sums)) : "")};
+}
+
+Helper matrix_load_helper(const MatrixLoad& load) {
+  return {format(R"(void at_load_{0}_matrices{1}(u32* words, u32 row) {{
+  asm volatile("ldmatrix.sync.aligned.m8n8.x{0}{2}.shared.b16 {{{3}}}, [%{0}];" : {4} : "r"(row) : "memory");
+}})",
+                 load.count, load.is_transposed ? "_transposed" : "", load.is_transposed ? ".trans" : "",
+                 numbered("%{}", 0, load.count), numbered("\"=r\"(words[{}])", 0, load.count))};
+}
+
+Helper async_copy_helper(const AsyncCopy& copy) {
+  // Only 16 bytes may bypass L1.
+  return {format(R"(void at_copy_{0}_bytes(u32 to, address from, bool is_inside) {{
+  asm volatile("cp.async.{1}.shared.global [%0], [%1], {0}, %2;" :: "r"(to), "l"(from), "r"(is_inside ? {0} : 0) : "memory");
+}})",
+                 copy.bytes, copy.bytes == 16 ? "cg" : "ca")};
 }
 
 Helper tensor_copy_helper(const TensorCopy& copy) {

@@ -7,10 +7,13 @@
 namespace anytile::codegen::gpu {
 
 /// Those that take no compile-time parameters.
-const std::vector<Helper>& cuda_helpers();
+std::vector<Helper> cuda_helpers(const Target& target);
 
 /// (sums, the descriptor or the words of a, the descriptor of b)
 Helper wgmma_helper(const Wgmma& product);
+Helper mma_helper(const MatrixProduct& product);
+Helper matrix_load_helper(const MatrixLoad& load);
+Helper async_copy_helper(const AsyncCopy& copy);
 
 /// (const TensorMap* map, u32 shared_address, [u32 mbarrier,] coordinates...)
 Helper tensor_copy_helper(const TensorCopy& copy);

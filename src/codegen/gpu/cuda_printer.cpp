@@ -16,12 +16,6 @@ class CudaPrinter final : public Printer {
   using Printer::Printer;
 
  private:
-  Expr global_pointer(std::string_view type, const Expr& address) const override {
-    return format("({}*)({})", type, address);
-  }
-  Expr shared_pointer(std::string_view type, const Expr& offset) const override {
-    return format("({}*)(shared + {})", type, offset);
-  }
   /// A kernel that starts early overlaps the one that writes its inputs, so nothing is read-only to it.
   Expr stable_load(const Expr& pointer) const override {
     return program_.starts_early ? "*" + pointer : format("__ldg({})", pointer);
@@ -48,7 +42,7 @@ class CudaPrinter final : public Printer {
   }
 
   void print_kernel(std::string_view entry) override {
-    helpers_ = cuda_helpers();
+    helpers_ = cuda_helpers(target_);
     std::string parameters = common_parameters();
     for (size_t i = 0; i < program_.tensor_maps.size(); ++i)
       parameters += format(", const __grid_constant__ TensorMap map{}", i);
@@ -241,6 +235,10 @@ class CudaPrinter final : public Printer {
         print(Sync{Sync::Kind::PublishToAsync});
       return;
     }
+    if (channel.transport == Channel::Transport::Copies)
+      return ptx(step.kind == ChannelStep::Kind::Commit
+                     ? "cp.async.commit_group"
+                     : format("cp.async.wait_group {}", channel.stages - 2));
     if (channel.transport == Channel::Transport::Cluster)
       return line("at_mbarrier_wait({}, 0);", full(step.channel, "0"));
     const Expr stage = format("ring{}_stage", step.channel), parity = format("ring{}_parity", step.channel),
@@ -263,6 +261,18 @@ class CudaPrinter final : public Printer {
           line("if (thread % 32 == 0) at_mbarrier_arrive({});", empty(step.channel, oldest));
         return line("if (++{0} == {1}) {0} = 0;", oldest, channel.stages);
     }
+  }
+
+  void print(const MatrixProduct& product) override { print_call(mma_helper(product), product); }
+
+  void print(const MatrixLoad& load) override {
+    line("{}({} + {}, {});", helpers_.emplace_back(matrix_load_helper(load)).name(), load.words.name,
+         load.first, shared_address(load.buffer, load.offset));
+  }
+
+  void print(const AsyncCopy& copy) override {
+    line("{}({}, {}, {});", helpers_.emplace_back(async_copy_helper(copy)).name(),
+         shared_address(copy.buffer, copy.offset), copy.address, copy.guard);
   }
 
   void print(const MatrixStore& store) override {

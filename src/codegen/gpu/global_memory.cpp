@@ -99,6 +99,22 @@ void ThreadLowering::prefetch_for_later_block(const Op& load, const Addressing& 
   }
 }
 
+void ThreadLowering::copy_to_shared(const Op& load, const SharedTile& tile) {
+  const AccessPattern pattern(dataflow(), kernel_.facts, load);
+  const Layout layout = pattern.coalesced(schedule_.threads);
+  const int64_t width = pattern.uncut_width(schedule_.threads);
+  const int bytes = type(load.result()).element.bytes();
+  const Addressing addressing =
+      passes::is_view_access(load) ? view_addressing(load, layout) : pointer_addressing(load, layout);
+  const uint32_t copies = layout.threads().ignored();
+  open(ScopeKind::Plain, copies ? format("if ((thread & {}) == 0)", copies) : "");
+  repeat(layout.register_count(), width, [&](const Expr& r) {
+    add(AsyncCopy{tile.buffer, tile.offset(layout, bytes, r), addressing.address(r), addressing.is_enabled(r),
+                  width * bytes, tile.lane_offsets(layout, bytes)});
+  });
+  close();
+}
+
 void ThreadLowering::lower_access(const Op& op) {
   const Value tile = passes::accessed_tile(op);
   const ir::Element element_type = type(tile).element;

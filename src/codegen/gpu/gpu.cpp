@@ -1,6 +1,7 @@
 #include "codegen/gpu/gpu.h"
 
 #include "codegen/gpu/barriers.h"
+#include "codegen/gpu/copy_rings.h"
 #include "codegen/gpu/memory_allocation.h"
 #include "codegen/gpu/printer.h"
 #include "codegen/gpu/product_forms.h"
@@ -15,18 +16,32 @@ namespace {
 /// Each block of a cluster that acts as one gets a copy of all that is written to shared memory.
 constexpr int64_t kMaxCopiedBytes = 16 << 10;
 
-WgmmaProducts choose_wgmma(const ir::Function& function, const Target& target, Notes& notes) {
-  WgmmaProducts products;
+void choose_instructions(const ir::Function& function, const Target& target, Schedule& schedule,
+                         Notes& notes) {
   ir::walk(function.body, [&](const ir::Op& op) {
     if (!is_product(op)) return;
-    const std::optional<Obstacle> obstacle =
-        target.has_wgmma ? why_not_wgmma(function, op) : Obstacle{"wgmma is not available", ""};
-    if (obstacle)
-      notes.push_back({op.location, "the product does not use tensor cores", *obstacle});
-    else
-      products.insert(op.result());
+    const std::optional<Obstacle> obstacle = why_not_wgmma(function, op);
+    if (target.has_wgmma && !obstacle) {
+      schedule.wgmma.insert(op.result());
+      return;
+    }
+    const auto found =
+        instruction_for(function, op, target.matrix_unit, function.type(op.operands[0]).scalar(),
+                        function.type(op.result()).scalar());
+    if (const auto* other = std::get_if<Obstacle>(&found))
+      return notes.push_back({op.location, "the product does not use tensor cores", *other});
+    schedule.warp_products.emplace(op.result(), WarpProduct{std::get<MatrixInstruction>(found)});
+    if (target.has_wgmma) notes.push_back({op.location, "the product uses mma.sync, not wgmma", *obstacle});
   });
-  return products;
+}
+
+/// Takes the first thing away from `target` that needs its tiles in shared memory, and says which.
+std::string_view give_up_a_feature(Target& target) {
+  if (std::exchange(target.has_tma, false)) return "TMA and clusters are not used";
+  if (std::exchange(target.has_async_copy, false)) return "cp.async is not used";
+  if (std::exchange(target.has_wgmma, false)) return "wgmma is not used";
+  target.matrix_unit = MatrixUnit::None;
+  return "tensor cores are not used";
 }
 
 /// Nothing, if it does not fit on the chip in a way that the target's features need.
@@ -35,9 +50,11 @@ std::optional<ThreadProgram> lower(const ir::Function& function, const Target& t
                                    Inspector* inspector) {
   const KernelAnalysis kernel(function);
   Schedule schedule;
-  schedule.wgmma = choose_wgmma(function, target, notes);
-  schedule.threads = choose_threads(function, target, choices, costs, !schedule.wgmma.empty());
+  choose_instructions(function, target, schedule, notes);
+  schedule.threads = choose_threads(function, target, choices, costs, schedule);
   schedule.pipeline = plan_pipeline(kernel, target, schedule.threads, schedule.wgmma, notes);
+  if (target.has_async_copy) plan_copy_rings(kernel, schedule.threads, schedule.pipeline, notes);
+  lay_out_warp_products(kernel, schedule.threads, schedule.pipeline, schedule.warp_products);
   const bool has_producer = !schedule.pipeline.loads.empty();
   const LayoutAssignment layouts = assign_layouts(kernel, schedule);
   if (has_producer) {
@@ -69,9 +86,9 @@ std::optional<ThreadProgram> lower(const ir::Function& function, const Target& t
 
 GeneratedKernel generate(const ir::Function& given, const Target& target, const passes::Dump& dump,
                          Inspector* inspector) {
-  const Choices choices = target.dialect == Dialect::Cuda ? pinned_choices(given) : Choices{};
+  const Choices choices = target.dialect != Dialect::OpenCl ? pinned_choices(given) : Choices{};
   ir::Function function = given;
-  if (target.has_wgmma) choose_product_forms(function);
+  if (target.matrix_unit != MatrixUnit::None) choose_product_forms(function, target);
   const CostModel costs(KernelAnalysis(function), target);
   if (target.has_wgmma) {
     rotate_loops(function, warps_for_wgmma(costs, choices));
@@ -81,15 +98,15 @@ GeneratedKernel generate(const ir::Function& given, const Target& target, const 
   Notes setbacks;
   Target usable = target;
   std::optional<ThreadProgram> program;
-  // Any valid kernel runs: without TMA, clusters and wgmma, every buffer may go to the workspace.
+  // Any valid kernel runs: without copy engines, clusters and tensor cores, every buffer may go to the
+  // workspace.
   while (!(program = lower(function, usable, choices, costs, generated.notes, dump, inspector))) {
-    if (usable.has_tma && (choices.stages > 0 || choices.cluster > 1))
+    if ((usable.has_tma || usable.has_async_copy) && (choices.stages > 0 || choices.cluster > 1))
       fail("kernel '{}' does not fit in shared memory with the `stages` and `cluster` that were pinned",
            function.name);
     setbacks.push_back({{},
-                        usable.has_tma ? "TMA and clusters are not used" : "wgmma is not used",
+                        std::string(give_up_a_feature(usable)),
                         {"its tiles do not fit in shared memory", "use smaller tiles"}});
-    (usable.has_tma ? usable.has_tma : usable.has_wgmma) = false;
     generated.notes = setbacks;
   }
   program->starts_early = target.has_tma;
@@ -98,11 +115,11 @@ GeneratedKernel generate(const ir::Function& given, const Target& target, const 
                                "some tiles are kept in global memory",
                                {"they do not fit on the chip", "use smaller tiles, and loop over them"}});
 
-  if ((choices.stages > 0 && !program->has_producer()) ||
+  if ((choices.stages > 0 && !program->has_producer() && !program->has_copy_ring()) ||
       choices.cluster > program->blocks.cluster * program->threads.blocks)
     generated.notes.push_back({{},
                                "the pinned `stages` or `cluster` is not followed",
-                               {"nothing is loaded by TMA", "leave it out"}});
+                               {"nothing is loaded ahead", "leave it out"}});
 
   LaunchPlan& plan = generated.plan;
   plan.entry = entry_symbol(function.name);
@@ -115,8 +132,10 @@ GeneratedKernel generate(const ir::Function& given, const Target& target, const 
   plan.takes_counter = program->blocks.is_drawn;
   plan.starts_early = program->starts_early;
   plan.tensor_maps = program->tensor_maps;
-  generated.source =
-      (target.dialect == Dialect::Cuda ? print_cuda : print_opencl)(function, target, *program, plan.entry);
+  const auto print = target.dialect == Dialect::Cuda  ? print_cuda
+                     : target.dialect == Dialect::Hip ? print_hip
+                                                      : print_opencl;
+  generated.source = print(function, target, *program, plan.entry);
   return generated;
 }
 

@@ -21,6 +21,7 @@ class Assigner {
       : kernel_(kernel),
         threads_(schedule.threads),
         wgmma_(schedule.wgmma),
+        warp_products_(schedule.warp_products),
         pipeline_(schedule.pipeline),
         nodes_(kernel.function.types.size()) {
     for (uint32_t id = 0; id < nodes_.size(); ++id)
@@ -36,7 +37,8 @@ class Assigner {
     for (size_t node = 0; node < nodes_.size(); ++node)
       if (group_of(node) == node && nodes_[node].size > 0) groups.push_back(node);
     for (const Anchor& anchor : anchors_)
-      if (!anchor.is_factor && is_product(*anchor.op) && wgmma_.contains(anchor.op->result()))
+      if (!anchor.is_factor && is_product(*anchor.op) &&
+          (wgmma_.contains(anchor.op->result()) || warp_products_.contains(anchor.op->result())))
         layouts_[group_of(anchor.node)] = anchor.proposal;
     std::set<size_t> anchored;
     for (const Anchor& anchor : anchors_) anchored.insert(group_of(anchor.node));
@@ -103,10 +105,23 @@ class Assigner {
     return anchors_.back().node;
   }
 
+  void add_factor_anchor(const Op& product, Layout layout) {
+    add_anchor(product, product.operands[0], std::move(layout));
+    anchors_.back().is_factor = true;
+  }
+
   void connect(const Op& op) {
     // A staged tile can be read in any layout.
     if (op.code == Opcode::LoadView && pipeline_.loads.contains(op.result())) return;
-    if (op.is_access()) {
+    if (op.family() == ir::Family::Read && pipeline_.copied.contains(op.result())) {
+      if (op.code == Opcode::LoadView) return;
+      const AccessPattern pattern(kernel_.dataflow, kernel_.facts, op);
+      demand(add_anchor(op, op.operands[0], pattern.coalesced(threads_), pattern), passes::access_mask(op));
+    } else if (is_product(op) && warp_products_.contains(op.result())) {
+      const WarpProduct& product = warp_products_.at(op.result());
+      demand(add_anchor(op, op.result(), product.sums), op.operands[2]);
+      if (product.left_in_registers) add_factor_anchor(op, product.factors[0]);
+    } else if (op.is_access()) {
       const AccessPattern pattern(kernel_.dataflow, kernel_.facts, op);
       const size_t node = add_anchor(op, passes::accessed_tile(op), pattern.coalesced(threads_), pattern);
       for (const Value operand : op.operands) demand(node, operand);
@@ -116,10 +131,8 @@ class Assigner {
       const Layout layout = wgmma_.contains(op.result()) ? wgmma_layout(shape, threads_)
                                                          : register_tiled_layout(shape, threads_);
       demand(add_anchor(op, op.result(), layout), op.operands[2]);
-      if (!pipeline_.left_in_registers.contains(op.result())) return;
-      add_anchor(op, op.operands[0],
-                 wgmma_factor_layout(shape, type(op.operands[0]).element.bytes(), threads_));
-      anchors_.back().is_factor = true;
+      if (pipeline_.left_in_registers.contains(op.result()))
+        add_factor_anchor(op, wgmma_factor_layout(shape, type(op.operands[0]).element.bytes(), threads_));
     } else if (op.code == Opcode::Reduce || op.code == Opcode::Scan) {
       const ir::Type& tile = type(op.operands[0]);
       const size_t node = add_anchor(op, op.operands[0], default_layout(tile.size(), threads_));
@@ -201,6 +214,7 @@ class Assigner {
   const KernelAnalysis& kernel_;
   ThreadShape threads_;
   const WgmmaProducts& wgmma_;
+  const WarpProducts& warp_products_;
   const PipelinePlan& pipeline_;
   std::vector<Node> nodes_;
   std::vector<Anchor> anchors_;

@@ -5,17 +5,24 @@
 #include "ir/support.h"
 
 namespace anytile::codegen::gpu {
-namespace {
-
-/// Two warpgroups with 256 registers each. More would spill so much that scalar code is no slower.
-constexpr int64_t kMaxWgmmaAccumulator = int64_t{256} * 256;
-
-}  // namespace
 
 ProductShape product_shape(const ir::Function& function, const ir::Op& product) {
   const ir::Shape& shape = function.type(product.result()).shape;
   return {shape.size() == 3 ? shape[0] : 1, shape[shape.size() - 2], shape.back(),
           function.type(product.operands[0]).shape.back()};
+}
+
+std::pair<LinearMap, LinearMap> factor_positions(ProductShape shape, size_t factor) {
+  const ir::Shape extents = factor == 0 ? ir::Shape{shape.batch, shape.rows, shape.depth}
+                                        : ir::Shape{shape.batch, shape.depth, shape.columns};
+  LinearMap from_sums;
+  const auto append = [&](const std::vector<uint32_t>& bits) {
+    from_sums.bases.insert(from_sums.bases.end(), bits.begin(), bits.end());
+  };
+  append(factor == 1 ? axis_bits(extents, 2) : std::vector<uint32_t>(exponent_of(shape.columns)));
+  append(factor == 0 ? axis_bits(extents, 1) : std::vector<uint32_t>(exponent_of(shape.rows)));
+  append(axis_bits(extents, 0));
+  return {from_sums, {axis_bits(extents, 2 - factor)}};
 }
 
 std::optional<Obstacle> why_not_wgmma(const ir::Function& function, const ir::Op& product) {
@@ -39,7 +46,7 @@ std::optional<Obstacle> why_not_wgmma(ProductShape shape, ir::Scalar factor, ir:
   if (shape.rows < kWgmmaRows || shape.columns < 16 || shape.depth < least_depth)
     return Obstacle{fmt::format("its tile is smaller than {}x16x{}", kWgmmaRows, least_depth),
                     "use tiles at least that large, padded with zeros"};
-  if (shape.rows * shape.columns > kMaxWgmmaAccumulator)
+  if (shape.rows * shape.columns > kMaxAccumulator)
     return Obstacle{"its accumulator is too large for the registers", "use a tile of at most 256x256"};
   return std::nullopt;
 }
@@ -117,9 +124,19 @@ LinearMap SwizzledMatrix::offsets(bool transposed) const {
   for (const bool is_inner : {!transposed, transposed})
     for (int64_t step = 1; step < (is_inner ? inner : outer); step *= 2) {
       const int64_t start = is_inner ? start_of(step, 0) : start_of(0, step);
-      map.bases.push_back((start ^ (start >> 3 & (swizzle_bytes() - 16))) / element_bytes);
+      map.bases.push_back((start ^ (start >> 3 & std::max<int64_t>(swizzle_bytes() - 16, 0))) /
+                          element_bytes);
     }
   return map;
+}
+
+LinearMap swizzled_offsets(const ir::Shape& shape, size_t inner_axis, int element_bytes) {
+  LinearMap order{axis_bits(shape, inner_axis)};
+  const uint32_t inner = order.reach();
+  for (uint32_t bit = 1; bit < ir::size_of(shape); bit *= 2)
+    if (!(bit & inner)) order.bases.push_back(bit);
+  const SwizzledMatrix matrix{shape[inner_axis], ir::size_of(shape) / shape[inner_axis], element_bytes};
+  return order.inverse().then(matrix.offsets(false));
 }
 
 }  // namespace anytile::codegen::gpu

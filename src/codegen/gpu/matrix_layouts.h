@@ -12,6 +12,10 @@ constexpr int kWarpsInGroup = 4;
 constexpr int64_t kWgmmaRows = 64;
 constexpr int64_t kWgmmaMaxColumns = 256;
 constexpr int64_t kWgmmaDepthBytes = 32;
+/// Eight warps with 256 registers each. More would spill so much that scalar code is no slower.
+constexpr int64_t kMaxAccumulator = int64_t{256} * 256;
+/// Of each thread. A larger first factor goes through shared memory.
+constexpr int64_t kMaxFactorRegisters = 64;
 
 struct ProductShape {
   int64_t batch, rows, columns, depth;
@@ -21,6 +25,8 @@ inline bool is_product(const ir::Op& op) {
   return op.code == ir::Opcode::MmaF || op.code == ir::Opcode::MmaI;
 }
 ProductShape product_shape(const ir::Function& function, const ir::Op& product);
+/// From the accumulator's positions to those of a factor at depth zero, and from a depth to the same.
+std::pair<LinearMap, LinearMap> factor_positions(ProductShape shape, size_t factor);
 
 /// Why Hopper's warpgroup instruction cannot do this product, or nothing if it can.
 std::optional<Obstacle> why_not_wgmma(ProductShape shape, ir::Scalar factor, ir::Scalar sum);
@@ -55,6 +61,9 @@ struct SwizzledMatrix {
 
   bool operator==(const SwizzledMatrix&) const = default;
 };
+
+/// For a tile of any rank, as a SwizzledMatrix whose lines run along `inner_axis`.
+LinearMap swizzled_offsets(const ir::Shape& shape, size_t inner_axis, int element_bytes);
 
 /// The swizzle is a function of the address, so it repeats at this distance.
 constexpr int64_t kSwizzleAlignment = 1024;

@@ -4,6 +4,8 @@ namespace anytile::codegen::gpu {
 namespace {
 
 constexpr int64_t kStagesThatHideLatency = 3;
+constexpr int64_t kMostCopyStages = 4;
+constexpr int64_t kReservedForEachBlock = 1024;
 constexpr int64_t kMbarrierBytes = 8;
 constexpr int64_t kWorkspaceAlignment = 128;
 /// Sharing memory costs a barrier, which a buffer this small is not worth.
@@ -45,27 +47,45 @@ bool place_short_lived(ThreadProgram& program, int64_t limit) {
   for (size_t i = 0; i < lives.size(); ++i) {
     SharedBuffer& buffer = program.buffers[i];
     if (buffer.is_asynchronous) continue;
-    const bool keeps_its_own =
-        buffer.bytes <= kTooSmallToShare && (small_bytes += buffer.bytes) <= 16 * kTooSmallToShare;
+    const int64_t bytes = program.bytes_of(buffer);
+    const bool keeps_its_own = bytes <= kTooSmallToShare && (small_bytes += bytes) <= 16 * kTooSmallToShare;
     for (const size_t j : placed) {
       const SharedBuffer& other = program.buffers[j];
       const bool together =
           keeps_its_own || (lives[i].first <= lives[j].last && lives[j].first <= lives[i].last);
-      if (together && buffer.offset < other.offset + other.bytes &&
-          other.offset < buffer.offset + buffer.bytes)
-        buffer.offset = round_up(other.offset + other.bytes, buffer.alignment);
+      if (together && buffer.offset < other.offset + program.bytes_of(other) &&
+          other.offset < buffer.offset + bytes)
+        buffer.offset = round_up(other.offset + program.bytes_of(other), buffer.alignment);
     }
-    if (buffer.offset + buffer.bytes > limit) {
-      if (buffer.channel && program.channels[*buffer.channel].feeds_wgmma) return false;
+    if (buffer.offset + bytes > limit) {
+      if (buffer.stays_on_chip) return false;
       buffer.in_workspace = true;
-      buffer.offset = take_workspace(program, buffer.bytes);
+      buffer.offset = take_workspace(program, bytes);
       continue;
     }
-    program.shared_bytes = std::max(program.shared_bytes, buffer.offset + buffer.bytes);
+    program.shared_bytes = std::max(program.shared_bytes, buffer.offset + bytes);
     placed.push_back(i);
     std::ranges::sort(placed, {}, [&](size_t j) { return program.buffers[j].offset; });
   }
   return true;
+}
+
+/// Two blocks on a multiprocessor hide more than a deep ring does, where their registers leave room for two.
+bool place_with_copy_rings(ThreadProgram& program, int64_t limit, int pinned) {
+  const std::vector<SharedBuffer> unplaced = program.buffers;
+  const int64_t workspace_bytes = program.workspace_bytes;
+  const auto fits = [&](int64_t stages, int64_t room) {
+    std::tie(program.buffers, program.shared_bytes, program.workspace_bytes) =
+        std::tuple(unplaced, 0, workspace_bytes);
+    for (Channel& channel : program.channels)
+      if (channel.transport == Channel::Transport::Copies) channel.stages = stages;
+    return place_short_lived(program, room) && program.workspace_bytes == workspace_bytes;
+  };
+  if (pinned > 0) return fits(pinned, limit);
+  for (const int64_t room : {program.threads.warps <= 4 ? (limit - kReservedForEachBlock) / 2 : limit, limit})
+    for (int64_t stages = kMostCopyStages; stages >= 2; --stages)
+      if (fits(stages, room)) return true;
+  return false;
 }
 
 /// Returns where the asynchronous buffers and their barriers end, if they start at `end`.
@@ -76,7 +96,7 @@ int64_t place_rings(ThreadProgram& program, int64_t end, int64_t busy_stages, in
   for (SharedBuffer& buffer : program.buffers) {
     if (!buffer.is_asynchronous) continue;
     buffer.offset = round_up(end, buffer.alignment);
-    end = buffer.offset + buffer.bytes * (buffer.channel ? program.channels[*buffer.channel].stages : 1);
+    end = buffer.offset + program.bytes_of(buffer);
   }
   for (Channel& channel : program.channels)
     if (channel.transport != Channel::Transport::Threads) {
@@ -95,7 +115,8 @@ bool choose_stages(ThreadProgram& program, int64_t limit, int pinned, const Cost
   };
   // A single warpgroup has the registers for a second block, which may be worth more than half the stages.
   const int warps = program.threads.warps;
-  const int64_t half = (limit - kSwizzleAlignment) / 2, enough = pinned_or(pinned, kStagesThatHideLatency);
+  const int64_t half = (limit - kReservedForEachBlock) / 2,
+                enough = pinned_or(pinned, kStagesThatHideLatency);
   if (warps <= kWarpsInGroup && most_stages(half, 1) >= pinned &&
       costs.cycles(warps, 2, most_stages(half, 1)) < costs.cycles(warps, 1, most_stages(limit, 1)))
     limit = half;
@@ -123,6 +144,7 @@ void spill_registers(ThreadProgram& program, const Target& target) {
 bool allocate_memory(ThreadProgram& program, const Target& target, const Choices& choices,
                      const CostModel& costs) {
   spill_registers(program, target);
+  if (program.has_copy_ring()) return place_with_copy_rings(program, target.shared_bytes, choices.stages);
   if (!place_short_lived(program, target.shared_bytes)) return false;
   if (program.has_producer()) return choose_stages(program, target.shared_bytes, choices.stages, costs);
   program.shared_bytes = place_rings(program, program.shared_bytes, 1, 1);

@@ -1,11 +1,15 @@
 // OpenCL C 1.2. It has no addresses, so an `address` is an offset into the one buffer of a launch. It
-// has no warps either, so shuffles and wgmma are emulated through local memory.
+// has no warps either, so shuffles and matrix instructions are emulated through local memory.
+#include "codegen/gpu/lane_maps.h"
 #include "codegen/gpu/printer.h"
 
 namespace anytile::codegen::gpu {
 namespace {
 
 using fmt::format;
+
+/// What the lanes of all warps exchange: 16 bytes for 1,024 threads, or the factors of eight warps.
+constexpr int kEmulationBytes = 16 << 10;
 
 class OpenClPrinter final : public Printer {
  public:
@@ -37,7 +41,7 @@ class OpenClPrinter final : public Printer {
                threads, entry, common_parameters()));
     line("__local uint4 shared_words[{}];", std::max<int64_t>(ceil_div(program_.shared_bytes, 16), 1));
     line("__local u8* const shared = (__local u8*)shared_words;");
-    if (target_.lanes > 1) line("__local uint4 lanes[{}];", threads);
+    if (target_.lanes > 1) line("__local uint4 lanes[{}];", kEmulationBytes / 16);
     line("const u32 thread = get_local_id(0), group = thread / 128;");
     print_blocks();
     out_.close();
@@ -56,6 +60,57 @@ class OpenClPrinter final : public Printer {
 
   void print(const Sync& sync) override {
     if (sync.kind == Sync::Kind::Block) line("barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);");
+  }
+
+  void print(const AsyncCopy& copy) override {
+    const std::string_view word = word_type(copy.bytes);
+    line("*{} = {} ? *{} : ({})0;",
+         shared_pointer(word, format("{} + {}", program_.buffers[copy.buffer].offset, copy.offset)),
+         copy.guard, global_pointer(word, copy.address), word);
+  }
+
+  /// A row of 16 bytes goes to four lanes, or else an element of it to each of eight groups of four.
+  void print(const MatrixLoad& load) override {
+    line("((__local u32*)lanes)[thread] = {} + {};", program_.buffers[load.buffer].offset, load.offset);
+    line("barrier(CLK_LOCAL_MEM_FENCE);");
+    open_register_loop(load.count);
+    line("const __local u32* rows = (__local u32*)lanes + thread / 32 * 32 + 8 * r;");
+    const auto half = [&](int i) {
+      return shared_pointer("u16", format("rows[thread % 4 * 2 + {}] + thread % 32 / 4 * 2", i));
+    };
+    line("{} = {};", load.words.at(load.first + " + r"),
+         load.is_transposed ? format("*{} | (u32)*{} << 16", half(0), half(1))
+                            : "*" + shared_pointer("u32", "rows[thread % 32 / 4] + thread % 4 * 4"));
+    out_.close();
+    line("barrier(CLK_LOCAL_MEM_FENCE);");
+  }
+
+  void print(const MatrixProduct& product) override {
+    const MatrixInstruction& instruction = product.instruction;
+    const int64_t first_words = instruction.words_in_a_lane(0),
+                  words = first_words + instruction.words_in_a_lane(1);
+    for (const size_t i : {0, 1}) {
+      open_register_loop(instruction.words_in_a_lane(i));
+      line("((__local u32*)lanes)[thread * {} + {} + r] = ({})[r];", words, i * first_words,
+           product.factors[i].pointer());
+      out_.close();
+    }
+    line("barrier(CLK_LOCAL_MEM_FENCE);");
+    const LaneMap map = lane_map(instruction);
+    const auto read = [&](size_t factor, const LaneMap::Place& place) {
+      return widen(
+          instruction.scalar,
+          format("((__local {}*)((__local u32*)lanes + (thread - lane + {}) * {} + {}))[{}]",
+                 c_type({instruction.scalar}), place.lane, words, factor * first_words, place.element),
+          product.is_signed[factor]);
+    };
+    const size_t a = instruction.family == MatrixInstruction::Family::Mma ? 0 : 1;
+    open_register_loop(instruction.sums_in_a_lane());
+    line("const u32 lane = thread % {}, i = {}, j = {};", target_.lanes, map.i, map.j);
+    line("_Pragma(\"nounroll\") for (u32 k = 0; k < {}; ++k) ({})[r] += {} * {};", instruction.depth,
+         product.sums.pointer(), read(a, map.a), read(1 - a, map.b));
+    out_.close();
+    line("barrier(CLK_LOCAL_MEM_FENCE);");
   }
 
   void print(const Wgmma& product) override {

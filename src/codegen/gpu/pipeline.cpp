@@ -41,6 +41,11 @@ void ThreadLowering::declare_pipeline() {
 
 SharedTile ThreadLowering::staged_tile(Value value) const {
   const TileSources::Source& source = kernel_.sources[value];
+  if (const auto copied = copied_.find(source.held); copied != copied_.end()) {
+    SharedTile tile = copied->second;
+    tile.offsets = source.positions.then(tile.offsets);
+    return tile;
+  }
   const auto [batch, buffer] = staged_.at(source.held);
   return {buffer, source.positions.then(schedule_.pipeline.loads.at(source.held).offsets()),
           format("{} * {}", stages_[batch], program_.buffers[buffer].bytes)};

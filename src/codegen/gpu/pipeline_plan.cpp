@@ -11,9 +11,6 @@ using ir::Op;
 using ir::Opcode;
 using ir::Value;
 
-/// Of each thread. A larger first factor goes through shared memory.
-constexpr int64_t kMaxFactorRegisters = 64;
-
 class Planner {
  public:
   Planner(const KernelAnalysis& kernel, const Target& target, ThreadShape threads, const WgmmaProducts& wgmma,

@@ -22,9 +22,17 @@ struct LoadBatch {
   size_t channel = 0;
 };
 
+/// The loads of a loop that its threads copy ahead; see copy_rings.h.
+struct CopyRing {
+  std::vector<const ir::Op*> loads;
+  std::set<const ir::Op*> sources;  ///< The operations of the loop that give their places, in order.
+};
+
 struct PipelinePlan {
-  std::map<ir::Value, TensorAccess> loads;  ///< By the tile loaded.
-  /// Staged tiles that are copied on to registers. Products read the others in place.
+  std::map<ir::Value, TensorAccess> loads;       ///< By the tile loaded.
+  std::map<const ir::Op*, CopyRing> copy_rings;  ///< By loop.
+  std::set<ir::Value> copied;                    ///< The tiles of those.
+  /// Tiles of either kind that go on to registers. Products read the others in place.
   std::set<ir::Value> read_by_threads;
   std::vector<LoadBatch> batches;
   std::vector<bool> channel_is_busy;  ///< It feeds an innermost loop.
@@ -43,7 +51,7 @@ struct PipelinePlan {
   std::map<const ir::Op*, const ir::Op*> turns;
 
   bool is_read_in_place(ir::Value tile) const {
-    return loads.contains(tile) && !read_by_threads.contains(tile);
+    return (loads.contains(tile) || copied.contains(tile)) && !read_by_threads.contains(tile);
   }
   /// Whether a staged `factor` has its depth along the contiguous axis.
   bool is_depth_major(const KernelAnalysis& kernel, const ir::Op& product, size_t factor) const;

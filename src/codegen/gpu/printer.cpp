@@ -47,12 +47,12 @@ const std::vector<Helper>& common_helpers() {
   return helpers;
 }
 
+}  // namespace
+
 std::string_view word_type(int64_t bytes) {
   constexpr std::array<std::string_view, 5> kBySize{"u8", "u16", "u32", "uint2", "uint4"};
   return kBySize[exponent_of(bytes)];
 }
-
-}  // namespace
 
 int launched_threads(const ThreadProgram& program) {
   // Registers move between whole warpgroups, which matters once two of them compute.
@@ -85,6 +85,9 @@ void Printer::print_blocks(bool is_producer) {
   next_block_label_ = is_producer ? "next_block_to_load" : "next_block";
   if (program_.workspace_bytes > 0)
     line("const address workspace = workspaces + (u64){} * {};", launched_block(0), program_.workspace_bytes);
+  for (size_t channel = 0; channel < program_.channels.size(); ++channel)
+    if (program_.channels[channel].transport == Channel::Transport::Copies)
+      line("const u32 ring{}_stages = {};", channel, program_.channels[channel].stages);
   const auto place = [&](std::string_view name, std::string_view number) {
     line("u32 {0}_x, {0}_y, {0}_z;", name);
     const char fast = program_.blocks.is_y_fastest ? 'y' : 'x',
@@ -107,8 +110,13 @@ void Printer::print_blocks(bool is_producer) {
   if (program_.is_resident()) out_.close();
 }
 
+void Printer::print_call(Helper helper, const MatrixProduct& product) {
+  line("{}({}, {}, {});", helpers_.emplace_back(std::move(helper)).name(), product.sums.pointer(),
+       product.factors[0].pointer(), product.factors[1].pointer());
+}
+
 void Printer::open_register_loop(int64_t count, bool is_rolled) {
-  if (target_.dialect == Dialect::Cuda && count <= 256)
+  if (target_.dialect != Dialect::OpenCl && count <= 256)
     out_.directive(is_rolled ? "#pragma unroll 1" : "#pragma unroll");
   out_.open(format("for (u32 r = 0; r < {}; ++r)", count));
 }
@@ -133,7 +141,8 @@ void Printer::print(const Scope& scope) {
   const bool is_emulated = target_.dialect == Dialect::OpenCl && target_.lanes > 1;
   if (scope.kind == ScopeKind::Unrolled && !is_emulated) out_.directive("#pragma unroll");
   // Copies of a pipelined loop's body only crowd the instruction cache.
-  if (scope.kind == ScopeKind::Rolled || (scope.kind == ScopeKind::Loop && program_.has_producer()))
+  if (scope.kind == ScopeKind::Rolled ||
+      (scope.kind == ScopeKind::Loop && (program_.has_producer() || program_.has_copy_ring())))
     out_.directive("#pragma unroll 1");
   out_.open(scope.header);
   print(scope.body);

@@ -20,8 +20,12 @@ class Printer {
  protected:
   virtual void print_kernel(std::string_view entry) = 0;
   /// A typed pointer to an `address`, or to a byte offset in shared memory.
-  virtual Expr global_pointer(std::string_view type, const Expr& address) const = 0;
-  virtual Expr shared_pointer(std::string_view type, const Expr& offset) const = 0;
+  virtual Expr global_pointer(std::string_view type, const Expr& address) const {
+    return fmt::format("({}*)({})", type, address);
+  }
+  virtual Expr shared_pointer(std::string_view type, const Expr& offset) const {
+    return fmt::format("({}*)(shared + {})", type, offset);
+  }
   virtual Expr stable_load(const Expr& pointer) const { return "*" + pointer; }
   virtual std::string_view global_qualifier() const { return ""; }
   virtual Expr launched_block(int axis) const = 0;
@@ -29,8 +33,11 @@ class Printer {
 
   virtual void print(const Shuffle& shuffle) = 0;
   virtual void print(const Sync& sync) = 0;
-  virtual void print(const Wgmma& product) = 0;
-  // Where threads fill every channel and products finish at once, these have nothing to say.
+  virtual void print(const MatrixProduct& product) = 0;
+  // A dialect never meets these, or has nothing to say, unless it has a target that needs them.
+  virtual void print(const Wgmma& /*product*/) {}
+  virtual void print(const MatrixLoad& /*load*/) {}
+  virtual void print(const AsyncCopy& /*copy*/) {}
   virtual void print(const Pin& /*pin*/) {}
   virtual void print(const ChannelStep& /*step*/) {}
   virtual void print(const TensorCopy& /*copy*/) {}
@@ -44,6 +51,7 @@ class Printer {
   void print_blocks(bool is_producer = false);
   /// Opens a resident block's loop, which defines `block`.
   virtual void open_block_loop(bool is_producer);
+  void print_call(Helper helper, const MatrixProduct& product);
   void open_register_loop(int64_t count, bool is_rolled = false);
 
   template <typename... Args>
@@ -63,6 +71,7 @@ class Printer {
   void print(const Registers& registers);
   void print(const Scope& scope);
   void print(const Jump& jump);
+  void print(const Hold& /*hold*/) {}
   void print(const Access& access);
 
   std::string_view next_block_label_;
@@ -70,8 +79,13 @@ class Printer {
 
 std::string print_cuda(const ir::Function& function, const Target& target, const ThreadProgram& program,
                        std::string_view entry);
+std::string print_hip(const ir::Function& function, const Target& target, const ThreadProgram& program,
+                      std::string_view entry);
 std::string print_opencl(const ir::Function& function, const Target& target, const ThreadProgram& program,
                          std::string_view entry);
+
+/// The type that moves so many bytes at once.
+std::string_view word_type(int64_t bytes);
 
 /// Those that compute, and the producer's.
 int launched_threads(const ThreadProgram& program);

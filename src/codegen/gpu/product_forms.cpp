@@ -1,7 +1,6 @@
 #include "codegen/gpu/product_forms.h"
 
-#include "codegen/gpu/kernel_analysis.h"
-#include "codegen/gpu/matrix_layouts.h"
+#include "codegen/gpu/warp_product_plan.h"
 #include "ir/support.h"
 #include "passes/passes.h"
 #include "passes/rewriter.h"
@@ -70,18 +69,27 @@ Value transposed(passes::Rewriter& out, Value matrix) {
 
 }  // namespace
 
-void choose_product_forms(ir::Function& function) {
+void choose_product_forms(ir::Function& function, const Target& target) {
   round_in_loads(function);
   const ir::Function original = function;
   const KernelAnalysis kernel(original);
   passes::rewrite(function, original, [&](const Op& op, passes::Rewriter& out) {
     if (!is_product(op)) return false;
     const Scalar given = out.type(op.result()).scalar(), sum = given == Scalar::F16 ? Scalar::F32 : given;
-    const bool transposes = prefers_transposed(kernel, op, sum);
-    if (!transposes && why_not_wgmma(product_shape(original, op), out.type(op.operands[0]).scalar(), sum))
-      return false;
+    const Scalar factor = out.type(op.operands[0]).scalar();
+    const bool transposes = target.has_wgmma && prefers_transposed(kernel, op, sum);
+    const auto has_instruction = [&](Scalar scalar) {
+      return instruction_for(original, op, target.matrix_unit, scalar, sum).index() == 0;
+    };
+    const bool suits = transposes || has_instruction(factor) ||
+                       (target.has_wgmma && !why_not_wgmma(product_shape(original, op), factor, sum));
+    const bool widens =
+        !suits && (factor == Scalar::F8E4M3FN || factor == Scalar::F8E5M2) && has_instruction(Scalar::F16);
+    if (!suits && !widens) return false;
     std::vector<Value> operands = op.operands;
     ir::Attributes attrs = op.attrs;
+    for (size_t i = 0; widens && i < 2; ++i)
+      operands[i] = out.convert(Opcode::FToF, operands[i], Scalar::F16);
     if (sum != given) operands[2] = out.convert(Opcode::FToF, operands[2], sum);
     if (transposes) {
       operands = {transposed(out, operands[1]), transposed(out, operands[0]), transposed(out, operands[2])};

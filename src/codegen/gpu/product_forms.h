@@ -1,6 +1,7 @@
 // Rewrites that suit a kernel's products to wgmma. They run before any analysis.
 #pragma once
 
+#include "codegen/target.h"
 #include "ir/function.h"
 
 namespace anytile::codegen::gpu {
@@ -10,7 +11,7 @@ namespace anytile::codegen::gpu {
 /// - An f16 accumulator is widened for each product.
 /// - a * b becomes (b' * a')' where only that fits: wgmma wants 64 rows, and only its first factor can come
 ///   from registers, which is the way in for one that is converted or lies the wrong way in memory.
-void choose_product_forms(ir::Function& function);
+void choose_product_forms(ir::Function& function, const Target& target);
 
 /// Where a loop feeds one product's result into the next, as attention does, delays the second by an
 /// iteration. The work between them then has a product to hide behind:

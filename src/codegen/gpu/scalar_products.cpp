@@ -12,20 +12,6 @@ using Step = ChannelStep::Kind;
 constexpr int64_t kUnrolledDepth = 16;
 constexpr int64_t kDepthOfAVector = 4;
 
-/// From the accumulator's positions to those of a factor at depth zero, and from a depth to the same.
-std::pair<LinearMap, LinearMap> factor_positions(ProductShape shape, size_t factor) {
-  const ir::Shape extents = factor == 0 ? ir::Shape{shape.batch, shape.rows, shape.depth}
-                                        : ir::Shape{shape.batch, shape.depth, shape.columns};
-  LinearMap from_sums;
-  const auto append = [&](const std::vector<uint32_t>& bits) {
-    from_sums.bases.insert(from_sums.bases.end(), bits.begin(), bits.end());
-  };
-  append(factor == 1 ? axis_bits(extents, 2) : std::vector<uint32_t>(exponent_of(shape.columns)));
-  append(factor == 0 ? axis_bits(extents, 1) : std::vector<uint32_t>(exponent_of(shape.rows)));
-  append(axis_bits(extents, 0));
-  return {from_sums, {axis_bits(extents, 2 - factor)}};
-}
-
 }  // namespace
 
 size_t ThreadLowering::open_thread_channel(bool feeds_wgmma) {
@@ -48,16 +34,9 @@ void ThreadLowering::lower_scalar_product(const Op& op) {
   for (const size_t i : {0, 1}) {
     const auto [from_sums, from_depth] = factor_positions(shape, i);
     std::tie(wanted[i], depth_positions[i]) = std::pair(layout.then(from_sums), from_depth);
-    if (is_read_in_place(op.operands[i])) {
-      tiles[i] = staged_tile(op.operands[i]);
-      read_by_threads_.insert(kernel_.sources[op.operands[i]].held);
-      chunk = layout.register_count() <= 128 ? std::min(shape.depth, kDepthOfAVector) : 1;
-      continue;
-    }
-    const Layout written = natural_layout(op.operands[i]);
-    tiles[i] = {add_buffer({.bytes = type(op.operands[i]).size() * factor_type.bytes(), .channel = channel}),
-                exchange_offsets(written, wanted[i], factor_type.bytes(), true)};
-    write_shared(tiles[i], factor_type, written, prepared_elements(op.operands[i], written));
+    tiles[i] = share_factor(op.operands[i], wanted[i], channel, false);
+    if (is_read_in_place(op.operands[i]) && layout.register_count() <= 128)
+      chunk = std::min(shape.depth, kDepthOfAVector);
   }
   add(ChannelStep{Step::Commit, channel});
 
@@ -76,10 +55,8 @@ void ThreadLowering::lower_scalar_product(const Op& op) {
     for (const size_t i : {0, 1}) {
       for (int bit = 0; bit < exponent_of(chunk); ++bit)
         by_step[i].registers.bases.push_back(depth_positions[i].bases[bit]);
-      const LinearMap offsets = depth_positions[i].then(tiles[i].offsets),
-                      of_outer = LinearMap::identity(offsets.bits()).masked(~(unrolled - 1)).then(offsets);
       factors[i] = read_shared(tiles[i], factor_type, by_step[i].compact(),
-                               {offsets(inner), of_outer.spell(outer), of_outer.reach()});
+                               tiles[i].shift(depth_positions[i], inner, outer, unrolled));
     }
     repeat(chunk, 1, [&](const Expr& step) {
       repeat(layout.register_count(), 1, [&](const Expr& r) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "codegen/gpu/block_schedule.h"
+#include "codegen/gpu/warp_product_plan.h"
 
 namespace anytile::codegen::gpu {
 
@@ -8,6 +9,7 @@ namespace anytile::codegen::gpu {
 struct Schedule {
   ThreadShape threads;
   WgmmaProducts wgmma;
+  WarpProducts warp_products;
   PipelinePlan pipeline;
   BlockSchedule blocks;
   TensorStores stores;

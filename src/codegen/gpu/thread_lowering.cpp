@@ -217,6 +217,8 @@ void ThreadLowering::lower_op(const Op& op) {
     finish_overlapped_iteration(*dataflow().owner(dataflow().block_of(op)));
   if (schedule_.pipeline.overlapped_loops.contains(&op))
     lower_overlapped_loop(op);
+  else if (schedule_.pipeline.copy_rings.contains(&op))
+    lower_copying_loop(op);
   else
     Lowering::lower_op(op);
   if (role_ == Role::Compute)
@@ -228,6 +230,12 @@ void ThreadLowering::lower_op(const Op& op) {
 
 void ThreadLowering::lower_tile_op(const Op& op) {
   if (op.code == Opcode::LoadView && staged_.contains(op.result())) return lower_staged_load(op);
+  if (op.family() == ir::Family::Read && copied_.contains(op.result())) {
+    const Value tile = op.result();
+    if (!is_read_in_place(tile))
+      bind(tile, read_shared(copied_.at(tile), type(tile).element, layouts_.tiles.at(tile)));
+    return;
+  }
   if (const auto store = schedule_.stores.find(&op); store != schedule_.stores.end())
     return lower_tensor_store(op, store->second);
   if (op.is_access()) return op.is_atomic() ? lower_atomic(op) : lower_access(op);
@@ -238,6 +246,7 @@ void ThreadLowering::lower_tile_op(const Op& op) {
     return;
   }
   if (op.code == Opcode::Cat || op.code == Opcode::Extract) return lower_cat_or_extract(op);
+  if (is_product(op) && schedule_.warp_products.contains(op.result())) return lower_warp_product(op);
   if (is_product(op))
     return schedule_.wgmma.contains(op.result()) ? lower_wgmma(op) : lower_scalar_product(op);
   if (kernel_.sources.is_held(op.result())) lower_elementwise(op);

@@ -20,18 +20,27 @@ struct Fragment {
   Expr at(const Layout& wanted, const Expr& r) const;
 };
 
-/// Where a tile is in shared memory.
-struct SharedTile {
-  size_t buffer;
-  LinearMap offsets;  ///< From positions, in elements.
-  Expr base = {};     ///< Bytes to add.
-};
-
 /// What to XOR into every offset of a SharedTile.
 struct Shift {
   uint32_t constant;
   Expr variable;
   uint32_t variable_bits;  ///< Those that `variable` may set.
+};
+
+/// Where a tile is in shared memory.
+struct SharedTile {
+  size_t buffer;
+  LinearMap offsets;          ///< From positions, in elements.
+  Expr base = {};             ///< Bytes to add.
+  bool is_unrounded = false;  ///< It holds the f32 that a tf32 tile comes from.
+
+  /// In bytes, of a thread's register `r`.
+  Expr offset(const Layout& layout, int element_bytes, const Expr& r, const Shift& shift = {}) const;
+  LinearMap lane_offsets(const Layout& layout, int element_bytes) const {
+    return layout.lanes.then(offsets).scaled(element_bytes);
+  }
+  /// By the positions of the coordinate `inner + outer`, where `outer` is a multiple of `step`.
+  Shift shift(const LinearMap& positions, uint32_t inner, const Expr& outer, int64_t step) const;
 };
 
 class ThreadLowering final : public Lowering {
@@ -119,6 +128,7 @@ class ThreadLowering final : public Lowering {
   struct Addressing;
   void lower_access(const ir::Op& op);
   void lower_atomic(const ir::Op& op);
+  void copy_to_shared(const ir::Op& load, const SharedTile& tile);
   void prefetch_for_later_block(const ir::Op& load, const Addressing& addressing, int64_t registers,
                                 int64_t width);
   Addressing view_addressing(const ir::Op& op, const Layout& layout);
@@ -136,6 +146,18 @@ class ThreadLowering final : public Lowering {
   // scalar_products.cpp
   void lower_scalar_product(const ir::Op& op);
   size_t open_thread_channel(bool feeds_wgmma);
+
+  // warp_products.cpp
+  void lower_warp_product(const ir::Op& op);
+  /// Writes a factor to a buffer of `channel`, unless it is in shared memory already.
+  SharedTile share_factor(ir::Value factor, const Layout& wanted, size_t channel, bool is_for_ldmatrix);
+  Registers read_words(const SharedTile& tile, const MatrixInstruction& instruction, const Layout& layout,
+                       const Shift& shift);
+
+  // copy_loops.cpp
+  void lower_copying_loop(const ir::Op& loop);
+  void start_iteration(const ir::Op& loop) override;
+  void copy_next_iteration(const ir::Op& loop);
 
   // wgmma.cpp
   struct Operands;
@@ -195,6 +217,14 @@ class ThreadLowering final : public Lowering {
   std::optional<size_t> store_buffer_;
   ir::ValueMap<uint8_t> varies_;          ///< From block to block.
   std::map<ir::Value, Expr> neighbours_;  ///< The scalars that differ in the other block of the cluster.
+
+  /// The names of the variables with which a loop goes round its ring.
+  struct OpenRing {
+    size_t channel = 0;
+    Expr counter, filled_stage, read_stage;
+  };
+  std::map<const ir::Op*, OpenRing> rings_;
+  std::map<ir::Value, SharedTile> copied_;
 
   struct RunningProduct {
     const ir::Op* op;

@@ -11,6 +11,7 @@
 #include "codegen/emit/lowering.h"
 #include "codegen/generate.h"
 #include "codegen/gpu/block_schedule.h"
+#include "codegen/gpu/matrix_instructions.h"
 
 namespace anytile::codegen::gpu {
 
@@ -135,9 +136,49 @@ struct Wgmma {
   std::array<bool, 2> is_signed = {};
 };
 
+/// A warp reads one, two or four 8x8 matrices of 16-bit elements: a word of each into each thread.
+struct MatrixLoad {
+  size_t buffer;
+  Expr offset;  ///< Of the row with this lane's number.
+  Registers words;
+  Expr first;
+  int count;
+  bool is_transposed;
+  LinearMap lane_offsets = {};  ///< As in Access.
+};
+
+/// sums += factors[0] * factors[1], in each warp.
+struct MatrixProduct {
+  struct Operand {
+    Registers registers;
+    Expr first;
+
+    Expr pointer() const { return fmt::format("{} + {}", registers.name, first); }
+  };
+  MatrixInstruction instruction;
+  Operand sums = {};
+  std::array<Operand, 2> factors = {};  ///< In words.
+  std::array<bool, 2> is_signed = {};
+  bool adds_apart = false;  ///< The instruction starts from zero, and ordinary additions follow.
+};
+
+/// Starts copying 4, 8 or 16 bytes from global memory, or else zeros, into a stage of a channel.
+struct AsyncCopy {
+  size_t buffer;
+  Expr offset, address, guard;
+  int64_t bytes;
+  LinearMap lane_offsets = {};  ///< As in Access.
+};
+
+/// Stands for the copies to a buffer, which their channel orders, where its life starts and ends.
+struct Hold {
+  size_t buffer;
+  bool is_write;
+};
+
 struct Statement {
   std::variant<Code, Registers, Scope, Jump, Access, Shuffle, Sync, Pin, ChannelStep, TensorCopy, MatrixStore,
-               Wgmma>
+               Wgmma, MatrixLoad, MatrixProduct, AsyncCopy, Hold>
       what;
   ir::Location location;
   ir::Value origin = {};  ///< The first result of the operation that it is part of, if there is one.
@@ -148,6 +189,7 @@ struct SharedBuffer {
   int64_t alignment = 16;
   std::optional<size_t> channel = {};
   bool is_asynchronous = false;  ///< Then it has its own synchronisation, and its memory is never reused.
+  bool stays_on_chip = false;    ///< Its instructions cannot reach the workspace.
 
   int64_t offset = 0;
   bool in_workspace = false;  ///< It did not fit, and is in global memory.
@@ -157,6 +199,7 @@ struct SharedBuffer {
 struct Channel {
   enum class Transport : uint8_t {
     Threads,  ///< The consumers fill the only stage themselves, and barriers order that.
+    Copies,   ///< They fill later stages with AsyncCopy. Commit closes a group, and Wait awaits the oldest.
     Tma,      ///< A producer warp fills them, and each has a `full` and an `empty` mbarrier.
     Cluster,  ///< All blocks fill each one's only stage, once, and its `full` mbarrier counts the bytes.
   };
@@ -190,6 +233,12 @@ struct ThreadProgram {
   int64_t workspace_bytes = 0;
   std::map<std::string, int64_t> spilled;  ///< Where in the workspace the largest register arrays are.
 
+  int64_t bytes_of(const SharedBuffer& buffer) const {
+    return buffer.bytes * (buffer.channel ? channels[*buffer.channel].stages : 1);
+  }
+  bool has_copy_ring() const {
+    return std::ranges::count(channels, Channel::Transport::Copies, &Channel::transport) > 0;
+  }
   bool has_producer() const { return !producer.empty(); }
   /// With a producer, the next block's loads overlap this one's stores. A workspace is per resident block.
   bool is_resident() const { return has_producer() || workspace_bytes > 0; }
@@ -209,6 +258,8 @@ template <typename Visitor>
 void for_each_buffer(const Statement& statement, const Visitor& visit) {
   if (const auto* access = std::get_if<Access>(&statement.what); access && access->buffer)
     visit(*access->buffer, access->is_store);
+  if (const auto* load = std::get_if<MatrixLoad>(&statement.what)) visit(load->buffer, false);
+  if (const auto* hold = std::get_if<Hold>(&statement.what)) visit(hold->buffer, hold->is_write);
   if (const auto* product = std::get_if<Wgmma>(&statement.what)) {
     if (product->a_words.empty()) visit(product->a.buffer, false);
     visit(product->b.buffer, false);

@@ -13,6 +13,14 @@ constexpr int64_t kNimbleCluster = 4;
 /// That leaves each 80 registers.
 constexpr int kThreadsAtOnceWithTwiceTheElements = 768;
 
+/// One for each quarter of a multiprocessor, and twice that where a thread would have over 128 sums. Two
+/// products often go together, and then their sums add up.
+int64_t warps_for_warp_products(int64_t largest_tile, int64_t all_sums, const Target& target) {
+  if (std::max(largest_tile, all_sums) > 4 * 128 * target.lanes)
+    return std::min(8, target.max_threads / target.lanes);
+  return std::clamp<int64_t>(largest_tile / (8 * target.lanes), 1, 4);
+}
+
 }  // namespace
 
 int warps_for_wgmma(const CostModel& costs, const Choices& choices) {
@@ -20,8 +28,11 @@ int warps_for_wgmma(const CostModel& costs, const Choices& choices) {
 }
 
 ThreadShape choose_threads(const ir::Function& function, const Target& target, const Choices& choices,
-                           const CostModel& costs, bool uses_wgmma) {
-  if (uses_wgmma) {
+                           const CostModel& costs, const Schedule& schedule) {
+  if (choices.warps * target.lanes > target.max_threads)
+    fail("kernel '{}' cannot have {} warps: a block of {} has at most {}", function.name, choices.warps,
+         target.name, target.max_threads / target.lanes);
+  if (!schedule.wgmma.empty()) {
     const int warps = warps_for_wgmma(costs, choices);
     if (warps < kWarpsInGroup || warps > kMaxWarpsBesideProducer)
       fail("kernel '{}' cannot have {} warps: its tensor cores need 4, 8 or 16", function.name, warps);
@@ -30,14 +41,19 @@ ThreadShape choose_threads(const ir::Function& function, const Target& target, c
            warps);
     return {target.lanes, warps};
   }
-  int64_t largest = 1, largest_product = 0;
+  int64_t largest = 1, largest_product = 0, all_sums = 0;
   bool has_scan = false;
   ir::walk(function.body, [&](const ir::Op& op) {
     for (const ir::Value value : op.results)
       if (function.type(value).is_tile()) largest = std::max(largest, function.type(value).size());
     has_scan |= op.code == ir::Opcode::Scan;
-    if (is_product(op)) largest_product = std::max(largest_product, function.type(op.result()).size());
+    if (!is_product(op)) return;
+    largest_product = std::max(largest_product, function.type(op.result()).size());
+    all_sums += function.type(op.result()).size();
   });
+  if (!schedule.warp_products.empty())
+    return {target.lanes,
+            static_cast<int>(pinned_or(choices.warps, warps_for_warp_products(largest, all_sums, target)))};
   // A product reuses what it reads only as far as one thread's share of the accumulator goes.
   const int64_t needed =
       largest_product > 0 ? std::max(largest_product / 128, std::min(largest / 64, kThreadsOfABlock))

@@ -3,6 +3,7 @@
 
 #include "codegen/choices.h"
 #include "codegen/gpu/cost_model.h"
+#include "codegen/gpu/schedule.h"
 
 namespace anytile::codegen::gpu {
 
@@ -20,8 +21,9 @@ constexpr int kMaxWarpsBesideProducer = 4 * kWarpsInGroup;
 
 int warps_for_wgmma(const CostModel& costs, const Choices& choices);
 
-/// Where the target has clusters, tiles too large for one block's registers are shared out over one.
+/// Where the target has clusters, tiles too large for one block's registers are shared out over one. Of the
+/// schedule, only the products' instructions are read.
 ThreadShape choose_threads(const ir::Function& function, const Target& target, const Choices& choices,
-                           const CostModel& costs, bool uses_wgmma);
+                           const CostModel& costs, const Schedule& schedule);
 
 }  // namespace anytile::codegen::gpu

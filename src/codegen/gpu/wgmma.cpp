@@ -58,7 +58,10 @@ Wgmma::Factor ThreadLowering::stage_factor(const Op& op, size_t factor, std::opt
   const bool rows_are_inner = tile.element.bytes() == 2 ? nearest >= columns : factor == 1;
   const SwizzledMatrix matrix{rows_are_inner ? rows : columns, rows_are_inner ? columns : rows,
                               tile.element.bytes()};
-  const SharedTile shared{add_buffer({matrix.bytes(), kSwizzleAlignment, channel}),
+  const SharedTile shared{add_buffer({.bytes = matrix.bytes(),
+                                      .alignment = kSwizzleAlignment,
+                                      .channel = channel,
+                                      .stays_on_chip = true}),
                           matrix.offsets(rows_are_inner)};
   write_shared(shared, tile.element, layout, prepared_elements(value, layout));
   return {shared.buffer, "0", matrix, rows_are_inner == (factor == 1)};

@@ -1,0 +1,30 @@
+// Products in which each warp does its own part of the accumulator with a MatrixInstruction.
+#pragma once
+
+#include <variant>
+
+#include "codegen/gpu/matrix_instructions.h"
+#include "codegen/gpu/pipeline_plan.h"
+
+namespace anytile::codegen::gpu {
+
+struct WarpProduct {
+  MatrixInstruction instruction;
+  /// The first registers of each are those of one instruction. A factor's last ones go along the depth.
+  Layout sums = {};
+  std::array<Layout, 2> factors = {};
+  bool left_in_registers = false;
+};
+
+/// By result.
+using WarpProducts = std::map<ir::Value, WarpProduct>;
+
+/// The instruction for `product`, were its factors and sums of these types, or why there is none.
+std::variant<MatrixInstruction, Obstacle> instruction_for(const ir::Function& function, const ir::Op& product,
+                                                          MatrixUnit unit, ir::Scalar factor, ir::Scalar sum);
+
+/// Fills in all but the instructions.
+void lay_out_warp_products(const KernelAnalysis& kernel, ThreadShape threads, const PipelinePlan& pipeline,
+                           WarpProducts& products);
+
+}  // namespace anytile::codegen::gpu
