@@ -19,8 +19,8 @@ ANYTILE_API std::shared_ptr<void> allocate(Device device, std::span<const int64_
 
 }  // namespace detail
 
-/// An array in memory that something else owns. Only a `cuda` device has memory of its own: the others work
-/// on the host's.
+/// An array in memory that something else owns. Only `cuda` and `hip` devices have memory of their own: the
+/// others work on the host's.
 template <typename T, size_t Rank>
 class View {
   static_assert(std::is_trivially_copyable_v<T>, "anytile: the elements of a view are copied as bytes");

@@ -8,7 +8,7 @@
 
 namespace anytile {
 
-enum class Backend : uint8_t { Check, Cpu, Cuda, OpenCl };
+enum class Backend : uint8_t { Check, Cpu, Cuda, OpenCl, Hip };
 
 /// Where kernels run. It is only a name: using a device that this machine lacks is what fails.
 class ANYTILE_API Device {
@@ -17,10 +17,12 @@ class ANYTILE_API Device {
   static Device check() { return {Backend::Check, 0}; }
   static Device cpu() { return {Backend::Cpu, 0}; }
   static Device cuda(int index = 0) { return {Backend::Cuda, index}; }
+  /// An AMD GPU.
+  static Device hip(int index = 0) { return {Backend::Hip, index}; }
   /// The first OpenCL GPU, or else the first OpenCL device.
   static Device opencl() { return {Backend::OpenCl, 0}; }
 
-  /// "check", "cpu", "cuda", "cuda:1" or "opencl".
+  /// "check", "cpu", "cuda", "cuda:1", "hip", "hip:1" or "opencl".
   static Device named(std::string_view name);
   /// The one that ANYTILE_BACKEND names, else the first NVIDIA GPU if there is one, else the CPU.
   static Device preferred();

@@ -4,7 +4,8 @@
 #include "anytile/kernel.h"
 #include "anytile/thread_kernel.h"
 
-struct CUstream_st;  // NOLINT(readability-identifier-naming): what cudaStream_t and CUstream point to
+struct CUstream_st;   // NOLINT(readability-identifier-naming): what cudaStream_t and CUstream point to
+struct ihipStream_t;  // NOLINT(readability-identifier-naming): and hipStream_t
 
 namespace anytile {
 namespace runtime {
@@ -33,20 +34,38 @@ class ANYTILE_API Event {
   detail::Handle<const runtime::Marker> marker_;
 };
 
-/// Runs launches and copies in order. On a `cuda` device they return at once, and different streams overlap;
-/// their arrays must live until they are done. On the others each is done when it returns.
+/// How a stream shares its GPU with others.
+struct StreamOptions {
+  /// As in CUDA, the waiting blocks of a stream with a lower number start first. It is clamped to the GPU's
+  /// range, and means nothing on other devices.
+  int priority = 0;
+  /// Confines its kernels to this many of an NVIDIA GPU's multiprocessors, rounded up to what the GPU can set
+  /// apart. Such streams get different ones for as long as there are enough. Zero is for all.
+  int multiprocessors = 0;
+};
+
+/// Runs launches and copies in order. On a `cuda` or `hip` device they return at once, and different streams
+/// overlap; their arrays must live until they are done. On the others each is done when it returns.
 ///
 /// Copies of a stream are the same stream, and any thread may use it.
 class ANYTILE_API Stream {
  public:
   explicit Stream(Device device = Device::preferred());
+  Stream(Device device, const StreamOptions& options);
   /// The caller's `cudaStream_t` or `CUstream`, which must outlive this. A default stream is that of the
   /// current device.
   static Stream borrow(CUstream_st* stream);
+  /// The same, for a `hipStream_t`.
+  static Stream borrow_hip(ihipStream_t* stream);
 
   Device device() const;
   /// The `cudaStream_t`, for other libraries. Null on other devices.
   CUstream_st* cuda_stream() const;
+  /// The `hipStream_t`, likewise.
+  ihipStream_t* hip_stream() const;
+  int priority() const;
+  /// How many its kernels can run on, under any partition, MPS or MIG. Zero unless it is `cuda` or `hip`.
+  int multiprocessors() const;
 
   /// An array is a `View`, a `Buffer` or a contiguous container. All are in one place; if the device cannot
   /// reach that, they are copied there and back, and the launch waits.

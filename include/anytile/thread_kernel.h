@@ -16,6 +16,10 @@ class ANYTILE_API ThreadKernel {
   static ThreadKernel cuda(std::string source, std::string name, std::vector<std::string> options = {});
   /// From PTX, a cubin or a fatbin. `symbol` is mangled unless the function is `extern "C"`.
   static ThreadKernel cuda_binary(std::string image, std::string symbol);
+  /// As `cuda`, for an AMD GPU and with hiprtc.
+  static ThreadKernel hip(std::string source, std::string name, std::vector<std::string> options = {});
+  /// From a code object, or a bundle of them as `hipcc --genco` writes it.
+  static ThreadKernel hip_binary(std::string image, std::string symbol);
   /// A `__kernel` function in OpenCL C. `options` are those of clBuildProgram.
   static ThreadKernel opencl(std::string source, std::string name, std::string options = {});
 
@@ -31,7 +35,7 @@ class ANYTILE_API ThreadKernel {
 /// The threads of one block of a `ThreadKernel`.
 struct Block {
   detail::Extent x, y = 1, z = 1;
-  /// For CUDA's `extern __shared__`, or for a last `__local` parameter in OpenCL.
+  /// For `extern __shared__`, or for a last `__local` parameter in OpenCL.
   detail::Extent shared_bytes = 0;
 };
 

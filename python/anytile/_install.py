@@ -38,9 +38,11 @@ def _patch_on_import(*, announce: bool) -> None:
         _cutile.route_through_anytile(_claimed_capability())
 
     def patch_torch() -> None:
+        import torch
+
         from anytile import _torch_on_cpu
 
-        if not has_gpu():
+        if not has_gpu() and not (torch.version.hip and torch.cuda.device_count()):
             _torch_on_cpu.map_cuda_to_cpu()
             if announce:
                 print('anytile: no GPU was found, so PyTorch\'s "cuda" device is the CPU', file=sys.stderr)

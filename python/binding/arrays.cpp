@@ -100,11 +100,12 @@ Array read_numpy(nb::handle object, nb::object capsule) {
 }
 
 runtime::Place device_of(int type, int number) {
-  if (type == kDLCPU || type == kDLCUDAHost) return {};
-  if (type == kDLCUDA || type == kDLCUDAManaged) return {number};
+  if (type == kDLCPU || type == kDLCUDAHost || type == kDLROCMHost) return {};
+  if (type == kDLCUDA || type == kDLCUDAManaged) return runtime::place_of(Backend::Cuda, number);
+  if (type == kDLROCM) return runtime::place_of(Backend::Hip, number);
   fail(
       "is on a kind of device that anytile does not support (DLPack type {}); move it to the CPU or an "
-      "NVIDIA GPU",
+      "NVIDIA or AMD GPU",
       type);
 }
 
@@ -164,9 +165,11 @@ Array read_dlpack(nb::handle object, std::optional<void*> stream) {
   const nb::object where = object.attr("__dlpack_device__")();
   const runtime::Place device = device_of(nb::cast<int>(nb::int_(where[0])), nb::cast<int>(where[1]));
   nb::dict options;
-  if (device.gpu) {  // The protocol calls the default stream 1.
+  if (device.gpu) {
     void* handle = stream ? *stream : current_stream(object, *device.gpu);
-    options["stream"] = std::max<intptr_t>(reinterpret_cast<intptr_t>(handle), 1);
+    // The protocol calls CUDA's default stream 1, and ROCm's 0.
+    const intptr_t of_default = device.gpu->vendor == platform::Vendor::Nvidia ? 1 : 0;
+    options["stream"] = handle ? reinterpret_cast<intptr_t>(handle) : of_default;
   }
   nb::object capsule;
   try {
@@ -218,14 +221,15 @@ std::optional<Array> read_array(nb::handle object, std::optional<void*> stream) 
   fail("cannot be read as a dense array: {}", nb::str(error.value()).c_str());
 }
 
-void* current_stream(nb::handle array, int gpu) {
+void* current_stream(nb::handle array, platform::Gpu gpu) {
   void* stream = nullptr;
   if (const DLPackExchangeAPI* api = exchange_api(array)) {
-    if (api->current_work_stream(kDLCUDA, gpu, &stream) != 0) throw nb::python_error();
+    const DLDeviceType type = gpu.vendor == platform::Vendor::Nvidia ? kDLCUDA : kDLROCM;
+    if (api->current_work_stream(type, gpu.index, &stream) != 0) throw nb::python_error();
   } else if (class_name(array).starts_with("cupy.")) {
-    stream = *read_stream(nb::module_::import_("cupy.cuda").attr("get_current_stream")(gpu));
+    stream = *read_stream(nb::module_::import_("cupy.cuda").attr("get_current_stream")(gpu.index));
   } else if (class_name(array).starts_with("torch.")) {
-    stream = *read_stream(nb::module_::import_("torch.cuda").attr("current_stream")(gpu));
+    stream = *read_stream(nb::module_::import_("torch.cuda").attr("current_stream")(gpu.index));
   }
   return stream;
 }
@@ -240,7 +244,7 @@ std::optional<void*> read_stream(nb::handle stream) {
     handle = stream.attr("__cuda_stream__")()[1];
   uintptr_t value = 0;
   if (!nb::try_cast(handle, value, false))
-    fail("the stream is a {}; pass None, a PyTorch or CuPy stream, or a CUDA stream's handle",
+    fail("the stream is a {}; pass None, a PyTorch or CuPy stream, an anytile.Stream, or a stream's handle",
          class_name(stream));
   return reinterpret_cast<void*>(value);
 }

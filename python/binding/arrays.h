@@ -37,9 +37,9 @@ struct Array {
 std::optional<Array> read_array(nb::handle object, std::optional<void*> stream);
 
 /// The stream on which the library that owns this GPU array is queueing its work.
-void* current_stream(nb::handle array, int gpu);
+void* current_stream(nb::handle array, platform::Gpu gpu);
 
-/// The handle of a PyTorch, CuPy or cuda.core stream, or of an integer. Nothing for None.
+/// The handle of an anytile, PyTorch, CuPy or cuda.core stream, or of an integer. Nothing for None.
 std::optional<void*> read_stream(nb::handle stream);
 
 std::string class_name(nb::handle object);

@@ -9,7 +9,7 @@
 #include "codegen/choices.h"
 #include "ir/support.h"
 #include "passes/passes.h"
-#include "platform/cuda/gpu.h"
+#include "platform/gpu/api.h"
 #include "runtime/kernel_variants.h"
 #include "runtime/once_map.h"
 #include "runtime/specialise.h"
@@ -65,7 +65,11 @@ nb::tuple read_values(nb::handle values) {
 runtime::Destination destination_for(nb::handle backend_name, runtime::Place arrays,
                                      std::optional<void*> stream, nb::handle first_array) {
   const Backend backend = runtime::choose_backend(read_backend_name(backend_name), arrays);
-  const int gpu = backend != Backend::Cuda ? 0 : arrays.gpu ? *arrays.gpu : platform::cuda::current_device();
+  const std::optional<platform::Gpu> own = runtime::place_of(backend, 0).gpu;
+  if (own && arrays.gpu && own->vendor != arrays.gpu->vendor)
+    fail("the {} backend cannot reach arrays on {}; move them to its GPU, or to the host",
+         runtime::name_of(backend), to_string(arrays));
+  const int gpu = !own ? 0 : arrays.gpu ? arrays.gpu->index : api_of(own->vendor).current_device();
   return {backend, gpu, stream ? *stream : arrays.gpu ? current_stream(first_array, *arrays.gpu) : nullptr};
 }
 

@@ -11,6 +11,7 @@
 #include "anytile/error.h"
 #include "binding/checking.h"
 #include "binding/dispatcher.h"
+#include "binding/streams.h"
 #include "cli/command_line.h"
 #include "platform/cuda/gpu.h"
 #include "platform/host/blocks.h"
@@ -118,6 +119,7 @@ NB_MODULE(_core, module) {
   bind_bundles(module);
   bind_tuning(module);
   python::bind_checking(module);
+  python::bind_streams(module);
   module.def(
       "launch",
       [](nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values, nb::handle backend,
@@ -129,10 +131,10 @@ NB_MODULE(_core, module) {
       R"(Run a cuTile kernel on a grid of blocks. The first four arguments are those of cuda.tile.launch.
 
 stream may be None, for the current stream of the arrays' library. backend is "check", "cpu", "cuda",
-"opencl" or "nvidia"; by default it is ANYTILE_BACKEND, or else wherever the arrays are. warps, stages and
-cluster pin the compiler's choices on an NVIDIA GPU.)");
+"hip", "opencl" or "nvidia"; by default it is ANYTILE_BACKEND, or else wherever the arrays are. warps, stages
+and cluster pin the compiler's choices on an NVIDIA GPU.)");
   module.def(
-      "synchronize", &platform::cuda::synchronize, nb::call_guard<nb::gil_scoped_release>(),
+      "synchronize", &runtime::synchronize, nb::call_guard<nb::gil_scoped_release>(),
       "Wait for all work on this thread's current GPU. Without one, every launch has already finished.");
   module.def("has_gpu", &platform::cuda::has_gpu);
   module.def("find_devices", [] {

@@ -32,7 +32,7 @@ std::optional<Argument> StoredArguments::hold_array(nb::handle value) {
                   .rank = array.rank,
                   .extents = array.extents.data(),
                   .strides = array.strides.data(),
-                  .device = array.device.gpu ? Device::cuda(*array.device.gpu) : Device::cpu(),
+                  .device = runtime::device_of(array.device),
                   .is_read_only = array.is_read_only};
 }
 

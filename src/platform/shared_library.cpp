@@ -14,9 +14,17 @@ SharedLibrary::SharedLibrary(std::span<const std::string> candidates, std::strin
       handle_.reset(handle, dlclose);
       return;
     }
-    if (why.empty()) why = dlerror();
+    // A file that is there, and does not load, says more than one that is not.
+    const std::string_view error = dlerror();
+    if (why.empty() || error.find(candidate + ": cannot open") == std::string_view::npos) why = error;
   }
   fail("{} ({}). {}", problem, why, cure);
+}
+
+bool SharedLibrary::is_loaded(const std::string& name) {
+  void* handle = dlopen(name.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+  if (handle) dlclose(handle);
+  return handle != nullptr;
 }
 
 void* SharedLibrary::symbol_or_null(const char* name) const { return dlsym(handle_.get(), name); }

@@ -11,6 +11,9 @@ class SharedLibrary {
   /// Opens the first of `candidates` that loads. Throws "`problem` (why). `cure`" if none does.
   SharedLibrary(std::span<const std::string> candidates, std::string_view problem, std::string_view cure);
 
+  /// By anyone in this process.
+  static bool is_loaded(const std::string& name);
+
   template <typename Pointer>
   Pointer function(const char* name) const {
     return reinterpret_cast<Pointer>(symbol(name));

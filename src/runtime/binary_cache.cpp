@@ -3,6 +3,7 @@
 #include "ir/support.h"
 #include "platform/cuda/gpu.h"
 #include "platform/files.h"
+#include "platform/hip/hip.h"
 #include "platform/host/host.h"
 #include "runtime/cache_folder.h"
 
@@ -30,6 +31,8 @@ std::unique_ptr<platform::Compiler> compiler_for(const codegen::Target& target, 
   if (target.dialect == codegen::Dialect::C) return platform::host::c_compiler(options.c_compiler, target);
   if (target.dialect == codegen::Dialect::Cuda)
     return platform::cuda::nvrtc_compiler(options.nvrtc_library, target);
+  if (target.dialect == codegen::Dialect::Hip)
+    return platform::hip::compiler(options.hip_compiler, target.name);
   fail("code for {} is compiled by the device's driver at launch; use --emit source", target.name);
 }
 

@@ -2,6 +2,7 @@
 
 #include "ir/support.h"
 #include "platform/cuda/images.h"
+#include "platform/hip/hip.h"
 #include "platform/host/host.h"
 #include "runtime/binary_cache.h"
 #include "runtime/failures.h"
@@ -79,6 +80,19 @@ const TargetCode* code_for_gpu(std::span<const TargetCode> code, const platform:
                ? std::optional(built->merit())
                : std::nullopt;
   });
+}
+
+const TargetCode* code_for(std::span<const TargetCode> code, Backend backend, int index) {
+  switch (backend) {
+    case Backend::Cpu: return code_for_cpu(code, target_for("cpu").name);
+    case Backend::Cuda: return code_for_gpu(code, platform::cuda::properties_of(index));
+    case Backend::Hip: {
+      const auto own =
+          std::ranges::find(code, platform::hip::properties_of(index).target, &TargetCode::target);
+      return own == code.end() ? nullptr : &*own;
+    }
+    default: return nullptr;
+  }
 }
 
 }  // namespace anytile::runtime

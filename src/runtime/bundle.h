@@ -3,6 +3,7 @@
 
 #include "codegen/generate.h"
 #include "platform/cuda/gpu.h"
+#include "runtime/device.h"
 #include "runtime/specialisation.h"
 
 namespace anytile::runtime {
@@ -47,6 +48,8 @@ void compile(Variant& variant, const std::string& target);
 const TargetCode* code_for_cpu(std::span<const TargetCode> code, std::string_view level);
 /// Machine code that the GPU runs, else PTX that its driver compiles, else nothing.
 const TargetCode* code_for_gpu(std::span<const TargetCode> code, const platform::cuda::Properties& gpu);
+/// For a device of this machine. An AMD GPU runs only the code of its own target.
+const TargetCode* code_for(std::span<const TargetCode> code, Backend backend, int index);
 
 // The file. docs/bundles.md gives its layout.
 

@@ -16,15 +16,15 @@ constexpr int64_t kMaxBlocks = INT32_MAX;
 /// One specialisation of a kernel, ready to run on one backend. Any thread may launch it.
 class CompiledKernel {
  public:
-  /// `gpu` matters to the cuda backend only. `code` spares compiling it.
+  /// `gpu` matters to cuda and hip only. `code` spares compiling it.
   CompiledKernel(ir::Function function, Backend backend, int gpu, const TargetCode* code = nullptr);
   CompiledKernel(const CompiledKernel&) = delete;
   CompiledKernel& operator=(const CompiledKernel&) = delete;
 
-  void load() const { executable_->load(); }
+  void load(void* stream = nullptr) const { executable_->load(stream); }
   const passes::MemoryEffects& effects() const { return effects_; }
 
-  /// Arrays that the backend cannot reach are copied there and back. A cuda launch on arrays that are
+  /// Arrays that the backend cannot reach are copied there and back. A cuda or hip launch on arrays that are
   /// already on the GPU returns before it has finished, unless the kernel prints, asserts or has globals.
   void launch(const Launch& launch) const;
 

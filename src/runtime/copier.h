@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "ir/support.h"
-#include "platform/cuda/gpu.h"
+#include "platform/gpu/stream.h"
 #include "runtime/executable.h"
 
 namespace anytile::runtime {
@@ -15,7 +15,8 @@ class Copier {
     if (launch.arrays.gpu) scope_.emplace(*launch.arrays.gpu, launch.stream);
     if (scope_ && scope_->is_capturing())
       fail(
-          "a CUDA graph cannot capture a launch that copies its arrays; use the cuda backend, or launch it "
+          "a CUDA graph cannot capture a launch that copies its arrays; use their GPU's backend, or launch "
+          "it "
           "outside the graph");
   }
 
@@ -26,7 +27,7 @@ class Copier {
   }
 
  private:
-  std::optional<platform::cuda::StreamScope> scope_;
+  std::optional<platform::StreamScope> scope_;
 };
 
 }  // namespace anytile::runtime

@@ -7,7 +7,6 @@ namespace anytile::runtime {
 namespace {
 
 using detail::Argument;
-using platform::cuda::Rectangle;
 
 struct Axis {
   int64_t extent, from_step, to_step;  ///< The steps are in bytes.
@@ -83,7 +82,7 @@ void copy(const Queue& queue, const Argument& from, const Argument& to) {
   const int64_t run = axes.front().extent;
   axes.erase(axes.begin());
   const auto source = reinterpret_cast<uint64_t>(from.data), target = reinterpret_cast<uint64_t>(to.data);
-  const std::optional<int> from_gpu = place_of(from.device).gpu, to_gpu = place_of(to.device).gpu;
+  const std::optional<platform::Gpu> from_gpu = place_of(from.device).gpu, to_gpu = place_of(to.device).gpu;
   if (!from_gpu && !to_gpu) {
     if (queue.gpu) queue.gpu->synchronize();
     return for_each_position(axes, source, target, [&](uint64_t a, uint64_t b) {
@@ -91,15 +90,16 @@ void copy(const Queue& queue, const Argument& from, const Argument& to) {
     });
   }
 
-  const platform::cuda::Stream stream =
-      queue.gpu ? *queue.gpu : platform::cuda::Stream(from_gpu ? *from_gpu : *to_gpu);
-  const platform::cuda::StreamScope scope = stream.enter();
+  const platform::Stream stream = queue.gpu ? *queue.gpu : platform::Stream(from_gpu ? *from_gpu : *to_gpu);
+  for (const std::optional<platform::Gpu>& gpu : {from_gpu, to_gpu})
+    if (gpu && gpu->vendor != stream.gpu().vendor)
+      fail("{} cannot reach the memory of {}; copy by way of the host", to_string(stream.gpu()),
+           to_string(*gpu));
+  const platform::StreamScope scope = stream.enter();
   const Axis rows = take_rows(axes, run);
   for_each_position(axes, source, target, [&](uint64_t a, uint64_t b) {
-    platform::cuda::copy(scope, Rectangle{{a, rows.from_step, from_gpu.has_value()},
-                                          {b, rows.to_step, to_gpu.has_value()},
-                                          run,
-                                          rows.extent});
+    scope.enqueue_copy(
+        {{a, rows.from_step, from_gpu.has_value()}, {b, rows.to_step, to_gpu.has_value()}, run, rows.extent});
   });
   if (!queue.gpu) stream.synchronize();
 }

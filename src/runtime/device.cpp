@@ -1,7 +1,7 @@
 #include "runtime/device.h"
 
 #include "ir/support.h"
-#include "platform/cuda/gpu.h"
+#include "platform/gpu/api.h"
 #include "platform/host/host.h"
 #include "platform/host/thread_pool.h"
 #include "platform/opencl/opencl.h"
@@ -11,13 +11,18 @@
 namespace anytile::runtime {
 namespace {
 
-constexpr std::array<std::string_view, 4> kBackendNames{"check", "cpu", "cuda", "opencl"};
+constexpr std::array<std::string_view, 5> kBackendNames{"check", "cpu", "cuda", "opencl", "hip"};
 
 }  // namespace
 
 std::string_view name_of(Backend backend) { return kBackendNames[static_cast<size_t>(backend)]; }
 
-std::string to_string(Place place) { return place.gpu ? fmt::format("cuda:{}", *place.gpu) : "the host"; }
+std::string to_string(Place place) { return place.gpu ? to_string(*place.gpu) : "the host"; }
+
+void synchronize() {
+  for (const platform::Vendor vendor : {platform::Vendor::Nvidia, platform::Vendor::Amd})
+    api_of(vendor).synchronize_if_used();
+}
 
 std::optional<std::string_view> requested_backend(std::optional<std::string_view> name) {
   const char* variable = name ? nullptr : std::getenv("ANYTILE_BACKEND");
@@ -27,7 +32,7 @@ std::optional<std::string_view> requested_backend(std::optional<std::string_view
 Backend choose_backend(std::optional<std::string_view> name, Place arrays) {
   const bool from_environment = !name;
   name = requested_backend(name);
-  if (!name) return arrays.gpu ? Backend::Cuda : Backend::Cpu;
+  if (!name) return device_of(arrays).backend();
   const auto* found = std::ranges::find(kBackendNames, *name);
   if (found == kBackendNames.end())
     fail("{} '{}' is not available; choose from {}", from_environment ? "ANYTILE_BACKEND" : "backend", *name,
@@ -44,17 +49,17 @@ std::string describe(Backend backend, int index) {
   return backend == Backend::Cpu
              ? fmt::format("{} ({}, {} threads)", platform::host::processor_name(), name,
                            options.threads > 0 ? options.threads : platform::host::available_threads())
-             : fmt::format("{} ({})", platform::cuda::device_name(index), name);
+             : fmt::format("{} ({})", api_of(place_of(backend, index).gpu->vendor).device_name(index), name);
 }
 
 std::vector<DeviceReport> find_devices() {
   Options::from_environment();  // A bad setting is no fault of a device.
   std::vector<DeviceReport> reports;
-  for (const Backend backend : {Backend::Check, Backend::Cpu, Backend::Cuda, Backend::OpenCl}) {
+  for (const Backend backend : {Backend::Check, Backend::Cpu, Backend::Cuda, Backend::OpenCl, Backend::Hip}) {
+    const std::optional<platform::Gpu> gpu = place_of(backend, 0).gpu;
     int index = 0;
     try {
-      for (const int count = backend == Backend::Cuda ? platform::cuda::device_count() : 1; index < count;
-           ++index)
+      for (const int count = gpu ? api_of(gpu->vendor).device_count() : 1; index < count; ++index)
         reports.push_back({backend, index, true, describe(backend, index)});
     } catch (const Error& error) {
       reports.push_back({backend, index, false, error.what()});

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "anytile/device.h"
+#include "platform/gpu/gpu.h"
 
 namespace anytile::runtime {
 
@@ -13,13 +14,29 @@ using anytile::Backend;
 
 std::string_view name_of(Backend backend);
 
-/// Where memory is: on the host, or on the NVIDIA GPU with this number.
+/// Where memory is: on the host, or on a GPU.
 struct Place {
-  std::optional<int> gpu;
+  std::optional<platform::Gpu> gpu;
   bool operator==(const Place&) const = default;
 };
 
 std::string to_string(Place place);
+
+/// Where a device's own memory is.
+inline Place place_of(Backend backend, int index) {
+  if (backend != Backend::Cuda && backend != Backend::Hip) return {};
+  return {platform::Gpu{backend == Backend::Cuda ? platform::Vendor::Nvidia : platform::Vendor::Amd, index}};
+}
+inline Place place_of(Device device) { return place_of(device.backend(), device.index()); }
+/// The device whose memory it is.
+inline Device device_of(Place place) {
+  if (!place.gpu) return Device::cpu();
+  return place.gpu->vendor == platform::Vendor::Nvidia ? Device::cuda(place.gpu->index)
+                                                       : Device::hip(place.gpu->index);
+}
+
+/// Waits for this thread's current GPU of each vendor whose library is in use.
+void synchronize();
 
 /// `name`, or else what ANYTILE_BACKEND says.
 std::optional<std::string_view> requested_backend(std::optional<std::string_view> name);

@@ -2,12 +2,15 @@
 
 #include <atomic>
 #include <cstdio>
+#include <mutex>
 
 #include "check/check.h"
+#include "codegen/choices.h"
 #include "codegen/gpu/matrix_layouts.h"
 #include "ir/support.h"
 #include "ir/text.h"
-#include "platform/cuda/kernel.h"
+#include "platform/cuda/gpu.h"
+#include "platform/gpu/kernel.h"
 #include "platform/host/blocks.h"
 #include "platform/host/host.h"
 #include "platform/opencl/opencl.h"
@@ -44,9 +47,9 @@ class HostMemory final : public LaunchMemory {
   std::unique_ptr<char[]> bytes_;
 };
 
-class CudaMemory final : public LaunchMemory {
+class GpuMemory final : public LaunchMemory {
  public:
-  CudaMemory(int gpu, const Launch& launch, uint64_t bytes)
+  GpuMemory(platform::Gpu gpu, const Launch& launch, uint64_t bytes)
       : scope_(gpu, launch.stream, launch.context),
         buffer_(scope_, bytes),
         copies_arrays_(!launch.arrays.gpu) {}
@@ -69,8 +72,8 @@ class CudaMemory final : public LaunchMemory {
     scope_.copy(to, from, bytes);
   }
 
-  cuda::StreamScope scope_;
-  cuda::StreamBuffer buffer_;
+  platform::StreamScope scope_;
+  platform::StreamBuffer buffer_;
   bool copies_arrays_;
 };
 
@@ -151,23 +154,54 @@ class OpenClExecutable final : public Executable {
   opencl::Kernel kernel_;
 };
 
-class CudaExecutable final : public Executable {
+class GpuExecutable final : public Executable {
  public:
-  CudaExecutable(std::string binary, codegen::LaunchPlan plan, int gpu)
-      : kernel_(std::move(binary), std::move(plan)), gpu_(gpu) {}
+  GpuExecutable(const ir::Function& function, std::string code, codegen::LaunchPlan plan, platform::Gpu gpu)
+      : function_(function),
+        gpu_(gpu),
+        cluster_(plan.blocks_per_tile_block),
+        kernel_(api_of(gpu.vendor).make_kernel(std::move(code), std::move(plan))) {}
 
-  void load() const override { kernel_.load(cuda::StreamScope(gpu_, nullptr).device()); }
+  void load(void* stream) const override {
+    if (!kernel_->load(platform::StreamScope(gpu_, stream))) in_smaller_clusters().load(stream);
+  }
   bool reaches(Place place) const override { return place.gpu.has_value(); }
   std::unique_ptr<LaunchMemory> allocate(const Launch& launch, uint64_t bytes) const override {
-    return std::make_unique<CudaMemory>(gpu_, launch, bytes);
+    return std::make_unique<GpuMemory>(gpu_, launch, bytes);
   }
-  void run(const Launch& launch, const LaunchMemory* /*memory*/) const override {
-    kernel_.launch(cuda::StreamScope(gpu_, launch.stream, launch.context), launch.grid, launch.arguments);
+  void run(const Launch& launch, const LaunchMemory* memory) const override {
+    if (!kernel_->launch(platform::StreamScope(gpu_, launch.stream, launch.context), launch.grid,
+                         launch.arguments))
+      in_smaller_clusters().run(launch, memory);
   }
 
  private:
-  cuda::Kernel kernel_;
-  int gpu_;
+  /// For a part of a GPU that has no room for the cluster that the compiler chose.
+  const Executable& in_smaller_clusters() const {
+    const std::lock_guard lock(mutex_);
+    if (smaller_) return *smaller_;
+    Choices choices = codegen::pinned_choices(function_);
+    if (choices.cluster > 0 && !is_own_choice_)
+      fail(
+          "the stream's multiprocessors have no room for a cluster of {} blocks; launch the kernel with a "
+          "smaller `cluster`",
+          cluster_);
+    choices.cluster = cluster_ / 2;
+    smaller_function_ = function_;
+    codegen::pin(smaller_function_, choices);
+    smaller_ = make_executable(smaller_function_, Backend::Cuda, gpu_.index, nullptr);
+    dynamic_cast<GpuExecutable&>(*smaller_).is_own_choice_ = true;
+    return *smaller_;
+  }
+
+  const ir::Function& function_;
+  platform::Gpu gpu_;
+  int cluster_;
+  bool is_own_choice_ = false;  ///< It was not the user who pinned the cluster.
+  std::unique_ptr<platform::GpuKernel> kernel_;
+  mutable std::mutex mutex_;
+  mutable ir::Function smaller_function_;
+  mutable std::unique_ptr<Executable> smaller_;
 };
 
 void mention_older_products(const ir::Function& function, int gpu) {
@@ -183,10 +217,11 @@ void mention_older_products(const ir::Function& function, int gpu) {
         stderr);
 }
 
-std::unique_ptr<Executable> load(std::string binary, codegen::LaunchPlan plan, Backend backend, int gpu,
-                                 const Options& options) {
+std::unique_ptr<Executable> load(const ir::Function& function, std::string binary, codegen::LaunchPlan plan,
+                                 Backend backend, int gpu, const Options& options) {
   if (backend == Backend::Cpu) return std::make_unique<CpuExecutable>(binary, plan, options.threads);
-  return std::make_unique<CudaExecutable>(std::move(binary), std::move(plan), gpu);
+  return std::make_unique<GpuExecutable>(function, std::move(binary), std::move(plan),
+                                         *place_of(backend, gpu).gpu);
 }
 
 }  // namespace
@@ -195,7 +230,7 @@ std::unique_ptr<Executable> make_executable(const ir::Function& function, Backen
                                             const TargetCode* code) {
   const Options options = Options::from_environment();
   if (backend == Backend::Cuda) mention_older_products(function, gpu);
-  if (code) return load(code->bytes, code->plan, backend, gpu, options);
+  if (code) return load(function, code->bytes, code->plan, backend, gpu, options);
   const passes::Dump dump = options.dump_for(function.name);
   if (backend == Backend::Check) {
     passes::require_supported(function);
@@ -210,7 +245,7 @@ std::unique_ptr<Executable> make_executable(const ir::Function& function, Backen
     if (backend == Backend::OpenCl) return std::make_unique<OpenClExecutable>(generated);
     std::string binary = cached_binary(*compiler_for(target, options), generated.source,
                                        options.cache_directory, native.output());
-    return load(std::move(binary), std::move(generated.plan), backend, gpu, options);
+    return load(function, std::move(binary), std::move(generated.plan), backend, gpu, options);
   } catch (...) {
     rethrow_with_reproducer(function, native.name);
   }

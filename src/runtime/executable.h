@@ -18,7 +18,7 @@ struct Launch {
   const ir::Signature& signature;
   ir::Arguments arguments;
   Place arrays;
-  void* stream = nullptr;             ///< A CUDA stream, where the arrays or the backend have use for one.
+  void* stream = nullptr;             ///< A GPU's stream, where the arrays or the backend have use for one.
   void* context = nullptr;            ///< The stream's, if it is known.
   const check::Task* task = nullptr;  ///< Set once a `Watcher` has seen the launch.
   bool is_timed = false;              ///< So it is neither saved nor compared.
@@ -41,8 +41,8 @@ class Executable {
  public:
   virtual ~Executable() = default;
 
-  /// Does what the first launch would otherwise have to.
-  virtual void load() const {}
+  /// Does what the first launch on a stream would otherwise have to.
+  virtual void load(void* /*stream*/) const {}
   virtual bool reaches(Place place) const = 0;
   virtual std::unique_ptr<LaunchMemory> allocate(const Launch& launch, uint64_t bytes) const = 0;
   /// `memory` is what `allocate` gave, if the launch needed any.

@@ -10,8 +10,6 @@ namespace anytile::runtime {
 
 using detail::Argument;
 
-Place place_of(Device device) { return device.backend() == Backend::Cuda ? Place{device.index()} : Place{}; }
-
 ir::Grid checked_grid(const ir::Grid& grid) {
   const auto blocks =
       static_cast<double>(grid[0]) * static_cast<double>(grid[1]) * static_cast<double>(grid[2]);
@@ -141,8 +139,7 @@ Place FlatArguments::checked_place(const passes::MemoryEffects& effects,
   for (const auto& [array, number] : read_only_)
     if (effects.writes(signature_.arrays[array].origin()))
       refuse(number, "is read-only, but the kernel stores to it");
-  const Place own = destination.backend == Backend::Cuda ? Place{destination.gpu} : Place{},
-              arrays = place_.value_or(own);
+  const Place own = place_of(destination.backend, destination.gpu), arrays = place_.value_or(own);
   if (own.gpu && arrays.gpu && own != arrays)
     fail("the stream is on {} but the arrays are on {}; use a stream of their device", to_string(own),
          to_string(arrays));

@@ -14,8 +14,6 @@ struct Destination {
   void* context = nullptr;  ///< The stream's, if it is known.
 };
 
-Place place_of(Device device);
-
 /// Throws unless the extents are those of a grid.
 ir::Grid checked_grid(const ir::Grid& grid);
 /// Why no launch or copy can take this array, or null.

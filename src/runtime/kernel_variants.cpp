@@ -113,11 +113,7 @@ const KernelVariants::Loaded& KernelVariants::load(const Destination& destinatio
   add_to_key(key, std::array<int, 3>{static_cast<int>(destination.backend), destination.gpu,
                                      static_cast<int>(variant)});
   return loaded_.find_or_make(key, [&] {
-    const std::vector<TargetCode>& all = variants_[variant].code;
-    const TargetCode* code = destination.backend == Backend::Cpu ? code_for_cpu(all, target_for("cpu").name)
-                             : destination.backend == Backend::Cuda
-                                 ? code_for_gpu(all, platform::cuda::properties_of(destination.gpu))
-                                 : nullptr;
+    const TargetCode* code = code_for(variants_[variant].code, destination.backend, destination.gpu);
     const Code taken =
         code ? Code{code->is_ptx() ? Code::Kind::Ptx : Code::Kind::MachineCode, code->target} : Code{};
     return std::unique_ptr<Loaded>(

@@ -2,6 +2,7 @@
 
 #include "ir/support.h"
 #include "platform/cuda/gpu.h"
+#include "platform/hip/hip.h"
 #include "platform/host/host.h"
 #include "platform/opencl/opencl.h"
 
@@ -10,16 +11,10 @@ namespace {
 
 namespace cuda = platform::cuda;
 
-std::vector<cuda::Architecture> known_architectures(const cuda::Toolkit& toolkit) {
+std::vector<cuda::Architecture> known_architectures() {
   std::vector<cuda::Architecture> known;
-  for (const int capability : toolkit.capabilities)
-    for (const bool is_specific : {false, true}) try {
-        const cuda::Architecture architecture{capability, false, is_specific};
-        codegen::target_named(architecture.name());
-        known.push_back(architecture);
-      } catch (const Error&) {
-        // Code is not generated for it.
-      }
+  for (const codegen::Target& target : codegen::targets())
+    if (const auto architecture = cuda::Architecture::named(target.name)) known.push_back(*architecture);
   return known;
 }
 
@@ -42,18 +37,28 @@ cuda::Architecture requested_architecture(const std::string& name, const cuda::P
 NativeTarget cuda_target(int index, const Options& options) {
   const cuda::Properties gpu = cuda::properties_of(index);
   const cuda::Toolkit& toolkit = cuda::toolkit_of(options.nvrtc_library);
-  const cuda::Architecture architecture =
-      options.cuda_target.empty() ? cuda::best_architecture(gpu, toolkit, known_architectures(toolkit))
-                                  : requested_architecture(options.cuda_target, gpu, toolkit);
+  const cuda::Architecture architecture = options.cuda_target.empty()
+                                              ? cuda::best_architecture(gpu, toolkit, known_architectures())
+                                              : requested_architecture(options.cuda_target, gpu, toolkit);
   NativeTarget native{architecture.name(), target_of(architecture)};
   native.target.shared_bytes = std::min(native.target.shared_bytes, gpu.shared_bytes);
   return native;
+}
+
+NativeTarget hip_target(int index) {
+  const std::string own = platform::hip::properties_of(index).target;
+  for (const codegen::Target& target : codegen::targets())
+    if (target.name == own) return {own, target};
+  fail("hip:{} is a {}, for which anytile generates no code; {}", index, own,
+       own.starts_with("gfx11") ? "set HSA_OVERRIDE_GFX_VERSION=11.0.0 to have it pass for a gfx1100"
+                                : "use backend=\"opencl\"");
 }
 
 }  // namespace
 
 NativeTarget native_target(Backend backend, int index, const Options& options) {
   if (backend == Backend::Cuda) return cuda_target(index, options);
+  if (backend == Backend::Hip) return hip_target(index);
   const codegen::Target target = backend == Backend::Cpu
                                      ? platform::host::native_target(options.cpu_target)
                                      : platform::opencl::native_target(options.opencl_target);

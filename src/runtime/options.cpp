@@ -59,6 +59,7 @@ Options Options::from_environment() {
           .check = check_settings(),
           .c_compiler = variable("ANYTILE_CC"),
           .nvrtc_library = variable("ANYTILE_NVRTC"),
+          .hip_compiler = variable("ANYTILE_HIP_COMPILER"),
           .cpu_target = variable("ANYTILE_CPU_TARGET"),
           .cuda_target = variable("ANYTILE_CUDA_TARGET"),
           .opencl_target = requested_opencl_target(),

@@ -17,6 +17,7 @@ struct Options {
   check::Settings check;
   std::string c_compiler;
   std::string nvrtc_library;
+  std::string hip_compiler;   ///< hiprtc or clang.
   std::string cpu_target;     ///< Empty for the best.
   std::string cuda_target;    ///< Likewise.
   std::string opencl_target;  ///< Empty for the default.

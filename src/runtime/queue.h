@@ -4,7 +4,7 @@
 #include <chrono>
 
 #include "anytile/stream.h"
-#include "platform/cuda/stream.h"
+#include "platform/gpu/stream.h"
 #include "runtime/flat_arguments.h"
 
 namespace anytile::runtime {
@@ -12,7 +12,7 @@ namespace anytile::runtime {
 /// Only a GPU's work is asynchronous, so the other devices need no state.
 struct Queue {
   Device device;
-  std::optional<platform::cuda::Stream> gpu = {};
+  std::optional<platform::Stream> gpu = {};
 
   Destination destination() const {
     return {device.backend(), device.index(), gpu ? gpu->handle() : nullptr, gpu ? gpu->context() : nullptr};
@@ -21,7 +21,7 @@ struct Queue {
 
 struct Marker {
   Device device;
-  std::optional<platform::cuda::Event> gpu;
+  std::optional<platform::Event> gpu;
   std::chrono::steady_clock::time_point time;
 };
 

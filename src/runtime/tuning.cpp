@@ -12,7 +12,7 @@
 #include "codegen/choices.h"
 #include "ir/support.h"
 #include "ir/text.h"
-#include "platform/cuda/gpu.h"
+#include "platform/gpu/stream.h"
 #include "platform/host/thread_pool.h"
 #include "runtime/digest.h"
 #include "runtime/failures.h"
@@ -21,8 +21,6 @@
 
 namespace anytile::runtime {
 namespace {
-
-namespace cuda = platform::cuda;
 
 constexpr int kRounds = 5;
 /// Long enough for a GPU to meet its power limit.
@@ -42,7 +40,8 @@ class Snapshot {
             effects.writes(array.origin()) && range.size() > 0)
           ranges.emplace(range.begin, range.size());
     }
-    if (const std::optional<int> gpu = candidates[0]->arrays.gpu) scope_.emplace(*gpu, destination.stream);
+    if (const std::optional<platform::Gpu> gpu = candidates[0]->arrays.gpu)
+      scope_.emplace(*gpu, destination.stream);
     if (scope_ && scope_->is_capturing())
       fail("a CUDA graph cannot capture a tuning; tune before the capture");
     for (const auto& [address, bytes] : ranges) {
@@ -67,8 +66,8 @@ class Snapshot {
     std::memcpy(reinterpret_cast<void*>(to), reinterpret_cast<const void*>(from), bytes);
   }
 
-  std::optional<cuda::StreamScope> scope_;
-  std::list<cuda::StreamBuffer> on_gpu_;
+  std::optional<platform::StreamScope> scope_;
+  std::list<platform::StreamBuffer> on_gpu_;
   std::list<std::vector<char>> on_host_;
   std::vector<std::array<uint64_t, 3>> parts_;
 };
@@ -81,6 +80,15 @@ std::string identity_of(const Candidate& candidate) {
   for (const ir::ArrayParameter& array : candidate.signature.arrays) words[array.pointer] = 0;
   return fmt::format("{}\n{}\n{}\n{}", ir::print(function), fmt::join(candidate.grid, " "),
                      fmt::join(words, " "), candidate.arrays.gpu.has_value());
+}
+
+/// A whole GPU goes by its description alone.
+std::string identity_of(const Destination& destination) {
+  std::string device = describe(destination.backend, destination.gpu);
+  if (const std::optional<platform::Gpu> gpu = place_of(destination.backend, destination.gpu).gpu)
+    if (const platform::StreamScope scope(*gpu, destination.stream); scope.is_confined())
+      device += fmt::format(", {} multiprocessors", scope.multiprocessors());
+  return device;
 }
 
 /// Whether a second launch may do other work than the first, such as counting on or overflowing.
@@ -100,7 +108,7 @@ class Tuning {
       : candidates_(candidates),
         destination_(destination),
         progress_(progress),
-        device_(describe(destination.backend, destination.gpu)),
+        device_(identity_of(destination)),
         store_(Options::from_environment().cache_directory),
         snapshot_(candidates, destination) {}
 
@@ -185,7 +193,9 @@ class Tuning {
       show("compiling", i, results.size());
       try {
         results[i].get();
+        untimed_[i]->compiled->load(destination_.stream);  // A pinned cluster may not fit there.
       } catch (const Error& error) {
+        untimed_[i]->compiled.reset();
         untimed_[i]->trial.error = error.what();
       }
     }

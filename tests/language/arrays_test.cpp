@@ -4,7 +4,7 @@ namespace anytile {
 namespace {
 
 using Arrays = OnDevice;
-ANYTILE_ON_DEVICES(Arrays, "check", "cpu", "cuda");
+ANYTILE_ON_DEVICES(Arrays, "check", "cpu", "cuda", "hip");
 
 using I = std::vector<int>;
 using Matrix = Array<int, 2>;

@@ -6,7 +6,7 @@ namespace anytile {
 namespace {
 
 using Control = OnDevice;
-ANYTILE_ON_DEVICES(Control, "check", "cpu", "cuda");
+ANYTILE_ON_DEVICES(Control, "check", "cpu", "cuda", "hip");
 
 using I = std::vector<int>;
 

@@ -6,7 +6,7 @@ namespace anytile {
 namespace {
 
 using Tiles = OnDevice;
-ANYTILE_ON_DEVICES(Tiles, "check", "cpu", "cuda");
+ANYTILE_ON_DEVICES(Tiles, "check", "cpu", "cuda", "hip");
 
 using I = std::vector<int>;
 using F = std::vector<float>;

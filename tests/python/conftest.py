@@ -11,7 +11,7 @@ import pytest
 import anytile
 
 ROOT = Path(__file__).parents[2]
-BACKENDS = ["check", "cpu", "opencl", "cuda"]
+BACKENDS = ["check", "cpu", "opencl", "cuda", "hip"]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -31,7 +31,7 @@ def require(backend):
     device = next(device for device in _devices() if device.backend == backend)
     if device.usable:
         return
-    if os.environ.get("CI") and backend != "cuda":
+    if os.environ.get("CI") and backend not in ("cuda", "hip"):
         pytest.fail(f"CI must run the {backend} backend: {device.description}")
     pytest.skip(device.description)
 

@@ -29,7 +29,9 @@ def launch(request, monkeypatch):
     backend = "cuda" if request.param.startswith("compute") else "opencl"
     require(backend)
     monkeypatch.setenv(f"ANYTILE_{backend.upper()}_TARGET", request.param)
-    return lambda grid, kernel, *args: anytile.launch(None, grid, kernel.replace_hints(), args, backend=backend)
+    return lambda grid, kernel, *args: anytile.launch(
+        None, grid, kernel.replace_hints(), args, backend=backend
+    )
 
 
 def check_matmul(launch, dtype, orders, tile=(32, 32, 32)):

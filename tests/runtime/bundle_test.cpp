@@ -4,6 +4,7 @@
 #include "bytecode/writer.h"
 #include "kernels.h"
 #include "runtime/digest.h"
+#include "runtime/native_target.h"
 
 namespace anytile {
 namespace {
@@ -14,14 +15,13 @@ using Kind = Code::Kind;
 class Bundles : public OnDevice {
  protected:
   static std::string target() {
-    return device() == Device::cpu() ? runtime::target_for("cpu").name
-                                     : platform::cuda::properties_of(0).target();
+    return runtime::native_target(device().backend(), 0, runtime::Options::from_environment()).name;
   }
   static StoredKernel deploy(const Bundle& bundle, const std::string& only = target()) {
     return Bundle::from_bytes(bundle.compile({only}).bytes()).kernel();
   }
 };
-ANYTILE_ON_DEVICES(Bundles, "cpu", "cuda");
+ANYTILE_ON_DEVICES(Bundles, "cpu", "cuda", "hip");
 using GpuBundles = Bundles;
 ANYTILE_ON_DEVICES(GpuBundles, "cuda");
 
@@ -182,6 +182,7 @@ TEST(Compatibility, ChoosesWhatNvrtcAndTheDriverBothKnow) {
     return cuda::best_architecture({capability, driver}, toolkit, known).name();
   };
   EXPECT_EQ(chosen(90, 13000, recent), "sm_90a");
+  EXPECT_EQ(chosen(90, 12000, {12000, old.capabilities}), "sm_90");
   EXPECT_EQ(chosen(89, 12020, old), "sm_86");
   EXPECT_EQ(chosen(100, 12080, old), "compute_90");
   EXPECT_EQ(chosen(103, 13000, recent), "sm_100");
@@ -189,7 +190,7 @@ TEST(Compatibility, ChoosesWhatNvrtcAndTheDriverBothKnow) {
   EXPECT_TRUE(fails_with("capability 7.0, is older than every", [&] { chosen(70, 12040, old); }));
   EXPECT_TRUE(fails_with("NVRTC 13.0 is newer than the driver", [&] { chosen(90, 12080, recent); }));
   EXPECT_TRUE(fails_with("nvidia-cuda-nvrtc-cu12==12.2.*", [&] { chosen(87, 12020, old); }));
-  EXPECT_TRUE(fails_with("NVRTC 12.4 does not know sm_100", [&] { old.require({100}); }));
+  EXPECT_TRUE(fails_with("NVRTC 12.4 cannot compile for sm_100", [&] { old.require({100}); }));
 }
 
 TEST(Compatibility, TakesTheHighestLevelThatTheProcessorHas) {

@@ -5,8 +5,8 @@
 #include <csignal>
 
 #include "api_support.h"
-#include "platform/cuda/faults.h"
 #include "platform/files.h"
+#include "platform/gpu/faults.h"
 
 namespace anytile {
 namespace {
@@ -41,8 +41,8 @@ TEST(Failures, ARefusalOrALackOfMemoryLeavesNone) {
 }
 
 TEST(Failures, AGpuFaultNamesTheLastKernels) {
-  for (const char* name : {"a", "b", "c", "d", "c", "c"}) platform::cuda::note_launch(name);
-  EXPECT_NE(platform::cuda::advice_on_fault().find("of 'c', after 'd', after 'b'. Launch it on the `check`"),
+  for (const char* name : {"a", "b", "c", "d", "c", "c"}) platform::note_launch(name);
+  EXPECT_NE(platform::advice_on_fault().find("of 'c', after 'd', after 'b'. Launch it on the `check`"),
             std::string::npos);
 }
 

@@ -1,17 +1,20 @@
 #include <random>
+#include <set>
 #include <thread>
 
 #include "api_support.h"
 #include "platform/cuda/driver.h"
-#include "platform/cuda/gpu.h"
+#include "platform/gpu/stream.h"
 
 namespace anytile {
 namespace {
 
 using Streams = OnDevice;
-ANYTILE_ON_DEVICES(Streams, "check", "cpu", "opencl", "cuda");
+ANYTILE_ON_DEVICES(Streams, "check", "cpu", "opencl", "cuda", "hip");
 using Gpu = OnDevice;
-ANYTILE_ON_DEVICES(Gpu, "cuda");
+ANYTILE_ON_DEVICES(Gpu, "cuda", "hip");
+using Cuda = OnDevice;
+ANYTILE_ON_DEVICES(Cuda, "cuda");
 
 using I = std::vector<int>;
 
@@ -122,12 +125,12 @@ TEST_P(Gpu, WorkIsAsynchronousAndEventsOrderStreams) {
   EXPECT_EQ(pinned.data()[0], 2);
 }
 
-TEST_P(Gpu, TakesTheCallersStreamAndMemory) {
+TEST_P(Cuda, TakesTheCallersStreamAndMemory) {
   const platform::cuda::Driver& driver = platform::cuda::driver();
-  const platform::cuda::StreamScope context(0, nullptr);
+  const platform::StreamScope context({}, nullptr);
   CUstream own = nullptr;
   CUdeviceptr memory = 0;
-  ASSERT_EQ(driver.cuStreamCreate(&own, CU_STREAM_NON_BLOCKING), CUDA_SUCCESS);
+  ASSERT_EQ(driver.cuStreamCreateWithPriority(&own, CU_STREAM_NON_BLOCKING, 0), CUDA_SUCCESS);
   ASSERT_EQ(driver.cuMemAlloc(&memory, 8), CUDA_SUCCESS);
   const View<int, 1> view(reinterpret_cast<int*>(memory), {2}, device());
   for (CUstream handle : {own, CUstream{}}) {
@@ -142,6 +145,42 @@ TEST_P(Gpu, TakesTheCallersStreamAndMemory) {
   EXPECT_EQ(cpu.read(view), (I{21, 22}));
   EXPECT_EQ(driver.cuStreamDestroy(own), CUDA_SUCCESS);
   EXPECT_EQ(driver.cuMemFree(memory), CUDA_SUCCESS);
+}
+
+TEST_P(Gpu, StreamsHavePrioritiesAndCanBeBorrowed) {
+  const Stream urgent(device(), {.priority = -1});
+  const bool is_amd = device().backend() == Backend::Hip;
+  EXPECT_EQ(urgent.cuda_stream() == nullptr, is_amd);
+  const Stream borrowed =
+      is_amd ? Stream::borrow_hip(urgent.hip_stream()) : Stream::borrow(urgent.cuda_stream());
+  EXPECT_EQ(borrowed.device(), device());
+  EXPECT_EQ(borrowed.priority(), -1);
+  EXPECT_EQ(Stream(device()).priority(), 0);
+  EXPECT_GT(borrowed.multiprocessors(), 0);
+}
+
+TEST_P(Cuda, ConfinedStreamsKeepToTheirOwnMultiprocessors) {
+  const auto report = ThreadKernel::cuda(R"(
+      __global__ void report(int* where) {
+        for (const long long start = clock64(); clock64() < start + 20000;) {}
+        asm volatile("mov.u32 %0, %%smid;" : "=r"(where[blockIdx.x]));
+      })",
+                                         "report");
+  const auto used_by = [&](const Stream& stream) {
+    const Buffer<int, 1> where(device(), {2048});
+    stream.launch(report, {2048}, {256}, where);
+    stream.record().synchronize();
+    const I all = stream.read(where);
+    return std::set(all.begin(), all.end());
+  };
+  const Stream first(device(), {.multiprocessors = 15});
+  std::set<int> both = used_by(first), of_second;
+  EXPECT_EQ(both.size(), first.multiprocessors());
+  EXPECT_GE(first.multiprocessors(), 15);
+  std::thread([&] { of_second = used_by(Stream(device(), {.multiprocessors = 8})); }).join();
+  both.insert(of_second.begin(), of_second.end());
+  EXPECT_EQ(both.size(), first.multiprocessors() + 8);
+  EXPECT_EQ(used_by(Stream(device(), {.multiprocessors = 8})), of_second) << "they were not given back";
 }
 
 TEST(Launch, RefusesBadArgumentsBeforeWriting) {
@@ -174,7 +213,8 @@ TEST(Devices, AreNamed) {
   for (const Device device : Device::all()) EXPECT_EQ(Device::named(device.name()), device);
   EXPECT_EQ(Device::all().at(0), Device::check());
   EXPECT_EQ(Device::named("cuda:3").index(), 3);
-  for (const char* name : {"cuda:", "cuda:-1", "cuda:1x", "gpu"})
+  EXPECT_EQ(Device::named("hip:2"), Device::hip(2));
+  for (const char* name : {"cuda:", "cuda:-1", "cuda:1x", "hip:", "gpu"})
     EXPECT_TRUE(fails_with(name, [&] { Device::named(name); }));
   EXPECT_THROW(Stream(Device::cuda(99)), Error);
 }

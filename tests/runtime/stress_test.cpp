@@ -10,7 +10,7 @@ namespace anytile {
 namespace {
 
 using Stress = OnDevice;
-ANYTILE_ON_DEVICES(Stress, "check", "cpu", "cuda");
+ANYTILE_ON_DEVICES(Stress, "check", "cpu", "cuda", "hip");
 
 auto adder() {
   return kernel([](const Ints& x, const Ints& total, int tile) {

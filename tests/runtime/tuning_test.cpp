@@ -5,7 +5,7 @@ namespace anytile {
 namespace {
 
 using Tuners = OnDevice;
-ANYTILE_ON_DEVICES(Tuners, "cpu", "cuda");
+ANYTILE_ON_DEVICES(Tuners, "cpu", "cuda", "hip");
 
 TEST_P(Tuners, TimeEachTileOnceAndLeaveOneLaunchsResult) {
   const platform::TemporaryDirectory cache;

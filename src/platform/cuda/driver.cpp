@@ -1,14 +1,11 @@
 #include "platform/cuda/driver.h"
 
-#include <dlfcn.h>
 #include <unistd.h>
 
-#include <list>
-
 #include "ir/support.h"
-#include "platform/cuda/faults.h"
 #include "platform/cuda/gpu.h"
 #include "platform/errors.h"
+#include "platform/gpu/faults.h"
 
 namespace anytile::platform::cuda {
 namespace {
@@ -33,16 +30,6 @@ std::string describe(CUresult result) {
   entry_points().cuGetErrorName(result, &name);
   entry_points().cuGetErrorString(result, &text);
   return fmt::format("{}: {}", name ? name : "unknown error", text ? text : "");
-}
-
-CUcontext primary_context(int device) {
-  static std::mutex mutex;
-  static std::map<int, CUcontext> retained;
-  const std::lock_guard lock(mutex);
-  CUcontext& context = retained[device];
-  if (!context)
-    check(driver().cuDevicePrimaryCtxRetain(&context, device), fmt::format("open cuda:{}", device));
-  return context;
 }
 
 }  // namespace
@@ -127,82 +114,25 @@ int current_device() {
 
 void synchronize() {
   // A program that has not used the GPU must not be made to.
-  void* library = dlopen(kDriverLibrary, RTLD_NOW | RTLD_NOLOAD);
-  if (!library) return;
-  dlclose(library);
+  if (!SharedLibrary::is_loaded(kDriverLibrary)) return;
   CUcontext context = nullptr;
   if (entry_points().cuCtxGetCurrent(&context) == CUDA_SUCCESS && context)
     check(driver().cuCtxSynchronize(), "finish the GPU's work");
 }
 
-bool is_default_stream(void* stream) {
-  return !stream || stream == CU_STREAM_LEGACY || stream == CU_STREAM_PER_THREAD;
+uint64_t current_context_id() {
+  unsigned long long id = 0;
+  check(driver().cuCtxGetId(nullptr, &id), "find the CUDA context");
+  return id;
 }
 
-StreamScope::StreamScope(int device, void* stream, void* context)
-    : device_(device), stream_(stream), context_(context) {
-  const Driver& api = driver();
-  CUcontext current = nullptr, wanted = static_cast<CUcontext>(context);
-  check(api.cuCtxGetCurrent(&current), "find the CUDA context");
-  if (wanted && !current) check(api.cuCtxSetCurrent(current = wanted), "enter the CUDA context");
-  if (wanted && wanted == current) return;
-  if (!wanted && is_default_stream(stream)) {
-    context_ = current;
-    if (current && current_device() == device) return;
-    wanted = primary_context(device);
-  }
-  if (!wanted) check(api.cuStreamGetCtx(static_cast<CUstream>(stream), &wanted), "use the stream");
-  context_ = wanted;
-  if (wanted != current) check(api.cuCtxPushCurrent(wanted), "enter the CUDA context");
-  pushed_ = wanted != current;
-  if (const int actual = current_device(); actual != device) {
-    if (pushed_) api.cuCtxPopCurrent(&wanted);
-    fail("the stream is on cuda:{} but the arrays are on cuda:{}; pass a stream of their device", actual,
-         device);
-  }
+ContextScope::ContextScope(CUcontext context) {
+  check(driver().cuCtxPushCurrent(context), "enter the CUDA context");
 }
 
-StreamScope::~StreamScope() {
+ContextScope::~ContextScope() {
   CUcontext left = nullptr;
-  if (pushed_) driver().cuCtxPopCurrent(&left);
-}
-
-bool StreamScope::is_capturing() const {
-  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-  check(driver().cuStreamIsCapturing(static_cast<CUstream>(stream_), &status), "query the stream");
-  return status != CU_STREAM_CAPTURE_STATUS_NONE;
-}
-
-void StreamScope::upload(uint64_t to, std::string_view bytes) const {
-  if (is_capturing()) {  // Every replay reads them, and nothing says when the graph is gone.
-    static std::mutex mutex;
-    static std::list<std::string> kept;
-    const std::lock_guard lock(mutex);
-    bytes = kept.emplace_back(bytes);
-  }
-  check(driver().cuMemcpyAsync(to, reinterpret_cast<CUdeviceptr>(bytes.data()), bytes.size(),
-                               static_cast<CUstream>(stream_)),
-        "copy arguments");
-}
-
-void StreamScope::copy(uint64_t to, uint64_t from, uint64_t bytes) const {
-  check(driver().cuMemcpyAsync(to, from, bytes, static_cast<CUstream>(stream_)), "copy an array");
-  synchronize();
-}
-
-void StreamScope::synchronize() const {
-  check(driver().cuStreamSynchronize(static_cast<CUstream>(stream_)), "finish the stream's work");
-}
-
-StreamBuffer::StreamBuffer(const StreamScope& scope, uint64_t bytes) : stream_(scope.stream()) {
-  CUdeviceptr address = 0;
-  if (bytes > 0)
-    check(driver().cuMemAllocAsync(&address, bytes, static_cast<CUstream>(stream_)), "allocate GPU memory");
-  address_ = address;
-}
-
-StreamBuffer::~StreamBuffer() {
-  if (address_) driver().cuMemFreeAsync(address_, static_cast<CUstream>(stream_));
+  driver().cuCtxPopCurrent(&left);
 }
 
 }  // namespace anytile::platform::cuda

@@ -25,7 +25,10 @@ struct Driver {
   ANYTILE_IMPORT(cuCtxPushCurrent);
   ANYTILE_IMPORT(cuCtxPopCurrent);
   ANYTILE_IMPORT(cuCtxSynchronize);
-  ANYTILE_IMPORT(cuStreamCreate);
+  ANYTILE_IMPORT(cuCtxGetExecAffinity);
+  ANYTILE_IMPORT(cuDeviceGetExecAffinitySupport);
+  ANYTILE_IMPORT(cuStreamCreateWithPriority);
+  ANYTILE_IMPORT(cuStreamGetPriority);
   ANYTILE_IMPORT(cuStreamDestroy);
   ANYTILE_IMPORT(cuStreamWaitEvent);
   ANYTILE_IMPORT(cuStreamGetCtx);
@@ -62,6 +65,17 @@ struct Driver {
   ANYTILE_IMPORT(cuTensorMapEncodeTiled);
   ANYTILE_IMPORT(cuLaunchKernel);
   ANYTILE_IMPORT(cuLaunchKernelEx);
+
+  // Green contexts came with 12.4, and the last two of these with 12.5.
+  ANYTILE_IMPORT_IF_PRESENT(cuDeviceGetDevResource);
+  ANYTILE_IMPORT_IF_PRESENT(cuCtxGetDevResource);
+  ANYTILE_IMPORT_IF_PRESENT(cuGreenCtxGetDevResource);
+  ANYTILE_IMPORT_IF_PRESENT(cuDevSmResourceSplitByCount);
+  ANYTILE_IMPORT_IF_PRESENT(cuDevResourceGenerateDesc);
+  ANYTILE_IMPORT_IF_PRESENT(cuGreenCtxCreate);
+  ANYTILE_IMPORT_IF_PRESENT(cuCtxFromGreenCtx);
+  ANYTILE_IMPORT_IF_PRESENT(cuGreenCtxStreamCreate);
+  ANYTILE_IMPORT_IF_PRESENT(cuStreamGetCtx_v2);
 };
 
 /// Throws if there is no driver, or it finds no GPU.
@@ -71,6 +85,18 @@ const Driver& driver();
 void check(CUresult result, std::string_view action);
 
 int device_attribute(CUdevice_attribute attribute, int device);
+
+/// Unlike its address, it is never used again.
+uint64_t current_context_id();
+
+/// Has a context current for as long as it lives.
+class ContextScope {
+ public:
+  explicit ContextScope(CUcontext context);
+  ContextScope(const ContextScope&) = delete;
+  ContextScope& operator=(const ContextScope&) = delete;
+  ~ContextScope();
+};
 
 /// Loads PTX, a cubin or a fatbin into the current context, for good. `name` is for messages.
 CUfunction load_function(const std::string& image, const std::string& symbol, const std::string& name);

@@ -2,16 +2,12 @@
 
 #include "ir/support.h"
 #include "platform/cuda/driver.h"
-#include "platform/cuda/faults.h"
+#include "platform/cuda/partitions.h"
 
 namespace anytile::platform::cuda {
 namespace {
 
-/// Of the y and z of one launch.
-constexpr int64_t kMaxGridExtent = 65535;
 constexpr int kPortableCluster = 8;
-/// Fewer blocks are kept resident rather than use more than this.
-constexpr int64_t kWorkspaceBudget = int64_t{1} << 30;
 
 /// The driver wants 64-byte alignment, which not every version of its header declares.
 struct alignas(128) TensorMap {
@@ -78,8 +74,8 @@ uint64_t block_counter(const StreamScope& scope, std::optional<StreamBuffer>& ow
     return buffer.address();
   };
   if (scope.is_capturing()) return zeroed(owner.emplace(scope, sizeof(uint32_t)));
-  unsigned long long context = 0, id = 0;
-  check(driver().cuCtxGetId(nullptr, &context), "find the CUDA context");
+  const uint64_t context = current_context_id();
+  unsigned long long id = 0;
   check(driver().cuStreamGetId(stream, &id), "query the stream");
   static std::mutex mutex;
   static auto& counters = *new std::map<std::pair<uint64_t, uint64_t>, StreamBuffer>;  // outlives the streams
@@ -120,45 +116,61 @@ class Configuration {
   std::array<CUlaunchAttribute, 3> attributes_{};
 };
 
-}  // namespace
-
-Kernel::Loaded Kernel::load(int device) const {
-  const Driver& api = driver();
-  unsigned long long context = 0;
-  check(api.cuCtxGetId(nullptr, &context), "find the CUDA context");
-  const std::lock_guard lock(mutex_);
-  if (const auto found = loaded_.find(context); found != loaded_.end()) return found->second;
-
-  CUfunction function = load_function(cubin_, plan_.entry, plan_.entry);
-  int per_multiprocessor = 0;
-  check(api.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                               static_cast<int>(plan_.shared_bytes)),
-        "reserve shared memory");
-  check(api.cuOccupancyMaxActiveBlocksPerMultiprocessor(&per_multiprocessor, function, plan_.threads,
-                                                        plan_.shared_bytes),
-        "query the kernel");
-  int64_t blocks =
-      int64_t{per_multiprocessor} * device_attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
+/// How many run at once on the stream's multiprocessors.
+int fitting_clusters(const StreamScope& scope, CUfunction function, const codegen::LaunchPlan& plan,
+                     int cluster) {
+  std::optional<ContextScope> green;  // The driver answers for the current context.
+  if (void* partition = scope.state().partition) {
+    CUcontext context = nullptr;
+    check(driver().cuCtxFromGreenCtx(&context, static_cast<CUgreenCtx>(partition)), "query the stream");
+    green.emplace(context);
+  }
   int clusters = 0;
-  const int cluster = plan_.cluster * plan_.blocks_per_tile_block;
-  if (cluster > kPortableCluster)
-    check(api.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1),
-          "allow a large cluster");
-  if (cluster > 1)
-    check(api.cuOccupancyMaxActiveClusters(&clusters, function,
-                                           Configuration(plan_, cluster, nullptr).for_grid(cluster, 1, 1)),
-          "query the kernel");
-  if (plan_.blocks_per_tile_block > 1 && clusters == 0)
-    fail("this GPU has no room for a cluster of {} blocks; launch the kernel with a smaller `cluster`",
-         cluster);
-  if (plan_.workspace_bytes > 0) blocks = std::min(blocks, kWorkspaceBudget / plan_.workspace_bytes);
-  return loaded_[context] = {function, std::max<int64_t>(blocks, 1),
-                             std::min<int64_t>(clusters, blocks / cluster) * cluster};
+  const CUresult result = driver().cuOccupancyMaxActiveClusters(
+      &clusters, function, Configuration(plan, cluster, nullptr).for_grid(cluster, 1, 1));
+  if (result == CUDA_ERROR_INVALID_CLUSTER_SIZE) return 0;
+  check(result, "query the kernel");
+  return clusters;
 }
 
-void Kernel::launch(const StreamScope& scope, const ir::Grid& users_grid, ir::Arguments arguments) const {
+}  // namespace
+
+void* Kernel::function_in(uint64_t context) const {
+  if (const auto found = functions_.find(context); found != functions_.end()) return found->second;
+  CUfunction function = load_function(code_, plan_.entry, plan_.entry);
+  check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                    static_cast<int>(plan_.shared_bytes)),
+        "reserve shared memory");
+  if (plan_.cluster * plan_.blocks_per_tile_block > kPortableCluster)
+    check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1),
+          "allow a large cluster");
+  return functions_[context] = function;
+}
+
+Kernel::Loaded Kernel::loaded_for(const StreamScope& scope) const {
+  const StreamState& state = scope.state();
+  const uint64_t context = current_context_id();
+  const Share share = state.partition ? Share{context, state.partition, size_of_partition(state.partition)}
+                                      : Share{context, state.context, 0};
+  const std::lock_guard lock(mutex_);
+  if (const auto found = loaded_.find(share); found != loaded_.end()) return found->second;
+
+  auto* const function = static_cast<CUfunction>(function_in(context));
+  int per_multiprocessor = 0;
+  check(driver().cuOccupancyMaxActiveBlocksPerMultiprocessor(&per_multiprocessor, function, plan_.threads,
+                                                             plan_.shared_bytes),
+        "query the kernel");
+  const int64_t blocks = resident_blocks(plan_, int64_t{per_multiprocessor} * scope.multiprocessors());
+  const int cluster = plan_.cluster * plan_.blocks_per_tile_block;
+  const int64_t clusters = cluster > 1 ? fitting_clusters(scope, function, plan_, cluster) : 0;
+  return loaded_[share] = {function, blocks, std::min(clusters, blocks / cluster) * cluster,
+                           plan_.blocks_per_tile_block == 1 || clusters > 0};
+}
+
+bool Kernel::launch(const StreamScope& scope, const ir::Grid& users_grid, ir::Arguments arguments) const {
   const ir::Grid grid = plan_.grid_for(users_grid);
-  const Loaded loaded = load(scope.device());
+  const Loaded loaded = loaded_for(scope);
+  if (!loaded.has_room) return false;
   const bool shares_loads =
       plan_.cluster > 1 && loaded.resident_in_clusters > 0 && ir::block_count(grid) % plan_.cluster == 0;
   const int64_t resident = shares_loads ? loaded.resident_in_clusters : loaded.resident_blocks;
@@ -168,36 +180,25 @@ void Kernel::launch(const StreamScope& scope, const ir::Grid& users_grid, ir::Ar
   if (launched[0] > INT32_MAX)
     fail("a kernel with tiles this large has at most {} blocks along x",
          INT32_MAX / plan_.blocks_per_tile_block);
-  const StreamBuffer workspace(scope, launched[0] * plan_.workspace_bytes);
+  EntryLaunch launch(scope, plan_, grid, launched, arguments);
   std::optional<StreamBuffer> own_counter;
   const uint64_t counter = plan_.takes_counter ? block_counter(scope, own_counter) : 0;
 
-  // Kept, so that a launch allocates nothing.
-  thread_local std::vector<TensorMap> maps;
-  thread_local std::vector<const void*> parameters;
+  thread_local std::vector<TensorMap> maps;  // Kept, so that a launch allocates nothing.
   maps.clear();
-  parameters.clear();
   for (const codegen::TensorMapPlan& map : plan_.tensor_maps)
     maps.push_back(tensor_map(describe(map, arguments)));
-
-  // Each parameter is read from the low bytes of its word.
-  int64_t first_y = 0, first_z = 0;
-  const uint64_t workspace_address = workspace.address();
-  for (const uint64_t& word : arguments.first(plan_.parameter_bytes.size())) parameters.push_back(&word);
-  parameters.insert(parameters.end(), {&grid[0], &grid[1], &grid[2], &first_y, &first_z, &workspace_address});
-  for (const TensorMap& map : maps) parameters.push_back(&map);
-  if (plan_.takes_counter) parameters.push_back(&counter);
+  for (const TensorMap& map : maps) launch.add(&map);
+  if (plan_.takes_counter) launch.add(&counter);
 
   Configuration configuration(plan_, shares_loads ? plan_.cluster : plan_.blocks_per_tile_block,
                               scope.stream());
-  note_launch(plan_.entry);
-  for (first_z = 0; first_z < launched[2]; first_z += kMaxGridExtent)
-    for (first_y = 0; first_y < launched[1]; first_y += kMaxGridExtent)
-      check(driver().cuLaunchKernelEx(
-                configuration.for_grid(launched[0], std::min(launched[1] - first_y, kMaxGridExtent),
-                                       std::min(launched[2] - first_z, kMaxGridExtent)),
-                static_cast<CUfunction>(loaded.function), const_cast<void**>(parameters.data()), nullptr),
-            "launch the kernel");
+  launch.run([&](const ir::Grid& blocks, void** parameters) {
+    check(driver().cuLaunchKernelEx(configuration.for_grid(blocks[0], blocks[1], blocks[2]),
+                                    static_cast<CUfunction>(loaded.function), parameters, nullptr),
+          "launch the kernel");
+  });
+  return true;
 }
 
 }  // namespace anytile::platform::cuda

@@ -1,32 +1,40 @@
 #pragma once
 
-#include "platform/cuda/gpu.h"
+#include <map>
+#include <mutex>
+
+#include "platform/gpu/kernel.h"
 
 namespace anytile::platform::cuda {
 
-/// A compiled kernel, as a cubin or PTX. It is loaded into each context that launches it, and stays there,
-/// because a launch in flight or a captured graph may outlive this object.
-class Kernel {
+class Kernel final : public GpuKernel {
  public:
-  Kernel(std::string cubin, codegen::LaunchPlan plan) : cubin_(std::move(cubin)), plan_(std::move(plan)) {}
+  /// `code` is a cubin or PTX.
+  Kernel(std::string code, codegen::LaunchPlan plan) : code_(std::move(code)), plan_(std::move(plan)) {}
 
-  /// Enqueues it and returns.
-  void launch(const StreamScope& scope, const ir::Grid& users_grid, ir::Arguments arguments) const;
+  bool load(const StreamScope& scope) const override { return loaded_for(scope).has_room; }
+  bool launch(const StreamScope& scope, const ir::Grid& users_grid, ir::Arguments arguments) const override;
 
+ private:
   struct Loaded {
     void* function = nullptr;
     int64_t resident_blocks = 0;
     int64_t resident_in_clusters = 0;
+    bool has_room = true;
   };
 
-  /// Into the current context, unless it is there. A launch does this itself.
-  Loaded load(int device) const;
+  /// A context's id, and a green context with its multiprocessors, since another may come to have its
+  /// address.
+  using Share = std::tuple<uint64_t, void*, int>;
 
- private:
-  std::string cubin_;
+  Loaded loaded_for(const StreamScope& scope) const;
+  void* function_in(uint64_t context) const;
+
+  std::string code_;
   codegen::LaunchPlan plan_;
   mutable std::mutex mutex_;
-  mutable std::map<uint64_t, Loaded> loaded_;  ///< By context.
+  mutable std::map<uint64_t, void*> functions_;  ///< By context.
+  mutable std::map<Share, Loaded> loaded_;
 };
 
 }  // namespace anytile::platform::cuda

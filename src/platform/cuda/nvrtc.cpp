@@ -1,6 +1,9 @@
 #include <dlfcn.h>
 #include <nvrtc.h>
 
+#include <map>
+#include <mutex>
+
 #include "ir/support.h"
 #include "platform/cuda/gpu.h"
 #include "platform/errors.h"

@@ -39,12 +39,17 @@ std::string Architecture::name() const {
   return fmt::format("{}_{}{}", is_virtual ? "compute" : "sm", capability, is_specific ? "a" : "");
 }
 
+bool Toolkit::knows(const Architecture& architecture) const {
+  // Clusters use `st.async`, which came with 12.1.
+  return contains(capabilities, architecture.capability) && (!architecture.is_specific || version >= 12010);
+}
+
 void Toolkit::require(const Architecture& architecture) const {
-  if (!contains(capabilities, architecture.capability))
+  if (!knows(architecture))
     fail(
-        "NVRTC {} does not know {}, only the capabilities {}. Run `pip install -U 'anytile[cu13]'`, or set "
-        "ANYTILE_NVRTC to the path of another",
-        release(version), architecture.name(), fmt::join(capabilities, ", "));
+        "NVRTC {} cannot compile for {}. Run `pip install -U 'anytile[cu13]'` (cu12 for a driver before "
+        "580), or set ANYTILE_NVRTC to the path of another",
+        release(version), architecture.name());
 }
 
 bool can_run(const Properties& gpu, const Architecture& code, int toolkit_version) {
@@ -56,8 +61,7 @@ Architecture best_architecture(const Properties& gpu, const Toolkit& toolkit,
   std::vector<Architecture> candidates;
   for (const Architecture& real : known)
     for (const Architecture& code : {real, {real.capability, true, real.is_specific}})
-      if (contains(toolkit.capabilities, code.capability) && hardware_runs(gpu.capability, code))
-        candidates.push_back(code);
+      if (toolkit.knows(code) && hardware_runs(gpu.capability, code)) candidates.push_back(code);
   if (candidates.empty())
     fail("this GPU, of compute capability {}.{}, is older than every NVIDIA target; use backend=\"opencl\"",
          gpu.capability / 10, gpu.capability % 10);

@@ -35,7 +35,8 @@ struct Toolkit {
   int version = 0;  ///< Counted as a driver's is.
   std::vector<int> capabilities;
 
-  /// Throws, with the cure, unless it compiles for `architecture`.
+  bool knows(const Architecture& architecture) const;
+  /// Throws, with the cure, unless it does.
   void require(const Architecture& architecture) const;
 };
 

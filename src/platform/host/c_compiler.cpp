@@ -1,53 +1,15 @@
-#include <fcntl.h>
 #include <gnu/libc-version.h>
-#include <spawn.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
-#include <cstring>
-#include <sstream>
 
 #include "ir/support.h"
 #include "platform/errors.h"
 #include "platform/files.h"
 #include "platform/host/host.h"
+#include "platform/programs.h"
 
 namespace anytile::platform::host {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::optional<fs::path> find_program(const std::string& name) {
-  const auto is_runnable = [](const fs::path& path) {
-    return access(path.c_str(), X_OK) == 0 && fs::is_regular_file(path);
-  };
-  if (name.find('/') != std::string::npos)
-    return is_runnable(name) ? std::optional<fs::path>(name) : std::nullopt;
-  const char* search_path = std::getenv("PATH");
-  std::istringstream directories(search_path ? search_path : "/usr/bin");
-  for (std::string directory; std::getline(directories, directory, ':');)
-    if (is_runnable(fs::path(directory) / name)) return fs::path(directory) / name;
-  return std::nullopt;
-}
-
-/// Runs a program with no shell between, and returns whether it succeeded.
-bool run(std::vector<std::string> command, const fs::path& log) {
-  std::vector<char*> words;
-  words.reserve(command.size() + 1);
-  for (std::string& word : command) words.push_back(word.data());
-  words.push_back(nullptr);
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, log.c_str(), O_WRONLY | O_CREAT, 0600);
-  pid_t child = 0;
-  const int error = posix_spawn(&child, words[0], &actions, nullptr, words.data(), environ);
-  posix_spawn_file_actions_destroy(&actions);
-  if (error != 0)
-    fail("cannot run the C compiler {}: {}; set ANYTILE_CC to another", command[0], std::strerror(error));
-  int status = 0;
-  while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
-  return status == 0;
-}
 
 class CCompiler final : public Compiler {
  public:
@@ -83,7 +45,7 @@ class CCompiler final : public Compiler {
       command.insert(command.end(), {"-shared", "-lm"});
     else
       command.insert(command.end(), {"-S", "-g0"});
-    const bool succeeded = run(command, directory / "log");
+    const bool succeeded = run_compiler(command, directory / "log", "ANYTILE_CC");
     std::string log = read_file(directory / "log");
     if (!succeeded)
       throw Rejection(fmt::format(

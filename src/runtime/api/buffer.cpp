@@ -3,7 +3,8 @@
 #include <cstdlib>
 
 #include "ir/support.h"
-#include "platform/cuda/stream.h"
+#include "platform/gpu/stream.h"
+#include "runtime/device.h"
 
 namespace anytile::detail {
 
@@ -25,7 +26,7 @@ std::shared_ptr<void> allocate(Device device, std::span<const int64_t> shape, si
   for (const int64_t extent : shape)
     if (extent < 0 || __builtin_mul_overflow(bytes, extent, &bytes))
       fail("no buffer can have the shape [{}]", fmt::join(shape, ", "));
-  if (device.backend() == Backend::Cuda) return platform::cuda::allocate(device.index(), bytes, is_pinned);
+  if (const auto gpu = runtime::place_of(device).gpu) return platform::allocate(*gpu, bytes, is_pinned);
   size_t space = bytes + kAlignment;
   void* first = std::calloc(space, 1);
   if (!first) fail("cannot allocate {} bytes on the host", bytes);

@@ -9,17 +9,17 @@
 namespace anytile {
 
 Device Device::named(std::string_view name) {
-  constexpr std::string_view kNumbered = "cuda:";
-  if (!name.starts_with(kNumbered)) return {runtime::choose_backend(name, {}), 0};
+  if (!name.starts_with("cuda:") && !name.starts_with("hip:")) return {runtime::choose_backend(name, {}), 0};
+  const size_t colon = name.find(':');
   int index = -1;
   const char* end = name.data() + name.size();
-  if (std::from_chars(name.data() + kNumbered.size(), end, index).ptr != end || index < 0)
-    fail("there is no device '{}'; a GPU is named by its number, such as cuda:0", name);
-  return cuda(index);
+  if (std::from_chars(name.data() + colon + 1, end, index).ptr != end || index < 0)
+    fail("there is no device '{}'; a GPU is named by its number, such as {}:0", name, name.substr(0, colon));
+  return {runtime::choose_backend(name.substr(0, colon), {}), index};
 }
 
 Device Device::preferred() {
-  return {runtime::choose_backend({}, platform::cuda::has_gpu() ? runtime::Place{0} : runtime::Place{}), 0};
+  return {runtime::choose_backend({}, runtime::place_of(platform::cuda::has_gpu() ? cuda() : cpu())), 0};
 }
 
 std::vector<Device> Device::all() {
@@ -30,8 +30,8 @@ std::vector<Device> Device::all() {
 }
 
 std::string Device::name() const {
-  return backend_ == Backend::Cuda ? runtime::to_string(runtime::Place{index_})
-                                   : std::string(runtime::name_of(backend_));
+  const runtime::Place place = runtime::place_of(*this);
+  return place.gpu ? to_string(place) : std::string(runtime::name_of(backend_));
 }
 
 std::string Device::description() const { return runtime::describe(backend_, index_); }

@@ -18,9 +18,19 @@ double seconds_between(Clock::time_point start, Clock::time_point end) {
   return std::chrono::duration<double>(end - start).count();
 }
 
-Queue open(Device device) {
-  if (device.backend() != Backend::Cuda) return {device};
-  return {device, platform::cuda::Stream(device.index())};
+Queue open(Device device, const StreamOptions& options) {
+  if (options.multiprocessors < 0) fail("a stream cannot have {} multiprocessors", options.multiprocessors);
+  if (options.multiprocessors > 0 && device.backend() != Backend::Cuda)
+    fail("only a stream of an NVIDIA GPU can be confined to some multiprocessors, and this is on {}",
+         device.name());
+  const std::optional<platform::Gpu> gpu = runtime::place_of(device).gpu;
+  if (!gpu) return {device};
+  return {device, platform::Stream(*gpu, options.priority, options.multiprocessors)};
+}
+
+std::shared_ptr<Queue> borrow_from(platform::Vendor vendor, void* handle) {
+  const platform::Stream borrowed(vendor, handle);
+  return std::make_shared<Queue>(Queue{runtime::device_of({borrowed.gpu()}), borrowed});
 }
 
 }  // namespace
@@ -40,16 +50,28 @@ double Event::seconds_since(const Event& start) const {
                       : seconds_between(start.marker_->time, marker_->time);
 }
 
-Stream::Stream(Device device) : Stream(std::make_shared<Queue>(open(device))) {}
+Stream::Stream(Device device) : Stream(device, {}) {}
 
-Stream Stream::borrow(CUstream_st* stream) {
-  const platform::cuda::Stream borrowed(stream);
-  return Stream(std::make_shared<Queue>(Queue{Device::cuda(borrowed.device()), borrowed}));
-}
+Stream::Stream(Device device, const StreamOptions& options)
+    : Stream(std::make_shared<Queue>(open(device, options))) {}
+
+Stream Stream::borrow(CUstream_st* stream) { return Stream(borrow_from(platform::Vendor::Nvidia, stream)); }
+
+Stream Stream::borrow_hip(ihipStream_t* stream) { return Stream(borrow_from(platform::Vendor::Amd, stream)); }
 
 Device Stream::device() const { return queue_->device; }
 
-CUstream_st* Stream::cuda_stream() const { return static_cast<CUstream_st*>(queue_->destination().stream); }
+CUstream_st* Stream::cuda_stream() const {
+  return device().backend() == Backend::Cuda ? static_cast<CUstream_st*>(queue_->gpu->handle()) : nullptr;
+}
+
+ihipStream_t* Stream::hip_stream() const {
+  return device().backend() == Backend::Hip ? static_cast<ihipStream_t*>(queue_->gpu->handle()) : nullptr;
+}
+
+int Stream::priority() const { return queue_->gpu ? queue_->gpu->enter().priority() : 0; }
+
+int Stream::multiprocessors() const { return queue_->gpu ? queue_->gpu->enter().multiprocessors() : 0; }
 
 void Stream::launch_erased(const Choices& choices, const detail::ErasedKernel& kernel, const Grid& grid,
                            detail::Arguments arguments) const {

@@ -1,7 +1,10 @@
 #include "anytile/thread_kernel.h"
 
 #include "ir/support.h"
+#include "platform/cuda/gpu.h"
 #include "platform/cuda/images.h"
+#include "platform/hip/code_object.h"
+#include "platform/hip/hip.h"
 #include "runtime/native_target.h"
 #include "runtime/thread_program.h"
 
@@ -9,6 +12,7 @@ namespace anytile {
 namespace {
 
 namespace cuda = platform::cuda;
+namespace hip = platform::hip;
 using runtime::ThreadProgram;
 
 constexpr int64_t kMaxBlockExtent = 1 << 16;
@@ -36,6 +40,16 @@ std::string fault_on(Device device, const detail::Argument& argument) {
   return "";
 }
 
+std::shared_ptr<ThreadProgram> for_gpu(Backend backend, std::string name,
+                                       std::function<platform::Image(int)> image_for) {
+  return std::make_shared<ThreadProgram>(std::in_place_type<platform::GpuThreadKernel>, backend,
+                                         std::move(name), std::move(image_for));
+}
+
+std::shared_ptr<ThreadProgram> from_binary(Backend backend, const platform::Image& image) {
+  return for_gpu(backend, image.symbol, [image](int /*device*/) { return image; });
+}
+
 }  // namespace
 
 ThreadKernel ThreadKernel::cuda(std::string source, std::string name, std::vector<std::string> options) {
@@ -45,28 +59,37 @@ ThreadKernel ThreadKernel::cuda(std::string source, std::string name, std::vecto
     return cuda::compile_kernel(settings.nvrtc_library, *cuda::Architecture::named(target), source, name,
                                 options);
   };
-  return ThreadKernel(std::make_shared<ThreadProgram>(std::in_place_type<cuda::ThreadKernel>, std::move(name),
-                                                      std::move(compile)));
+  return ThreadKernel(for_gpu(Backend::Cuda, std::move(name), std::move(compile)));
 }
 
 ThreadKernel ThreadKernel::cuda_binary(std::string image, std::string symbol) {
   cuda::require_whole(image);
-  auto give = [whole = cuda::Image{std::move(image), symbol}](int /*device*/) { return whole; };
-  return ThreadKernel(std::make_shared<ThreadProgram>(std::in_place_type<cuda::ThreadKernel>,
-                                                      std::move(symbol), std::move(give)));
+  return ThreadKernel(from_binary(Backend::Cuda, {std::move(image), std::move(symbol)}));
+}
+
+ThreadKernel ThreadKernel::hip(std::string source, std::string name, std::vector<std::string> options) {
+  auto compile = [source = std::move(source), name, options = std::move(options)](int device) {
+    return hip::compile_kernel(runtime::Options::from_environment().hip_compiler,
+                               hip::properties_of(device).target, source, name, options);
+  };
+  return ThreadKernel(for_gpu(Backend::Hip, std::move(name), std::move(compile)));
+}
+
+ThreadKernel ThreadKernel::hip_binary(std::string image, std::string symbol) {
+  hip::require_whole(image);
+  return ThreadKernel(from_binary(Backend::Hip, {std::move(image), std::move(symbol)}));
 }
 
 ThreadKernel ThreadKernel::opencl(std::string source, std::string name, std::string options) {
   return ThreadKernel(std::make_shared<ThreadProgram>(std::in_place_type<platform::opencl::ThreadKernel>,
-                                                      std::move(name), std::move(source),
+                                                      Backend::OpenCl, std::move(name), std::move(source),
                                                       std::move(options)));
 }
 
 void ThreadProgram::launch(const Queue& queue, platform::ThreadLaunch launch,
                            detail::Arguments arguments) const {
-  const auto* for_cuda = std::get_if<cuda::ThreadKernel>(&kernel);
-  if (queue.device.backend() != (for_cuda ? Backend::Cuda : Backend::OpenCl))
-    fail("kernel '{}' is written for {}, but the stream is on {}", name, for_cuda ? "cuda" : "opencl",
+  if (queue.device.backend() != backend)
+    fail("kernel '{}' is written for {}, but the stream is on {}", name, name_of(backend),
          queue.device.name());
   if (std::ranges::min(launch.block) < 1 || std::ranges::max(launch.block) > kMaxBlockExtent ||
       launch.shared_bytes < 0)
@@ -80,7 +103,8 @@ void ThreadProgram::launch(const Queue& queue, platform::ThreadLaunch launch,
     launch.arguments.push_back({argument.data, is_array ? bytes_after(argument) : argument.element_bytes,
                                 is_array, argument.is_read_only});
   }
-  if (for_cuda) return for_cuda->launch(queue.gpu->enter(), launch);
+  if (const auto* for_gpu = std::get_if<platform::GpuThreadKernel>(&kernel))
+    return for_gpu->launch(queue.gpu->enter(), launch);
   std::get<platform::opencl::ThreadKernel>(kernel).launch(launch);
 }
 

@@ -3,10 +3,10 @@
 
 #include <string>
 
-namespace anytile::platform::cuda {
+namespace anytile::platform {
 
 void note_launch(const std::string& kernel);
 /// Names the kernels that were launched last, and says what to do.
 std::string advice_on_fault();
 
-}  // namespace anytile::platform::cuda
+}  // namespace anytile::platform

@@ -1,4 +1,4 @@
-#include "platform/cuda/faults.h"
+#include "platform/gpu/faults.h"
 
 #include <array>
 #include <mutex>
@@ -6,7 +6,7 @@
 #include "ir/support.h"
 #include "platform/errors.h"
 
-namespace anytile::platform::cuda {
+namespace anytile::platform {
 namespace {
 
 std::mutex mutex;
@@ -29,4 +29,4 @@ std::string advice_on_fault() {
       fmt::join(newest_first.begin(), std::ranges::find(newest_first, ""), "', after '"), kTryCheck);
 }
 
-}  // namespace anytile::platform::cuda
+}  // namespace anytile::platform

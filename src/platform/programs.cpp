@@ -1,0 +1,48 @@
+#include "platform/programs.h"
+
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <sstream>
+
+#include "ir/support.h"
+
+namespace anytile::platform {
+
+namespace fs = std::filesystem;
+
+std::optional<fs::path> find_program(const std::string& name) {
+  const auto is_runnable = [](const fs::path& path) {
+    return access(path.c_str(), X_OK) == 0 && fs::is_regular_file(path);
+  };
+  if (name.find('/') != std::string::npos)
+    return is_runnable(name) ? std::optional<fs::path>(name) : std::nullopt;
+  const char* search_path = std::getenv("PATH");
+  std::istringstream directories(search_path ? search_path : "/usr/bin");
+  for (std::string directory; std::getline(directories, directory, ':');)
+    if (is_runnable(fs::path(directory) / name)) return fs::path(directory) / name;
+  return std::nullopt;
+}
+
+bool run_compiler(std::vector<std::string> command, const fs::path& log, std::string_view setting) {
+  std::vector<char*> words;
+  words.reserve(command.size() + 1);
+  for (std::string& word : command) words.push_back(word.data());
+  words.push_back(nullptr);
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, log.c_str(), O_WRONLY | O_CREAT, 0600);
+  pid_t child = 0;
+  const int error = posix_spawn(&child, words[0], &actions, nullptr, words.data(), environ);
+  posix_spawn_file_actions_destroy(&actions);
+  if (error != 0)
+    fail("cannot run the compiler {}: {}; set {} to another", command[0], std::strerror(error), setting);
+  int status = 0;
+  while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
+  return status == 0;
+}
+
+}  // namespace anytile::platform
