@@ -66,7 +66,7 @@ target_link_libraries(bench_cpp_api PRIVATE anytile::anytile anytile_core header
 
 if(ANYTILE_TESTS)
   file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/*.cpp)
-  list(FILTER test_sources EXCLUDE REGEX "/tests/fuzz/")
+  list(FILTER test_sources EXCLUDE REGEX "/tests/(fuzz|runtime/hip)/")
   add_library(random_kernels STATIC tests/fuzz/random_kernel.cpp tests/fuzz/mutation.cpp)
   target_include_directories(random_kernels PUBLIC tests)
   target_link_libraries(random_kernels PUBLIC anytile_core)
@@ -80,6 +80,10 @@ if(ANYTILE_TESTS)
   target_compile_definitions(anytile_tests PRIVATE ANYTILE_TESTS_DIR="${PROJECT_SOURCE_DIR}/tests")
   target_link_libraries(anytile_tests PRIVATE random_kernels GTest::gtest_main headers::cuda)
   target_compile_options(anytile_tests PRIVATE -O0)  # Optimising them would take longer than running them.
+
+  add_library(hip_stand_in MODULE tests/runtime/hip/stand_in.cpp)
+  target_link_libraries(hip_stand_in PRIVATE anytile_settings ${CMAKE_DL_LIBS})
+  set_target_properties(hip_stand_in PROPERTIES LIBRARY_OUTPUT_DIRECTORY hip_stand_in OUTPUT_NAME amdhip64 SUFFIX .so.7)
 
   include(cmake/sanitizers.cmake)
 
