@@ -132,7 +132,7 @@ NB_MODULE(_core, module) {
 
 stream may be None, for the current stream of the arrays' library. backend is "check", "cpu", "cuda",
 "hip", "opencl" or "nvidia"; by default it is ANYTILE_BACKEND, or else wherever the arrays are. warps, stages
-and cluster pin the compiler's choices on an NVIDIA GPU.)");
+and cluster pin the compiler's choices on a GPU.)");
   module.def(
       "synchronize", &runtime::synchronize, nb::call_guard<nb::gil_scoped_release>(),
       "Wait for all work on this thread's current GPU. Without one, every launch has already finished.");

@@ -148,7 +148,7 @@ class Tuning {
   void add_trials(size_t number, std::span<const Choices> given) {
     const Candidate& candidate = *candidates_[number];
     std::vector<Choices> choices(given.begin(), given.end());
-    if (destination_.backend != Backend::Cuda)
+    if (!place_of(destination_.backend, destination_.gpu).gpu)
       choices.assign(1, {});
     else if (choices.empty())
       choices = codegen::choices_worth_trying(

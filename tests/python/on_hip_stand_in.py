@@ -115,8 +115,9 @@ def test_resident_blocks_share_a_workspace_for_each_multiprocessor():
 def test_tuning_restores_arrays_and_keeps_its_results():
     x = RocmArray(np.ones(100, np.float32), device=1)
     for was_stored in (False, True):
-        (trial,) = anytile.tune(None, lambda _: (2,), ADD, lambda tile: (x, x, x, tile), [64], progress=False)
-        assert trial.was_stored == was_stored
+        trials = anytile.tune(None, lambda _: (2,), ADD, lambda tile: (x, x, x, tile), [64], progress=False)
+        assert {trial.was_stored for trial in trials} == {was_stored}
+        assert {name for trial in trials for name in trial.choices} == {"warps"}
     assert (x.get() == 4).all()
 
 

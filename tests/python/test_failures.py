@@ -72,6 +72,8 @@ def test_names_paths_and_formats_stay_text(backend, tmp_path, monkeypatch, capfd
         return '"' + "".join(f"\\{byte:02x}" for byte in text.encode()) + '"'
 
     folder = tmp_path / TEXT.replace("/", "").replace("\0", "")
+    if backend == "hip":  # whose compilers cannot have that in TMPDIR
+        folder = folder.with_name(folder.name.replace("%", ""))
     folder.mkdir()
     monkeypatch.chdir(folder)
     for name in ("TMPDIR", "ANYTILE_CACHE_DIR"):

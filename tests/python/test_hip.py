@@ -61,6 +61,14 @@ def test_a_missing_compiler_names_the_cure(program, monkeypatch):
         softmax().compile(["gfx90a"])
 
 
+def test_a_temporary_folder_that_llvm_cannot_use_is_named(clang, monkeypatch, tmp_path):
+    (tmp_path / "100%").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "100%"))
+    monkeypatch.setenv("ANYTILE_CACHE_DIR", "")
+    with pytest.raises(anytile.Error, match="set TMPDIR to another"):
+        softmax().compile(["gfx90a"])
+
+
 def test_declarations_are_those_of_amds_headers():
     header = ROCM / "include/hip/hip_runtime_api.h"
     if not header.exists():

@@ -10,7 +10,7 @@
 namespace anytile::platform::cuda {
 namespace {
 
-// NVIDIA does not publish these. They are as nvcc 13 writes them, and a test has cuobjdump read them.
+// NVIDIA does not publish these. They are as nvcc 12 and 13 write them, and a test has cuobjdump read them.
 
 constexpr uint32_t kFatbinMagic = 0xba55ed50;
 
@@ -31,7 +31,7 @@ struct EntryHeader {
   uint64_t content_bytes = 0;
   uint32_t compressed_bytes = 0;
   uint32_t options_offset = 0;
-  uint16_t code_minor = 8, code_major = 1;
+  uint16_t code_minor = 0, code_major = 1;
   uint32_t capability = 0;
   uint64_t name = 0;
   uint64_t flags = k64Bit | kLinux;
@@ -73,6 +73,9 @@ std::string fatbin(std::span<const FatbinEntry> entries) {
       header.options_offset = std::exchange(header.header_bytes, sizeof(EntryHeader) + sizeof(PtxOptions));
       std::sscanf(&padded.at(padded.find("\n.version")), " .version %hu.%hu", &header.code_major,
                   &header.code_minor);
+    } else {
+      header.code_minor =
+          header_of<Elf64_Ehdr>(bytes).e_ident[EI_ABIVERSION];  // 7 from CUDA 12, and 8 from 13
     }
     content.append(bytes_of(header))
         .append(architecture.is_virtual ? bytes_of(PtxOptions{}) : "")

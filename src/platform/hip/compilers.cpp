@@ -29,6 +29,12 @@ bool names_library(const std::string& program) {
   return fs::path(program).filename().native().starts_with("lib");
 }
 
+/// LLVM takes each % in the path of a temporary file for a place to put a random letter.
+void require_usable_temporary_folder() {
+  if (const std::string folder = directory_for_temporary_files(); folder.find('%') != std::string::npos)
+    fail("AMD's compilers cannot work in {}, because of its '%'; set TMPDIR to another folder", folder);
+}
+
 struct Hiprtc {
   SharedLibrary library;
   ANYTILE_IMPORT(hiprtcGetErrorString);
@@ -82,6 +88,7 @@ class Program {
     api_.check(api_.hiprtcAddNameExpression(program_, name.c_str()));
   }
   bool compile(const std::vector<std::string>& options) const {
+    require_usable_temporary_folder();
     std::vector<const char*> words;
     words.reserve(options.size());
     for (const std::string& option : options) words.push_back(option.c_str());
@@ -159,6 +166,7 @@ class ClangCompiler final : public Compiler {
   }
 
   Result compile(const std::string& source, Output output) const override {
+    if (output == Output::Binary) require_usable_temporary_folder();
     const TemporaryDirectory directory;
     write_file(directory / "anytile.hip", source);
     std::vector<std::string> command = command_;
