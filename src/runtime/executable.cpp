@@ -186,10 +186,17 @@ class GpuExecutable final : public Executable {
           "the stream's multiprocessors have no room for a cluster of {} blocks; launch the kernel with a "
           "smaller `cluster`",
           cluster_);
-    choices.cluster = cluster_ / 2;
-    smaller_function_ = function_;
-    codegen::pin(smaller_function_, choices);
-    smaller_ = make_executable(smaller_function_, Backend::Cuda, gpu_.index, nullptr);
+    const auto compile = [&](int cluster) {
+      choices.cluster = cluster;
+      smaller_function_ = function_;
+      codegen::pin(smaller_function_, choices);
+      return make_executable(smaller_function_, Backend::Cuda, gpu_.index, nullptr);
+    };
+    try {
+      smaller_ = compile(cluster_ / 2);
+    } catch (const Error&) {
+      smaller_ = compile(1);  // A cluster has no workspace, so its tiles may not fit.
+    }
     dynamic_cast<GpuExecutable&>(*smaller_).is_own_choice_ = true;
     return *smaller_;
   }

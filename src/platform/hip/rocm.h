@@ -2,15 +2,12 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstdlib>
 #include <vector>
 
 #include "platform/shared_library.h"
 
 namespace anytile::platform::hip {
-
-constexpr std::array kSuffixes{".so.7", ".so.6", ".so"};
 
 inline std::string rocm_folder() {
   const char* folder = std::getenv("ROCM_PATH");
@@ -22,7 +19,7 @@ inline std::string rocm_folder() {
 inline std::vector<std::string> candidates_for(const std::string& library) {
   std::vector<std::string> files;
   for (const std::string& folder : {std::string(), rocm_folder() + "/lib/"})
-    for (const char* suffix : kSuffixes) files.push_back((folder + library).append(suffix));
+    for (const char* suffix : {".so.7", ".so.6", ".so"}) files.push_back((folder + library).append(suffix));
   std::stable_partition(files.begin(), files.end(), SharedLibrary::is_loaded);
   return files;
 }

@@ -1,5 +1,8 @@
 #include "platform/hip/runtime.h"
 
+#include <link.h>
+
+#include <cstring>
 #include <list>
 #include <mutex>
 
@@ -54,9 +57,13 @@ const Runtime& runtime() {
 }
 
 bool is_in_use() try {
-  for (const char* suffix : kSuffixes)
-    if (SharedLibrary::is_loaded(std::string(kLibrary) + suffix)) return runtime(), true;
-  return false;
+  // Asking the loader by name would search the disk at each call, on machines that have no such library.
+  const auto is_runtime = [](dl_phdr_info* loaded, size_t /*bytes*/, void* /*data*/) -> int {
+    return std::strstr(loaded->dlpi_name, kLibrary) != nullptr;
+  };
+  if (dl_iterate_phdr(is_runtime, nullptr) == 0) return false;
+  runtime();
+  return true;
 } catch (const Error&) {
   return false;
 }
