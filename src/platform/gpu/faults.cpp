@@ -16,6 +16,7 @@ std::array<std::string, 3> newest_first;
 
 void note_launch(const std::string& kernel) {
   const std::lock_guard lock(mutex);
+  if (newest_first[0] == kernel) return;
   auto* const place = std::find(newest_first.begin(), newest_first.end() - 1, kernel);
   *place = kernel;
   std::rotate(newest_first.begin(), place, place + 1);

@@ -42,11 +42,14 @@ class EntryLaunch {
         launched_(launched),
         workspace_(scope, launched[0] * plan.workspace_bytes),
         workspace_address_(workspace_.address()) {
-    parameters_.clear();
+    const std::array<const void*, 6> common{&grid_[0], &grid_[1], &grid_[2],
+                                            &first_y_, &first_z_, &workspace_address_};
+    const ir::Arguments words = arguments.first(plan.parameter_bytes.size());
+    parameters_.resize(words.size() + common.size());
     // Each parameter is read from the low bytes of its word.
-    for (const uint64_t& word : arguments.first(plan.parameter_bytes.size())) add(&word);
-    parameters_.insert(parameters_.end(),
-                       {&grid_[0], &grid_[1], &grid_[2], &first_y_, &first_z_, &workspace_address_});
+    auto next = parameters_.begin();
+    for (const uint64_t& word : words) *next++ = &word;
+    std::ranges::copy(common, next);
   }
 
   /// For the parameters that only one vendor's entries have.
