@@ -14,6 +14,7 @@
 #include "ir/text.h"
 #include "platform/gpu/stream.h"
 #include "platform/host/thread_pool.h"
+#include "platform/opencl/opencl.h"
 #include "runtime/digest.h"
 #include "runtime/failures.h"
 #include "runtime/native_target.h"
@@ -85,6 +86,7 @@ std::string identity_of(const Candidate& candidate) {
 /// A whole GPU goes by its description alone.
 std::string identity_of(const Destination& destination) {
   std::string device = describe(destination.backend, destination.gpu);
+  if (destination.backend == Backend::OpenCl) device += ", without copies";  // Older results include them.
   if (const std::optional<platform::Gpu> gpu = place_of(destination.backend, destination.gpu).gpu)
     if (const platform::StreamScope scope(*gpu, destination.stream); scope.is_confined())
       device += fmt::format(", {} multiprocessors", scope.multiprocessors());
@@ -213,17 +215,21 @@ class Tuning {
   /// arrays as they were.
   double time_one_round(const Entry& entry) const {
     using Clock = std::chrono::steady_clock;
+    double waited = 0;  // For each launch of the last batch, with its copies.
     const auto seconds_of = [&](int64_t count) {
       if (entry.restores) snapshot_.restore();
+      const double before = platform::opencl::kernel_seconds();
       const Clock::time_point start = Clock::now();
       for (int64_t i = 0; i < count; ++i) launch(entry);
       snapshot_.wait();
-      return std::max(std::chrono::duration<double>(Clock::now() - start).count(), 1e-9) /
-             static_cast<double>(count);
+      const auto for_each = [&](double all) { return std::max(all, 1e-9) / static_cast<double>(count); };
+      waited = for_each(std::chrono::duration<double>(Clock::now() - start).count());
+      return destination_.backend == Backend::OpenCl ? for_each(platform::opencl::kernel_seconds() - before)
+                                                     : waited;
     };
     if (entry.samples.empty()) seconds_of(1);  // loads the code
     double seconds = seconds_of(1);
-    const auto count = static_cast<int64_t>(kSecondsInARound / seconds);
+    const auto count = static_cast<int64_t>(kSecondsInARound / waited);
     if (!entry.restores) return count > 1 ? seconds_of(count) : seconds;
     for (int64_t i = 0; i < std::min<int64_t>(count, 10); ++i) seconds = std::min(seconds, seconds_of(1));
     return seconds;

@@ -136,3 +136,15 @@ def test_the_compiler_proposes_choices_and_a_launch_takes_them(gpu):
     good, bad = anytile.tune(*request[:4], [256], choices=[{"stages": 8}, {"stages": 2}])
     assert (good.choices, bad.choices) == ({"stages": 2}, {"stages": 8})
     assert "does not fit" in bad.error
+
+
+def test_opencl_is_timed_without_its_copies(opencl):
+    x = np.zeros(1 << 22, np.float32)
+    arguments = (x, 0, 32)
+    (trial,) = anytile.tune(None, lambda _: (1,), increment, lambda _: arguments, [0], backend="opencl")
+    with_copies = anytile.benchmark(
+        {"launch": lambda: anytile.launch(None, (1,), increment, arguments, backend="opencl")},
+        rounds=3,
+        seconds=0,
+    )
+    assert 1e-8 < trial.seconds < with_copies["launch"] / 4

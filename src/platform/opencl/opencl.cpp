@@ -41,6 +41,8 @@ struct Api {
   ANYTILE_IMPORT(clSetKernelArg);
   ANYTILE_IMPORT(clEnqueueNDRangeKernel);
   ANYTILE_IMPORT(clFinish);
+  ANYTILE_IMPORT(clGetEventProfilingInfo);
+  ANYTILE_IMPORT(clReleaseEvent);
 };
 
 void check(cl_int status, std::string_view action) {
@@ -78,7 +80,7 @@ struct Session {
     cl_int status = CL_SUCCESS;
     context = api().clCreateContext(nullptr, 1, &device, nullptr, nullptr, &status);
     check(status, "open the OpenCL device");
-    queue = api().clCreateCommandQueue(context, device, 0, &status);
+    queue = api().clCreateCommandQueue(context, device, CL_QUEUE_PROFILING_ENABLE, &status);
     check(status, "open the OpenCL device");
   }
 };
@@ -119,19 +121,31 @@ std::shared_ptr<void> build(const std::string& source, const std::string& option
   return {kernel, api().clReleaseKernel};
 }
 
+thread_local cl_ulong kernel_nanoseconds = 0;
+
+cl_ulong time_of(cl_event launch, cl_profiling_info moment) {
+  cl_ulong nanoseconds = 0;
+  check(api().clGetEventProfilingInfo(launch, moment, sizeof nanoseconds, &nanoseconds, nullptr),
+        "time the kernel");
+  return nanoseconds;
+}
+
 void run(cl_kernel kernel, const ir::Grid& blocks, const ir::Grid& threads) {
   std::array<size_t, 3> local{}, global{};
   for (size_t axis = 0; axis < 3; ++axis) {
     local[axis] = threads[axis];
     global[axis] = blocks[axis] * threads[axis];
   }
+  cl_event event = nullptr;
   const cl_int status = api().clEnqueueNDRangeKernel(session().queue, kernel, 3, nullptr, global.data(),
-                                                     local.data(), 0, nullptr, nullptr);
+                                                     local.data(), 0, nullptr, &event);
   if (status == CL_INVALID_WORK_GROUP_SIZE || status == CL_INVALID_WORK_ITEM_SIZE)
     fail("the OpenCL device cannot run this kernel in blocks of ({}) threads", fmt::join(threads, ", "));
   check(status, "launch the kernel");
+  const std::shared_ptr<void> owner(event, api().clReleaseEvent);
   if (const cl_int outcome = api().clFinish(session().queue))
     throw Fault(fmt::format("running the kernel gave OpenCL error {}", outcome));
+  kernel_nanoseconds += time_of(event, CL_PROFILING_COMMAND_END) - time_of(event, CL_PROFILING_COMMAND_START);
 }
 
 /// A buffer over each array of a launch. OpenCL leaves buffers over the same memory undefined, so arrays that
@@ -207,6 +221,8 @@ codegen::Target native_target(std::string_view name) {
       target.shared_bytes, device_info<int64_t>(CL_DEVICE_LOCAL_MEM_SIZE) - (emulates ? kShuffleBytes : 0));
   return target;
 }
+
+double kernel_seconds() { return static_cast<double>(kernel_nanoseconds) / 1e9; }
 
 Buffer::Buffer(uint64_t bytes) {
   if (const auto most = device_info<cl_ulong>(CL_DEVICE_MAX_MEM_ALLOC_SIZE); bytes > most)

@@ -13,6 +13,10 @@ std::string device_name();
 /// The one named, with the device's own limits. Given no name, it emulates warps on a CPU device.
 codegen::Target native_target(std::string_view name);
 
+/// A clock that runs only while one of this thread's kernels does, as the device timed them. So it leaves out
+/// the copies that every launch has.
+double kernel_seconds();
+
 /// The one buffer of a launch. Addresses in a kernel's arguments are offsets into it.
 class Buffer {
  public:
