@@ -16,7 +16,7 @@ SANITIZED := -G Ninja -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_BUILD_TYPE=Sanitized 
   -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python" --log-level=WARNING
 CXX_FILES = $(shell find include src python tests examples bench -name '*.cpp' -o -name '*.h')
 
-.PHONY: run test test-threads test-packages fuzz bench lint format build packages clean
+.PHONY: run test test-threads test-amd test-packages fuzz bench lint format build packages clean
 
 run: build
 	@$(BIN)/python examples/tour.py
@@ -35,6 +35,10 @@ test-threads:
 	cmake --build build/tsan --target stress_tests
 	rm -rf build/tsan/cache
 	ANYTILE_CACHE_DIR=build/tsan/cache ANYTILE_NUM_THREADS=4 build/tsan/stress_tests --gtest_filter='-*Million*:*cuda'
+
+test-amd:
+	@scripts/setup test
+	scripts/test_amd
 
 test-packages:
 	@scripts/setup test-packages
@@ -62,7 +66,7 @@ lint:
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
-	printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -P "$$(nproc)" -n 4 clang-tidy -p build --quiet
+	printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -P "$$(nproc)" -n 4 "$$(command -v clang-tidy-22 || echo clang-tidy)" -p build --quiet
 
 format:
 	@scripts/setup lint

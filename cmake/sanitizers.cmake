@@ -17,3 +17,6 @@ target_link_libraries(fuzz_readers PRIVATE anytile_readers -fsanitize=fuzzer)
 add_executable(fuzz_compiler EXCLUDE_FROM_ALL tests/fuzz/libfuzzer/compiler.cpp tests/fuzz/mutation.cpp)
 target_include_directories(fuzz_compiler PRIVATE tests)
 target_link_libraries(fuzz_compiler PRIVATE anytile_compiler -fsanitize=fuzzer)
+
+# Their sources are in other targets too, and clang-tidy would read each once for each target.
+set_target_properties(anytile_readers anytile_compiler stress_tests PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

@@ -53,7 +53,7 @@ SharedTile ThreadLowering::share_factor(ir::Value factor, const Layout& wanted, 
   const int bytes = tile.element.bytes();
   // ldmatrix can transpose 16-bit elements, so what the threads hold together stays together.
   const bool columns_are_inner = bytes == 2 ? written.nearest() < tile.shape.back() : wanted.nearest() == 1;
-  const SharedTile shared{
+  SharedTile shared{
       add_buffer({.bytes = tile.size() * bytes, .channel = channel, .stays_on_chip = is_for_ldmatrix}),
       is_for_ldmatrix ? swizzled_offsets(tile.shape, tile.rank() - (columns_are_inner ? 1 : 2), bytes)
                       : exchange_offsets(written, wanted, bytes, true)};
