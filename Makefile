@@ -23,9 +23,13 @@ run: build
 
 test:
 	@scripts/setup test
-	build/anytile_tests --gtest_brief=1
-	cd build && ./anytile_fuzz cpu 0 60 && ./anytile_fuzz opencl 0 8 && ./anytile_fuzz opencl 1000000 6
+	POCL_EXTRA_BUILD_FLAGS=-cl-opt-disable build/anytile_tests --gtest_brief=1
+	cd build && ./anytile_fuzz cpu 0 60 && ./anytile_fuzz opencl 0 8
+	cd build && for gpu in warps sm_89 gfx942 gfx1100; do \
+	  POCL_EXTRA_BUILD_FLAGS=-cl-opt-disable ANYTILE_OPENCL_TARGET=opencl-$$gpu ./anytile_fuzz opencl 1000000 6 || exit; \
+	done
 	cd build && ./anytile_fuzz armv8-a 100 6 && ./anytile_fuzz x86-64-v4-amx 200 4 && ./anytile_fuzz x86-64-v4-amx 1000000 2
+	cd build && for gpu in sm_75 gfx90a gfx942 gfx1100; do ./anytile_fuzz $$gpu 0 6 || exit; done
 	cd build && for seed in $(FUZZ_REGRESSIONS); do ./anytile_fuzz cpu $$seed 1 || exit; done
 	$(BIN)/python -m pytest -q -n auto --maxprocesses=8
 

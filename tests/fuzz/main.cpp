@@ -2,7 +2,8 @@
 //
 // Runs random kernels on a backend and on `check`. A kernel that differs is shrunk, and written with its
 // arguments to fuzz-BACKEND-SEED.ir. Seeds from 1,000,000 on aim at the pipelines and clusters of Hopper.
-// BACKEND may also be a target of another CPU, such as armv8-a or x86-64-v4-amx.
+// BACKEND may also be a target of another CPU, such as armv8-a or x86-64-v4-amx. For the target of a
+// GPU, such as gfx942 or sm_75, the kernels are only compiled.
 #include <cmath>
 #include <cstring>
 #include <random>
@@ -14,6 +15,7 @@
 #include "ir/text.h"
 #include "ir/verifier.h"
 #include "platform/files.h"
+#include "runtime/bundle.h"
 #include "runtime/compiled_kernel.h"
 
 namespace anytile::fuzz {
@@ -94,6 +96,11 @@ std::vector<Memory> run(const RandomKernel& kernel, const std::string& backend) 
 
 std::string fault_of(const RandomKernel& kernel, const std::string& backend) try {
   ir::verify(kernel.function);
+  if (backend.starts_with("gfx") || backend.starts_with("sm_")) {
+    runtime::Variant variant{kernel.function};
+    runtime::compile(variant, backend);
+    return "";
+  }
   // The kernels divide by anything, and are otherwise sound, so any other finding is a false one.
   std::vector<Memory> expected;
   const Report report = check_launches([&] { expected = run(kernel, "check"); }, {.ignore = {"division"}});

@@ -11,7 +11,10 @@ import pytest
 import anytile
 
 ROOT = Path(__file__).parents[2]
+ROCM = Path(os.environ.get("ROCM_PATH", "/opt/rocm"))
 BACKENDS = ["check", "cpu", "opencl", "cuda", "hip"]
+# Optimising emulated warps would take PoCL most of the suite's time.
+os.environ.setdefault("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -53,6 +56,18 @@ def nvidia_tool(name):
         )
     # Without CUDA_HOME, which would give it another toolkit's libraries.
     return lambda *words: subprocess.run([name, *words], capture_output=True, text=True, env={"PATH": search})
+
+
+def installed(name, *, in_ci):
+    path = shutil.which(name) or next(map(str, ROCM.glob(f"lib/{name}")), None)
+    if not path:
+        (pytest.fail if in_ci and os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+    return path
+
+
+@pytest.fixture
+def clang(monkeypatch):
+    monkeypatch.setenv("ANYTILE_HIP_COMPILER", installed("clang-19", in_ci=True))
 
 
 @pytest.fixture(params=BACKENDS)

@@ -171,7 +171,8 @@ def test_other_product_kernels_are_pipelined_too(compile_ptx):
             (64, 64, 64),
             "store is not done by TMA, because its rows",
         ),
-        (F16, "dense dense dense", (32, 32, 32), "does not use tensor cores, because its tile is smaller"),
+        (F16, "dense dense dense", (32, 32, 32), "uses mma.sync, not wgmma, because its tile is smaller"),
+        (F16, "dense dense dense", (8, 8, 32), "does not use tensor cores, because its tile is smaller"),
         (F32, "dense dense dense", (64, 64, 16), "does not use tensor cores, because its factors are f32"),
     ],
 )
@@ -183,11 +184,50 @@ def test_each_skipped_fast_path_gives_its_reason(compile_ptx, dtype, kinds, tile
     )
 
 
-def test_other_gpus_take_the_general_path(compile_ptx):
-    ptx, _ = compile_ptx(
-        kernels.matmul, *(zeros((64, 64), BF16) for _ in range(3)), 64, 64, 32, target="sm_80"
+@pytest.mark.parametrize(
+    ("target", "factor", "instruction"),
+    [
+        ("sm_75", F16, "m16n8k8.row.col.f32.f16"),
+        ("sm_80", BF16, "m16n8k16.row.col.f32.bf16"),
+        ("sm_86", F32, "m16n8k8.row.col.f32.tf32"),
+        ("sm_87", ml_dtypes.float8_e5m2, "m16n8k16.row.col.f32.f16"),
+        ("sm_120", ml_dtypes.float8_e4m3fn, "m16n8k32.row.col.f32.e4m3"),
+    ],
+)
+def test_other_gpus_use_mma_sync(compile_ptx, target, factor, instruction):
+    arrays = zeros((64, 64), factor), zeros((64, 64), factor, "transposed"), zeros((64, 64), F32)
+    ptx, notes = compile_ptx(kernels.matmul_low_precision, *arrays, False, 64, 64, 32, target=target)
+    assert not notes
+    assert f"mma.sync.aligned.{instruction}" in ptx
+    assert "ldmatrix" in ptx
+    assert ("cp.async.cg" in ptx) == (target != "sm_75")
+    assert ".local" not in ptx
+
+
+def test_attention_on_ampere_has_one_barrier_in_its_loop(compile_ptx):
+    arrays = (zeros((2, 64, 64), F16) for _ in range(4))
+    ptx, notes = compile_ptx(kernels.attention, *arrays, 64, False, 64, 64, target="sm_80")
+    assert not notes
+    loop = ptx[ptx.index("cp.async.wait_group") : ptx.rindex("mma.sync")]
+    assert loop.count("bar.sync") == 1
+    assert "st.shared" not in loop
+
+
+@pytest.mark.parametrize(
+    ("target", "tile", "stages"),
+    [("sm_80", (128, 256, 64), 3), ("sm_86", (128, 256, 64), 2), ("sm_86", (256, 256, 64), None)],
+)
+def test_a_ring_fits_the_targets_own_shared_memory(command, ir_file, target, tile, stages):
+    done = command(
+        "compile",
+        ir_file(kernels.matmul, *(zeros((64, 64), F16) for _ in range(3)), *tile),
+        "--target",
+        target,
     )
-    assert "fma.rn.f32" in ptx
+    if stages:
+        assert f"ring0_stages = {stages};" in done.stdout
+    else:
+        assert "cp.async is not used, because its tiles do not fit" in done.stderr
 
 
 @pytest.fixture

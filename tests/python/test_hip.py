@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import subprocess
 import sys
 import textwrap
@@ -13,23 +12,10 @@ import pytest
 
 import anytile
 import kernels
-from conftest import ROOT, require
+from conftest import ROCM, ROOT, installed, require
 
-ROCM = Path(os.environ.get("ROCM_PATH", "/opt/rocm"))
 TARGETS = ["gfx90a", "gfx942", "gfx1100"]
 ROWS = np.zeros((2, 64), np.float32)
-
-
-def installed(name, *, in_ci):
-    path = shutil.which(name) or next(map(str, ROCM.glob(f"lib/{name}")), None)
-    if not path:
-        (pytest.fail if in_ci and os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
-    return path
-
-
-@pytest.fixture
-def clang(monkeypatch):
-    monkeypatch.setenv("ANYTILE_HIP_COMPILER", installed("clang-19", in_ci=True))
 
 
 def softmax():

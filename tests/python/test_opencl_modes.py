@@ -52,13 +52,20 @@ def under_oclgrind(tmp_path):
 
 
 def test_without_warps(opencl):
-    assert f"{len(SAMPLE)} passed" in run_sample(SAMPLE, ANYTILE_EMULATE_WARPS="0")
+    assert f"{len(SAMPLE)} passed" in run_sample(SAMPLE, ANYTILE_EMULATE_WARPS="0", POCL_EXTRA_BUILD_FLAGS="")
 
 
 @pytest.mark.parametrize("warps", ["0", "1"])
 def test_no_races_and_no_stray_accesses(under_oclgrind, warps):
     output, findings = under_oclgrind(SAMPLE, ANYTILE_EMULATE_WARPS=warps)
     assert f"{len(SAMPLE)} passed" in output
+    assert not findings
+
+
+def test_copy_rings_and_waves_of_64_have_no_races(under_oclgrind):
+    tests = ["test_gathers_and_table_entries_are_copied_ahead[1-16-opencl-sm_89]", "test_tf32[opencl-gfx90a]"]
+    output, findings = under_oclgrind([f"test_warp_products.py::{test}" for test in tests])
+    assert "2 passed" in output
     assert not findings
 
 
