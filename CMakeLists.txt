@@ -36,7 +36,7 @@ file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
 list(FILTER core_sources EXCLUDE REGEX "/cli/main\\.cpp$")
 add_library(anytile_core STATIC ${core_sources})
 target_link_libraries(anytile_core PUBLIC anytile_settings PRIVATE CLI11::CLI11 headers::xxhash headers::opencl
-                      headers::cuda headers::nvrtc Threads::Threads ${CMAKE_DL_LIBS})
+                      headers::cuda headers::nvrtc headers::nvml headers::json Threads::Threads ${CMAKE_DL_LIBS})
 
 # What users link. Of anytile, it exports only the API of include/anytile.
 add_library(anytile SHARED $<FILTER:$<TARGET_OBJECTS:anytile_core>,EXCLUDE,/cli/>)

@@ -38,6 +38,8 @@ anytile_header(xxhash xxhash.h "apt install libxxhash-dev")
 anytile_header(opencl CL/cl.h "apt install opencl-c-headers")
 anytile_header(cuda cuda.h "set CUDA_HOME to a CUDA 13 toolkit, or pip install nvidia-cuda-runtime")
 anytile_header(nvrtc nvrtc.h "set CUDA_HOME to a CUDA 13 toolkit, or pip install nvidia-cuda-nvrtc")
+anytile_header(nvml nvml.h "set CUDA_HOME to a CUDA 13 toolkit, or pip install nvidia-nvml-dev")
+anytile_header(json nlohmann/json.hpp "apt install nlohmann-json3-dev")
 
 if(ANYTILE_PYTHON)
   anytile_header(dlpack dlpack/dlpack.h "pip install apache-tvm-ffi, which carries DLPack 1.2 or later")

@@ -6,6 +6,7 @@
 #include "platform/host/thread_pool.h"
 #include "platform/opencl/opencl.h"
 #include "runtime/binary_cache.h"
+#include "runtime/diagnosis.h"
 #include "runtime/native_target.h"
 
 namespace anytile::runtime {
@@ -52,18 +53,22 @@ std::string describe(Backend backend, int index) {
              : fmt::format("{} ({})", api_of(place_of(backend, index).gpu->vendor).device_name(index), name);
 }
 
-std::vector<DeviceReport> find_devices() {
+std::vector<DeviceReport> find_devices(const std::string& root) {
   Options::from_environment();  // A bad setting is no fault of a device.
   std::vector<DeviceReport> reports;
   for (const Backend backend : {Backend::Check, Backend::Cpu, Backend::Cuda, Backend::OpenCl, Backend::Hip}) {
     const std::optional<platform::Gpu> gpu = place_of(backend, 0).gpu;
-    int index = 0;
+    int count = 0;
     try {
-      for (const int count = gpu ? api_of(gpu->vendor).device_count() : 1; index < count; ++index)
-        reports.push_back({backend, index, true, describe(backend, index)});
+      count = gpu ? api_of(gpu->vendor).device_count() : 1;
     } catch (const Error& error) {
-      reports.push_back({backend, index, false, error.what()});
+      reports.push_back({backend, 0, false, diagnosed(gpu->vendor, error.what(), root)});
     }
+    for (int index = 0; index < count; ++index) try {
+        reports.push_back({backend, index, true, describe(backend, index)});
+      } catch (const Error& error) {
+        reports.push_back({backend, index, false, error.what()});
+      }
   }
   return reports;
 }

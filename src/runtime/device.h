@@ -35,6 +35,12 @@ inline Device device_of(Place place) {
                                                        : Device::hip(place.gpu->index);
 }
 
+inline Device device_of(Backend backend, int index) {
+  return backend == Backend::Check    ? Device::check()
+         : backend == Backend::OpenCl ? Device::opencl()
+                                      : device_of(place_of(backend, index));
+}
+
 /// Waits for this thread's current GPU of each vendor whose library is in use.
 void synchronize();
 
@@ -53,6 +59,7 @@ struct DeviceReport {
   std::string description;  ///< The device and its target, or why the backend cannot be used.
 };
 
-std::vector<DeviceReport> find_devices();
+/// A diagnosis looks for /proc, /sys and /dev under `root`.
+std::vector<DeviceReport> find_devices(const std::string& root = "/");
 
 }  // namespace anytile::runtime

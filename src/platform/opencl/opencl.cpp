@@ -210,6 +210,8 @@ class HostBuffers {
 
 std::string device_name() { return device_info<std::array<char, 1024>>(CL_DEVICE_NAME).data(); }
 
+const void* device_handle() { return session().device; }
+
 codegen::Target native_target(std::string_view name) {
   if (name.empty())
     name = device_info<cl_device_type>(CL_DEVICE_TYPE) == CL_DEVICE_TYPE_CPU ? "opencl-warps" : "opencl";

@@ -10,6 +10,8 @@
 namespace anytile::platform::opencl {
 
 std::string device_name();
+/// Its `cl_device_id`.
+const void* device_handle();
 /// The one named, with the device's own limits. Given no name, it emulates warps on a CPU device.
 codegen::Target native_target(std::string_view name);
 
