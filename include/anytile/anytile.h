@@ -3,6 +3,7 @@
 
 #include "anytile/check.h"
 #include "anytile/control.h"
+#include "anytile/explain.h"
 #include "anytile/maths.h"
 #include "anytile/reductions.h"
 #include "anytile/stream.h"

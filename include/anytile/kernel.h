@@ -135,6 +135,7 @@ class Kernel {
   }
 
  private:
+  friend class Explanation;
   friend class Stream;
   friend class Tuner;
 

@@ -129,6 +129,7 @@ class ANYTILE_API Stream {
                                 double seconds = 0.05) const;
 
  private:
+  friend class Explanation;
   friend class Tuner;
 
   explicit Stream(std::shared_ptr<const runtime::Queue> queue) : queue_(std::move(queue)) {}

@@ -8,7 +8,8 @@ namespace anytile::platform {
 /// A platform's own compiler, set up for one target.
 class Compiler {
  public:
-  enum class Output : uint8_t { Assembly, Binary };
+  /// AssemblyWithLines says by `.file` and `.loc` where each instruction comes from.
+  enum class Output : uint8_t { Assembly, AssemblyWithLines, Binary };
 
   struct Result {
     std::string bytes;

@@ -106,12 +106,12 @@ bool reads_what_it_writes(const ir::Function& function) {
 class Tuning {
  public:
   Tuning(std::span<const Candidate* const> candidates, const Destination& destination,
-         const Progress& progress)
+         const Progress& progress, const std::filesystem::path& cache_directory)
       : candidates_(candidates),
         destination_(destination),
         progress_(progress),
         device_(identity_of(destination)),
-        store_(Options::from_environment().cache_directory),
+        store_(cache_directory),
         snapshot_(candidates, destination) {}
 
   std::vector<Trial> run(std::span<const Choices> choices) {
@@ -283,10 +283,18 @@ std::vector<Trial> tune(std::span<const Candidate* const> candidates, const Dest
       fail("one configuration's arrays are on {}, and another's on {}; move all to one device",
            to_string(candidates[0]->arrays), to_string(candidate->arrays));
   try {
-    return Tuning(candidates, destination, progress).run(choices);
+    return Tuning(candidates, destination, progress, Options::from_environment().cache_directory)
+        .run(choices);
   } catch (...) {
     rethrow_with_name(candidates[0]->function.name);
   }
+}
+
+double time_launch(const Candidate& candidate, const Destination& destination, const Choices& choices) try {
+  const std::array only{&candidate};
+  return Tuning(only, destination, [](std::string_view) {}, {}).run({&choices, 1})[0].seconds;
+} catch (...) {
+  rethrow_with_name(candidate.function.name);
 }
 
 }  // namespace anytile::runtime

@@ -22,4 +22,7 @@ using Progress = std::function<void(std::string_view text)>;
 std::vector<Trial> tune(std::span<const Candidate* const> candidates, const Destination& destination,
                         std::span<const Choices> choices, const Progress& progress);
 
+/// The seconds that a tuning would find for one launch, but neither taken from the store nor kept there.
+double time_launch(const Candidate& candidate, const Destination& destination, const Choices& choices);
+
 }  // namespace anytile::runtime

@@ -172,6 +172,7 @@ class ClangCompiler final : public Compiler {
     std::vector<std::string> command = command_;
     for (const fs::path& file : libraries_)
       command.insert(command.end(), {"-Xclang", "-mlink-builtin-bitcode", "-Xclang", file});
+    if (output == Output::AssemblyWithLines) command.emplace_back("-gline-tables-only");
     // The id would else follow the temporary path, and no two results be the same.
     command.insert(command.end(),
                    {"-cuid=anytile", output == Output::Binary ? "--no-gpu-bundle-output" : "-S",

@@ -44,7 +44,7 @@ class CCompiler final : public Compiler {
     if (output == Output::Binary)
       command.insert(command.end(), {"-shared", "-lm"});
     else
-      command.insert(command.end(), {"-S", "-g0"});
+      command.insert(command.end(), {"-S", output == Output::Assembly ? "-g0" : "-g1"});
     const bool succeeded = run_compiler(command, directory / "log", "ANYTILE_CC");
     std::string log = read_file(directory / "log");
     if (!succeeded)

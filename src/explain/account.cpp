@@ -1,0 +1,153 @@
+#include "explain/account.h"
+
+#include <set>
+
+#include "codegen/choices.h"
+#include "codegen/cpu/microkernel.h"
+#include "codegen/gpu/matrix_layouts.h"
+#include "inventory/units.h"
+#include "passes/views.h"
+
+namespace anytile::explain {
+namespace {
+
+using codegen::Obstacle;
+using fmt::format;
+using ir::Op;
+
+Obstacle why_not_followed(const ir::Hint& hint, const codegen::Target& target) {
+  if (hint.target != "default" && hint.target != target.architecture())
+    return {format("it is for {}", hint.target), ""};
+  if (target.dialect == codegen::Dialect::C || target.dialect == codegen::Dialect::OpenCl)
+    return {"it is for NVIDIA's compiler", ""};
+  const std::map<std::string_view, std::string_view> own{{"occupancy", "warps"},
+                                                         {"num_worker_warps_per_cta", "warps"},
+                                                         {"num_cta_in_cga", "cluster"},
+                                                         {"latency", "stages"}};
+  const auto found = own.find(hint.name);
+  return {"anytile makes that choice itself",
+          found == own.end() ? "" : format("pin `{}` at the launch, or tune it", found->second)};
+}
+
+}  // namespace
+
+std::string name_of(const ir::Function& function, const Op& op) {
+  const auto with_type = [&](std::string_view verb, ir::Value tile) {
+    const ir::Type& type = function.type(tile);
+    return format("{} {}[{}]", verb, ir::name_of(type.scalar()), fmt::join(type.shape, ", "));
+  };
+  if (op.is_access()) {
+    const bool is_load = op.family() == ir::Family::Read, is_tiled = passes::is_view_access(op);
+    return with_type(op.is_atomic() ? "atomic"
+                     : is_load      ? (is_tiled ? "load" : "gather")
+                                    : (is_tiled ? "store" : "scatter"),
+                     passes::accessed_tile(op));
+  }
+  if (codegen::gpu::is_product(op)) {
+    const codegen::gpu::ProductShape shape = codegen::gpu::product_shape(function, op);
+    return format("product {} {}x{}x{}", ir::name_of(function.type(op.operands[0]).scalar()), shape.rows,
+                  shape.columns, shape.depth);
+  }
+  if (op.code == ir::Opcode::Reduce || op.code == ir::Opcode::Scan)
+    return with_type(op.name(), op.operands[0]);
+  return op.is_elementwise() ? with_type(op.name(), op.result()) : std::string(op.name());
+}
+
+Obstacle lack_of_neighbours(const Op& access) {
+  if (passes::is_view_access(access))
+    return {"no axis of its tile is known to be contiguous in memory",
+            "pass an array with a stride of 1 along a long axis of the tile"};
+  return {"its indices are not known to be consecutive",
+          "if they are, make them by adding to an arange, in an array whose stride is 1"};
+}
+
+void add_unfollowed_hints(const ir::Function& function, const codegen::Target& target,
+                          codegen::Notes& notes) {
+  const auto add = [&](const ir::Attributes& attrs, const ir::Location& location) {
+    for (const auto& [attr, value] : attrs) {
+      const auto* hints = std::get_if<ir::Hints>(&value);
+      for (const ir::Hint& hint : hints ? *hints : ir::Hints{})
+        if (hint.target != codegen::kPinnedTarget && hint.name != "allow_tma")
+          notes.push_back({location, format("the hint {}={} is not followed", hint.name, hint.value),
+                           why_not_followed(hint, target)});
+    }
+  };
+  add(function.attrs, {});
+  ir::walk(function.body, [&](const Op& op) { add(op.attrs, op.location); });
+  if ((target.dialect == codegen::Dialect::C || target.dialect == codegen::Dialect::OpenCl) &&
+      codegen::pinned_choices(function) != Choices{})
+    notes.push_back({{},
+                     "the pinned `warps`, `stages` and `cluster` are not followed",
+                     {format("code for {} has no such choices", target.name), "leave them out"}});
+}
+
+void Account::on_cpu_kernel(const ir::Function& function) {
+  function_ = function;
+  ir::walk(function_.body, [&](const Op& op) {
+    if (codegen::gpu::is_product(op)) add_cpu_product(op);
+    if (op.is_atomic())
+      sheet_.line_at(op.location)
+          .steps.push_back({.operation = name_of(function_, op),
+                            .instruction = "an atomic instruction for each element",
+                            .access = op.result()});
+  });
+}
+
+void Account::add_cpu_product(const Op& product) {
+  const codegen::cpu::Microkernel kernel(target_, function_, product);
+  const std::string instruction = kernel.instruction().empty() ? "multiply-adds" : kernel.instruction();
+  sheet_.line_at(product.location)
+      .steps.push_back(
+          {.operation = name_of(function_, product),
+           .instruction = format("{} on factors packed as {}", instruction, ir::name_of(kernel.packed)),
+           .width = format("panels of {}", inventory::counted(kernel.panel_width, "column"))});
+  const ir::Type& factor = function_.type(product.operands[0]);
+  if (target_.has_amx && !kernel.uses_tiles) {
+    const bool suits = factor.scalar() == ir::Scalar::BF16 || factor.scalar() == ir::Scalar::I8;
+    sheet_.notes.push_back(
+        {product.location, "the product does not use AMX",
+         suits ? Obstacle{format("it is smaller than 16x16x{}, or its accumulator is not f32 or i32",
+                                 64 / factor.element.bytes()),
+                          "use tiles at least that large, and such an accumulator"}
+               : Obstacle{format("its factors are {}, not bf16 or i8", ir::name_of(factor.scalar())),
+                          "convert both to bf16, if its precision is enough"}});
+  }
+}
+
+void Account::on_cpu_access(const Op& access, int64_t run, bool is_in_place) {
+  const ir::Type& tile = function_.type(passes::accessed_tile(access));
+  const bool is_load = access.family() == ir::Family::Read;
+  const std::string operation = name_of(function_, access);
+  sheet_.line_at(access.location)
+      .steps.push_back({.operation = operation,
+                        .instruction = is_in_place ? "read where it lies"
+                                       : run == 1  ? "one element at a time"
+                                       : is_load   ? "copied to the workspace"
+                                                   : "written as it is computed",
+                        .width = format("runs of {}", inventory::in_bytes(run * tile.element.bytes())),
+                        .access = access.result()});
+  if (tile.size() < kTileWorthANote) return;
+  if (run == 1)
+    sheet_.notes.push_back({access.location, format("the {} moves one element at a time", operation),
+                            lack_of_neighbours(access)});
+  else if (is_load && !is_in_place && passes::is_view_access(access))
+    sheet_.notes.push_back(
+        {access.location, format("the {} is not read where it lies", operation),
+         tile.scalar() == ir::Scalar::I1
+             ? Obstacle{"a bool in memory may be any byte", "load the array as bytes"}
+             : Obstacle{"the kernel may write to its array", "write to an array that does not overlap it"}});
+}
+
+int bank_conflicts(const codegen::gpu::LinearMap& lane_offsets, int64_t bytes) {
+  constexpr uint32_t kBanks = 32, kBankBytes = 4;
+  // Wide accesses are served a few lanes at a time. The map is linear, so the first few speak for all.
+  const int64_t words = std::max<int64_t>(bytes / kBankBytes, 1),
+                together = std::min(int64_t{1} << lane_offsets.bits(), kBanks / words);
+  std::array<std::set<uint32_t>, kBanks> asked;
+  for (uint32_t lane = 0; lane < together; ++lane)
+    for (uint32_t word = lane_offsets(lane) / kBankBytes, end = word + words; word < end; ++word)
+      asked[word % kBanks].insert(word);
+  return static_cast<int>(std::ranges::max(asked, {}, &std::set<uint32_t>::size).size());
+}
+
+}  // namespace anytile::explain

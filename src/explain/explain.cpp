@@ -1,0 +1,213 @@
+#include "explain/explain.h"
+
+#include "codegen/choices.h"
+#include "explain/account.h"
+#include "explain/machine_code.h"
+#include "explain/work.h"
+#include "inventory/measure.h"
+#include "inventory/units.h"
+#include "passes/views.h"
+#include "runtime/bundle.h"
+#include "runtime/failures.h"
+#include "runtime/native_target.h"
+
+namespace anytile::explain {
+namespace {
+
+using fmt::format;
+using inventory::counted;
+using inventory::in_bytes;
+using inventory::in_units;
+using ir::Op;
+
+/// A launch that masks off more of an access than this is told so.
+constexpr double kWastedShare = 0.25;
+
+std::string grid_of(const codegen::Target& target, const codegen::LaunchPlan& plan,
+                    const runtime::Candidate* launch) {
+  std::vector<std::string> parts{launch ? format("({}), so {}", fmt::join(launch->grid, ", "),
+                                                 counted(ir::block_count(launch->grid), "block"))
+                                        : "given at the launch"};
+  if (target.dialect == codegen::Dialect::C)
+    parts.emplace_back(plan.resident ? "each thread takes ranges of blocks"
+                                     : "blocks start in order, since they may wait for each other");
+  else if (plan.resident)
+    parts.emplace_back("those that fit on the device stay there and share out the rest");
+  if (plan.cluster > 1) parts.push_back(format("clusters of {} share their loads", plan.cluster));
+  if (plan.blocks_per_tile_block > 1)
+    parts.push_back(format("a cluster of {} does the work of each", plan.blocks_per_tile_block));
+  if (plan.fastest_axis != 0) parts.push_back(format("axis {} runs fastest", plan.fastest_axis));
+  return format("{}", fmt::join(parts, "; "));
+}
+
+void add_masks(const passes::Dataflow& dataflow, const Work* work, Sheet& sheet) {
+  for (auto& [place, line] : sheet.lines)
+    for (Step& step : line.steps) {
+      if (!step.access) continue;
+      const Op& access = *dataflow.definition(step.access);
+      const bool is_tiled = passes::is_view_access(access);
+      std::string masked = is_tiled                      ? "masked at the array's edges"
+                           : passes::access_mask(access) ? "masked by element"
+                                                         : "none masked off";
+      if (work && work->accesses.contains(step.access) && work->accesses.at(step.access).is_known) {
+        const Work::Elements& elements = work->accesses.at(step.access);
+        const double share = 1 - elements.enabled / elements.all;
+        masked = share == 0 ? "none masked off" : format("{:.3g}% masked off", 100 * share);
+        if (share > kWastedShare)
+          sheet.notes.push_back({access.location,
+                                 format("the {} has {}", step.operation, masked),
+                                 {is_tiled ? "its tiles reach past the array"
+                                           : "its mask is false there, or its indices lie outside the array",
+                                  "use a smaller tile, or a grid that just covers the array"}});
+      }
+      step.masked = step.masked.empty() ? masked : format("{}, {}", masked, step.masked);
+    }
+}
+
+struct Traffic {
+  double requested = 0;  ///< By the accesses.
+  double least = 0;      ///< If each byte of an array were read once and written once at most.
+};
+
+Traffic traffic_of(const passes::Dataflow& dataflow, const Work& work, const runtime::Candidate& launch) {
+  const passes::MemoryEffects effects(dataflow.function());
+  std::map<std::pair<std::set<size_t>, ir::Family>, double> by_array;
+  for (const auto& [result, elements] : work.accesses) {
+    const Op& access = *dataflow.definition(result);
+    const ir::Value location = passes::accessed_location(access);
+    by_array[{effects.origins(location), access.family()}] +=
+        elements.enabled * ir::byte_size(dataflow.function().type(location).scalar());
+  }
+  Traffic traffic;
+  for (const auto& [key, bytes] : by_array) {
+    double size = 0;
+    for (const ir::ArrayParameter& array : launch.signature.arrays)
+      if (key.first.contains(array.origin())) {
+        const ir::ArrayLayout layout(array, launch.words);
+        double dense = layout.element_bytes();
+        for (size_t axis = 0; axis < layout.rank(); ++axis) dense *= static_cast<double>(layout.extent(axis));
+        size += std::min(dense, static_cast<double>(layout.range().size()));
+      }
+    traffic.requested += bytes;
+    traffic.least += std::min(bytes, size);
+  }
+  return traffic;
+}
+
+/// The kind that a roofline is drawn for: products if there are any, of the commonest type.
+std::pair<inventory::Arithmetic, double> main_arithmetic(const Work& work) {
+  const auto& counts = work.in_products.empty() ? work.in_other_floats : work.in_products;
+  if (counts.empty()) return {{ir::Scalar::F32, false}, 0};
+  const auto& [scalar, count] =
+      *std::ranges::max_element(counts, {}, [](const auto& entry) { return entry.second; });
+  return {{scalar, !work.in_products.empty()}, count};
+}
+
+Roofline run(const runtime::Candidate& launch, const Request& request, const Work& work,
+             const Traffic& traffic) {
+  if (traffic.least == 0)
+    fail("kernel '{}' has no place on a roofline: this launch moves no bytes", launch.function.name);
+  const Backend backend = request.device.backend;
+  const Device device = runtime::device_of(backend, request.device.gpu);
+  const auto [arithmetic, operations] = main_arithmetic(work);
+  Roofline roofline{.device = format("{}, {}", device.name(), device.description()),
+                    .seconds = runtime::time_launch(launch, request.device, request.choices),
+                    .arithmetic = arithmetic.name(),
+                    .operations = operations,
+                    .peak_operations = inventory::measure_arithmetic(device, arithmetic),
+                    .bytes = traffic.least,
+                    .peak_bytes = inventory::measure_bandwidth(device),
+                    .caveats = {}};
+  if (backend == Backend::OpenCl || launch.arrays != runtime::place_of(device))
+    roofline.caveats.emplace_back("the time includes copying the arrays to the device and back");
+  if (roofline.share() > 1)
+    roofline.caveats.emplace_back(roofline.is_bound_by_memory()
+                                      ? "it is above the roof, as arrays that stay in a cache can be"
+                                      : "it is faster than the kernel that measures the roof");
+  if (roofline.seconds < 10e-6) roofline.caveats.emplace_back("so short a time is mostly that of launching");
+  return roofline;
+}
+
+void drop_repeats(codegen::Notes& notes) {
+  std::set<std::string> seen;
+  std::erase_if(notes, [&](const codegen::Note& note) { return !seen.insert(to_string(note, "")).second; });
+  std::ranges::stable_sort(
+      notes, {}, [](const codegen::Note& note) { return note.location.empty() ? 0 : note.location[0].line; });
+}
+
+Sheet explain(const ir::Function& function, const runtime::NativeTarget& named,
+              const runtime::Candidate* launch, const Request* request) {
+  const codegen::Target& target = named.target;
+  Sheet sheet;
+  sheet.kernel = function.name;
+  sheet.target = named.name == "cpu" ? target.name : named.name;
+  sheet.source = check::read_source(function);
+  Account account(target, sheet);
+  codegen::GeneratedKernel generated;
+  try {
+    generated = codegen::generate(function, target, {}, &account);
+  } catch (...) {
+    runtime::rethrow_with_reproducer(function, target.name);
+  }
+  const codegen::LaunchPlan& plan = generated.plan;
+  sheet.notes.insert(sheet.notes.begin(), generated.notes.begin(), generated.notes.end());
+  add_unfollowed_hints(function, target, sheet.notes);
+
+  const bool is_cpu = target.dialect == codegen::Dialect::C;
+  sheet.facts.insert(sheet.facts.begin(), {"Grid", grid_of(target, plan, launch)});
+  if (is_cpu)
+    sheet.facts.insert(
+        sheet.facts.end(),
+        {{"Threads", "one runs a whole block, so there are no warps, shared memory or occupancy"},
+         {"Vectors", format("{} registers of {} bytes", target.vector_registers, target.vector_bytes)}});
+  else
+    sheet.facts.emplace_back("Shared memory",
+                             format("{} of {}", in_bytes(plan.shared_bytes), in_bytes(target.shared_bytes)));
+  if (plan.workspace_bytes > 0)
+    sheet.facts.emplace_back("Workspace", format("{} for each {}", in_bytes(plan.workspace_bytes),
+                                                 is_cpu ? "thread" : "resident block"));
+  add_machine_code(function, target, generated, sheet);
+
+  const passes::Dataflow dataflow(account.function());
+  const std::optional<Work> work =
+      launch ? std::optional(count_work(account.function(), plan.grid_for(launch->grid), launch->words))
+             : std::nullopt;
+  add_masks(dataflow, work ? &*work : nullptr, sheet);
+  drop_repeats(sheet.notes);
+  if (!work) return sheet;
+
+  const Traffic traffic = traffic_of(dataflow, *work, *launch);
+  const auto [arithmetic, operations] = main_arithmetic(*work);
+  const char* doubt = work->is_guessed ? "; a guess, since its loops or branches depend on memory" : "";
+  sheet.facts.emplace_back("Arithmetic",
+                           format("{} in {}{}", in_units(operations, "OP"), arithmetic.name(), doubt));
+  sheet.facts.emplace_back("Traffic",
+                           format("{} loaded and stored, of which {} must reach memory{}",
+                                  in_units(traffic.requested, "B"), in_units(traffic.least, "B"), doubt));
+  if (request->runs) sheet.roofline = run(*launch, *request, *work, traffic);
+  return sheet;
+}
+
+}  // namespace
+
+Sheet explain_kernel(const ir::Function& function, const std::string& target) {
+  return explain(function, {target, runtime::target_for(target)}, nullptr, nullptr);
+}
+
+Sheet explain_launch(const runtime::Candidate& launch, const Request& request) {
+  ir::Function function = launch.function;
+  codegen::pin(function, request.choices);
+  if (!request.target.empty() && !request.runs)
+    return explain(function, {request.target, runtime::target_for(request.target)}, &launch, &request);
+  if (request.device.backend == Backend::Check)
+    fail("check interprets a kernel, so there is no code to explain; name a target, or another backend");
+  const runtime::NativeTarget native = runtime::native_target(request.device.backend, request.device.gpu,
+                                                              runtime::Options::from_environment());
+  if (!request.target.empty() && request.target != native.name &&
+      request.target != runtime::name_of(request.device.backend))
+    fail("a run on {} is of code for {}, not {}; leave out the target, or the run",
+         runtime::name_of(request.device.backend), native.name, request.target);
+  return explain(function, native, &launch, &request);
+}
+
+}  // namespace anytile::explain

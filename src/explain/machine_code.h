@@ -1,0 +1,14 @@
+// What only the platform's compiler knows: registers, spills, and the instructions of each line.
+#pragma once
+
+#include "codegen/generate.h"
+#include "explain/sheet.h"
+
+namespace anytile::explain {
+
+/// Adds those, and occupancy. Where the compiler is missing, a fact says so. `function` is the kernel as it
+/// was given.
+void add_machine_code(const ir::Function& function, const codegen::Target& target,
+                      const codegen::GeneratedKernel& generated, Sheet& sheet);
+
+}  // namespace anytile::explain

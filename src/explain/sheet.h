@@ -1,0 +1,76 @@
+// All that is said about one kernel on one target. Text and HTML are two ways to print it.
+#pragma once
+
+#include "check/source.h"
+#include "codegen/gpu/layout.h"
+#include "codegen/note.h"
+
+namespace anytile::explain {
+
+/// One kind of instruction that an operation became.
+struct Step {
+  std::string operation;  ///< Such as "load f32[1024]".
+  std::string instruction;
+  int64_t count = 0;  ///< For each thread, each time that the line runs. Zero if it is not counted.
+  std::string width = {}, banks = {}, masked = {};
+  ir::Value access = {};  ///< The first result of the load or store whose mask it obeys.
+};
+
+struct Line {
+  std::vector<Step> steps;
+  std::string assembly;  ///< Its commonest instructions.
+};
+
+/// By file and number.
+using Lines = std::map<std::pair<std::string, int64_t>, Line>;
+
+/// A layout, with the operations that work in it.
+struct Ownership {
+  ir::Shape shape;
+  codegen::gpu::Layout layout;
+  std::vector<std::string> users;
+
+  bool has_several_warps() const { return layout.lanes.bits() > 0 && layout.warps.reach() != 0; }
+};
+
+struct Roofline {
+  std::string device;
+  double seconds = 0;
+  std::string arithmetic;  ///< What the operations are, such as "f16 products".
+  double operations = 0, peak_operations = 0;
+  double bytes = 0, peak_bytes = 0;
+  std::vector<std::string> caveats;
+
+  double intensity() const { return operations / bytes; }
+  bool is_bound_by_memory() const { return bytes / peak_bytes >= operations / peak_operations; }
+  /// How near the launch came to the roof above it.
+  double share() const { return std::max(bytes / peak_bytes, operations / peak_operations) / seconds; }
+};
+
+using Facts = std::vector<std::pair<std::string, std::string>>;
+
+struct Sheet {
+  std::string kernel, target;
+  check::SourceText source;
+  Facts facts;
+  Lines lines;
+  codegen::Notes notes;
+  std::vector<Ownership> ownerships;
+  std::optional<Roofline> roofline;
+
+  Line& line_at(const ir::Location& location) {
+    return location.empty() ? lines[{}] : lines[{location[0].file, location[0].line}];
+  }
+};
+
+Facts facts_of(const Roofline& roofline);
+/// "file.py:12", without folders. Empty for no location.
+std::string short_place(const ir::Location& location);
+/// Without its indentation.
+std::string_view source_of(const Sheet& sheet, const Lines::key_type& place);
+
+std::string as_text(const Sheet& sheet);
+/// One page that refers to nothing else.
+std::string as_html(std::span<const Sheet> sheets);
+
+}  // namespace anytile::explain

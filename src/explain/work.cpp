@@ -1,0 +1,274 @@
+#include "explain/work.h"
+
+#include <cmath>
+
+#include "codegen/gpu/matrix_layouts.h"
+#include "codegen/gpu/tile_sources.h"
+#include "ir/arithmetic.h"
+#include "ir/support.h"
+#include "passes/views.h"
+
+namespace anytile::explain {
+namespace {
+
+using ir::Op;
+using ir::Opcode;
+using ir::Value;
+
+constexpr int64_t kSampledBlocks = 256, kSampledTrips = 8, kMostTrips = 1 << 16;
+/// Elements to evaluate, after which loops are sampled as coarsely as can be.
+constexpr int64_t kBudget = 20'000'000;
+
+struct Sample {
+  int64_t index;
+  double weight;
+};
+
+/// The edges, and the middles of `between` equal parts of the rest.
+std::vector<Sample> sample(int64_t count, int64_t between) {
+  const bool takes_all = count <= between + 2;
+  std::vector<Sample> samples;
+  const double part = takes_all ? 1 : static_cast<double>(count - 2) / static_cast<double>(between);
+  for (int64_t i = 0; i < (takes_all ? count : between); ++i)
+    samples.push_back(
+        {takes_all ? i : 1 + static_cast<int64_t>((static_cast<double>(i) + 0.5) * part), part});
+  if (!takes_all) samples.insert(samples.end(), {{0, 1}, {count - 1, 1}});
+  return samples;
+}
+
+class Counter {
+ public:
+  Counter(const ir::Function& function, const ir::Grid& grid, ir::Arguments arguments)
+      : function_(function), dataflow_(function), grid_(grid), is_needed_(function), values_(function) {
+    find_needed();
+    for (size_t i = 0; i < std::min(arguments.size(), function.body.arguments.size()); ++i)
+      if (const Value parameter = function.body.arguments[i]; !function.type(parameter).element.is_pointer)
+        set(parameter, static_cast<int64_t>(arguments[i]));
+  }
+
+  Work run() {
+    const auto axes =
+        static_cast<double>(std::ranges::count_if(grid_, [](int64_t extent) { return extent > 1; }));
+    const auto between = static_cast<int64_t>(std::pow(kSampledBlocks, 1 / std::max(axes, 1.0)));
+    for (const Sample z : sample(grid_[2], between))
+      for (const Sample y : sample(grid_[1], between))
+        for (const Sample x : sample(grid_[0], between)) {
+          block_ = {x.index, y.index, z.index};
+          run(function_.body, x.weight * y.weight * z.weight);
+        }
+    return std::move(work_);
+  }
+
+ private:
+  /// Empty if they are unknown. One stands for all.
+  using Elements = std::vector<uint64_t>;
+
+  const ir::Type& type(Value value) const { return function_.type(value); }
+  int width(Value value) const { return ir::bit_width(type(value).scalar()); }
+  void set(Value value, int64_t number) { values_[value] = {number & low_bits(width(value))}; }
+  std::optional<int64_t> number(passes::Dimension dimension) const {
+    if (!dimension.value) return dimension.constant;
+    const Elements& elements = values_[dimension.value];
+    return elements.empty() ? std::nullopt : std::optional(sign_extend(elements[0], width(dimension.value)));
+  }
+
+  void find_needed() {
+    std::vector<Value> pending;
+    ir::walk(function_.body, [&](const Op& op) {
+      if (op.family() == ir::Family::Control)
+        std::copy_n(op.operands.begin(), ir::info(op.code).single_operands(), std::back_inserter(pending));
+      if (op.code == Opcode::MakeTensorView)
+        pending.insert(pending.end(), op.operands.begin(), op.operands.end());
+      if (passes::is_view_access(op))
+        pending.insert(pending.end(), op.list().begin(), op.list().end());
+      else if (op.is_access())
+        pending.push_back(passes::access_mask(op));
+    });
+    std::multimap<Value, Value> sources;
+    for (const passes::Flow& flow : passes::control_flows(function_)) sources.emplace(flow.to, flow.from);
+    while (!pending.empty()) {
+      const Value value = pending.back();
+      pending.pop_back();
+      if (!value || std::exchange(is_needed_[value], true)) continue;
+      for (auto [source, end] = sources.equal_range(value); source != end; ++source)
+        pending.push_back(source->second);
+      if (const Op* op = dataflow_.definition(value);
+          op && (op->is_elementwise() || op->family() == ir::Family::Rearrange))
+        pending.insert(pending.end(), op->operands.begin(), op->operands.end());
+    }
+  }
+
+  void assign(std::span<const Value> variables, std::span<const Value> sources) {
+    std::vector<Elements> next(variables.size());
+    for (size_t i = 0; i < sources.size(); ++i) next[i] = values_[sources[i]];
+    for (size_t i = 0; i < variables.size(); ++i) values_[variables[i]] = std::move(next[i]);
+  }
+
+  /// Returns the terminator that it ended at.
+  const Op& run(const ir::Block& block, double weight) {
+    for (const Op& op : block.ops) {
+      if (op.family() == ir::Family::Terminator) return op;
+      if (op.family() != ir::Family::Control) {
+        count(op, weight);
+        if (std::ranges::any_of(op.results, [&](Value result) { return is_needed_[result]; })) evaluate(op);
+      } else if (const Op* jump = op.is_loop() ? run_loop(op, weight) : run_if(op, weight)) {
+        return *jump;
+      }
+    }
+    return block.ops.back();
+  }
+
+  /// This and the next return the terminator that jumps past `op`, if one does.
+  const Op* run_if(const Op& op, double weight) {
+    const std::optional<int64_t> condition = number({op.operands[0]});
+    if (!condition) {
+      work_.is_guessed = true;
+      guessed_jumps_ += passes::may_jump_out(op);
+      for (const ir::Block& region : op.regions) run(region, weight / 2);
+      assign(op.results, {});
+      return nullptr;
+    }
+    const Op& end = run(op.regions[*condition == 0], weight);
+    if (end.code != Opcode::Yield) return &end;
+    assign(op.results, end.operands);
+    return nullptr;
+  }
+
+  /// Of a `for` whose bounds are known.
+  std::optional<int64_t> trips_of(const Op& op) const {
+    const std::optional<int64_t> lower = number({op.operands[0]}), upper = number({op.operands[1]}),
+                                 step = number({op.operands[2]});
+    if (!lower || !upper || !step) return std::nullopt;
+    if (*step <= 0 || *upper <= *lower) return 0;
+    const uint64_t span = static_cast<uint64_t>(*upper) - static_cast<uint64_t>(*lower);
+    return static_cast<int64_t>(std::min<uint64_t>((span - 1) / *step + 1, INT64_MAX / 2));
+  }
+
+  const Op* run_loop(const Op& op, double weight) {
+    assign(op.carried(), op.list());
+    const std::optional<int64_t> trips = op.code == Opcode::For ? trips_of(op) : std::nullopt;
+    const auto run_trip = [&](Sample trip) -> const Op& {
+      if (trips)
+        set(op.body().arguments[0],
+            static_cast<int64_t>(values_[op.operands[0]][0] + trip.index * values_[op.operands[2]][0]));
+      else if (op.code == Opcode::For)
+        values_[op.body().arguments[0]] = {};
+      spent_ += std::ssize(op.body().ops);
+      return run(op.body(), weight * trip.weight);
+    };
+    if (trips && !passes::may_jump_out(op) &&
+        std::ranges::none_of(op.carried(), [&](Value value) { return is_needed_[value]; })) {
+      for (const Sample trip : sample(*trips, spent_ < kBudget ? kSampledTrips : 1)) run_trip(trip);
+      return nullptr;
+    }
+    const int64_t guessed = guessed_jumps_;
+    for (int64_t trip = 0; !trips || trip < *trips; ++trip) {
+      const bool is_last = trip == kMostTrips || spent_ > 2 * kBudget;
+      const Op& end = run_trip({trip, is_last && trips ? static_cast<double>(*trips - trip) : 1});
+      if (end.code == Opcode::Return) return &end;
+      assign(end.code == Opcode::Break ? op.results : op.carried(), end.operands);
+      if (end.code == Opcode::Break) return nullptr;
+      if (is_last || (!trips && (op.code == Opcode::For || guessed_jumps_ > guessed))) {
+        work_.is_guessed |= !trips;
+        assign(op.results, {});
+        return nullptr;
+      }
+    }
+    assign(op.results, op.carried());
+    return nullptr;
+  }
+
+  void evaluate(const Op& op) {
+    if (op.code == Opcode::BlockId || op.code == Opcode::GridSize) {
+      for (size_t axis = 0; axis < 3; ++axis)
+        set(op.results[axis], (op.code == Opcode::BlockId ? block_ : grid_)[axis]);
+    } else if (op.code == Opcode::IndexSpaceShape || op.code == Opcode::TensorShape) {
+      assign(op.results, {});
+      const passes::View view = passes::resolve_view(dataflow_, op.operands[0]);
+      for (size_t axis = 0; axis < view.axes.size(); ++axis)
+        if (const std::optional<int64_t> extent = number(view.axes[axis].extent))
+          set(op.results[axis], ceil_div(*extent, view.axes[axis].step));
+    } else if (type(op.result()).is_tile() && !type(op.result()).element.is_pointer) {
+      values_[op.result()] = elements_of(op);
+      spent_ += std::ssize(values_[op.result()]);
+    }
+  }
+
+  Elements elements_of(const Op& op) const {
+    if (op.code == Opcode::Constant)
+      return {op.attrs.integers(ir::Attr::Values).begin(), op.attrs.integers(ir::Attr::Values).end()};
+    if (op.code != Opcode::Iota && !op.is_elementwise() && op.family() != ir::Family::Rearrange) return {};
+    std::vector<std::span<const uint64_t>> operands;
+    bool is_uniform = op.code != Opcode::Iota;
+    for (const Value operand : op.operands) {
+      if (operands.emplace_back(values_[operand]).empty()) return {};
+      is_uniform &= operands.back().size() == 1;
+    }
+    if (op.code == Opcode::Assume || (is_uniform && !op.is_elementwise())) return values_[op.operands[0]];
+    Elements result(is_uniform ? 1 : type(op.result()).size());
+    if (op.is_elementwise()) {
+      ir::Arithmetic(function_, op).apply(operands, result);
+    } else if (op.code == Opcode::Iota) {
+      for (size_t i = 0; i < result.size(); ++i) result[i] = i & low_bits(width(op.result()));
+    } else {
+      const codegen::gpu::LinearMap source = codegen::gpu::source_positions(function_, op);
+      for (size_t i = 0; i < result.size(); ++i) result[i] = operands[0][source(i)];
+    }
+    return result;
+  }
+
+  /// The part of an access's elements that it moves.
+  std::optional<double> enabled_share(const Op& access) const {
+    if (!passes::is_view_access(access)) {
+      const Value mask = passes::access_mask(access);
+      if (!mask) return 1;
+      if (values_[mask].empty()) return std::nullopt;
+      return static_cast<double>(std::ranges::count(values_[mask], 1)) /
+             static_cast<double>(values_[mask].size());
+    }
+    double share = 1;
+    for (const passes::ViewAxis& axis : passes::accessed_view(dataflow_, access).axes) {
+      const std::optional<int64_t> extent = number(axis.extent), index = number({axis.index});
+      if (!extent || !index) return std::nullopt;
+      const double room =
+          static_cast<double>(*extent) / static_cast<double>(axis.tile) - static_cast<double>(*index);
+      share *= *index < 0 ? 0 : std::clamp(room, 0.0, 1.0);
+    }
+    return share;
+  }
+
+  void count(const Op& op, double weight) {
+    const auto size = [&](Value tile) { return weight * static_cast<double>(type(tile).size()); };
+    if (op.is_access()) {
+      const std::optional<double> share = enabled_share(op);
+      Work::Elements& elements = work_.accesses[op.result()];
+      elements.all += size(passes::accessed_tile(op));
+      elements.enabled += size(passes::accessed_tile(op)) * share.value_or(1);
+      elements.is_known &= share.has_value();
+    } else if (codegen::gpu::is_product(op)) {
+      const ir::Type& first = type(op.operands[0]);
+      work_.in_products[first.scalar()] += 2 * size(op.result()) * static_cast<double>(first.shape.back());
+    } else if ((op.family() == ir::Family::Float || op.code == Opcode::Reduce || op.code == Opcode::Scan) &&
+               type(op.operands[0]).element.is_float()) {
+      const bool is_double = type(op.operands[0]).scalar() == ir::Scalar::F64;  // Narrower ones work in f32.
+      work_.in_other_floats[is_double ? ir::Scalar::F64 : ir::Scalar::F32] +=
+          size(op.operands[0]) * (op.code == Opcode::Fma ? 2 : 1);
+    }
+  }
+
+  const ir::Function& function_;
+  const passes::Dataflow dataflow_;
+  ir::Grid grid_, block_ = {};
+  ir::ValueMap<bool> is_needed_;
+  ir::ValueMap<Elements> values_;
+  int64_t spent_ = 0, guessed_jumps_ = 0;
+  Work work_;
+};
+
+}  // namespace
+
+Work count_work(const ir::Function& function, const ir::Grid& grid, ir::Arguments arguments) {
+  return Counter(function, grid, arguments).run();
+}
+
+}  // namespace anytile::explain

@@ -1,0 +1,30 @@
+// How much a launch does, found without running it.
+//
+// Only what decides control flow and masks is evaluated, from the launch's numbers. Where there are many
+// blocks, or many trips of a loop, the first, the last and some between stand for all.
+#pragma once
+
+#include <map>
+
+#include "ir/function.h"
+#include "ir/launch.h"
+
+namespace anytile::explain {
+
+struct Work {
+  struct Elements {
+    double all = 0, enabled = 0;
+    bool is_known = true;  ///< Otherwise its mask depends on memory, and all count as enabled.
+  };
+
+  std::map<ir::Value, Elements> accesses;  ///< By their first results.
+  /// A multiply-add is two operations. Products are counted by the type of their factors.
+  std::map<ir::Scalar, double> in_products, in_other_floats;
+  /// A loop or branch depends on memory. It is taken to run once, or each way half the time.
+  bool is_guessed = false;
+};
+
+/// `grid` is in the order of axes that `function` takes.
+Work count_work(const ir::Function& function, const ir::Grid& grid, ir::Arguments arguments);
+
+}  // namespace anytile::explain
