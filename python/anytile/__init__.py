@@ -18,6 +18,7 @@ from anytile._core import (
     synchronize,
 )
 from anytile._devices import Device, devices
+from anytile._explain import Explanation, explain
 from anytile._install import install
 from anytile._measure import Result, assert_close, benchmark, result_table
 from anytile._tune import Trial, tune
@@ -27,6 +28,7 @@ __all__ = [
     "CheckError",
     "Device",
     "Error",
+    "Explanation",
     "Finding",
     "Report",
     "Result",
@@ -38,6 +40,7 @@ __all__ = [
     "benchmark",
     "check",
     "devices",
+    "explain",
     "install",
     "launch",
     "replay",

@@ -5,17 +5,18 @@ import os
 import runpy
 import sys
 
-from anytile import _core
+from anytile import _core, _profile
 from anytile._install import install
 
-_COMMAND_WORDS = {"devices", "inspect", "compile", "replay", "tuning", "--version", "--help", "-h"}
+_COMMAND_WORDS = {"devices", "inspect", "explain", "compile", "replay", "tuning", "--version", "--help", "-h"}
 
 
 def _run_program(words: list[str]) -> None:
     parser = argparse.ArgumentParser(
-        "anytile", usage="%(prog)s [--backend B] (script.py | -m module) [argument ...]"
+        "anytile", usage="%(prog)s [--backend B] [--profile] (script.py | -m module) [argument ...]"
     )
     parser.add_argument("--backend")
+    parser.add_argument("--profile", action="store_true")
     parser.add_argument("-m", dest="module", nargs=argparse.REMAINDER)
     parser.add_argument("script", nargs=argparse.REMAINDER)
     options = parser.parse_args(words)
@@ -23,12 +24,13 @@ def _run_program(words: list[str]) -> None:
     if not sys.argv:
         parser.error("name a script or a module")
     if not options.module and not os.path.exists(sys.argv[0]):
-        parser.error(
-            f"{sys.argv[0]!r} is neither a file nor one of devices, inspect, compile, replay and tuning"
-        )
+        commands = "devices, inspect, explain, compile, replay and tuning"
+        parser.error(f"{sys.argv[0]!r} is neither a file nor one of {commands}")
     if options.backend:
         os.environ["ANYTILE_BACKEND"] = options.backend
     install()
+    if options.profile:
+        _profile.start()
     # As the interpreter itself would set it.
     sys.path[0] = os.getcwd() if options.module else os.path.dirname(os.path.realpath(sys.argv[0]))
     if options.module:

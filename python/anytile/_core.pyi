@@ -93,6 +93,19 @@ def tune(
     choices: Sequence[Choices],
     show: Callable[[str], None],
 ) -> list[tuple[int, tuple[int, int, int], float, bool, str]]: ...
+def explain(
+    stream: object,
+    grid: Sequence[int],
+    kernel: object,
+    args: Sequence[object],
+    backend: str | None,
+    choices: Choices,
+    target: str,
+    run: bool,
+) -> tuple[str, str]: ...
+def start_profiling() -> None: ...
+def note_front_end(reason: str, seconds: float, /) -> None: ...
+def profile_records() -> list[tuple[str, str, str, str, float, int, int, float]]: ...
 def check_launches(
     launches: Callable[[], None], options: CheckOptions, nvidia: Callable[[], None] | None
 ) -> Report: ...

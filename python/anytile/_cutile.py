@@ -14,6 +14,7 @@ import cuda.tile as ct
 from cuda.tile import _cext, _compile, compilation
 from cuda.tile.tune import _tune
 
+from anytile import _profile
 from anytile._core import (
     Annotation,
     Dispatcher,
@@ -40,6 +41,7 @@ def make_dispatcher(kernel: Any) -> Dispatcher:
 
 def export_bytecode(kernel: Any, arguments: list[Description]) -> bytes:
     """The front end's own errors pass through."""
+    start = time.perf_counter()
     conventions = compilation.CallingConvention
     convention = getattr(conventions, "cutile_python_v3", conventions.cutile_python_v2)()
     signature = compilation.KernelSignature(
@@ -55,6 +57,8 @@ def export_bytecode(kernel: Any, arguments: list[Description]) -> bytes:
         bytecode_version=_BYTECODE_VERSION,
     )
     _remember_sources_without_files()
+    named = dict(zip(kernel._annotated_function.pysig.parameters, arguments, strict=True))
+    _profile.note_export(kernel, kernel._pyfunc.__code__, named, time.perf_counter() - start)
     return file.getvalue()
 
 

@@ -207,6 +207,28 @@ std::vector<Trial> Dispatcher::tune(nb::handle stream, nb::handle kernel, const 
   return trials;
 }
 
+void Dispatcher::lend_launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values,
+                             nb::handle backend_name, bool runs, const LaunchUser& use) const {
+  const nb::tuple tuple = one_for_each_parameter(values);
+  const std::optional<void*> handle = read_stream(stream);
+  const Arguments arguments(parameters_, tuple, handle);
+  const runtime::Place arrays = arguments.device().value_or(runtime::Place{});
+  const runtime::Destination destination =
+      destination_for(backend_name, arrays, handle, arrays.gpu ? arguments.first_array() : nb::handle());
+  const runtime::Candidate candidate{export_function(kernel, arguments),
+                                     read_grid(grid),
+                                     arguments.signature(),
+                                     {arguments.words().begin(), arguments.words().end()},
+                                     arrays};
+  const passes::MemoryEffects effects(candidate.function);
+  if (runs) arguments.require_writable(effects);
+  {
+    const nb::gil_scoped_release unlocked;
+    use(candidate, destination);
+  }
+  if (runs) arguments.write_back(effects);
+}
+
 void launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values, nb::handle backend,
             const Choices& choices) {
   if (nb::isinstance<StoredKernel>(kernel)) {
@@ -224,6 +246,11 @@ void launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle va
 std::vector<Trial> tune(nb::handle stream, nb::handle kernel, const Launches& launches, nb::handle backend,
                         const std::vector<Choices>& choices, nb::handle show) {
   return nb::cast<Dispatcher&>(dispatcher_of(kernel)).tune(stream, kernel, launches, backend, choices, show);
+}
+
+void lend_launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values, nb::handle backend,
+                 bool runs, const LaunchUser& use) {
+  nb::cast<Dispatcher&>(dispatcher_of(kernel)).lend_launch(stream, grid, kernel, values, backend, runs, use);
 }
 
 Bundle specialise(nb::handle kernel, nb::handle values) {

@@ -11,6 +11,8 @@ namespace anytile::python {
 /// The grid and the arguments of each.
 using Launches = std::vector<std::pair<nb::object, nb::object>>;
 
+using LaunchUser = std::function<void(const runtime::Candidate&, const runtime::Destination&)>;
+
 /// The compiled specialisations of one cuTile kernel. It hangs on the kernel object and dies with it.
 /// The interpreter's lock guards it.
 class Dispatcher {
@@ -26,6 +28,9 @@ class Dispatcher {
   std::vector<Trial> tune(nb::handle stream, nb::handle kernel, const Launches& launches,
                           nb::handle backend_name, const std::vector<Choices>& choices,
                           nb::handle show) const;
+
+  void lend_launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values,
+                   nb::handle backend_name, bool runs, const LaunchUser& use) const;
 
   Bundle specialise(nb::handle kernel, nb::handle values) const;
 
@@ -46,6 +51,11 @@ void launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle va
 /// What anytile.tune calls. `show` is given each state of the progress bar.
 std::vector<Trial> tune(nb::handle stream, nb::handle kernel, const Launches& launches, nb::handle backend,
                         const std::vector<Choices>& choices, nb::handle show);
+
+/// Gives `use` all that a launch would take, without the interpreter's lock. Only if it `runs` may it write
+/// to arrays.
+void lend_launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values, nb::handle backend,
+                 bool runs, const LaunchUser& use);
 
 /// anytile.specialise
 Bundle specialise(nb::handle kernel, nb::handle values);

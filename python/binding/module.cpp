@@ -13,8 +13,10 @@
 #include "binding/dispatcher.h"
 #include "binding/streams.h"
 #include "cli/command_line.h"
+#include "explain/explain.h"
 #include "platform/cuda/gpu.h"
 #include "platform/host/blocks.h"
+#include "runtime/profile.h"
 
 namespace nb = nanobind;
 using namespace anytile;
@@ -70,6 +72,37 @@ void bind_tuning(nb::module_& module) {
       "stream"_a.none(), "kernel"_a.none(), "launches"_a, "backend"_a.none(), "choices"_a, "show"_a);
 }
 
+/// Names and paths need not be in UTF-8.
+nb::object readable(const std::string& text) {
+  return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+}
+
+void bind_explaining(nb::module_& module) {
+  module.def(
+      "explain",
+      [](nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values, nb::handle backend,
+         const Choices& choices, const std::string& target, bool runs) {
+        explain::Sheet sheet;
+        python::lend_launch(stream, grid, kernel, values, backend, runs,
+                            [&](const runtime::Candidate& launch, const runtime::Destination& device) {
+                              sheet = explain::explain_launch(launch, {target, device, runs, choices});
+                            });
+        return nb::make_tuple(readable(explain::as_text(sheet)), readable(explain::as_html({&sheet, 1})));
+      },
+      "stream"_a.none(), "grid"_a.none(), "kernel"_a.none(), "args"_a.none(), "backend"_a.none(), "choices"_a,
+      "target"_a, "run"_a);
+  module.def("start_profiling", &runtime::start_profiling);
+  module.def("note_front_end", &runtime::note_front_end);
+  module.def("profile_records", [] {
+    nb::list rows;
+    for (const runtime::ProfileRecord& record : runtime::profile_records())
+      rows.append(nb::make_tuple(readable(record.kernel), readable(record.place), record.device,
+                                 record.reason, record.compile_seconds, record.launches, record.untimed,
+                                 record.seconds));
+    return rows;
+  });
+}
+
 /// As `nb::exception`, but a message may hold a path or a name that is not UTF-8.
 template <typename T>
 nb::object bind_error(nb::module_& module, const char* name, nb::handle base) {
@@ -118,6 +151,7 @@ NB_MODULE(_core, module) {
 
   bind_bundles(module);
   bind_tuning(module);
+  bind_explaining(module);
   python::bind_checking(module);
   python::bind_streams(module);
   module.def(
@@ -140,7 +174,8 @@ and cluster pin the compiler's choices on a GPU.)");
   module.def("find_devices", [] {
     nb::list reports;
     for (const runtime::DeviceReport& report : runtime::find_devices())
-      reports.append(nb::make_tuple(runtime::name_of(report.backend), report.is_usable, report.description));
+      reports.append(
+          nb::make_tuple(runtime::name_of(report.backend), report.is_usable, readable(report.description)));
     return reports;
   });
   module.def("run_command_line", [](const std::vector<nb::bytes>& encoded) {

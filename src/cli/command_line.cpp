@@ -4,6 +4,8 @@
 
 #include "bytecode/reader.h"
 #include "check/settings.h"
+#include "explain/explain.h"
+#include "inventory/inventory.h"
 #include "ir/support.h"
 #include "ir/text.h"
 #include "passes/memory_effects.h"
@@ -13,6 +15,7 @@
 #include "runtime/bundle.h"
 #include "runtime/device.h"
 #include "runtime/failures.h"
+#include "runtime/saved_launch.h"
 #include "runtime/tuning_store.h"
 
 namespace anytile::cli {
@@ -26,6 +29,8 @@ struct Request {
   std::string output;
   bool dump = false;
   bool no_locations = false;
+  bool as_html = false;
+  std::string run_on;
 };
 
 runtime::Bundle read_kernels(const Request& request) {
@@ -121,24 +126,59 @@ std::string produce(const Request& request, runtime::Bundle bundle, std::ostream
   return result;
 }
 
-void compile(const Request& request, std::ostream& out, std::ostream& errors) {
-  if (request.targets.empty() && request.emit != "bytecode") throw CLI::RequiredError("--target");
-  runtime::Bundle bundle = read_kernels(request);
-  if (request.emit != "source" && request.emit != "assembly" && request.output.empty())
-    fail("--emit {} needs a file to write; give -o OUT", request.emit);
+void refuse_to_overwrite_input(const Request& request) {
   if (std::error_code absent; std::filesystem::equivalent(request.file, request.output, absent))
     fail("{} is the input; give -o another file", request.output);
-  const std::string result = produce(request, std::move(bundle), errors);
+}
+
+void deliver(const Request& request, const std::string& result, std::ostream& out) {
   if (request.output.empty())
     out << result;
   else
     platform::write_file(request.output, result);
 }
 
-void list_devices(std::ostream& out) {
-  for (const runtime::DeviceReport& report : runtime::find_devices())
-    out << fmt::format("{:8}{}{}\n", runtime::name_of(report.backend),
-                       report.is_usable ? "" : "unavailable: ", report.description);
+void compile(const Request& request, std::ostream& out, std::ostream& errors) {
+  if (request.targets.empty() && request.emit != "bytecode") throw CLI::RequiredError("--target");
+  runtime::Bundle bundle = read_kernels(request);
+  if (request.emit != "source" && request.emit != "assembly" && request.output.empty())
+    fail("--emit {} needs a file to write; give -o OUT", request.emit);
+  refuse_to_overwrite_input(request);
+  deliver(request, produce(request, std::move(bundle), errors), out);
+}
+
+std::vector<explain::Sheet> explain_saved_launch(const Request& request) {
+  runtime::SavedLaunch saved = runtime::read_launch(request.file);
+  const runtime::Candidate launch{std::move(saved.function), saved.grid, saved.signature, saved.words, {}};
+  std::vector<explain::Sheet> sheets;
+  for (const std::string& target : request.targets)
+    sheets.push_back(explain::explain_launch(launch, {target, {Backend::Check}}));
+  if (!request.run_on.empty()) {
+    const Device device = Device::named(request.run_on);
+    sheets.push_back(explain::explain_launch(launch, {"", {device.backend(), device.index()}, true}));
+  }
+  for (explain::Sheet& sheet : sheets) sheet.source = saved.source;
+  return sheets;
+}
+
+void explain_file(const Request& request, std::ostream& out) {
+  if (request.targets.empty() && request.run_on.empty()) throw CLI::RequiredError("--target");
+  refuse_to_overwrite_input(request);
+  std::vector<explain::Sheet> sheets;
+  if (runtime::is_saved_launch(request.file))
+    sheets = explain_saved_launch(request);
+  else if (!request.run_on.empty())
+    fail("--run needs a kernel with its arguments, as anytile.save_launch writes it, and {} is not one",
+         request.file);
+  else
+    for (const runtime::Variant& variant : read_kernels(request).variants)
+      for (const std::string& target : request.targets)
+        sheets.push_back(explain::explain_kernel(variant.function, target));
+  if (request.as_html || request.output.ends_with(".html"))
+    return deliver(request, explain::as_html(sheets), out);
+  std::string text;
+  for (const explain::Sheet& sheet : sheets) text += (text.empty() ? "" : "\n") + explain::as_text(sheet);
+  deliver(request, text, out);
 }
 
 }  // namespace
@@ -147,7 +187,8 @@ int run(std::vector<std::string> words, std::ostream& out, std::ostream& errors)
   CLI::App app("Compiles, inspects and checks tile kernels.", "anytile");
   app.set_version_flag("--version", ANYTILE_VERSION);
   app.footer(
-      "With the Python package, `anytile [--backend B] script.py` or `-m module` runs an unchanged cuTile "
+      "With the Python package, `anytile [--backend B] [--profile] script.py` or `-m module` runs an "
+      "unchanged cuTile "
       "program, and `anytile --cmake-prefix` prints where CMake finds the C++ library.");
   app.require_subcommand(1);
   Request request;
@@ -169,6 +210,14 @@ int run(std::vector<std::string> words, std::ostream& out, std::ostream& errors)
       ->capture_default_str();
   compiler->add_option("-o,--output", request.output, "Write here instead of to standard output");
   compiler->add_flag("--dump", request.dump, "Print the kernel after each pass to standard error");
+  CLI::App* explainer =
+      add_reader("explain", "Say what a file's kernels, or a saved launch, compile to and why")
+          ->callback([&] { explain_file(request, out); });
+  explainer->add_option("--target", request.targets, "As for compile");
+  explainer->add_option("--run", request.run_on,
+                        "Time a saved launch on this device, and place it on the roofline");
+  explainer->add_flag("--html", request.as_html, "Make one HTML page, as an output that ends in .html does");
+  explainer->add_option("-o,--output", request.output, "Write here instead of to standard output");
   std::string imported;
   app.add_subcommand("tuning", "Print the stored tuning results, for another machine to import")
       ->callback([&] {
@@ -192,9 +241,17 @@ int run(std::vector<std::string> words, std::ostream& out, std::ostream& errors)
   replayer->add_option("options", options,
                        "nan, unwritten, blocks=BLOCK, show=FILE:LINE or ignore=KIND_OR_FILE:LINE");
   replayer->add_option("--backend", device, "Run it here too, and compare the results with check's");
-  app.add_subcommand("devices", "List the backends and the devices that they found")->callback([&] {
-    list_devices(out);
-  });
+  inventory::Request listing;
+  CLI::App* lister =
+      app.add_subcommand("devices", "Describe each device, and say why a backend has none")->callback([&] {
+        out << inventory::list_devices(listing);
+      });
+  lister->add_option("devices", listing.devices, "Only these, such as cpu, cuda or cuda:1");
+  lister->add_flag("--json", listing.as_json, "Print JSON instead of a table");
+  lister->add_flag("--measure", listing.measures,
+                   "Add bandwidth, latency, transfer rates and peak arithmetic");
+  lister->add_option("--root", listing.root, "Diagnose from the /proc, /sys and /dev in this folder")
+      ->check(CLI::ExistingDirectory);
 
   try {
     std::ranges::reverse(words);  // as CLI11 takes them

@@ -4,6 +4,7 @@
 
 #include "ir/support.h"
 #include "runtime/failures.h"
+#include "runtime/profile.h"
 #include "runtime/staging.h"
 
 namespace anytile::runtime {
@@ -25,7 +26,8 @@ CompiledKernel::CompiledKernel(ir::Function function, Backend backend, int gpu, 
       effects_(function_),
       log_(function_),
       uses_log_(!log_.empty() && backend != Backend::Check),
-      executable_(make_executable(function_, backend, gpu, code)) {}
+      executable_(profiled(function_, backend, gpu,
+                           [&] { return make_executable(function_, backend, gpu, code); })) {}
 
 void CompiledKernel::launch(const Launch& launch) const try {
   if (ir::block_count(launch.grid) == 0) return;

@@ -158,6 +158,13 @@ void write_launch(const std::filesystem::path& file, const ir::Function& functio
   platform::publish_file(std::filesystem::absolute(file), bytes);
 }
 
+bool is_saved_launch(const std::filesystem::path& file) {
+  std::string start(kMagic.size(), '\0');
+  if (std::error_code absent; is_regular_file(file, absent))
+    std::ifstream(file, std::ios::binary).read(start.data(), std::ssize(start));
+  return start == kMagic;
+}
+
 SavedLaunch read_launch(const std::filesystem::path& file) try {
   // It is as large as its arrays, so it has none of the limits of other files.
   std::error_code error;

@@ -35,6 +35,8 @@ struct SavedLaunch {
 };
 
 void write_launch(const std::filesystem::path& file, const ir::Function& function, const Launch& launch);
+/// Whether it is a plain file that starts as one.
+bool is_saved_launch(const std::filesystem::path& file);
 SavedLaunch read_launch(const std::filesystem::path& file);
 
 }  // namespace anytile::runtime

@@ -135,7 +135,8 @@ def test_missing_nvrtc_names_the_cure(command, bytecode, monkeypatch):
 
 
 def test_devices(command):
-    assert command("devices").stdout.splitlines() == [str(device) for device in anytile.devices()]
+    table = command("devices").stdout
+    assert all(device.description in table for device in anytile.devices())
 
 
 def test_kernels_are_cached_in_memory_and_on_disk(tmp_path, monkeypatch):

@@ -34,6 +34,7 @@ struct Driver {
   ANYTILE_IMPORT(cuStreamGetCtx);
   ANYTILE_IMPORT(cuStreamSynchronize);
   ANYTILE_IMPORT(cuStreamIsCapturing);
+  ANYTILE_IMPORT(cuThreadExchangeStreamCaptureMode);
   ANYTILE_IMPORT(cuEventCreate);
   ANYTILE_IMPORT(cuEventDestroy);
   ANYTILE_IMPORT(cuEventRecord);
