@@ -149,6 +149,8 @@ void compile(const Request& request, std::ostream& out, std::ostream& errors) {
 
 std::vector<explain::Sheet> explain_saved_launch(const Request& request) {
   runtime::SavedLaunch saved = runtime::read_launch(request.file);
+  if (!request.kernel.empty() && request.kernel != saved.function.name)
+    fail("{} holds no kernel named '{}'", request.file, request.kernel);
   const runtime::Candidate launch{std::move(saved.function), saved.grid, saved.signature, saved.words, {}};
   std::vector<explain::Sheet> sheets;
   for (const std::string& target : request.targets)

@@ -163,8 +163,8 @@ class Reader {
     const AccessPattern pattern(kernel_.dataflow, kernel_.facts, access);
     const int64_t widest = pattern.width(pattern.coalesced({.lanes = 1, .warps = 1}));
     Obstacle why{
-        "it is done in the layout of a product or of another access, which costs less than converting",
-        "if it takes much of the time, make all arrays contiguous along the same axis"};
+        "it takes the layout of a product, an atomic or another access, which is cheaper than converting",
+        "if it takes much of the time, give the arrays that it meets one order and alignment"};
     if (widest * bytes <= moved)
       why = limit_in_memory(access, widest);
     else if (layout.register_count() * bytes <= moved)

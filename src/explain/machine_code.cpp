@@ -230,8 +230,8 @@ void add_amd_resources(const std::string& assembly, const codegen::Target& targe
 void add_machine_code(const ir::Function& function, const codegen::Target& target,
                       const codegen::GeneratedKernel& generated, Sheet& sheet) {
   if (target.dialect == codegen::Dialect::OpenCl) {
-    sheet.facts.emplace_back("Registers",
-                             "they, spills and occupancy are up to the device's driver, which does not tell");
+    sheet.facts.emplace_back("Machine code",
+                             "only the device's driver knows its registers, spills and occupancy");
     return;
   }
   try {

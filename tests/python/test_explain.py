@@ -219,5 +219,6 @@ def test_the_command_takes_kernels_and_saved_launches(no_compilers, command, ir_
     anytile.save_launch(None, (2,), kernels.vector_add, args, launch)
     command("explain", launch, "--target", "gfx942", "-o", page)
     assert "25% masked off" in Page(page.read_text()).text
+    assert "no kernel named" in command("explain", launch, "--run", "cpu", "--kernel", "k", status=1).stderr
     assert "with its arguments" in command("explain", file, "--run", "cpu", status=1).stderr
     assert "is the input" in command("explain", file, "--target", "cpu", "-o", file, status=1).stderr
