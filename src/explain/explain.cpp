@@ -118,7 +118,7 @@ Roofline run(const runtime::Candidate& launch, const Request& request, const Wor
                     .bytes = traffic.least,
                     .peak_bytes = inventory::measure_bandwidth(device),
                     .caveats = {}};
-  if (backend == Backend::OpenCl || launch.arrays != runtime::place_of(device))
+  if (backend != Backend::OpenCl && launch.arrays != runtime::place_of(device))
     roofline.caveats.emplace_back("the time includes copying the arrays to the device and back");
   if (roofline.share() > 1)
     roofline.caveats.emplace_back(roofline.is_bound_by_memory()

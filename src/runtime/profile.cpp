@@ -9,6 +9,7 @@
 #include "anytile/error.h"
 #include "platform/cuda/driver.h"
 #include "platform/gpu/stream.h"
+#include "platform/opencl/opencl.h"
 
 namespace anytile::runtime {
 namespace {
@@ -81,8 +82,8 @@ thread_local std::pair<std::string, double> front_end;
 
 class TimedExecutable final : public Executable {
  public:
-  TimedExecutable(std::unique_ptr<Executable> inner, std::optional<platform::Gpu> gpu, ProfileRecord& record)
-      : inner_(std::move(inner)), gpu_(gpu), record_(record) {}
+  TimedExecutable(std::unique_ptr<Executable> inner, Backend backend, int gpu, ProfileRecord& record)
+      : inner_(std::move(inner)), backend_(backend), gpu_(place_of(backend, gpu).gpu), record_(record) {}
 
   void load(void* stream) const override { inner_->load(stream); }
   bool reaches(Place place) const override { return inner_->reaches(place); }
@@ -92,9 +93,11 @@ class TimedExecutable final : public Executable {
 
   void run(const Launch& launch, const LaunchMemory* memory) const override {
     if (gpu_) return run_between_events(launch, memory);
+    const double before = platform::opencl::kernel_seconds();
     const Clock::time_point start = Clock::now();
     inner_->run(launch, memory);
-    const double seconds = seconds_since(start);
+    const double seconds =
+        backend_ == Backend::OpenCl ? platform::opencl::kernel_seconds() - before : seconds_since(start);
     const std::lock_guard lock(profile().mutex);
     ++record_.launches;
     record_.seconds += seconds;
@@ -125,6 +128,7 @@ class TimedExecutable final : public Executable {
   }
 
   std::unique_ptr<Executable> inner_;
+  Backend backend_;
   std::optional<platform::Gpu> gpu_;
   ProfileRecord& record_;
   mutable std::atomic<bool> is_loaded_ = false;
@@ -157,7 +161,7 @@ std::unique_ptr<Executable> profiled(const ir::Function& function, Backend backe
   ProfileRecord record{function.name, first_place(function), device_of(backend, gpu).name(),
                        std::move(reason), seconds + seconds_since(start)};
   const std::lock_guard lock(profile().mutex);
-  return std::make_unique<TimedExecutable>(std::move(inner), place_of(backend, gpu).gpu,
+  return std::make_unique<TimedExecutable>(std::move(inner), backend, gpu,
                                            profile().records.emplace_back(std::move(record)));
 }
 
