@@ -102,7 +102,7 @@ def chosen_rows(a, rows, b, blocks, c, start, stop):
     ct.store(c, (0, 0), total)
 
 
-@on("sm_89")
+@on("sm_89", "gfx1100")
 @pytest.mark.parametrize(("start", "stop"), [(1, 1), (1, 2), (0, 5), (1, 16)])
 def test_gathers_and_table_entries_are_copied_ahead(launch, start, stop):
     a, b = small_integers(0, (40, 256), F16), small_integers(1, (256, 16), F16)

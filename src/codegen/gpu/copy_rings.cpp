@@ -11,6 +11,8 @@ using ir::Opcode;
 using ir::Value;
 
 constexpr int64_t kSmallestCopy = 4;
+/// Of each thread's registers, beside 128 sums.
+constexpr int64_t kMostBytesAhead = 256;
 
 /// Adds the operations of `loop`'s body that the operands of `op` come from, if they can be done for any
 /// iteration at any time.
@@ -61,21 +63,31 @@ bool is_only_a_factor(const KernelAnalysis& kernel, Value tile) {
 
 }  // namespace
 
-void plan_copy_rings(const KernelAnalysis& kernel, ThreadShape threads, PipelinePlan& plan, Notes& notes) {
+void plan_copy_rings(const KernelAnalysis& kernel, const Target& target, ThreadShape threads,
+                     PipelinePlan& plan, Notes& notes) {
   std::set<const Op*> factors;
   ir::walk(kernel.function.body, [&](const Op& op) {
     for (size_t factor = 0; is_product(op) && factor < 2; ++factor)
       for (const Op* load : kernel.sources.loads_behind(kernel.dataflow, op.operands[factor]))
         factors.insert(load);
   });
+  std::map<const Op*, int64_t> bytes_ahead;
   ir::walk(kernel.function.body, [&](const Op& op) {
     const Op* loop = kernel.dataflow.owner(kernel.dataflow.block_of(op));
     if (!factors.contains(&op) || !loop || !loop->is_loop()) return;
     std::set<const Op*> sources;
-    if (const std::optional<Obstacle> obstacle = why_not_copied(kernel, threads, *loop, op, sources))
-      return notes.push_back({op.location, "the load is not copied ahead by cp.async", *obstacle});
-    plan.copy_rings[loop].loads.push_back(&op);
-    plan.copy_rings[loop].sources.merge(sources);
+    const ir::Type& tile = kernel.function.type(op.result());
+    const int64_t bytes = bytes_ahead[loop] + tile.size() * tile.element.bytes() / threads.threads();
+    const std::optional<Obstacle> obstacle =
+        !target.has_async_copy && bytes > kMostBytesAhead
+            ? Obstacle{"its registers would leave too few for the product", "use a tile of less depth"}
+            : why_not_copied(kernel, threads, *loop, op, sources);
+    if (obstacle) return notes.push_back({op.location, "the load is not started ahead", *obstacle});
+    bytes_ahead[loop] = bytes;
+    CopyRing& ring = plan.copy_rings[loop];
+    ring.loads.push_back(&op);
+    ring.sources.merge(sources);
+    ring.goes_through_registers = !target.has_async_copy;
     plan.copied.insert(op.result());
     if (!is_only_a_factor(kernel, op.result())) plan.read_by_threads.insert(op.result());
   });

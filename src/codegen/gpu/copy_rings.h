@@ -1,4 +1,5 @@
 // Pipelines without TMA: the threads that compute also copy the factors of later iterations, with cp.async.
+// Without that too, they load the next iteration's into registers while they work on this one's.
 //
 // A load is copied ahead if:
 //  1. it feeds a factor of a product, and is in the body of a `for` loop;
@@ -13,6 +14,7 @@
 namespace anytile::codegen::gpu {
 
 /// Adds to `plan`'s `copy_rings`, `copied` and `read_by_threads`.
-void plan_copy_rings(const KernelAnalysis& kernel, ThreadShape threads, PipelinePlan& plan, Notes& notes);
+void plan_copy_rings(const KernelAnalysis& kernel, const Target& target, ThreadShape threads,
+                     PipelinePlan& plan, Notes& notes);
 
 }  // namespace anytile::codegen::gpu

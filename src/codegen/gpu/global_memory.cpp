@@ -61,6 +61,10 @@ ThreadLowering::Addressing ThreadLowering::pointer_addressing(const Op& op, cons
   return {of(op.operands[0], ""), of(passes::access_mask(op), "1"), of(passes::masked_result(op), "0")};
 }
 
+ThreadLowering::Addressing ThreadLowering::addressing_of(const Op& op, const Layout& layout) {
+  return passes::is_view_access(op) ? view_addressing(op, layout) : pointer_addressing(op, layout);
+}
+
 /// One thread does each element, and tells those that hold copies of it what it saw.
 void ThreadLowering::lower_atomic(const Op& op) {
   const Layout& layout = layouts_.operations.at(&op);
@@ -104,8 +108,7 @@ void ThreadLowering::copy_to_shared(const Op& load, const SharedTile& tile) {
   const Layout layout = pattern.coalesced(schedule_.threads);
   const int64_t width = pattern.uncut_width(schedule_.threads);
   const int bytes = type(load.result()).element.bytes();
-  const Addressing addressing =
-      passes::is_view_access(load) ? view_addressing(load, layout) : pointer_addressing(load, layout);
+  const Addressing addressing = addressing_of(load, layout);
   const uint32_t copies = layout.threads().ignored();
   open(ScopeKind::Plain, copies ? format("if ((thread & {}) == 0)", copies) : "");
   repeat(layout.register_count(), width, [&](const Expr& r) {
@@ -115,6 +118,22 @@ void ThreadLowering::copy_to_shared(const Op& load, const SharedTile& tile) {
   close();
 }
 
+void ThreadLowering::copy_to_registers(const Op& load, const Fragment& fragment) {
+  const Layout& layout = fragment.layout;
+  const int64_t width = AccessPattern(dataflow(), kernel_.facts, load).uncut_width(schedule_.threads),
+                per_register = layout.register_count() / fragment.registers.count;
+  const Addressing addressing = addressing_of(load, layout);
+  repeat(fragment.registers.count, 1, [&](const Expr& r) { emit("{} = 0;", fragment.registers.at(r)); });
+  repeat(layout.register_count(), width, [&](const Expr& r) {
+    add(Access{.registers = fragment.registers,
+               .first = format("{} / {}", r, per_register),
+               .width = width / per_register,
+               .address = addressing.address(r),
+               .guard = addressing.is_enabled(r),
+               .is_stable = true});
+  });
+}
+
 void ThreadLowering::lower_access(const Op& op) {
   const Value tile = passes::accessed_tile(op);
   const ir::Element element_type = type(tile).element;
@@ -122,8 +141,7 @@ void ThreadLowering::lower_access(const Op& op) {
   const AccessPattern pattern(dataflow(), kernel_.facts, op);
   const Layout layout = pattern.in_memory_order(layouts_.operations.at(&op));
   const int64_t width = pattern.width(layout);
-  const Addressing addressing =
-      passes::is_view_access(op) ? view_addressing(op, layout) : pointer_addressing(op, layout);
+  const Addressing addressing = addressing_of(op, layout);
 
   const Elements padding = [&](const Layout&, const Expr& r) { return addressing.padding(r); };
   const Elements initial = is_store ? prepared_elements(tile, layout) : padding;

@@ -53,7 +53,8 @@ std::optional<ThreadProgram> lower(const ir::Function& function, const Target& t
   choose_instructions(function, target, schedule, notes);
   schedule.threads = choose_threads(function, target, choices, costs, schedule);
   schedule.pipeline = plan_pipeline(kernel, target, schedule.threads, schedule.wgmma, notes);
-  if (target.has_async_copy) plan_copy_rings(kernel, schedule.threads, schedule.pipeline, notes);
+  if (target.matrix_unit != MatrixUnit::None && !target.has_wgmma)
+    plan_copy_rings(kernel, target, schedule.threads, schedule.pipeline, notes);
   lay_out_warp_products(kernel, schedule.threads, schedule.pipeline, schedule.warp_products);
   const bool has_producer = !schedule.pipeline.loads.empty();
   const LayoutAssignment layouts = assign_layouts(kernel, schedule);

@@ -26,6 +26,7 @@ struct LoadBatch {
 struct CopyRing {
   std::vector<const ir::Op*> loads;
   std::set<const ir::Op*> sources;  ///< The operations of the loop that give their places, in order.
+  bool goes_through_registers = false;
 };
 
 struct PipelinePlan {

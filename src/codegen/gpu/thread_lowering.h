@@ -129,8 +129,10 @@ class ThreadLowering final : public Lowering {
   void lower_access(const ir::Op& op);
   void lower_atomic(const ir::Op& op);
   void copy_to_shared(const ir::Op& load, const SharedTile& tile);
+  void copy_to_registers(const ir::Op& load, const Fragment& fragment);
   void prefetch_for_later_block(const ir::Op& load, const Addressing& addressing, int64_t registers,
                                 int64_t width);
+  Addressing addressing_of(const ir::Op& op, const Layout& layout);
   Addressing view_addressing(const ir::Op& op, const Layout& layout);
   Addressing pointer_addressing(const ir::Op& op, const Layout& layout);
 
@@ -156,8 +158,11 @@ class ThreadLowering final : public Lowering {
 
   // copy_loops.cpp
   void lower_copying_loop(const ir::Op& loop);
+  SharedTile place_copied_tile(const ir::Op& load, size_t channel);
   void start_iteration(const ir::Op& loop) override;
   void copy_next_iteration(const ir::Op& loop);
+  /// For statements that stand apart from the operation that they serve.
+  void attribute_to(const ir::Op& op);
 
   // wgmma.cpp
   struct Operands;
@@ -225,6 +230,7 @@ class ThreadLowering final : public Lowering {
   };
   std::map<const ir::Op*, OpenRing> rings_;
   std::map<ir::Value, SharedTile> copied_;
+  std::map<const ir::Op*, Fragment> loaded_ahead_;
 
   struct RunningProduct {
     const ir::Op* op;

@@ -97,6 +97,7 @@ void lay_out_warp_products(const KernelAnalysis& kernel, ThreadShape threads, co
   for (auto& [result, product] : products) {
     const Op& op = *kernel.dataflow.definition(result);
     const ProductShape shape = product_shape(kernel.function, op);
+    product.steps = shape.depth / product.instruction.depth;
     product.sums = sums_layout(product.instruction, shape, threads.warps, wants_whole_rows(kernel, op));
     for (const size_t which : {0, 1}) product.factors[which] = factor_layout(product, shape, which);
     product.left_in_registers = suits_registers(kernel, pipeline, op, product.factors[0]);

@@ -5,6 +5,7 @@
 
 #include "codegen/gpu/matrix_instructions.h"
 #include "codegen/gpu/pipeline_plan.h"
+#include "ir/support.h"
 
 namespace anytile::codegen::gpu {
 
@@ -13,7 +14,14 @@ struct WarpProduct {
   /// The first registers of each are those of one instruction. A factor's last ones go along the depth.
   Layout sums = {};
   std::array<Layout, 2> factors = {};
+  int64_t steps = 1;  ///< Along the depth.
   bool left_in_registers = false;
+
+  Layout one_step_of(size_t factor) const {
+    Layout layout = factors[factor];
+    layout.registers.bases.resize(layout.registers.bits() - exponent_of(steps));
+    return layout;
+  }
 };
 
 /// By result.

@@ -89,7 +89,7 @@ void ThreadLowering::lower_warp_product(const Op& op) {
   const WarpProduct& plan = schedule_.warp_products.at(op.result());
   const MatrixInstruction& instruction = plan.instruction;
   const ProductShape shape = product_shape(function(), op);
-  const int64_t steps = shape.depth / instruction.depth, per_instruction = instruction.sums_in_a_lane();
+  const int64_t per_instruction = instruction.sums_in_a_lane();
 
   MatrixProduct product{.instruction = instruction,
                         .is_signed = {op.attrs.flag(ir::Attr::Signed), op.attrs.flag(ir::Attr::SignedRhs)},
@@ -102,9 +102,8 @@ void ThreadLowering::lower_warp_product(const Op& op) {
                                       prepared_elements(op.operands[2], plan.sums));
   const size_t channel = open_thread_channel(false);
   std::array<std::optional<SharedTile>, 2> tiles;
-  std::array<Layout, 2> of_a_step = plan.factors;
+  const std::array of_a_step{plan.one_step_of(0), plan.one_step_of(1)};
   for (const size_t i : {0, 1}) {
-    of_a_step[i].registers.bases.resize(plan.factors[i].registers.bits() - exponent_of(steps));
     if (i == 1 || !plan.left_in_registers)
       tiles[i] = share_factor(op.operands[i], of_a_step[i], channel,
                               instruction.family == MatrixInstruction::Family::Mma);
@@ -112,7 +111,7 @@ void ThreadLowering::lower_warp_product(const Op& op) {
   for (const Step step : {Step::Commit, Step::Wait}) add(ChannelStep{step, channel});
 
   const int64_t unrolled =
-      (plan.left_in_registers ? steps : std::min(steps, kUnrolledSteps)) * instruction.depth;
+      (plan.left_in_registers ? plan.steps : std::min(plan.steps, kUnrolledSteps)) * instruction.depth;
   const Expr outer = fresh("k");
   open(ScopeKind::Plain, format("for (u32 {0} = 0; {0} < {1}; {0} += {2})", outer, shape.depth, unrolled));
   set_trips(shape.depth / unrolled);
