@@ -181,6 +181,7 @@ class Tuning {
 
   void compile_all() {
     std::vector<std::packaged_task<void()>> tasks;
+    tasks.reserve(untimed_.size());
     for (Entry* entry : untimed_) tasks.emplace_back([this, entry] { compile(*entry); });
     std::vector<std::future<void>> results;
     results.reserve(tasks.size());

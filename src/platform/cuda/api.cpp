@@ -195,7 +195,7 @@ class Api final : public GpuApi {
     if (rows == 1)
       return check(driver().cuMemcpyAsync(to.address, from.address, bytes, stream_of(state)),
                    "copy an array");
-    CUDA_MEMCPY2D copy{};
+    CUDA_MEMCPY2D copy{};  // NOLINT(bugprone-invalid-enum-default-initialization): both are set below
     copy.srcMemoryType = from.is_on_gpu ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST;
     copy.srcDevice = from.address;
     copy.srcHost = reinterpret_cast<const void*>(from.address);

@@ -127,12 +127,12 @@ uint64_t current_context_id() {
 }
 
 ContextScope::ContextScope(CUcontext context) {
-  check(driver().cuCtxPushCurrent(context), "enter the CUDA context");
+  check(api_.cuCtxPushCurrent(context), "enter the CUDA context");
 }
 
 ContextScope::~ContextScope() {
   CUcontext left = nullptr;
-  driver().cuCtxPopCurrent(&left);
+  api_.cuCtxPopCurrent(&left);
 }
 
 }  // namespace anytile::platform::cuda

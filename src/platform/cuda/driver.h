@@ -97,6 +97,9 @@ class ContextScope {
   ContextScope(const ContextScope&) = delete;
   ContextScope& operator=(const ContextScope&) = delete;
   ~ContextScope();
+
+ private:
+  const Driver& api_ = driver();
 };
 
 /// Loads PTX, a cubin or a fatbin into the current context, for good. `name` is for messages.

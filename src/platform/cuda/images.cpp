@@ -2,7 +2,7 @@
 
 #include <elf.h>
 
-#include <cstdio>
+#include <cstdlib>
 #include <cstring>
 
 #include "ir/support.h"
@@ -12,6 +12,7 @@ namespace {
 
 // NVIDIA does not publish these. They are as nvcc 12 and 13 write them, and a test has cuobjdump read them.
 
+constexpr std::string_view kVersion = "\n.version";
 constexpr uint32_t kFatbinMagic = 0xba55ed50;
 
 struct FatbinHeader {
@@ -71,8 +72,9 @@ std::string fatbin(std::span<const FatbinEntry> entries) {
     if (architecture.is_virtual) {
       header.kind = EntryHeader::kPtx;
       header.options_offset = std::exchange(header.header_bytes, sizeof(EntryHeader) + sizeof(PtxOptions));
-      std::sscanf(&padded.at(padded.find("\n.version")), " .version %hu.%hu", &header.code_major,
-                  &header.code_minor);
+      char* dot = nullptr;
+      header.code_major = std::strtoul(&padded.at(padded.find(kVersion)) + kVersion.size(), &dot, 10);
+      header.code_minor = std::strtoul(dot + 1, nullptr, 10);
     } else {
       header.code_minor =
           header_of<Elf64_Ehdr>(bytes).e_ident[EI_ABIVERSION];  // 7 from CUDA 12, and 8 from 13

@@ -29,7 +29,7 @@ void GpuThreadKernel::launch(const StreamScope& scope, const ThreadLaunch& launc
     if (loaded.parameter_bytes && bytes != (*loaded.parameter_bytes)[i])
       fail("argument {} of kernel '{}' has {} bytes, but its parameter has {}", i + 1, name_, bytes,
            (*loaded.parameter_bytes)[i]);
-    parameters[i] = arguments[i].is_array ? &arguments[i].data : arguments[i].data;
+    parameters[i] = arguments[i].is_array ? static_cast<const void*>(&arguments[i].data) : arguments[i].data;
   }
   if (ir::block_count(grid) == 0) return;
   note_launch(name_);

@@ -2,8 +2,6 @@
 
 #include <elf.h>
 
-#include <cstring>
-
 #include "ir/support.h"
 
 namespace anytile::platform::hip {
@@ -22,7 +20,7 @@ std::string_view part(std::string_view file, uint64_t offset, uint64_t bytes) {
 template <typename T>
 T read(std::string_view file, uint64_t offset) {
   T value;
-  std::memcpy(&value, part(file, offset, sizeof value).data(), sizeof value);
+  part(file, offset, sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value);
   return value;
 }
 

@@ -48,7 +48,8 @@ constexpr std::array kTargets{"gfx942:sramecc+:xnack-", "gfx1100", "gfx90a:srame
 constexpr int kMultiprocessors = 3, kSharedBytes = 64 << 10, kMaxThreads = 1024;
 
 std::mutex mutex;
-auto& allocations = *new std::map<char*, size_t>;
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization)
+auto& allocations = *new std::map<char*, size_t>;  // outlives static buffers
 std::string launches;
 bool has_faulted = false;
 thread_local int current_device = 0;
