@@ -25,6 +25,7 @@ test:
 	@scripts/setup test
 	POCL_EXTRA_BUILD_FLAGS=-cl-opt-disable build/anytile_tests --gtest_brief=1
 	cd build && ./anytile_fuzz cpu 0 60 && ./anytile_fuzz opencl 0 8
+	cd build && POCL_EXTRA_BUILD_FLAGS=-cl-opt-disable ANYTILE_OPENCL_TARGET=opencl ./anytile_fuzz opencl 0 30
 	cd build && for gpu in warps sm_89 gfx942 gfx1100; do \
 	  POCL_EXTRA_BUILD_FLAGS=-cl-opt-disable ANYTILE_OPENCL_TARGET=opencl-$$gpu ./anytile_fuzz opencl 1000000 6 || exit; \
 	done
@@ -57,8 +58,9 @@ bench:
 	@scripts/setup bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE PYTHONPATH=examples $(BIN)/python bench/cpu.py
 	PYTHONPATH=examples $(BIN)/python bench/checking.py
-	! nvidia-smi -L >/dev/null 2>&1 || PYTHONPATH=examples $(BIN)/python bench/speed.py
-	! nvidia-smi -L >/dev/null 2>&1 || PYTHONPATH=examples $(BIN)/python bench/hopper.py build/hopper
+	! nvidia-smi -L >/dev/null 2>&1 || for script in "hopper.py build/hopper" speed.py older_targets.py opencl.py; do \
+	  PYTHONPATH=examples $(BIN)/python bench/$$script || exit; \
+	done
 	cmake --build build --target bench_cpp_api
 	for device in cpu $$(nvidia-smi -L >/dev/null 2>&1 && echo cuda); do \
 	  PYTHONPATH=examples $(BIN)/python bench/twins.py $$device build/twins && build/bench_cpp_api $$device build/twins || exit; \

@@ -43,6 +43,13 @@ def test_attention(launch, tile):
     anytile.assert_close(out, weights / weights.sum(2, keepdims=True) @ v)
 
 
+def test_factors_with_one_element_for_each_thread_and_no_warps(opencl, monkeypatch):
+    monkeypatch.setenv("ANYTILE_OPENCL_TARGET", "opencl")
+    a, b, c = small_integers(0, (16, 2), F16), small_integers(1, (2, 16), F16), np.zeros((16, 16), F32)
+    anytile.launch(None, (1, 1), kernels.matmul, (a, b, c, 16, 16, 2), backend="opencl")
+    assert_equal(c, a.astype(F32) @ b)
+
+
 def test_a_narrow_product_of_one_element(launch):
     a, b, c = np.full((1, 1, 4), 2, F16), np.full((1, 4, 1), 3, F16), np.ones((1, 1, 1), F16)
 

@@ -40,9 +40,6 @@ struct Layout {
   /// Whether each thread has the same elements in both, so that converting only renames registers.
   bool same_threads(const Layout& other) const { return lanes == other.lanes && warps == other.warps; }
 
-  /// The first step that it takes within a thread, or else between lanes.
-  uint32_t nearest() const { return (registers.bits() > 0 ? registers : lanes).bases[0]; }
-
   Layout then(const LinearMap& map) const { return {registers.then(map), lanes.then(map), warps.then(map)}; }
   /// Without the registers that only repeat others.
   Layout compact() const;

@@ -34,7 +34,7 @@ void ThreadLowering::lower_scalar_product(const Op& op) {
   for (const size_t i : {0, 1}) {
     const auto [from_sums, from_depth] = factor_positions(shape, i);
     std::tie(wanted[i], depth_positions[i]) = std::pair(layout.then(from_sums), from_depth);
-    tiles[i] = share_factor(op.operands[i], wanted[i], channel, false);
+    tiles[i] = share_factor(op, i, wanted[i], channel, false);
     if (is_read_in_place(op.operands[i]) && layout.register_count() <= 128)
       chunk = std::min(shape.depth, kDepthOfAVector);
   }

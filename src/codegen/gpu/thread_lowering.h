@@ -152,7 +152,8 @@ class ThreadLowering final : public Lowering {
   // warp_products.cpp
   void lower_warp_product(const ir::Op& op);
   /// Writes a factor to a buffer of `channel`, unless it is in shared memory already.
-  SharedTile share_factor(ir::Value factor, const Layout& wanted, size_t channel, bool is_for_ldmatrix);
+  SharedTile share_factor(const ir::Op& product, size_t which, const Layout& wanted, size_t channel,
+                          bool is_for_ldmatrix);
   Registers read_words(const SharedTile& tile, const MatrixInstruction& instruction, const Layout& layout,
                        const Shift& shift);
 

@@ -42,8 +42,9 @@ std::optional<MatrixRows> as_matrix_rows(const SharedTile& tile, const Layout& l
 
 }  // namespace
 
-SharedTile ThreadLowering::share_factor(ir::Value factor, const Layout& wanted, size_t channel,
+SharedTile ThreadLowering::share_factor(const Op& product, size_t which, const Layout& wanted, size_t channel,
                                         bool is_for_ldmatrix) {
+  const ir::Value factor = product.operands[which];
   if (is_read_in_place(factor)) {
     read_by_threads_.insert(kernel_.sources[factor].held);
     return staged_tile(factor);
@@ -51,12 +52,16 @@ SharedTile ThreadLowering::share_factor(ir::Value factor, const Layout& wanted, 
   const ir::Type& tile = type(factor);
   const Layout written = natural_layout(factor);
   const int bytes = tile.element.bytes();
-  // ldmatrix can transpose 16-bit elements, so what the threads hold together stays together.
-  const bool columns_are_inner = bytes == 2 ? written.nearest() < tile.shape.back() : wanted.nearest() == 1;
   SharedTile shared{
-      add_buffer({.bytes = tile.size() * bytes, .channel = channel, .stays_on_chip = is_for_ldmatrix}),
-      is_for_ldmatrix ? swizzled_offsets(tile.shape, tile.rank() - (columns_are_inner ? 1 : 2), bytes)
-                      : exchange_offsets(written, wanted, bytes, true)};
+      add_buffer({.bytes = tile.size() * bytes, .channel = channel, .stays_on_chip = is_for_ldmatrix}), {}};
+  if (is_for_ldmatrix) {
+    // It can transpose 16-bit elements, so what the threads hold together stays together.
+    const LinearMap& held = written.registers.bits() > 0 ? written.registers : written.lanes;
+    const bool columns_are_inner = bytes == 2 ? held.bases[0] < tile.shape.back() : which == 0;
+    shared.offsets = swizzled_offsets(tile.shape, tile.rank() - (columns_are_inner ? 1 : 2), bytes);
+  } else {
+    shared.offsets = exchange_offsets(written, wanted, bytes, true);
+  }
   write_shared(shared, tile.element, written, prepared_elements(factor, written));
   return shared;
 }
@@ -105,8 +110,8 @@ void ThreadLowering::lower_warp_product(const Op& op) {
   const std::array of_a_step{plan.one_step_of(0), plan.one_step_of(1)};
   for (const size_t i : {0, 1}) {
     if (i == 1 || !plan.left_in_registers)
-      tiles[i] = share_factor(op.operands[i], of_a_step[i], channel,
-                              instruction.family == MatrixInstruction::Family::Mma);
+      tiles[i] =
+          share_factor(op, i, of_a_step[i], channel, instruction.family == MatrixInstruction::Family::Mma);
   }
   for (const Step step : {Step::Commit, Step::Wait}) add(ChannelStep{step, channel});
 
