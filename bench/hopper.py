@@ -1,4 +1,7 @@
-"""The H100's table in docs/performance.md. It writes hopper.json and hopper.svg to a folder."""
+"""The H100's table in docs/performance.md. It writes hopper.json and hopper.svg to a folder.
+
+Rows that it does not measure are kept, if they are of the same kind of GPU.
+"""
 
 import argparse
 import dataclasses
@@ -85,6 +88,9 @@ def main() -> None:
         | {"cuda": torch.version.cuda, "cudnn": str(torch.backends.cudnn.version())},
         "rows": [],
     }
+    stored = options.folder / "hopper.json"
+    earlier = json.loads(stored.read_text()) if stored.exists() else report
+    known = {row["name"]: row for row in earlier["rows"] if earlier["device"] == report["device"]}
     for name, measure, summarise, floor in rows:
         if not any(part in name for part in options.only):
             continue
@@ -92,8 +98,9 @@ def main() -> None:
         ratio = summarise([ratio_of(result) for result in results])
         print(f"{name}: {ratio:.3f}\n{anytile.result_table(results)}\n", flush=True)
         details = [dataclasses.asdict(result) for result in results]
-        report["rows"].append({"name": name, "ratio": ratio, "floor": floor, "results": details})
-        (options.folder / "hopper.json").write_text(json.dumps(report, indent=1) + "\n")
+        known[name] = {"name": name, "ratio": ratio, "floor": floor, "results": details}
+        report["rows"] = list(known.values())
+        stored.write_text(json.dumps(report, indent=1) + "\n")
     if not report["rows"]:
         sys.exit(f"No row's name holds any of {options.only}")
     draw(report, options.folder / "hopper.svg")

@@ -1,4 +1,4 @@
-// Rewrites that suit a kernel's products to wgmma. They run before any analysis.
+// Rewrites that suit a kernel's products to the target's matrix instructions. They run before any analysis.
 #pragma once
 
 #include "codegen/target.h"
@@ -8,7 +8,7 @@ namespace anytile::codegen::gpu {
 
 /// - A load whose tile is only converted to tf32 does that itself, as TMA can. Its result is then tf32 though
 ///   its view is f32, which the verifier would not accept.
-/// - An f16 accumulator is widened for each product.
+/// - An f16 accumulator is widened for each product, and so are FP8 factors that have no instruction.
 /// - a * b becomes (b' * a')' where only that fits: wgmma wants 64 rows, and only its first factor can come
 ///   from registers, which is the way in for one that is converted or lies the wrong way in memory.
 void choose_product_forms(ir::Function& function, const Target& target);
