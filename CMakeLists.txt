@@ -84,6 +84,9 @@ if(ANYTILE_TESTS)
   add_library(hip_stand_in MODULE tests/runtime/hip/stand_in.cpp)
   target_link_libraries(hip_stand_in PRIVATE anytile_settings ${CMAKE_DL_LIBS})
   set_target_properties(hip_stand_in PROPERTIES LIBRARY_OUTPUT_DIRECTORY hip_stand_in OUTPUT_NAME amdhip64 SUFFIX .so.7)
+  add_library(rccl_stand_in MODULE tests/runtime/hip/rccl_stand_in.cpp)
+  target_link_libraries(rccl_stand_in PRIVATE anytile_settings ${CMAKE_DL_LIBS})
+  set_target_properties(rccl_stand_in PROPERTIES LIBRARY_OUTPUT_DIRECTORY hip_stand_in OUTPUT_NAME rccl SUFFIX .so.1)
 
   include(cmake/sanitizers.cmake)
 

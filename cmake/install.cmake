@@ -12,7 +12,7 @@ if(NOT ANYTILE_PYTHON)
   return()
 endif()
 
-set_source_files_properties(src/platform/cuda/nvrtc.cpp PROPERTIES COMPILE_DEFINITIONS ANYTILE_IN_WHEEL)
+set_source_files_properties(src/platform/cuda/nvrtc.cpp src/collective/nccl.cpp PROPERTIES COMPILE_DEFINITIONS ANYTILE_IN_WHEEL)
 # A wheel carries its own fmt.
 set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN/lib)
 set_target_properties(anytile PROPERTIES INSTALL_RPATH $ORIGIN)

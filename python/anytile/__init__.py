@@ -7,6 +7,7 @@ from anytile._check import check, replay, save_launch
 from anytile._core import (
     Bundle,
     CheckError,
+    Communicator,
     Error,
     Finding,
     Report,
@@ -26,6 +27,7 @@ from anytile._tune import Trial, tune
 __all__ = [
     "Bundle",
     "CheckError",
+    "Communicator",
     "Device",
     "Error",
     "Explanation",

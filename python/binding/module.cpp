@@ -10,6 +10,7 @@
 
 #include "anytile/error.h"
 #include "binding/checking.h"
+#include "binding/collectives.h"
 #include "binding/dispatcher.h"
 #include "binding/streams.h"
 #include "cli/command_line.h"
@@ -154,6 +155,7 @@ NB_MODULE(_core, module) {
   bind_explaining(module);
   python::bind_checking(module);
   python::bind_streams(module);
+  python::bind_collectives(module);
   module.def(
       "launch",
       [](nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values, nb::handle backend,

@@ -127,3 +127,22 @@ def test_a_bundle_gives_each_device_its_own_code(monkeypatch):
     add = anytile.specialise(ADD, (x, x, x, 64)).compile(["gfx1100", "gfx942"]).kernel()
     taken = [add.prepare((RocmArray(x, device),) * 3) for device in range(3)]
     assert taken == ["machine code for gfx942", "machine code for gfx1100", "Tile IR"]
+
+
+def test_collectives_use_their_stream_and_see_the_network_fail():
+    rccl = ctypes.CDLL("librccl.so.1")
+    world, stream = anytile.Communicator("hip:1"), anytile.Stream("hip:1")
+    x, y = (RocmArray(np.full(3, value, np.float16), device=1) for value in (1, 0))
+    world.all_reduce(x, y, stream=stream)
+    assert (y.get() == 1).all()
+    assert x.streams == y.streams == [stream.cuda_stream]
+    with pytest.raises(anytile.Error, match="broadcast: the stream is on hip:0 but the arrays are on hip:1"):
+        world.broadcast(x, stream=anytile.Stream("hip"))
+    world.all_to_all(x, x)
+    rccl.stand_in_break_network(True)
+    with pytest.raises(anytile.Error, match="synchronize: RCCL failed: remote error"):
+        world.synchronize()
+    rccl.stand_in_break_network(False)
+    assert rccl.stand_in_aborts() == 1
+    with pytest.raises(anytile.Error, match="unusable since a call failed"):
+        world.broadcast(x)
