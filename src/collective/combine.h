@@ -1,13 +1,19 @@
 // The arithmetic of reductions on hosts. MPI's own has no f16 or bf16, and leaves overflow and NaN open.
 #pragma once
 
+#include <algorithm>
 #include <bit>
+#include <cmath>
 
 #include "collective/call.h"
 #include "collective/mpi_library.h"
-#include "ir/scalar.h"
 
 namespace anytile::collective {
+
+/// Rounds to nearest, and ties to even.
+constexpr uint32_t drop_bits(uint32_t bits, int count) {
+  return (bits + (1U << (count - 1)) - 1 + (bits >> count & 1)) >> count;
+}
 
 // Each format says how its elements are stored and computed. A float holds enough bits that a sum or product
 // of two 16-bit numbers comes out as if it were rounded once.
@@ -19,20 +25,36 @@ struct Native {
   static T store(T value) { return value; }
 };
 
+/// `ir::encode_float` and `decode_float` serve any format, and would take most of a reduction's time.
 struct Half {
   using Stored = uint16_t;
-  static float load(uint16_t bits) { return static_cast<float>(ir::decode_float(ir::Scalar::F16, bits)); }
-  static uint16_t store(float value) { return ir::encode_float(ir::Scalar::F16, value); }
+  static constexpr uint32_t kInfinity = 0x7c00, kLeastNormal = 0x400, kBiasGap = (127 - 15) << 23;
+
+  static float load(uint16_t bits) {
+    const uint32_t code = bits & 0x7fff;
+    const float magnitude = code < kLeastNormal
+                                ? static_cast<float>(code) * 0x1p-24F
+                                : std::bit_cast<float>((code << 13) + (code < kInfinity ? 1 : 2) * kBiasGap);
+    return std::bit_cast<float>(std::bit_cast<uint32_t>(magnitude) | (bits & 0x8000U) << 16);
+  }
+
+  static uint16_t store(float value) {
+    if (std::isnan(value)) return kInfinity | 0x200;
+    const float magnitude = std::fabs(value);
+    // The floats just above a half are as far apart as the subnormals, so adding it rounds to one of those.
+    const uint32_t code =
+        magnitude < 0x1p-14F
+            ? std::bit_cast<uint32_t>(magnitude + 0.5F) - std::bit_cast<uint32_t>(0.5F)
+            : std::min(kInfinity, drop_bits(std::bit_cast<uint32_t>(magnitude) - kBiasGap, 13));
+    return code | (std::signbit(value) ? 0x8000 : 0);
+  }
 };
 
-struct Brain {
+struct BFloat {
   using Stored = uint16_t;
   static float load(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
-  /// To nearest, ties to even. A NaN made from two such numbers has no low bits to carry out of it.
-  static uint16_t store(float value) {
-    const auto bits = std::bit_cast<uint32_t>(value);
-    return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-  }
+  /// A NaN made from two such numbers has no low bits to carry out of it.
+  static uint16_t store(float value) { return drop_bits(std::bit_cast<uint32_t>(value), 16); }
 };
 
 /// Integers wrap, and the minimum and maximum keep a NaN.
@@ -69,7 +91,7 @@ inline mpi::Combine* combiner(DType type, Reduction reduction) {
     case DType::Int64: return combiner<Native<int64_t>>(reduction);
     case DType::UInt64: return combiner<Native<uint64_t>>(reduction);
     case DType::Float16: return combiner<Half>(reduction);
-    case DType::BFloat16: return combiner<Brain>(reduction);
+    case DType::BFloat16: return combiner<BFloat>(reduction);
     case DType::Float32: return combiner<Native<float>>(reduction);
     default: return combiner<Native<double>>(reduction);
   }
