@@ -12,7 +12,7 @@ import numpy as np
 import anytile
 import kernels
 
-BATCH, WIDTH, HIDDEN, TILE = 48, 64, 200, 32
+BATCH, WIDTH, HIDDEN, TILE = 48, 64, 192, 32
 
 
 @ct.kernel

@@ -1,5 +1,6 @@
 """What every rank of test_collectives.py runs. Starting ranks is slow, so one start serves all the cases."""
 
+import sys
 import threading
 import time
 
@@ -7,7 +8,6 @@ import ml_dtypes
 import numpy as np
 
 import anytile
-import tensor_parallel
 
 WORLD = anytile.Communicator(timeout=60)
 RANK, SIZE = WORLD.rank, WORLD.size
@@ -37,7 +37,9 @@ def reversed_and_transposed(values):
 
 def every_collective(world, shape, dtype, lay_out):
     # Element [i, j] is the part that rank i has for rank j.
-    parts = (np.arange(SIZE * SIZE * np.prod(shape, dtype=int)) % 23).astype(dtype).reshape(SIZE, SIZE, *shape)
+    parts = (
+        (np.arange(SIZE * SIZE * np.prod(shape, dtype=int)) % 23).astype(dtype).reshape(SIZE, SIZE, *shape)
+    )
 
     def own(index=...):
         return lay_out(np.array(parts[RANK][index]))
@@ -121,7 +123,7 @@ def reductions_of_every_type():
 def rounding_and_nan():
     for dtype in (np.float16, ml_dtypes.bfloat16):
         every = np.arange(2**16, dtype=np.uint16).view(dtype)
-        values = [every, np.random.default_rng(0).permutation(every)][: SIZE]
+        values = [every, np.random.default_rng(0).permutation(every)][:SIZE]
         for op, neutral in {"sum": 0, "product": 1, "min": np.inf, "max": -np.inf}.items():
             result = values[RANK].copy() if RANK < 2 else np.full_like(every, neutral)
             WORLD.all_reduce(result, result, op=op)
@@ -177,7 +179,9 @@ def calls_that_differ():
     )
     assert "but rank 1 called reduce (sum)" in refusal(WORLD.reduce if RANK else WORLD.all_reduce, x, x)
     assert "host without checks" in refusal(anytile.Communicator, checks=RANK == 0)
-    assert refusal(anytile.Communicator, "cuda:99" if RANK == 1 else "cpu").startswith("Communicator on rank 1")
+    assert refusal(anytile.Communicator, "cuda:99" if RANK == 1 else "cpu").startswith(
+        "Communicator on rank 1"
+    )
 
     # Only the link from rank 0 to rank 1 is wrong, so the others' arrays arrive.
     x, y = np.full(3, RANK + 1), np.zeros(4 if RANK == 1 else 3, int)
@@ -210,4 +214,7 @@ def other_threads_run_during_a_wait():
 if __name__ == "__main__":
     for run in CASES:
         run()
+    sys.modules["torch"] = None  # cuTile would import it, which takes longer than all else here.
+    import tensor_parallel
+
     tensor_parallel.main()

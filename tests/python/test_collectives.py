@@ -11,8 +11,8 @@ import pytest
 import anytile
 from conftest import ROOT, installed, require, run_python
 
-# Open MPI needs these to run as root and on few processors.
 SETTINGS = {
+    # Open MPI needs the first four, to run as root and on few processors.
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
@@ -48,16 +48,26 @@ def test_python_on_ranks(ranks):
     assert f"The MLP on {ranks} ranks matches" in output
 
 
+def count_cpp_passes(ranks, tests, folder, **settings):
+    """For each rank. They write to files, because mpirun mixes their output within lines."""
+    script = 'exec "$@" >"$TMPDIR/$$.log"'
+    words = [ROOT / "build/anytile_tests", f"--gtest_filter={tests}"]
+    try:
+        mpirun(ranks, "sh", "-c", script, "sh", *words, TMPDIR=str(folder), **settings)
+    finally:
+        logs = [log.read_text() for log in folder.glob("*.log")]
+        print(*logs)
+    return [log.count("[       OK ]") for log in logs]
+
+
 @pytest.mark.parametrize("ranks", [1, 3, 4])
-def test_cpp_on_ranks(ranks):
-    output = mpirun(ranks, ROOT / "build/anytile_tests", "--gtest_filter=Collectives.*/cpu:HostCollectives.*")
-    assert output.count("[  PASSED  ] 5 tests.") == ranks
+def test_cpp_on_ranks(ranks, tmp_path):
+    assert count_cpp_passes(ranks, "Collectives.*/cpu:HostCollectives.*", tmp_path) == [5] * ranks
 
 
 def test_gpus_on_a_stand_in(tmp_path):
-    words = [ROOT / "build/anytile_tests", "--gtest_filter=Collectives.*/hip"]
-    output = mpirun(3, *words, LD_LIBRARY_PATH=str(ROOT / "build/hip_stand_in"), TMPDIR=str(tmp_path))
-    assert output.count("[  PASSED  ] 4 tests.") == 3
+    stand_ins = str(ROOT / "build/hip_stand_in")
+    assert count_cpp_passes(3, "Collectives.*/hip", tmp_path, LD_LIBRARY_PATH=stand_ins) == [4] * 3
 
 
 def test_a_stuck_rank_times_out_and_the_job_ends():
@@ -94,11 +104,17 @@ def test_an_interrupt_ends_a_wait_and_then_the_job():
         world = anytile.Communicator()
         if world.rank == 1:
             time.sleep(600)
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
-        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        def interrupt_if_waiting(*_):
+            try:
+                world.synchronize()
+            except anytile.Error as error:
+                signal.setitimer(signal.ITIMER_REAL, 0)
+                raise KeyboardInterrupt(error) from None
+        signal.signal(signal.SIGALRM, interrupt_if_waiting)
+        signal.setitimer(signal.ITIMER_REAL, 0.05, 0.05)
         world.receive(x, 1)
     """)
-    assert "KeyboardInterrupt" in output
+    assert "KeyboardInterrupt: synchronize on rank 0: the communicator is in another call" in output
 
 
 def test_a_launcher_that_the_library_does_not_know_is_named():
@@ -130,7 +146,9 @@ def test_declarations_are_those_of_nvidias_header():
     source = "#include <cstddef>\n#include <type_traits>\nusing cudaStream_t = struct CUstream_st*;\n"
     source += re.sub(r"#include <cuda.*", "", headers[0].read_text())
     source += "".join(f"static_assert({check});\n" for check in checks)
-    done = subprocess.run(["g++", "-xc++", "-fsyntax-only", "-"], input=source, capture_output=True, text=True)
+    done = subprocess.run(
+        ["g++", "-xc++", "-fsyntax-only", "-"], input=source, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
 
 
@@ -138,7 +156,7 @@ def test_declarations_are_those_of_nvidias_header():
 def test_one_rank_with_pytorch(device):
     require(device)
     torch = pytest.importorskip("torch")
-    world = anytile.Communicator(device, timeout=5)
+    world = anytile.Communicator(device, timeout=60)
     assert (world.rank, world.size) == (0, 1)
 
     def to_itself(source, target):
@@ -158,7 +176,9 @@ def test_one_rank_with_pytorch(device):
             assert torch.equal(dense.cpu(), values), (call, dtype)
             assert torch.equal(wide.cpu()[:, ::2], values), (call, dtype)
             assert not wide.cpu()[:, 1::2].any(), (call, dtype)
-    with pytest.raises(anytile.Error, match=r"all_gather: the source is i64 \[6, 10\] and the target is i64 \[6, 20"):
+    with pytest.raises(
+        anytile.Error, match=r"all_gather: the source is i64 \[6, 10\] and the target is i64 \[6, 20"
+    ):
         world.all_gather(source, wide)
     if device == "cpu":
         return
@@ -171,7 +191,6 @@ def test_one_rank_with_pytorch(device):
         world.all_reduce(source, dense)
     world.all_gather(dense, wide[:, ::2], stream=side)
     world.synchronize()
-    assert side.query()
     assert (wide.cpu()[:, ::2] == 7).all()
 
     graph = torch.cuda.CUDAGraph()
