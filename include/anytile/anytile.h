@@ -2,6 +2,7 @@
 #pragma once
 
 #include "anytile/check.h"
+#include "anytile/communicator.h"
 #include "anytile/control.h"
 #include "anytile/explain.h"
 #include "anytile/maths.h"
