@@ -47,6 +47,7 @@ ANYTILE_UNARY(tan, Tan)
 ANYTILE_UNARY(sinh, Sinh)
 ANYTILE_UNARY(cosh, Cosh)
 ANYTILE_UNARY(tanh, Tanh)
+ANYTILE_UNARY(erf, Erf)
 ANYTILE_UNARY(floor, Floor)
 ANYTILE_UNARY(ceil, Ceil)
 

@@ -183,15 +183,16 @@ constexpr void check_ranks_of_product() {
 
 }  // namespace detail
 
-/// `total + x @ y`. `fast` lets the products of 8-bit floats be summed with fewer bits.
+/// `total + x @ y`. Factors of 8 bits may differ in sign or format. `fast` lets the products of 8-bit floats
+/// be summed with fewer bits.
 template <typename X, size_t XRank, typename Y, size_t YRank, typename T, size_t Rank>
 Tile<T, Rank> mma(const Tile<X, XRank>& x, const Tile<Y, YRank>& y, const Tile<T, Rank>& total,
                   bool fast = false, detail::Here here = detail::Here()) {
   using detail::DType;
   constexpr DType left = detail::dtype_of<X>, right = detail::dtype_of<Y>, sum = detail::dtype_of<T>;
-  static_assert(
-      left == right || (detail::total_for(left) == DType::Int32 && detail::total_for(right) == DType::Int32),
-      "anytile: the factors of mma must be of one element type; convert one with astype<T>(x)");
+  static_assert(left == right ||
+                    (sizeof(X) == 1 && sizeof(Y) == 1 && detail::total_for(left) == detail::total_for(right)),
+                "anytile: the factors of mma must be of one element type; convert one with astype<T>(x)");
   static_assert(sum == detail::total_for(left) ||
                     (sum == DType::Float16 && (left == sum || (sizeof(X) == 1 && detail::is_float(left)))),
                 "anytile: mma sums 8-bit integers in int32_t, doubles in double, and other floats in float");

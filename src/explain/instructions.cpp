@@ -77,7 +77,7 @@ struct Namer {
 
   Found operator()(const Wgmma& product) const {
     return Instruction{format("{}wgmma.m64n{}k{}{}", emulated(), product.columns,
-                              kWgmmaDepthBytes / ir::byte_size(product.scalar),
+                              kWgmmaDepthBytes / ir::byte_size(product.types[0].scalar),
                               product.a_words.empty() ? "" : " from registers"),
                        Kind::Matrix};
   }

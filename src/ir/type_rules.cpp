@@ -221,7 +221,12 @@ class TypeRules {
                  (op_.code != Opcode::MmaI ? tile->element.is_float() : tile->element.is_integer()),
              "needs matrices, or batches of them, of its kind of number");
     const size_t row = c.rank() - 2, column = c.rank() - 1;
-    expect(a.element == b.element && c == result(), "needs factors of one type, and gives its accumulator's");
+    // Beyond Tile IR, E4M3 goes with E5M2, as in training.
+    const auto is_fp8 = [](const Type& x) {
+      return x.scalar() == Scalar::F8E4M3FN || x.scalar() == Scalar::F8E5M2;
+    };
+    expect((a.element == b.element || (is_fp8(a) && is_fp8(b))) && c == result(),
+           "needs factors of one type, and gives its accumulator's");
     expect(a.shape[row] == c.shape[row] && b.shape[column] == c.shape[column] &&
                a.shape[column] == b.shape[row] &&
                (row == 0 || (a.shape[0] == c.shape[0] && b.shape[0] == c.shape[0])),

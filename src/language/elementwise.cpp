@@ -51,6 +51,7 @@ Spelling spelling_of(Function function) {
     case Function::Sinh: return {Opcode::Sinh};
     case Function::Cosh: return {Opcode::Cosh};
     case Function::Tanh: return {Opcode::Tanh};
+    case Function::Erf: return {Opcode::Erf};
     case Function::Floor: return {Opcode::Floor};
     case Function::Ceil: return {Opcode::Ceil};
     default: return {Opcode::CmpF, Opcode::CmpI};

@@ -78,7 +78,7 @@ enum class Function : uint8_t {
   Add, Subtract, Multiply, Divide, Remainder, FloorDivide, Modulo, Maximum, Minimum, Negate, Abs,
   And, Or, Xor, Not,
   ShiftLeft, ShiftRight, CeilDivide,
-  Fma, Pow, Atan2, Sqrt, Rsqrt, Exp, Exp2, Log, Log2, Sin, Cos, Tan, Sinh, Cosh, Tanh, Floor, Ceil,
+  Fma, Pow, Atan2, Sqrt, Rsqrt, Exp, Exp2, Log, Log2, Sin, Cos, Tan, Sinh, Cosh, Tanh, Floor, Ceil, Erf,
   // clang-format on
 };
 

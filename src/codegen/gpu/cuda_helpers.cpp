@@ -12,11 +12,11 @@ std::string numbered(std::string_view pattern, size_t first, size_t end) {
   return format("{}", fmt::join(items, ", "));
 }
 
-std::string_view factor_type(ir::Scalar scalar, bool is_signed) {
-  const std::string_view name = ir::name_of(scalar);
-  return scalar == ir::Scalar::I8 ? (is_signed ? "s8" : "u8")
-         : name.starts_with("f8") ? name.substr(2, 4)
-                                  : name;
+std::string_view spelling_of(FactorType type) {
+  const std::string_view name = ir::name_of(type.scalar);
+  return type.scalar == ir::Scalar::I8 ? (type.is_signed ? "s8" : "u8")
+         : name.starts_with("f8")      ? name.substr(2, 4)
+                                       : name;
 }
 
 }  // namespace
@@ -96,10 +96,10 @@ std::vector<Helper> cuda_helpers(const Target& target) {
 }
 
 Helper wgmma_helper(const Wgmma& product) {
-  const bool is_integer = product.scalar == ir::Scalar::I8, in_registers = !product.a_words.empty();
-  const auto type = [&](size_t i) { return factor_type(product.scalar, product.is_signed[i]); };
+  const bool is_integer = product.types[0].scalar == ir::Scalar::I8, in_registers = !product.a_words.empty();
+  const auto type = [&](size_t i) { return spelling_of(product.types[i]); };
   const size_t count = product.columns / 2, b_number = count + (in_registers ? 4 : 1);
-  const int bytes = ir::byte_size(product.scalar);
+  const int bytes = ir::byte_size(product.types[0].scalar);
   std::string flags = format("{:d}{}", !product.overwrites, is_integer ? "" : ", 1, 1");
   if (bytes == 2 && !in_registers) flags += format(", {:d}", !product.a.is_depth_major);
   if (bytes == 2) flags += format(", {:d}", !product.b.is_depth_major);
@@ -129,11 +129,11 @@ Helper mma_helper(const MatrixProduct& product) {
   asm("{5}.row.col.{6}.{0}.{1}.{6} {{{7}}}, {{{8}}}, {{{9}}}, {{{7}}};"
       : {10} : {11}, {12});{13}
 }})",
-                 factor_type(instruction.scalar, product.is_signed[0]),
-                 factor_type(instruction.scalar, product.is_signed[1]), product.adds_apart ? "_apart" : "",
-                 is_integer ? "u32" : "f32", product.adds_apart ? "d[4] = {}" : "*d = sums",
-                 instruction.name(), is_integer ? "s32" : "f32", numbered("%{}", 0, sums),
-                 numbered("%{}", sums, sums + a), numbered("%{}", sums + a, sums + a + b),
+                 spelling_of(product.types[0]), spelling_of(product.types[1]),
+                 product.adds_apart ? "_apart" : "", is_integer ? "u32" : "f32",
+                 product.adds_apart ? "d[4] = {}" : "*d = sums", instruction.name(),
+                 is_integer ? "s32" : "f32", numbered("%{}", 0, sums), numbered("%{}", sums, sums + a),
+                 numbered("%{}", sums + a, sums + a + b),
                  numbered(is_integer ? "\"+r\"(d[{}])" : "\"+f\"(d[{}])", 0, sums),
                  numbered("\"r\"(a[{}])", 0, a), numbered("\"r\"(b[{}])", 0, b),
                  product.adds_apart ? format("\n  {};", numbered("sums[{0}] += d[{0}]", 0, sums)) : "")};

@@ -55,7 +55,7 @@ Helper product_helper(const MatrixProduct& product) {
                                                                       : format("i{}", 32 * words);
   const std::string arguments =
       !is_wmma     ? "b, a, d, 0, 0, 0"
-      : is_integer ? format("{}, b, {}, a, d, false", product.is_signed[1], product.is_signed[0])
+      : is_integer ? format("{}, b, {}, a, d, false", product.types[1].is_signed, product.types[0].is_signed)
                    : "b, a, d";
   return {format(R"(void at_{0}_{1:d}{2:d}({3}* sums, const u32* first, const u32* second) {{
   typedef {4} Factor;
@@ -68,8 +68,9 @@ Helper product_helper(const MatrixProduct& product) {
   d = __builtin_amdgcn_{0}{7}({8});
   _Pragma("unroll") for (int i = 0; i < {6}; ++i) sums[i] = d[i];
 }})",
-                 instruction.name(), product.is_signed[0], product.is_signed[1], is_integer ? "u32" : "f32",
-                 factor, vector(is_integer ? "i32" : "f32", sums), sums, is_wmma ? "_w32" : "", arguments)};
+                 instruction.name(), product.types[0].is_signed, product.types[1].is_signed,
+                 is_integer ? "u32" : "f32", factor, vector(is_integer ? "i32" : "f32", sums), sums,
+                 is_wmma ? "_w32" : "", arguments)};
 }
 
 class HipPrinter final : public Printer {

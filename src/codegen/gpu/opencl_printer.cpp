@@ -99,10 +99,10 @@ class OpenClPrinter final : public Printer {
     const LaneMap map = lane_map(instruction);
     const auto read = [&](size_t factor, const LaneMap::Place& place) {
       return widen(
-          instruction.scalar,
+          product.types[factor].scalar,
           format("((__local {}*)((__local u32*)lanes + (thread - lane + {}) * {} + {}))[{}]",
                  c_type({instruction.scalar}), place.lane, words, factor * first_words, place.element),
-          product.is_signed[factor]);
+          product.types[factor].is_signed);
     };
     const size_t a = instruction.family == MatrixInstruction::Family::Mma ? 0 : 1;
     open_register_loop(instruction.sums_in_a_lane());
@@ -114,16 +114,16 @@ class OpenClPrinter final : public Printer {
   }
 
   void print(const Wgmma& product) override {
-    const int bytes = ir::byte_size(product.scalar);
+    const int bytes = ir::byte_size(product.types[0].scalar);
     const auto read = [&](size_t i, const Expr& pointer) {
-      return widen(product.scalar, "*" + pointer, product.is_signed[i]);
+      return widen(product.types[i].scalar, "*" + pointer, product.types[i].is_signed);
     };
     const auto in_shared = [&](const Wgmma::Factor& factor, std::string_view across) {
       const Expr offset = format(
           "at_swizzled({} + {}, {}, {}, {} * {}, {})", program_.buffers[factor.buffer].offset, factor.offset,
           factor.matrix.outer * factor.matrix.swizzle_bytes(), factor.matrix.swizzle_bytes(),
           factor.is_depth_major ? "k" : across, bytes, factor.is_depth_major ? across : "k");
-      return shared_pointer(c_type({product.scalar}), offset);
+      return shared_pointer(c_type({product.types[0].scalar}), offset);
     };
     const bool in_registers = !product.a_words.empty();
     if (in_registers) {
@@ -134,7 +134,7 @@ class OpenClPrinter final : public Printer {
     const Expr in_lanes = format(
         "(__local {0}*)((__local u8*)(lanes + thread / 4 * 4 + k * {1} / 4 % 4) + row / 8 % 2 * 4 + k * {1} "
         "/ 16 * 8 + k * {1} % 4)",
-        c_type({product.scalar}), bytes);
+        c_type({product.types[0].scalar}), bytes);
     const Expr sum = product.sums.at(format("{} + r", product.first));
     open_register_loop(product.columns / 2);
     line(

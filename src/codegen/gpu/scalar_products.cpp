@@ -23,7 +23,8 @@ size_t ThreadLowering::open_thread_channel(bool feeds_wgmma) {
 void ThreadLowering::lower_scalar_product(const Op& op) {
   const ProductShape shape = product_shape(function(), op);
   const Layout& layout = layouts_.operations.at(&op);
-  const ir::Element factor_type = type(op.operands[0]).element, result_type = type(op.result()).element;
+  const std::array<FactorType, 2> types = factor_types(function(), op);
+  const ir::Element result_type = type(op.result()).element;
   const ir::Scalar working = working_type(result_type.scalar);
 
   const size_t channel = open_thread_channel(false);
@@ -55,18 +56,17 @@ void ThreadLowering::lower_scalar_product(const Op& op) {
     for (const size_t i : {0, 1}) {
       for (int bit = 0; bit < exponent_of(chunk); ++bit)
         by_step[i].registers.bases.push_back(depth_positions[i].bases[bit]);
-      factors[i] = read_shared(tiles[i], factor_type, by_step[i].compact(),
+      factors[i] = read_shared(tiles[i], {types[i].scalar}, by_step[i].compact(),
                                tiles[i].shift(depth_positions[i], inner, outer, unrolled));
     }
     repeat(chunk, 1, [&](const Expr& step) {
       repeat(layout.register_count(), 1, [&](const Expr& r) {
         const Expr index = format("({} * {} + {})", step, layout.register_count(), r);
-        const auto factor = [&](size_t i, ir::Attr sign) {
+        const auto factor = [&](size_t i) {
           return format("({}){}", c_type({working}),
-                        widen(factor_type.scalar, factors[i].at(by_step[i], index), op.attrs.flag(sign)));
+                        widen(types[i].scalar, factors[i].at(by_step[i], index), types[i].is_signed));
         };
-        const Expr a = factor(0, ir::Attr::Signed), b = factor(1, ir::Attr::SignedRhs),
-                   sum = sums.registers.at(r);
+        const Expr a = factor(0), b = factor(1), sum = sums.registers.at(r);
         if (ir::is_float(working))
           emit("{} = fma({}, {}, {});", sum, a, b, sum);
         else

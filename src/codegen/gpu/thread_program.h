@@ -118,6 +118,17 @@ struct MatrixStore {
   LinearMap lane_offsets = {};  ///< As in Access.
 };
 
+/// Two factors of 8 bits may differ in their sign or format.
+struct FactorType {
+  ir::Scalar scalar;
+  bool is_signed;
+};
+
+inline std::array<FactorType, 2> factor_types(const ir::Function& function, const ir::Op& product) {
+  return {{{function.type(product.operands[0]).scalar(), product.attrs.flag(ir::Attr::Signed)},
+           {function.type(product.operands[1]).scalar(), product.attrs.flag(ir::Attr::SignedRhs)}}};
+}
+
 /// Starts sums[first...] += a * b, 64 rows by `columns` by 32 bytes deep, in each warpgroup.
 struct Wgmma {
   struct Factor {
@@ -129,11 +140,10 @@ struct Wgmma {
   Registers sums;
   int64_t first;
   int64_t columns;
-  ir::Scalar scalar;
   Factor a, b;
   Expr a_words = {};        ///< If not empty, points to the four words of registers that stand for `a`.
   bool overwrites = false;  ///< The sums start from zero.
-  std::array<bool, 2> is_signed = {};
+  std::array<FactorType, 2> types = {};
 };
 
 /// A warp reads one, two or four 8x8 matrices of 16-bit elements: a word of each into each thread.
@@ -158,7 +168,7 @@ struct MatrixProduct {
   MatrixInstruction instruction;
   Operand sums = {};
   std::array<Operand, 2> factors = {};  ///< In words.
-  std::array<bool, 2> is_signed = {};
+  std::array<FactorType, 2> types = {};
   bool adds_apart = false;  ///< The instruction starts from zero, and ordinary additions follow.
 };
 

@@ -97,7 +97,7 @@ void ThreadLowering::lower_warp_product(const Op& op) {
   const int64_t per_instruction = instruction.sums_in_a_lane();
 
   MatrixProduct product{.instruction = instruction,
-                        .is_signed = {op.attrs.flag(ir::Attr::Signed), op.attrs.flag(ir::Attr::SignedRhs)},
+                        .types = factor_types(function(), op),
                         .adds_apart = needs_partial_sums(function(), op)};
   if (plan.left_in_registers)
     product.factors[0].registers = fill_packed(fresh("left"), instruction.scalar, plan.factors[0],

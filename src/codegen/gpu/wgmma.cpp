@@ -70,8 +70,7 @@ Wgmma::Factor ThreadLowering::stage_factor(const Op& op, size_t factor, std::opt
 /// Starts adding a run of the depth to `into`, which stands for the accumulator's registers from `first` on.
 void ThreadLowering::issue(const Op& op, const Operands& operands, const Registers& into, int64_t first,
                            int64_t first_depth, int64_t depths, bool overwrites) {
-  const ir::Scalar scalar = type(op.operands[0]).scalar();
-  const int64_t step = kWgmmaDepthBytes / ir::byte_size(scalar);
+  const int64_t step = kWgmmaDepthBytes / type(op.operands[0]).element.bytes();
   const auto& turns = schedule_.pipeline.turns;
   open(ScopeKind::Plain, "");
   if (!overwrites) add(Pin{into});
@@ -80,9 +79,9 @@ void ThreadLowering::issue(const Op& op, const Operands& operands, const Registe
   for (int64_t depth = first_depth; depth < first_depth + depths; depth += step)
     for (int64_t r = 0; r < into.count; r += operands.columns / 2) {
       const uint32_t position = operands.layout.registers(first + r);
-      Wgmma product{into, r, operands.columns, scalar, operands.factors[0], operands.factors[1]};
+      Wgmma product{into, r, operands.columns, operands.factors[0], operands.factors[1]};
       product.overwrites = overwrites && depth == first_depth;
-      product.is_signed = {op.attrs.flag(ir::Attr::Signed), op.attrs.flag(ir::Attr::SignedRhs)};
+      product.types = factor_types(function(), op);
       product.b.offset += format(" + {}", operands.start(1, position, depth));
       if (operands.left)
         product.a_words = operands.left_words(position, depth);
