@@ -33,8 +33,8 @@ class Reader {
              suffix);
         read(scope->otherwise, loop, trips, scope->kind == codegen::ScopeKind::Plain ? " otherwise" : suffix);
       } else if (std::optional<Instruction> instruction = instruction_of(statement, program_, target_)) {
-        // One loop fills a ring at first, and another keeps it full with the same copies.
-        if (std::holds_alternative<AsyncCopy>(statement.what) &&
+        // A load that is started ahead appears before its loop, and again in it.
+        if (instruction->kind == Instruction::Kind::Global && statement.origin &&
             copied_ahead_.try_emplace(statement.origin, loop).first->second != loop)
           continue;
         instruction->name += suffix;

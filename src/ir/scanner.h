@@ -92,7 +92,7 @@ class Scanner {
       return std::isalnum(c) || c == '_' || c == '.' || c == '-' || c == '+';
     });
     if (end == start.end() && start.size() > kLongestWord) error("a name or a number is too long");
-    return {start.data(), end};
+    return {start.begin(), end};
   }
 
   std::string_view text_;

@@ -19,7 +19,9 @@ std::vector<Piece> split_format(const ir::Op& print) {
   const std::string& format = print.attrs.text();
   std::vector<Piece> pieces(1);
   for (size_t i = 0; i < format.size(); ++i) {
-    if (format[i] != '%' || format[++i] == '%') {
+    const bool has_percent = format[i] == '%';
+    i += has_percent;
+    if (!has_percent || format[i] == '%') {
       pieces.back().text += format[i];
       continue;
     }

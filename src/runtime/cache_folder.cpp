@@ -24,8 +24,10 @@ void trim(const fs::path& folder, char digit, uint64_t most_bytes) {
       newest_first.emplace(status.st_mtim.tv_sec, status.st_mtim.tv_nsec,
                            round_up(status.st_size + 1, kDiskBlockBytes), file);
   uint64_t total = 0;
-  for (const auto& [seconds, nanoseconds, bytes, file] : newest_first)
-    if (std::error_code gone; (total += bytes) > most_bytes) fs::remove(file, gone);
+  for (const auto& [seconds, nanoseconds, bytes, file] : newest_first) {
+    total += bytes;
+    if (std::error_code gone; total > most_bytes) fs::remove(file, gone);
+  }
 }
 
 }  // namespace

@@ -90,6 +90,7 @@ int main(void) {{
       directory / "kernel.s",
       platform::host::c_compiler("aarch64-linux-gnu-gcc", target)->compile(source, Output::Assembly).bytes);
   setenv("FUZZ_FOLDER", (directory / "").c_str(), 1);
+  // NOLINTNEXTLINE(bugprone-command-processor): the command is fixed
   if (std::system(
           R"(cd "$FUZZ_FOLDER" && aarch64-linux-gnu-gcc -static kernel.s -lm && qemu-aarch64 a.out <in >out)") !=
       0)

@@ -54,10 +54,10 @@ TEST_P(Tiles, MathsFunctionsAreTheHosts) {
   // Each is applied to 0.7, by a lambda that takes a tile or a double.
   const auto all = [](const auto& x) {
     using std::abs, std::sqrt, std::exp, std::exp2, std::log, std::log2, std::sin, std::cos, std::tan,
-        std::sinh, std::cosh, std::tanh, std::erf, std::floor, std::ceil, std::pow, std::atan2, std::fma;
-    return std::vector{abs(-x), sqrt(x),   exp(x),      exp2(x),      log(x),  log2(x), sin(x),
-                       cos(x),  tan(x),    sinh(x),     cosh(x),      tanh(x), erf(x),  floor(x),
-                       ceil(x), pow(x, 3), atan2(x, 2), fma(x, 2, 3), 1 - x,   1 / x};
+        std::sinh, std::cosh, std::tanh, std::floor, std::ceil, std::pow, std::atan2, std::fma;
+    return std::vector{abs(-x),   sqrt(x),     exp(x),       exp2(x), log(x),  log2(x),  sin(x),
+                       cos(x),    tan(x),      sinh(x),      cosh(x), tanh(x), floor(x), ceil(x),
+                       pow(x, 3), atan2(x, 2), fma(x, 2, 3), 1 - x,   1 / x};
   };
   const std::vector<double> expected = all(0.7);
   std::vector<double> actual(expected.size());
@@ -191,16 +191,20 @@ TEST_P(Tiles, Products) {
             }),
             I{-1200});
   EXPECT_EQ(result_of([] {
-              return mma(full<float8_e4m3fn>({16, 32}, 1.125), full<float8_e5m2>({32, 16}, 1024),
-                         zeros<float>({16, 16}));
-            }),
-            F(256, 32 * 1152));
-  EXPECT_EQ(result_of([] {
               return mma_scaled(ones<float8_e4m3fn>({1, 32}), full<float8_e8m0fnu>({1, 1}, 2),
                                 ones<float8_e4m3fn>({32, 1}), full<float8_e8m0fnu>({1, 1}, 4),
                                 ones<float>({1, 1}));
             }),
             F{257});
+}
+
+TEST_P(Tiles, WhatNvidiasCompilerLacks) {
+  EXPECT_NEAR(result_of([] { return erf(full<float>({1}, 0.7)); })[0], std::erf(0.7), 3e-7);
+  EXPECT_EQ(result_of([] {
+              return mma(full<float8_e4m3fn>({16, 32}, 1.125), full<float8_e5m2>({32, 16}, 1024),
+                         zeros<float>({16, 16}));
+            }),
+            F(256, 32 * 1152));
 }
 
 }  // namespace

@@ -101,7 +101,8 @@ def test_the_compiler_names_each_mistake_and_its_line(tmp_path):
 def test_tileiras_accepts_every_kernel_of_the_language_tests(tmp_path):
     tileiras = nvidia_tool("tileiras")
     dumps = {"ANYTILE_DUMP_DIR": str(tmp_path)}
-    run("anytile_tests", "--gtest_filter=Tiles.*/check:Arrays.*/check:Control.*/check-*Random*", **dumps)
+    chosen = "Tiles.*/check:Arrays.*/check:Control.*/check-*Random*:*Lacks*"
+    run("anytile_tests", f"--gtest_filter={chosen}", **dumps)
     run("example_tiles", ANYTILE_BACKEND="cpu", **dumps)
     inputs = sorted(tmp_path.glob("*/00-input.txt"))
     assert len(inputs) > 40

@@ -19,7 +19,7 @@ def add(x, tile=64, kernel=vector_add, **options):
 @pytest.fixture
 def profile(command, tmp_path, monkeypatch):
     def run(script, *options, status=0):
-        monkeypatch.setenv("PYTHONPATH", str(ROOT / "examples"))
+        monkeypatch.setenv("PYTHONPATH", str(ROOT / "examples"), prepend=":")
         (tmp_path / "a é.py").write_text(START + textwrap.dedent(script))
         return re.sub(" +", " ", command("--profile", *options, tmp_path / "a é.py", status=status).stderr)
 

@@ -311,7 +311,8 @@ void ThreadKernel::launch(const ThreadLaunch& launch) const {
     if (argument.is_array !=
             (space == CL_KERNEL_ARG_ADDRESS_GLOBAL || space == CL_KERNEL_ARG_ADDRESS_CONSTANT) ||
         api().clSetKernelArg(kernel, i, argument.is_array ? sizeof memory : argument.bytes,
-                             argument.is_array ? &memory : argument.data) != CL_SUCCESS)
+                             argument.is_array ? static_cast<const void*>(&memory) : argument.data) !=
+            CL_SUCCESS)
       fail("argument {} of kernel '{}' is {}, which its parameter does not take", i + 1, name_,
            argument.is_array ? "an array" : fmt::format("a value of {} bytes", argument.bytes));
   }

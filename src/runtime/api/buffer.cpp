@@ -30,8 +30,8 @@ std::shared_ptr<void> allocate(Device device, std::span<const int64_t> shape, si
   size_t space = bytes + kAlignment;
   void* first = std::calloc(space, 1);
   if (!first) fail("cannot allocate {} bytes on the host", bytes);
-  const std::shared_ptr<void> owner(first, std::free);
-  return {owner, std::align(kAlignment, bytes, first, space)};
+  std::shared_ptr<void> owner(first, std::free);
+  return {std::move(owner), std::align(kAlignment, bytes, first, space)};
 }
 
 }  // namespace anytile::detail
