@@ -1,4 +1,4 @@
-// All of anytile: the kernel language and the runtime.
+// All of anytile: the kernel language, the runtime and the library.
 #pragma once
 
 #include "anytile/check.h"
@@ -6,6 +6,7 @@
 #include "anytile/control.h"
 #include "anytile/explain.h"
 #include "anytile/maths.h"
+#include "anytile/ops.h"
 #include "anytile/reductions.h"
 #include "anytile/stream.h"
 #include "anytile/tuning.h"

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <numbers>
+
+#include "ops/typeless.h"
+
+namespace anytile::ops {
+
+template <typename T>
+Tile<T, 2> sigmoid(const Tile<T, 2>& x) {
+  return 1 / (1 + exp2(x * -std::numbers::log2e));
+}
+
+template <typename T>
+Tile<T, 2> normal_distribution(const Tile<T, 2>& x) {
+  return erf(x * (std::numbers::sqrt2 / 2)) * 0.5 + 0.5;
+}
+
+// GELU's approximation is x (1 + tanh(u)) / 2, which equals x sigmoid(2u). These are the terms of 2u.
+constexpr double kGeluLinear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+constexpr double kGeluCubic = 0.044715 * kGeluLinear;
+
+template <typename T>
+Tile<T, 2> activated(const Tile<T, 2>& x, Activation activation) {
+  switch (activation) {
+    case Activation::Relu: return maximum(x, 0, {.propagate_nan = true});
+    case Activation::Gelu: return x * normal_distribution(x);
+    case Activation::GeluTanh: return x * sigmoid(x * (x * x * kGeluCubic + kGeluLinear));
+    case Activation::Silu: return x * sigmoid(x);
+    default: return x;
+  }
+}
+
+/// The gradient of `x`, from that of `activated(x)`.
+template <typename T>
+Tile<T, 2> through_activation(const Tile<T, 2>& grad, const Tile<T, 2>& x, Activation activation) {
+  const auto through_gate = [&](const Tile<T, 2>& gate, const auto& inner_slope) {
+    return grad * gate * (1 + x * (1 - gate) * inner_slope);
+  };
+  constexpr double kDensityAtZero = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
+  switch (activation) {
+    case Activation::Relu: return where(x <= 0, 0, grad);
+    case Activation::Gelu: return grad * (normal_distribution(x) + x * kDensityAtZero * exp(x * x * -0.5));
+    case Activation::GeluTanh:
+      return through_gate(sigmoid(x * (x * x * kGeluCubic + kGeluLinear)),
+                          x * x * (3 * kGeluCubic) + kGeluLinear);
+    case Activation::Silu: return through_gate(sigmoid(x), 1);
+    default: return grad;
+  }
+}
+
+}  // namespace anytile::ops

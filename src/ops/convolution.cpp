@@ -1,0 +1,129 @@
+// Windows that slide over images of [batch, channel, row, column].
+#include "ops/matmul_plan.h"
+#include "ops/rows.h"
+
+namespace anytile::ops {
+namespace {
+
+/// The row or column of the input under one of a window, at one of the output.
+template <typename Place, typename Offset>
+auto source(const Window& window, int axis, const Place& place, const Offset& offset) {
+  return place * window.stride[axis] - window.padding[axis] + offset * window.dilation[axis];
+}
+
+/// A product of [out channel, tap] and [tap, place], whose second factor is gathered and never stored.
+template <typename T>
+void convolution_kernel(const ArrayAs<T, 4>& x, const ArrayAs<T, 3>& weight, const Optional<T, 2>& bias,
+                        const ArrayAs<T, 4>& out, std::array<int, 2> size, Window window, ProductTile tile) {
+  const Int tiles_in_group = ceil_div(weight.shape(1), tile.rows), batch = block_id(2);
+  const Int group = block_id(1) / tiles_in_group, i = block_id(1) % tiles_in_group;
+  const int area = size[0] * size[1];
+  const auto place = as_row(block_id(0) * tile.columns + arange(tile.columns));
+  const auto row = place / out.shape(3), column = place % out.shape(3);
+  auto total = zeros<T>({tile.rows, tile.columns});
+  for (const Int k : range(ceil_div(weight.shape(2), tile.depth))) {
+    const auto tap = as_column(k * tile.depth + arange(tile.depth));
+    const std::tuple at{batch, group * (weight.shape(2) / area) + tap / area,
+                        source(window, 0, row, tap % area / size[1]),
+                        source(window, 1, column, tap % size[1])};
+    total = mma(weight.load_stored({group, i, k}, {tile.rows, tile.depth}),
+                x.gather_stored(at, tap < weight.shape(2)), total);
+  }
+  if (bias) total += as_column(bias->load_vector({group, i}, tile.rows));
+  const auto channel = as_column(i * tile.rows + arange(tile.rows));
+  out.scatter(std::tuple{batch, group * weight.shape(1) + channel, row, column}, total,
+              channel < weight.shape(1));
+}
+
+/// A tile is of channels by places.
+template <typename T>
+void pooling_kernel(const ArrayAs<T, 4>& x, const ArrayAs<T, 4>& out, std::array<int, 2> size, Window window,
+                    bool averages, Tiling tile) {
+  const auto channel = as_column(block_id(1) * tile.rows + arange(tile.rows));
+  const auto place = as_row(block_id(0) * tile.columns + arange(tile.columns));
+  const auto row = place / out.shape(3), column = place % out.shape(3);
+  auto total = filled(tile, averages ? 0 : kLowest<T>);
+  for (const Int tap : range(size[0] * size[1])) {
+    const auto y = source(window, 0, row, tap / size[1]), z = source(window, 1, column, tap % size[1]);
+    const auto next = x.gather(std::tuple{block_id(2), channel, y, z});
+    const auto is_inside = y >= 0 && y < x.shape(2) && z >= 0 && z < x.shape(3);
+    total = averages ? total + next : where(is_inside, maximum(total, next, {.propagate_nan = true}), total);
+  }
+  out.scatter(std::tuple{block_id(2), channel, row, column}, averages ? total / (size[0] * size[1]) : total);
+}
+
+Extents shape_of_output(const Call& call, const Tensor& x, int64_t channels, std::array<int64_t, 2> size,
+                        const Window& window) {
+  Extents shape{x.extent(0), channels};
+  for (const int axis : {0, 1}) {
+    call.require(
+        size[axis] > 0 && window.stride[axis] > 0 && window.dilation[axis] > 0 && window.padding[axis] >= 0,
+        "the window's size, stride and dilation must be positive, and its padding not negative");
+    const int64_t padded = x.extent(2 + axis) + 2 * int64_t{window.padding[axis]};
+    const int64_t reach = (size[axis] - 1) * window.dilation[axis] + 1;
+    call.require(reach <= padded, "the window is larger than the padded image");
+    call.require(padded <= kMaxExtent, "the padded image is too large");
+    shape.push_back((padded - reach) / window.stride[axis] + 1);
+  }
+  call.require(std::max(shape[2] * shape[3], size[0] * size[1]) <= kMaxExtent,
+               "the image or the window is too large");
+  return shape;
+}
+
+void check_images(const Call& call, const Tensor& x) {
+  call.require(x.rank == 4, "x must be [batch, channel, row, column]");
+  call.require_floats(x);
+}
+
+void pool(const char* name, bool averages, const On& stream, const Tensor& x, const Tensor& out,
+          std::array<int, 2> size, const Window& window) {
+  Call call(name, stream, {{"x", x}, {"out", out, kOptional}});
+  check_images(call, x);
+  const Extents shape = shape_of_output(call, x, x.extent(1), {size[0], size[1]}, window);
+  const Tensor result = call.output(out, x.type, shape), images = call.apart(x, {result});
+  const int places = covering(shape[2] * shape[3], 1, 128);
+  const Tiling tile{512 / places, places};
+  const Grid grid{ceil_div(shape[2] * shape[3], tile.columns), ceil_div(shape[1], tile.rows), shape[0]};
+  with_float_for(x.type, [&]<typename T>(T) {
+    call.launch(name, pooling_kernel<T>, grid, images, result, size, window, averages, tile);
+  });
+}
+
+}  // namespace
+
+void conv2d(const On& stream, const Tensor& x, const Tensor& weight, const Tensor& bias, const Tensor& out,
+            const Window& window, int groups) {
+  Call call("conv2d", stream,
+            {{"x", x}, {"weight", weight}, {"bias", bias, kOptional}, {"out", out, kOptional}});
+  check_images(call, x);
+  call.require(weight.rank == 4 && weight.type == x.type, "weight must have four axes, and the type of x");
+  call.require(groups > 0 && weight.extent(0) % groups == 0 && weight.extent(1) * groups == x.extent(1),
+               fmt::format("the channels of x and weight do not make {} groups", groups));
+  call.require_floats(bias);
+  call.require_shape(bias, {weight.extent(0)});
+  const Extents shape =
+      shape_of_output(call, x, weight.extent(0), {weight.extent(2), weight.extent(3)}, window);
+  const Tensor result = call.output(out, x.type, shape), images = call.apart(x, {result});
+  const Tensor weights = divided(call.flattened(call.apart(weight, {result}), 1, 4), 0, groups);
+  const Tensor biases = divided(call.apart(bias, {result}), 0, groups);
+  const bool is_wide = !call.hardware().is_gpu() || (bytes_of(x.type) == 2 && !call.hardware().is_emulated);
+  const ProductTile tile{covering(weights.extent(1), 16, is_wide ? 128 : 64), 64, is_wide ? 32 : 16};
+  const Grid grid{ceil_div(shape[2] * shape[3], tile.columns),
+                  groups * ceil_div(weights.extent(1), tile.rows), shape[0]};
+  const std::array size{static_cast<int>(weight.extent(2)), static_cast<int>(weight.extent(3))};
+  with_float_for(x.type, [&]<typename T>(T) {
+    call.launch("conv2d", convolution_kernel<T>, grid, images, weights, biases, result, size, window, tile);
+  });
+}
+
+void max_pool2d(const On& stream, const Tensor& x, const Tensor& out, std::array<int, 2> size,
+                const Window& window) {
+  pool("max_pool2d", false, stream, x, out, size, window);
+}
+
+void avg_pool2d(const On& stream, const Tensor& x, const Tensor& out, std::array<int, 2> size,
+                const Window& window) {
+  pool("avg_pool2d", true, stream, x, out, size, window);
+}
+
+}  // namespace anytile::ops

@@ -1,0 +1,228 @@
+#include "ops/activations.h"
+#include "ops/matmul_plan.h"
+
+namespace anytile::ops {
+namespace {
+
+/// What becomes of a product before it is stored.
+template <typename T>
+struct Epilogue {
+  Optional<T, 1> bias, scale_a, scale_b;
+  Activation activation;
+
+  Tile<T, 2> operator()(Tile<T, 2> total, const Int& column_tile) const {
+    if (scale_a || scale_b) {
+      const auto number = [](const Optional<T, 1>& scale) {
+        return scale ? scale->load_vector({0}, 1) : ones<T>({1});
+      };
+      total *= number(scale_a) * number(scale_b);
+    }
+    if (bias) total += bias->load_vector({column_tile}, static_cast<int>(total.shape(1)));
+    return activated(total, activation);
+  }
+};
+
+}  // namespace
+
+template <typename T>
+struct Parameter<Epilogue<T>> {
+  using Given = Matmul;
+  using Vector = Parameter<Optional<T, 1>>;
+
+  static void pass(Arguments& arguments, const Matmul& options) {
+    for (const Tensor* array : {&options.bias, &options.scale_a, &options.scale_b})
+      Vector::pass(arguments, *array);
+    arguments.add_constant(options.activation);
+  }
+  static Epilogue<T> receive(size_t& next, const Matmul& options) {
+    return {Vector::receive(next, options.bias), Vector::receive(next, options.scale_a),
+            Vector::receive(next, options.scale_b), options.activation};
+  }
+};
+
+namespace {
+
+/// A block's part of the depth. The arrays are [batch, row, column], and `out` is [batch, split, row,
+/// column].
+struct Share {
+  Int batch = block_id(2), split = 0, first = 0, end;
+
+  Share(const Int& depth, int tile_depth, const Int& splits, bool is_split)
+      : end(ceil_div(depth, tile_depth)) {
+    if (!is_split) return;
+    const Int each = ceil_div(end, splits);
+    batch = block_id(2) / splits;
+    split = block_id(2) % splits;
+    first = split * each;
+    end = minimum(end, first + each);
+  }
+};
+
+template <typename T>
+void matmul_kernel(const ArrayAs<T, 3>& a, const ArrayAs<T, 3>& b, const ArrayAs<T, 4>& out,
+                   const Epilogue<T>& epilogue, ProductTile tile, bool is_split) {
+  const Share share(a.shape(2), tile.depth, out.shape(1), is_split);
+  const Int i = block_id(0), j = block_id(1);
+  auto total = zeros<T>({tile.rows, tile.columns});
+  for (const Int k : range(share.first, share.end)) {
+    const Stored left = a.load_stored({share.batch, i, k}, {tile.rows, tile.depth});
+    const Stored right = b.load_stored({share.batch, k, j}, {tile.depth, tile.columns});
+    total = mma(left, right, total);
+  }
+  out.store({share.batch, share.split, i, j}, epilogue(total, j));
+}
+
+/// With one row, each element of `b` is used once, so vector units keep up with memory. Its tile lies as it
+/// does.
+template <typename T>
+void one_row_kernel(const ArrayAs<T, 3>& a, const ArrayAs<T, 3>& b, const ArrayAs<T, 4>& out,
+                    const Epilogue<T>& epilogue, ProductTile tile, bool is_split, bool is_transposed) {
+  const Share share(a.shape(2), tile.depth, out.shape(1), is_split);
+  const Int j = block_id(1);
+  const Tiling shape = is_transposed ? Tiling{tile.columns, tile.depth} : Tiling{tile.depth, tile.columns};
+  auto totals = filled<T>(shape, 0);
+  for (const Int k : range(share.first, share.end)) {
+    const auto row = a.load_vector({share.batch, 0, k}, tile.depth);
+    totals += is_transposed ? b.load({share.batch, j, k}, shape) * as_row(row)
+                            : b.load({share.batch, k, j}, shape) * as_column(row);
+  }
+  out.store({share.batch, share.split, 0, j}, epilogue(as_row(sum(totals, is_transposed ? 1 : 0)), j));
+}
+
+/// For a CPU, whose memory is quickest when one loop runs along several rows of `b` at once.
+template <typename T>
+void rows_at_once_kernel(const ArrayAs<T, 3>& a, const ArrayAs<T, 3>& b, const ArrayAs<T, 4>& out,
+                         const Epilogue<T>& epilogue, ProductTile tile, bool is_split) {
+  const Share share(a.shape(2), tile.depth, out.shape(1), is_split);
+  const Int j = block_id(1), whole = minimum(share.end, a.shape(2) / tile.depth);
+  auto total = zeros<T>({1, tile.columns});
+  const auto add_row = [&](const Int& k) {
+    total += b.load({share.batch, k, j}, {1, tile.columns}) * item(a.load_vector({share.batch, 0, k}, 1));
+  };
+  for (const Int k : range(share.first, whole))
+    for (int row = 0; row < tile.depth; ++row) add_row(k * tile.depth + row);
+  for (const Int k : range(whole * tile.depth, minimum(share.end * tile.depth, a.shape(2)))) add_row(k);
+  out.store({share.batch, share.split, 0, j}, epilogue(total, j));
+}
+
+/// `partials` is [batch, row, split, column], and a tile covers the splits.
+template <typename T>
+void join_kernel(const ArrayAs<T, 4>& partials, const ArrayAs<T, 3>& out, const Epilogue<T>& epilogue,
+                 Tiling tile) {
+  const auto total = sum(partials.load({block_id(2), block_id(1), 0, block_id(0)}, tile), 0, keepdims);
+  out.store({block_id(2), block_id(1), block_id(0)}, epilogue(total, block_id(0)));
+}
+
+/// A matrix that the fast paths can read: itself, or a copy whose rows are padded to a multiple of 128 bytes.
+Tensor aligned(Call& call, const Tensor& factor) {
+  if (is_aligned_matrix(factor)) return factor;
+  const bool is_transposed = std::abs(factor.stride(1)) < std::abs(factor.stride(2));
+  const Tensor x =
+      sliced(is_transposed ? swapped(factor) : factor, 0, 0, factor.stride(0) == 0 ? 1 : factor.extent(0));
+  const Extents padded{x.extent(0), x.extent(1), round_up(x.extent(2), 128 / bytes_of(x.type))};
+  const Tensor copied = sliced(call.scratch(x.type, padded), 2, 0, x.extent(2));
+  copy_elements(call, x, copied);
+  return broadcast(is_transposed ? swapped(copied) : copied, shape_of(factor));
+}
+
+void multiply_batches(Call& call, Tensor a, Tensor b, Tensor out, Matmul options) {
+  // The kernels like the rows of `out` to be long and contiguous.
+  const bool is_by_columns = !options.bias && out.stride(1) == 1 && out.stride(2) != 1;
+  if (out.extent(1) > 1 && (out.extent(2) == 1 || is_by_columns)) {
+    options.bias = broadcast(options.bias, {out.extent(1)});
+    std::tie(a, b, out) = std::tuple{swapped(b), swapped(a), swapped(out)};
+  }
+  const MatmulPlan plan = plan_matmul(call, a, b);
+  if (plan.aligns_factors) {
+    a = aligned(call, a);
+    b = aligned(call, b);
+  }
+  const int64_t batches = out.extent(0), rows = out.extent(1), columns = out.extent(2);
+  const bool is_split = plan.splits > 1;
+  const Tensor target = is_split ? call.scratch(working_type(a.type), {batches, plan.splits, rows, columns})
+                                 : with_axis(out, 1);
+  const Grid grid{ceil_div(rows, plan.tile.rows), ceil_div(columns, plan.tile.columns),
+                  batches * plan.splits};
+  const Matmul& at_once = is_split ? Matmul() : options;
+  with_float_for(a.type, [&]<typename T>(T) {
+    if (rows > 1)
+      call.launch(plan.choices, "matmul", matmul_kernel<T>, grid, a, b, target, at_once, plan.tile, is_split);
+    else if (!plan.is_transposed && !call.hardware().is_gpu())
+      call.launch("matmul_one_row", rows_at_once_kernel<T>, grid, a, b, target, at_once, plan.tile, is_split);
+    else
+      call.launch("matmul_one_row", one_row_kernel<T>, grid, a, plan.is_transposed ? swapped(b) : b, target,
+                  at_once, plan.tile, is_split, plan.is_transposed);
+    if (!is_split) return;
+    const int splits = covering(plan.splits, 2, kMaxMatmulSplits);
+    const Tiling tile{splits, std::max(32, 1024 / splits)};
+    call.launch("matmul_join", join_kernel<T>, {ceil_div(columns, tile.columns), rows, batches},
+                swapped(target, 1, 2), out, options, tile);
+  });
+}
+
+bool is_fp8(DType type) { return type == DType::Float8E4M3FN || type == DType::Float8E5M2; }
+
+/// One number, as a vector.
+Tensor checked_scale(Call& call, const Tensor& scale, const Tensor& out) {
+  call.require_floats(scale);
+  call.require(!scale || size_of(scale) == 1, "a scale must be one number");
+  return call.apart(merged(scale, 0, scale.rank), {out});
+}
+
+}  // namespace
+
+void matmul(const On& stream, const Tensor& a, const Tensor& b, const Tensor& out, const Matmul& options) {
+  Call call("matmul", stream,
+            {{"a", a},
+             {"b", b},
+             {"bias", options.bias, kOptional},
+             {"scale_a", options.scale_a, kOptional},
+             {"scale_b", options.scale_b, kOptional},
+             {"out", out, kOptional}});
+  if (!is_fp8(a.type) || !is_fp8(b.type)) {
+    call.require(a.type == b.type, "a and b must be of one type, or both of FP8; copy converts");
+    call.require_floats(a);
+  }
+  call.require(a.rank > 0 && b.rank > 0, "a and b must each have an axis");
+  Tensor left = a.rank == 1 ? with_axis(a, 0) : a, right = b.rank == 1 ? with_axis(b, 1) : b;
+  const int64_t rows = left.extent(-2), depth = left.extent(-1), columns = right.extent(-1);
+  call.require(depth == right.extent(-2), "a must have as many columns as b has rows");
+  const std::optional<Extents> batch = common_shape(leading_shape(left, 2), leading_shape(right, 2));
+  call.require(batch.has_value(), "the leading axes of a and b do not broadcast together");
+  const auto batch_of = [&](std::initializer_list<int64_t> last) {
+    Extents shape = *batch;
+    shape.insert(shape.end(), last);
+    return shape;
+  };
+  call.require_floats(options.bias);
+  call.require_shape(options.bias, {columns});
+  call.require_floats(out);
+  Extents shape = *batch;
+  if (a.rank > 1) shape.push_back(rows);
+  if (b.rank > 1) shape.push_back(columns);
+  Tensor result = call.output(out, out ? out.type : is_fp8(a.type) ? DType::BFloat16 : a.type, shape);
+  const Matmul epilogue{call.apart(options.bias, {result}), options.activation,
+                        checked_scale(call, options.scale_a, result),
+                        checked_scale(call, options.scale_b, result)};
+  if (size_of(result) == 0) return;
+
+  left = broadcast(call.apart(left, {result}), batch_of({rows, depth}));
+  right = broadcast(call.apart(right, {result}), batch_of({depth, columns}));
+  if (b.rank == 1) result = with_axis(result, -1);
+  if (a.rank == 1) result = with_axis(result, -2);
+  // Matrices that meet the same `b` are as good as one tall one.
+  while (result.rank > 2 && (right.stride(-3) == 0 || right.extent(-3) == 1)) {
+    const int last = result.rank - 1;
+    const Tensor tall = merged(left, last - 2, last), tall_result = merged(result, last - 2, last);
+    if (!tall || !tall_result || tall.extent(-2) > kMaxExtent) break;
+    left = tall;
+    result = tall_result;
+    right = at_index(right, -3);
+  }
+  const auto launch = [&](const Tensor& x, const Tensor& y, const Tensor& to) {
+    multiply_batches(call, x, y, to, epilogue);
+  };
+  in_parts(result.rank - 2, 1, launch, left, right, result);
+}
+
+}  // namespace anytile::ops

@@ -1,0 +1,185 @@
+// Layer norm, and RMS norm, which is the same without the mean.
+#include "ops/reductions.h"
+#include "ops/rows.h"
+
+namespace anytile::ops {
+namespace {
+
+/// A block's rows, normalised, are `centred * factor`.
+template <typename T>
+struct Moments {
+  Moments(const Rows<T>& rows, const ArrayAs<T, 3>& x, const Scalar<T>& epsilon, bool centres)
+      : given(rows.read(x)),
+        mean(centres ? rows.sum(given) / rows.length() : zeros<T>({1, 1})),
+        centred(!centres ? given : rows.keep([&rows, this](const Int& piece) {
+          return where(rows.is_inside(piece), given(piece) - mean, 0);
+        })),
+        factor(rsqrt(rows.sum([this](const Int& piece) {
+          const auto deviation = centred(piece);
+          return deviation * deviation;
+        }) / rows.length() +
+                     epsilon)) {}
+
+  typename Rows<T>::Pieces given;
+  Tile<T, 2> mean;
+  typename Rows<T>::Pieces centred;
+  Tile<T, 2> factor;
+};
+
+template <typename T>
+void norm_kernel(const ArrayAs<T, 3>& x, const Optional<T, 1>& weight, const Optional<T, 1>& bias,
+                 const ArrayAs<T, 3>& out, const Scalar<T>& epsilon, bool centres, RowTiling tiling) {
+  const Rows<T> rows(x, tiling);
+  const Moments<T> moments(rows, x, epsilon, centres);
+  rows.write(out, [&](const Int& piece) {
+    auto normal = moments.centred(piece) * moments.factor;
+    if (weight) normal *= rows.shared(*weight, piece);
+    return bias ? normal + rows.shared(*bias, piece) : normal;
+  });
+}
+
+/// It leaves each row's mean and factor for the gradient of the weight.
+template <typename T>
+void norm_backward_kernel(const ArrayAs<T, 3>& grad, const ArrayAs<T, 3>& x, const Optional<T, 1>& weight,
+                          const Optional<T, 3>& grad_x, const Optional<T, 2>& means,
+                          const Optional<T, 2>& factors, const Scalar<T>& epsilon, bool centres,
+                          RowTiling tiling) {
+  const Rows<T> rows(x, tiling);
+  const auto grads = rows.read(grad);
+  const Moments<T> moments(rows, x, epsilon, centres);
+  if (means) rows.write_one_for_each(*means, moments.mean);
+  if (factors) rows.write_one_for_each(*factors, moments.factor);
+  if (!grad_x) return;
+  const auto weighted = rows.keep(
+      [&](const Int& piece) { return weight ? grads(piece) * rows.shared(*weight, piece) : grads(piece); });
+  const auto along = rows.sum([&](const Int& piece) { return weighted(piece) * moments.centred(piece); }) *
+                     (moments.factor * moments.factor / rows.length());
+  const auto mean = centres ? rows.sum(weighted) / rows.length() : zeros<T>({1, 1});
+  rows.write(*grad_x, [&](const Int& piece) {
+    return (weighted(piece) - mean - moments.centred(piece) * along) * moments.factor;
+  });
+}
+
+/// Each row of the results sums a share of the rows.
+template <typename T>
+void norm_weights_kernel(const ArrayAs<T, 2>& grad, const ArrayAs<T, 2>& x, const Optional<T, 1>& means,
+                         const Optional<T, 1>& factors, const Optional<T, 2>& grad_weight,
+                         const Optional<T, 2>& grad_bias, Tiling tile) {
+  auto for_weight = filled<T>(tile, 0), for_bias = filled<T>(tile, 0);
+  for (const Int i : range(block_id(1), ceil_div(x.shape(0), tile.rows), num_blocks(1))) {
+    const auto grads = grad.load({i, block_id(0)}, tile);
+    for_bias += grads;
+    if (grad_weight) {
+      auto centred = x.load({i, block_id(0)}, tile);
+      if (means) centred -= as_column(means->load_vector({i}, tile.rows));
+      for_weight += grads * (centred * as_column(factors->load_vector({i}, tile.rows)));
+    }
+  }
+  if (grad_weight) grad_weight->store({block_id(1), block_id(0)}, sum(for_weight, 0));
+  if (grad_bias) grad_bias->store({block_id(1), block_id(0)}, sum(for_bias, 0));
+}
+
+void check_norm(const Call& call, const Tensor& x, std::initializer_list<const Tensor*> vectors) {
+  call.require_floats(x);
+  call.require(x.rank > 0, "x must have an axis to normalise");
+  for (const Tensor* vector : vectors) {
+    call.require_floats(*vector);
+    call.require_shape(*vector, {x.extent(-1)});
+  }
+}
+
+void normalise(const char* name, bool centres, const On& stream, const Tensor& x, const Tensor& weight,
+               const Tensor& bias, const Tensor& out, double epsilon) {
+  Call call(name, stream,
+            {{"x", x}, {"weight", weight, kOptional}, {"bias", bias, kOptional}, {"out", out, kOptional}});
+  check_norm(call, x, {&weight, &bias});
+  const Tensor result = call.output(out, x.type, shape_of(x));
+  const Tensor weights = call.apart(weight, {result}), biases = call.apart(bias, {result});
+  const auto launch = [&](const Tensor& from, const Tensor& to) {
+    const RowTiling tiling = tiling_of_rows(call, from, 1);
+    with_float_for(x.type, [&]<typename T>(T) {
+      call.launch(name, norm_kernel<T>, grid_of_rows(from, tiling), from, weights, biases, to, epsilon,
+                  centres, tiling);
+    });
+  };
+  in_parts(x.rank - 1, 2, launch, call.apart_or_same(x, result), result);
+}
+
+/// `grad` and `x` are matrices.
+void sum_for_weights(Call& call, const Tensor& grad, const Tensor& x, const Tensor& means,
+                     const Tensor& factors, const Tensor& grad_weight, const Tensor& grad_bias) {
+  const Tiling tile{16, 128};
+  const int64_t across = ceil_div(x.extent(1), tile.columns);
+  if (across == 0) return;
+  const int64_t shares =
+      std::max<int64_t>(1, std::min(8 * call.processors() / across, x.extent(0) / tile.rows / 4));
+  const auto partial = [&](const Tensor& out) {
+    return out && shares > 1 ? call.scratch(working_type(x.type), {shares, x.extent(1)}) : with_axis(out, 0);
+  };
+  const Tensor for_weight = partial(grad_weight), for_bias = partial(grad_bias);
+  with_float_for(x.type, [&]<typename T>(T) {
+    call.launch("norm_weights", norm_weights_kernel<T>, {across, shares}, grad, x, means, factors, for_weight,
+                for_bias, tile);
+  });
+  if (grad_weight && shares > 1) sum_rows(call, swapped(for_weight), grad_weight);
+  if (grad_bias && shares > 1) sum_rows(call, swapped(for_bias), grad_bias);
+}
+
+void normalise_backward(const char* name, bool centres, const On& stream, const Tensor& grad, const Tensor& x,
+                        const Tensor& weight, const Tensor& grad_x, const Tensor& grad_weight,
+                        const Tensor& grad_bias, double epsilon) {
+  Call call(name, stream,
+            {{"grad", grad},
+             {"x", x},
+             {"weight", weight, kOptional},
+             {"grad_x", grad_x, kOptional},
+             {"grad_weight", grad_weight, kOptional},
+             {"grad_bias", grad_bias, kOptional}});
+  check_norm(call, x, {&weight, &grad_weight, &grad_bias});
+  call.require_like(grad, x.type, shape_of(x));
+  call.optional_output(grad_x, x.type, shape_of(x));
+  for (const Tensor* vector : {&grad_weight, &grad_bias})
+    call.optional_output(*vector, vector->type, {x.extent(-1)});
+  const auto apart = [&](const Tensor& input) { return call.apart(input, {grad_x, grad_weight, grad_bias}); };
+  const Tensor grads = apart(grad), inputs = apart(x), weights = apart(weight);
+  const auto for_each_row = [&](bool is_needed) {
+    return is_needed ? call.scratch(working_type(x.type), leading_shape(x, 1)) : Tensor();
+  };
+  const Tensor means = for_each_row(grad_weight && centres), factors = for_each_row(bool(grad_weight));
+  const auto launch = [&](const Tensor& from, const Tensor& slopes, const auto&... results) {
+    const RowTiling tiling = tiling_of_rows(call, from, 2);
+    with_float_for(x.type, [&]<typename T>(T) {
+      call.launch(name, norm_backward_kernel<T>, grid_of_rows(from, tiling), slopes, from, weights,
+                  results..., epsilon, centres, tiling);
+    });
+  };
+  if (grad_x || grad_weight) in_parts(x.rank - 1, 2, launch, inputs, grads, grad_x, means, factors);
+  const auto flat = [&](const Tensor& rows) { return call.flattened(rows, 0, x.rank - 1); };
+  if (grad_weight || grad_bias)
+    sum_for_weights(call, flat(grads), flat(inputs), flat(means), flat(factors), grad_weight, grad_bias);
+}
+
+}  // namespace
+
+void layer_norm(const On& stream, const Tensor& x, const Tensor& weight, const Tensor& bias,
+                const Tensor& out, double epsilon) {
+  normalise("layer_norm", true, stream, x, weight, bias, out, epsilon);
+}
+
+void rms_norm(const On& stream, const Tensor& x, const Tensor& weight, const Tensor& out, double epsilon) {
+  normalise("rms_norm", false, stream, x, weight, {}, out, epsilon);
+}
+
+void layer_norm_backward(const On& stream, const Tensor& grad, const Tensor& x, const Tensor& weight,
+                         const Tensor& grad_x, const Tensor& grad_weight, const Tensor& grad_bias,
+                         double epsilon) {
+  normalise_backward("layer_norm_backward", true, stream, grad, x, weight, grad_x, grad_weight, grad_bias,
+                     epsilon);
+}
+
+void rms_norm_backward(const On& stream, const Tensor& grad, const Tensor& x, const Tensor& weight,
+                       const Tensor& grad_x, const Tensor& grad_weight, double epsilon) {
+  normalise_backward("rms_norm_backward", false, stream, grad, x, weight, grad_x, grad_weight, {}, epsilon);
+}
+
+}  // namespace anytile::ops

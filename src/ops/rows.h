@@ -1,0 +1,104 @@
+// Kernels along rows of any length. Their arrays are [batch, row, column].
+#pragma once
+
+#include <limits>
+
+#include "ops/call.h"
+
+namespace anytile::ops {
+
+struct RowTiling {
+  Tiling tile;
+  int is_whole;  ///< One tile covers a row.
+};
+
+/// `held` is how many arrays' rows the kernel would rather keep than read again.
+RowTiling tiling_of_rows(const Call& call, const Tensor& x, int held);
+/// Among how many blocks a row should be shared out, to keep the device busy.
+int64_t splits_of_rows(const Call& call, const Tensor& x, RowTiling tiling);
+constexpr int kMaxRowSplits = 1024;
+
+inline Grid grid_of_rows(const Tensor& x, RowTiling tiling, int64_t splits = 1) {
+  return {ceil_div(x.extent(1), tiling.tile.rows), x.extent(0), splits};
+}
+
+template <typename T>
+constexpr T kHighest = std::floating_point<T> ? std::numeric_limits<T>::infinity()
+                                              : std::numeric_limits<T>::max();
+template <typename T>
+constexpr T kLowest = std::floating_point<T> ? -kHighest<T> : std::numeric_limits<T>::lowest();
+
+/// A block's rows, cut into pieces of one tile. With one piece, what is computed of them stays in the block;
+/// with more, each use is a loop that computes it again.
+template <typename T>
+class Rows {
+ public:
+  using Matrix = Tile<T, 2>;
+  /// Gives one piece.
+  using Pieces = std::function<Matrix(const Int& piece)>;
+
+  Rows(const ArrayAs<T, 3>& x, RowTiling tiling)
+      : tile_(tiling.tile), is_whole_(tiling.is_whole != 0), length_(x.shape(2)) {}
+
+  Scalar<T> length() const { return astype<T>(length_); }
+  Index<3> index(const Int& piece) const { return {block_id(1), block_id(0), piece}; }
+  Tile<int, 2> columns(const Int& piece) const {
+    return as_row(piece * tile_.columns + arange(tile_.columns));
+  }
+  Tile<bool, 2> is_inside(const Int& piece) const { return columns(piece) < length_; }
+
+  Pieces keep(const Pieces& pieces) const {
+    if (!is_whole_) return pieces;
+    return [only = pieces(0)](const Int& /*piece*/) { return only; };
+  }
+  Pieces read(const ArrayAs<T, 3>& x, Padding padding = Padding::Zero, Here here = Here()) const {
+    return keep([=, this](const Int& piece) { return x.load(index(piece), tile_, padding, here); });
+  }
+  /// Of a vector that all rows share.
+  Matrix shared(const ArrayAs<T, 1>& vector, const Int& piece) const {
+    return as_row(vector.load_vector({piece}, tile_.columns));
+  }
+  /// Of an array of [batch, row].
+  template <typename U>
+  Tile<U, 2> one_for_each(const ArrayAs<U, 2>& numbers) const {
+    return as_column(numbers.load_vector({block_id(1), block_id(0)}, tile_.rows));
+  }
+
+  void each(const std::function<void(const Int& piece)>& use) const {
+    if (is_whole_) return use(0);
+    const Int count = ceil_div(length_, tile_.columns), share = ceil_div(count, num_blocks(2));
+    for (const Int piece : range(block_id(2) * share, minimum((block_id(2) + 1) * share, count))) use(piece);
+  }
+  void write(const ArrayAs<T, 3>& out, const Pieces& pieces, Here here = Here()) const {
+    each([&](const Int& piece) { out.store(index(piece), pieces(piece), here); });
+  }
+  void write_one_for_each(const ArrayAs<T, 2>& out, const Matrix& column, Here here = Here()) const {
+    out.store({block_id(1), block_id(0)}, reshape(column, {tile_.rows}), here);
+  }
+
+  // Each gives a column. The padding of the pieces must not change it.
+  Matrix sum(const Pieces& pieces) const { return anytile::sum(fold(pieces, 0, std::plus()), 1, keepdims); }
+  Matrix max(const Pieces& pieces, const Maths& options = {}) const {
+    const auto larger = [&](const Matrix& a, const Matrix& b) { return maximum(a, b, options); };
+    return anytile::max(fold(pieces, kLowest<T>, larger), 1, keepdims, options);
+  }
+  Matrix min(const Pieces& pieces, const Maths& options = {}) const {
+    const auto smaller = [&](const Matrix& a, const Matrix& b) { return minimum(a, b, options); };
+    return anytile::min(fold(pieces, kHighest<T>, smaller), 1, keepdims, options);
+  }
+
+ private:
+  Matrix fold(const Pieces& pieces, T identity,
+              const std::function<Matrix(const Matrix&, const Matrix&)>& combine) const {
+    if (is_whole_) return pieces(0);
+    Matrix total = filled(tile_, identity);
+    each([&](const Int& piece) { total = combine(total, pieces(piece)); });
+    return total;
+  }
+
+  Tiling tile_;
+  bool is_whole_;
+  Int length_;
+};
+
+}  // namespace anytile::ops

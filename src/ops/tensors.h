@@ -1,0 +1,64 @@
+// Views of tensors. None of these touches an element, and none checks its axes.
+#pragma once
+
+#include "anytile/ops.h"
+
+namespace anytile::ops {
+
+using detail::DType;
+using detail::Extents;
+
+/// Leaves room for a kernel to count past the end of an axis in 32 bits.
+constexpr int64_t kMaxExtent = INT32_MAX - (int64_t{1} << 20);
+
+/// As NumPy and PyTorch spell it.
+std::string_view name_of(DType type);
+int64_t bytes_of(DType type);
+/// "float32 [2, 3]"
+std::string describe(DType type, const Extents& shape);
+
+inline Extents shape_of(const Tensor& x) { return {x.extents.begin(), x.extents.begin() + x.rank}; }
+/// All but the last `count` extents.
+inline Extents leading_shape(const Tensor& x, int count) {
+  return {x.extents.begin(), x.extents.begin() + x.rank - count};
+}
+int64_t size_of(const Tensor& x);
+/// Nothing if the two do not broadcast together.
+std::optional<Extents> common_shape(Extents a, Extents b);
+
+Tensor dense(const void* data, DType type, const Extents& shape, Device device);
+
+// These give none for none.
+
+/// With a new axis, along which the elements repeat.
+Tensor with_axis(Tensor x, int position, int64_t extent = 1);
+/// At one index of an axis, which is dropped.
+Tensor at_index(Tensor x, int axis, int64_t index = 0);
+Tensor sliced(Tensor x, int axis, int64_t start, int64_t count, int64_t step = 1);
+Tensor swapped(Tensor x, int axis0 = -2, int axis1 = -1);
+Tensor moved(Tensor x, int from, int to);
+/// With an axis cut into `outer` runs.
+Tensor divided(Tensor x, int axis, int64_t outer);
+/// None if it does not broadcast.
+Tensor broadcast(Tensor x, const Extents& shape);
+/// With the axes from `first` up to `end` as one. None if the strides do not allow it.
+Tensor merged(Tensor x, int first, int end);
+
+/// Whether one of its last two axes is contiguous, and all its runs along that start at a multiple of 16
+/// bytes.
+bool is_aligned_matrix(const Tensor& x);
+bool may_overlap(const Tensor& a, const Tensor& b);
+bool is_same_view(const Tensor& a, const Tensor& b);
+
+/// For a kernel that takes `kept` axes where the tensors have `leading`, which are of one shape. It merges
+/// what it can, and calls `launch` for each index of the rest.
+void for_each_part(std::span<Tensor> tensors, int leading, int kept, const std::function<void()>& launch);
+
+/// `launch` takes a part of each tensor.
+template <typename Launch, std::same_as<Tensor>... T>
+void in_parts(int leading, int kept, const Launch& launch, const T&... tensors) {
+  std::array parts{tensors...};
+  for_each_part(parts, leading, kept, [&] { std::apply(launch, parts); });
+}
+
+}  // namespace anytile::ops
