@@ -3,6 +3,10 @@
 PYTEST_DONT_REWRITE: this is a plugin of pytest, which would warn whenever it was imported first.
 """
 
+import importlib
+from typing import Any
+
+from anytile import ops
 from anytile._check import check, replay, save_launch
 from anytile._core import (
     Bundle,
@@ -45,6 +49,7 @@ __all__ = [
     "explain",
     "install",
     "launch",
+    "ops",
     "replay",
     "result_table",
     "save_launch",
@@ -52,3 +57,10 @@ __all__ = [
     "synchronize",
     "tune",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """`anytile.torch` imports PyTorch, so it waits until it is used."""
+    if name != "torch":
+        raise AttributeError(f"module 'anytile' has no attribute '{name}'")
+    return importlib.import_module("anytile.torch")

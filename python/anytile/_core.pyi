@@ -1,8 +1,9 @@
 from collections.abc import Callable, Sequence
 from os import PathLike
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 __version__: str
+ops: Any
 
 _Reduction: TypeAlias = Literal["sum", "product", "min", "max"]
 

@@ -31,12 +31,17 @@ Description = tuple[str, Any]
 """One argument, from Arguments::describe: its kind, and what is known about it."""
 
 
-def make_dispatcher(kernel: Any) -> Dispatcher:
+def function_of(kernel: Any) -> Any:
     if not isinstance(kernel, ct.kernel):
         raise Error(f"the kernel is a {type(kernel).__name__}; pass a function decorated with @ct.kernel")
+    return kernel._annotated_function.pyfunc
+
+
+def make_dispatcher(kernel: Any) -> Dispatcher:
+    name = function_of(kernel).__name__
     function = kernel._annotated_function
     parameters = zip(function.pysig.parameters, function.parameter_annotations, strict=True)
-    return Dispatcher(function.pyfunc.__name__, [_annotation(name, node) for name, node in parameters])
+    return Dispatcher(name, [_annotation(*parameter) for parameter in parameters])
 
 
 def export_bytecode(kernel: Any, arguments: list[Description]) -> bytes:

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "ir/support.h"
+#include "language/numbers.h"
 
 namespace anytile::python {
 namespace {
@@ -219,6 +220,19 @@ std::optional<Array> read_array(nb::handle object, std::optional<void*> stream) 
 } catch (const nb::python_error& error) {
   if (!error.matches(PyExc_Exception)) throw;
   fail("cannot be read as a dense array: {}", nb::str(error.value()).c_str());
+}
+
+detail::Argument erase(const Array& array) {
+  const detail::DType type = language::dtype_holding(array.dtype->scalar);
+  return {.kind = detail::Argument::Kind::Array,
+          .type = array.dtype->name.starts_with("uint") ? language::unsigned_like(type) : type,
+          .element_bytes = static_cast<size_t>(ir::byte_size(array.dtype->scalar)),
+          .data = reinterpret_cast<const void*>(array.address),
+          .rank = array.rank,
+          .extents = array.extents.data(),
+          .strides = array.strides.data(),
+          .device = runtime::device_of(array.device),
+          .is_read_only = array.is_read_only};
 }
 
 void* current_stream(nb::handle array, platform::Gpu gpu) {

@@ -6,6 +6,7 @@
 #include <array>
 #include <optional>
 
+#include "anytile/detail/arguments.h"
 #include "ir/type.h"
 #include "runtime/device.h"
 
@@ -35,6 +36,9 @@ struct Array {
 
 /// Nothing if `object` is not an array. Throws `Error` for an array that no kernel can take.
 std::optional<Array> read_array(nb::handle object, std::optional<void*> stream);
+
+/// It points into `array`.
+detail::Argument erase(const Array& array);
 
 /// The stream on which the library that owns this GPU array is queueing its work.
 void* current_stream(nb::handle array, platform::Gpu gpu);

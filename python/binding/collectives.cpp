@@ -6,7 +6,6 @@
 #include "binding/arrays.h"
 #include "collective/group.h"
 #include "ir/support.h"
-#include "language/numbers.h"
 
 namespace anytile::python {
 namespace {
@@ -22,19 +21,6 @@ Array read_operand(std::string_view role, nb::handle object, std::optional<void*
   return std::move(*array);
 } catch (const Error& error) {
   fail("the {} {}", role, error.what());
-}
-
-detail::Argument erase(const Array& array) {
-  const detail::DType type = language::dtype_holding(array.dtype->scalar);
-  return {.kind = detail::Argument::Kind::Array,
-          .type = array.dtype->name.starts_with("uint") ? language::unsigned_like(type) : type,
-          .element_bytes = static_cast<size_t>(ir::byte_size(array.dtype->scalar)),
-          .data = reinterpret_cast<const void*>(array.address),
-          .rank = array.rank,
-          .extents = array.extents.data(),
-          .strides = array.strides.data(),
-          .device = runtime::device_of(array.device),
-          .is_read_only = array.is_read_only};
 }
 
 void run(Group& group, const detail::Terms& terms, nb::handle source, nb::handle target, nb::handle stream,

@@ -12,6 +12,7 @@
 #include "binding/checking.h"
 #include "binding/collectives.h"
 #include "binding/dispatcher.h"
+#include "binding/ops.h"
 #include "binding/streams.h"
 #include "cli/command_line.h"
 #include "explain/explain.h"
@@ -156,6 +157,7 @@ NB_MODULE(_core, module) {
   python::bind_checking(module);
   python::bind_streams(module);
   python::bind_collectives(module);
+  python::bind_ops(module);
   module.def(
       "launch",
       [](nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values, nb::handle backend,

@@ -1,0 +1,61 @@
+"""What anytile.ops needs of the library that an array belongs to."""
+
+import functools
+import math
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+_CACHE_LINE, _LARGE_BYTES = 64, 1 << 18
+
+
+def empty(like: Any, shape: list[int], dtype: str) -> Any:
+    """A new array of the same library and device, or None if anytile does not know how to make one."""
+    kind: type = type(like)
+    return _maker(kind, dtype)(like, shape)
+
+
+@functools.cache
+def _maker(kind: type, dtype: str) -> Callable[[Any, list[int]], Any]:
+    if _is_tensor(kind):
+        of_torch = getattr(sys.modules["torch"], dtype)
+        return lambda like, shape: like.new_empty(shape, dtype=of_torch)
+    if issubclass(kind, np.ndarray):
+        # Whoever has an array of FP8 has imported ml_dtypes, which teaches NumPy the name bfloat16.
+        return functools.partial(_empty_of_numpy, np.dtype(dtype))
+    if kind.__module__.partition(".")[0] == "cupy":
+        return functools.partial(_empty_of_cupy, dtype)
+    return lambda like, shape: None
+
+
+def _empty_of_numpy(dtype: np.dtype[Any], like: Any, shape: list[int]) -> Any:
+    """A large one starts a cache line, which NumPy's own do not, so that no vector straddles two."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < _LARGE_BYTES:
+        return np.empty(shape, dtype)
+    memory = np.empty(size + _CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % _CACHE_LINE)
+
+
+def _empty_of_cupy(dtype: str, like: Any, shape: list[int]) -> Any:
+    with like.device:
+        return sys.modules["cupy"].empty(shape, dtype)
+
+
+def _is_tensor(kind: type) -> bool:
+    return "torch" in sys.modules and issubclass(kind, sys.modules["torch"].Tensor)
+
+
+def as_pairs(x: Any) -> Any:
+    """A view with a last axis for the real and imaginary parts, or for a real array, for the real part."""
+    if _is_tensor(type(x)) and x.is_complex():
+        return sys.modules["torch"].view_as_real(x.resolve_conj())
+    return x[..., None].view(x.real.dtype) if getattr(x.dtype, "kind", "") == "c" else x[..., None]
+
+
+def as_complex(pairs: Any) -> Any:
+    if _is_tensor(type(pairs)):
+        return sys.modules["torch"].view_as_complex(pairs)
+    return pairs.view(f"c{2 * pairs.itemsize}")[..., 0]

@@ -1,0 +1,237 @@
+#include "binding/ops.h"
+
+#include <nanobind/stl/array.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include "binding/arguments.h"
+#include "ir/support.h"
+#include "ops/allocator.h"
+#include "ops/tensors.h"
+#include "platform/gpu/api.h"
+
+namespace anytile::python {
+namespace {
+
+using ops::Activation;
+using ops::Operand;
+using ops::Tensor;
+
+/// One call from Python. New arrays are of the library of its first.
+class Operation final : public detail::Allocator {
+ public:
+  explicit Operation(const char* name) : name_(name) {}
+
+  Tensor tensor(nb::handle object) {
+    if (object.is_none()) return {};
+    const Array array = read(object);
+    if (!array.is_element_aligned) {
+      Tensor copied = tensor(held_.emplace_back(object.attr("copy")()));
+      copied.is_read_only = true;
+      return copied;
+    }
+    if (!array.keep_alive) refuse_to_lose_gradient(object);
+    held_.push_back(array.keep_alive);
+    if (!first_) first_ = object;
+    if (array.device.gpu && !place_.gpu) {
+      place_ = array.device;
+      stream_ = current_stream(object, *place_.gpu);
+    }
+    return Tensor(erase(array));
+  }
+
+  Operand operand(nb::handle object) {
+    if (object.is_none() || nb::hasattr(object, "__dlpack__")) return tensor(object);
+    const nb::object number = plain_number(object);
+    if (int64_t integer = 0; nb::try_cast(number, integer, false)) return integer;
+    if (double real = 0; nb::try_cast(number, real)) return real;
+    fail("{}: an operand is a {}; pass an array or a number", name_, class_name(object));
+  }
+
+  ops::On stream() {
+    const Backend backend = runtime::choose_backend(std::nullopt, place_);
+    const std::optional<platform::Gpu> own = runtime::place_of(backend, 0).gpu;
+    const int index = !own ? 0 : place_.gpu ? place_.gpu->index : api_of(own->vendor).current_device();
+    return {runtime::device_of(backend, index), stream_, this};
+  }
+
+  Tensor output(detail::DType type, const detail::Extents& shape) override {
+    const nb::gil_scoped_acquire locked;
+    result_ = empty(ops::name_of(type), shape);
+    if (result_.is_none()) fail("{}: anytile cannot make a {}; pass out", name_, class_name(first_));
+    return tensor(result_);
+  }
+
+  Tensor scratch(int64_t bytes) override {
+    const nb::gil_scoped_acquire locked;
+    const nb::object memory = held_.emplace_back(empty("uint8", {bytes}));
+    return tensor(memory);
+  }
+
+  /// The array that `output` made, or null.
+  const nb::object& result() const { return result_; }
+
+ private:
+  Array read(nb::handle object) const try {
+    std::optional<Array> array = read_array(object, std::nullopt);
+    if (!array) fail("is a {}; pass a NumPy, PyTorch, CuPy or DLPack array", class_name(object));
+    return std::move(*array);
+  } catch (const Error& error) {
+    fail("{}: an argument {}", name_, error.what());
+  }
+
+  nb::object empty(std::string_view type, const detail::Extents& shape) const {
+    static const nb::handle function =
+        nb::object(nb::module_::import_("anytile._arrays").attr("empty")).release();
+    return function(first_, shape, type);
+  }
+
+  void refuse_to_lose_gradient(nb::handle object) const {
+    static const nb::handle attribute = PyUnicode_InternFromString("requires_grad");
+    if (nb::getattr(object, attribute, nb::none()).ptr() == Py_True &&
+        nb::cast<bool>(nb::module_::import_("torch").attr("is_grad_enabled")()))
+      fail(
+          "{}: an argument requires a gradient, and this call has no backward pass; detach it, or use "
+          "torch.no_grad()",
+          name_);
+  }
+
+  const char* name_;
+  nb::handle first_;
+  runtime::Place place_;
+  void* stream_ = nullptr;
+  std::vector<nb::object> held_;
+  nb::object result_;
+};
+
+/// How Python gives a parameter of this type.
+template <typename P>
+struct From {
+  using Given = P;
+  static P read(Operation& /*operation*/, P value) { return value; }
+};
+
+/// Any object, None too.
+using Anything = std::optional<nb::handle>;
+
+template <>
+struct From<Tensor> {
+  using Given = Anything;
+  static Tensor read(Operation& operation, Anything x) { return operation.tensor(x.value_or(Py_None)); }
+};
+
+template <>
+struct From<Operand> {
+  using Given = Anything;
+  static Operand read(Operation& operation, Anything x) { return operation.operand(x.value_or(Py_None)); }
+};
+
+template <>
+struct From<Activation> {
+  using Given = std::optional<std::string_view>;
+  static Activation read(Operation& /*operation*/, Given name) {
+    constexpr std::array<std::string_view, 4> kNames{"relu", "gelu", "gelu_tanh", "silu"};
+    if (!name) return Activation::None;
+    const auto* found = std::ranges::find(kNames, *name);
+    if (found == kNames.end())
+      fail("there is no activation '{}'; give None, {}", *name, fmt::join(kNames, ", "));
+    return static_cast<Activation>(found - kNames.begin() + 1);
+  }
+};
+
+/// The function returns the array that it made for an `out` of None, and else `out`, which is argument `Out`.
+template <size_t Out, typename... P>
+void bind(nb::module_& module, const char* name, void (*function)(const ops::On&, P...)) {
+  const auto call = [name, function](typename From<std::remove_cvref_t<P>>::Given... given) -> nb::object {
+    Operation operation(name);
+    // Braces evaluate from left to right.
+    const std::tuple arguments{From<std::remove_cvref_t<P>>::read(operation, given)...};
+    const ops::On stream = operation.stream();
+    {
+      const nb::gil_scoped_release unlocked;
+      std::apply([&](const auto&... each) { function(stream, each...); }, arguments);
+    }
+    return operation.result() ? operation.result()
+                              : nb::borrow(std::get<Out>(std::tie(given...)).value_or(Py_None));
+  };
+  module.def(name, call);
+}
+
+using T = const Tensor&;
+using Pair = std::array<int, 2>;
+
+// These spell out the structs of options.
+
+void matmul(const ops::On& stream, T a, T b, T out, T bias, Activation activation, T scale_a, T scale_b) {
+  ops::matmul(stream, a, b, out, {bias, activation, scale_a, scale_b});
+}
+
+void attention(const ops::On& stream, T q, T k, T v, T out, bool causal, std::optional<double> scale,
+               T lengths, T logsumexp) {
+  ops::attention(stream, q, k, v, out, {causal, scale, lengths}, logsumexp);
+}
+
+void attention_backward(const ops::On& stream, T grad, T q, T k, T v, T out, T logsumexp, T grad_q, T grad_k,
+                        T grad_v, bool causal, std::optional<double> scale, T lengths) {
+  ops::attention_backward(stream, grad, q, k, v, out, logsumexp, grad_q, grad_k, grad_v,
+                          {causal, scale, lengths});
+}
+
+void conv2d(const ops::On& stream, T x, T weight, T bias, T out, Pair stride, Pair padding, Pair dilation,
+            int groups) {
+  ops::conv2d(stream, x, weight, bias, out, {stride, padding, dilation}, groups);
+}
+
+template <auto Pool>
+void pool(const ops::On& stream, T x, T out, Pair size, Pair stride, Pair padding) {
+  Pool(stream, x, out, size, {stride, padding});
+}
+
+}  // namespace
+
+void bind_ops(nb::module_& module) {
+  nb::module_ library = module.def_submodule("ops");
+#define ANYTILE_BIND(name, out) bind<out>(library, #name, &ops::name)
+  ANYTILE_BIND(add, 2);
+  ANYTILE_BIND(subtract, 2);
+  ANYTILE_BIND(multiply, 2);
+  ANYTILE_BIND(divide, 2);
+  ANYTILE_BIND(maximum, 2);
+  ANYTILE_BIND(minimum, 2);
+  ANYTILE_BIND(activate, 1);
+  ANYTILE_BIND(copy, 1);
+  ANYTILE_BIND(transpose, 1);
+  ANYTILE_BIND(sum, 1);
+  ANYTILE_BIND(mean, 1);
+  ANYTILE_BIND(max, 1);
+  ANYTILE_BIND(min, 1);
+  ANYTILE_BIND(argmax, 1);
+  ANYTILE_BIND(argmin, 1);
+  ANYTILE_BIND(cumsum, 1);
+  ANYTILE_BIND(softmax, 1);
+  ANYTILE_BIND(layer_norm, 3);
+  ANYTILE_BIND(rms_norm, 2);
+  ANYTILE_BIND(cross_entropy, 2);
+  ANYTILE_BIND(embedding, 2);
+  ANYTILE_BIND(rotary, 3);
+  ANYTILE_BIND(fft, 1);
+  ANYTILE_BIND(random_bits, 0);
+  ANYTILE_BIND(uniform, 0);
+  ANYTILE_BIND(normal, 0);
+  ANYTILE_BIND(quantize, 1);
+  ANYTILE_BIND(activate_backward, 2);
+  ANYTILE_BIND(softmax_backward, 2);
+  ANYTILE_BIND(layer_norm_backward, 3);
+  ANYTILE_BIND(rms_norm_backward, 3);
+  ANYTILE_BIND(cross_entropy_backward, 3);
+#undef ANYTILE_BIND
+  bind<2>(library, "matmul", &matmul);
+  bind<3>(library, "attention", &attention);
+  bind<6>(library, "attention_backward", &attention_backward);
+  bind<3>(library, "conv2d", &conv2d);
+  bind<1>(library, "max_pool2d", &pool<ops::max_pool2d>);
+  bind<1>(library, "avg_pool2d", &pool<ops::avg_pool2d>);
+}
+
+}  // namespace anytile::python
