@@ -58,7 +58,8 @@ bench:
 	@scripts/setup bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE PYTHONPATH=examples $(BIN)/python bench/cpu.py
 	PYTHONPATH=examples $(BIN)/python bench/checking.py
-	! nvidia-smi -L >/dev/null 2>&1 || for script in "hopper.py build/hopper" speed.py older_targets.py opencl.py; do \
+	PYTHONPATH=examples/models $(BIN)/python bench/generation.py
+	! nvidia-smi -L >/dev/null 2>&1 || for script in "hopper.py build/hopper" speed.py older_targets.py opencl.py library_gpu.py; do \
 	  PYTHONPATH=examples $(BIN)/python bench/$$script || exit; \
 	done
 	cmake --build build --target bench_cpp_api

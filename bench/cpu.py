@@ -19,6 +19,7 @@ from torch.nn import functional
 
 import anytile
 import kernels
+from anytile import ops
 
 Call = Callable[[], object]
 Results = Iterator[anytile.Result]
@@ -83,10 +84,7 @@ class Suite:
 
     def bf16(self, side: int = 2048) -> Results:
         a, b, c = (random(side, side, dtype=torch.bfloat16) for _ in range(3))
-        # Without instructions for bf16, PyTorch is far faster by way of f32.
-        ways: list[Call] = [lambda: c.copy_(a.float() @ b.float())]
-        if torch.ops.mkldnn._is_mkldnn_bf16_supported():
-            ways.append(lambda: torch.matmul(a, b, out=c))
+        ways = _ways_to_multiply_bf16(a, b, c)
         yield from self._product(f"matmul bf16 {side}", kernels.matmul, a, b, c, {"PyTorch": ways})
 
     def _product(
@@ -144,25 +142,69 @@ class Suite:
 
     def memory(self, side: int = 8192) -> Results:
         size = side * side
-        source, target = random(2 * size), random(3 * size // 2)
-        a, b, c = source[:size], source[size:], target[:size]
+        source, c = random(2 * size), random(size)
+        a, b = source[:size], source[size:]
         with ThreadPoolExecutor(THREADS) as pool:
-
-            def copies(count: int) -> dict[str, list[Call]]:
-                parts = [np.array_split(x[:count].numpy(), THREADS) for x in (target, source)]
-                return {
-                    "a copy": [
-                        lambda: target[:count].copy_(source[:count]),
-                        lambda: [*pool.map(np.copyto, *parts)],
-                    ]
-                }
-
             for name, kernel in [("add", kernels.vector_add), ("add, gathered", kernels.vector_add_gather)]:
                 ours = launcher(kernel, (size // 1024,), a, b, c, 1024)
-                yield from self.race(name, ours, c, a + b, copies(3 * size // 2), bytes=3 * c.nbytes)
+                yield from self.race(
+                    name, ours, c, a + b, _copies(pool, source[: 3 * size // 2]), bytes=3 * c.nbytes
+                )
             x, y = a.view(side, side), c.view(side, side)
             ours = launcher(kernels.transpose, (side // 64, side // 64), x, y, 64, 64)
-            yield from self.race("transpose", ours, y, x.T, copies(size), bytes=2 * c.nbytes)
+            yield from self.race("transpose", ours, y, x.T, _copies(pool, a), bytes=2 * c.nbytes)
+
+    def library(self) -> Results:
+        """anytile.ops, with its default tiles."""
+        for m, n, k in [(1024, 1024, 1024), (2048, 2048, 2048), (2000, 2056, 2028)]:
+            a, b, c = random(m, k), random(k, n), random(m, n)
+            peers: dict[str, list[Call]] = {
+                "OpenBLAS": [functools.partial(np.matmul, a.numpy(), b.numpy(), c.numpy())]
+            }
+            yield from self._operation(
+                f"matmul {m}x{n}x{k}", (a, b), a.double() @ b.double(), peers, flops=2 * m * n * k
+            )
+        a, b = (random(2048, 2048, dtype=torch.bfloat16) for _ in range(2))
+        peers = {"PyTorch": _ways_to_multiply_bf16(a, b, torch.empty_like(a))}
+        yield from self._operation("matmul bf16", (a, b), a.double() @ b.double(), peers, flops=2 * 2048**3)
+
+        x, y, w = random(4096, 4096), random(4096, 4096), random(4096)
+        cases: list[tuple[str, tuple[torch.Tensor, ...], Callable[..., torch.Tensor]]] = [
+            ("softmax", (x,), lambda x: torch.softmax(x, 1, out=y.to(x.dtype))),
+            ("layer_norm", (x, w, w), lambda x, w, b: functional.layer_norm(x, w.shape, w, b)),
+            ("rms_norm", (x, w), lambda x, w: functional.rms_norm(x, w.shape, w, 1e-5)),
+            ("attention", tuple(random(3, 1, 16, 2048, 64)), functional.scaled_dot_product_attention),
+        ]
+        for name, args, peer in cases:
+            expected, peers = (
+                peer(*(each.double() for each in args)),
+                {"PyTorch": [functools.partial(peer, *args)]},
+            )
+            yield from self._operation(name, args, expected, peers)
+
+        source, row = random(2, 8192, 8192), random(1, 8192)
+        a, b = source
+        with ThreadPoolExecutor(THREADS) as pool:
+            for name, args, expected, moved in [
+                ("add", (a, b), a + b, 3),
+                ("transpose", (a,), a.T, 2),
+                ("matmul, one row by [k, n]", (row, a), row.double() @ a.double(), 1),
+                ("matmul, one row by [n, k]", (row, a.T), row.double() @ a.double().T, 1),
+            ]:
+                peers = _copies(pool, source.flatten()[: moved * a.numel() // 2])
+                yield from self._operation(name, args, expected, peers, bytes=moved * a.nbytes)
+
+    def _operation(
+        self,
+        name: str,
+        args: tuple[torch.Tensor, ...],
+        expected: torch.Tensor,
+        peers: dict[str, list[Call]],
+        **work: float,
+    ) -> Results:
+        out = args[0].new_empty(expected.shape)
+        ours = functools.partial(getattr(ops, name.split()[0].rstrip(",")), *args, out=out)
+        yield from self.race(f"ops.{name}", ours, out, expected, peers, **work)
 
     def overheads(self) -> Results:
         vector, square, heads = (np.ones(shape, np.float32) for shape in [1024, (128, 128), (1, 128, 64)])
@@ -174,6 +216,20 @@ class Suite:
         ]:
             seconds = statistics.median(_cold_compile(kernel, args) for _ in range(5))
             yield anytile.Result(name=f"cold compile, {name}", seconds=seconds)
+
+
+def _ways_to_multiply_bf16(a: torch.Tensor, b: torch.Tensor, c: torch.Tensor) -> list[Call]:
+    """Without instructions for bf16, PyTorch is far faster by way of f32."""
+    ways: list[Call] = [lambda: c.copy_(a.float() @ b.float())]
+    if torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        ways.append(lambda: torch.matmul(a, b, out=c))
+    return ways
+
+
+def _copies(pool: ThreadPoolExecutor, source: torch.Tensor) -> dict[str, list[Call]]:
+    target = torch.zeros_like(source)
+    parts = [np.array_split(x.numpy(), THREADS) for x in (target, source)]
+    return {"a copy": [lambda: target.copy_(source), lambda: [*pool.map(np.copyto, *parts)]]}
 
 
 def _softmax_in_place(x: Any, y: Any) -> None:
@@ -189,7 +245,7 @@ def _cold_compile(kernel: Any, args: tuple[Any, ...]) -> float:
 
 
 def main() -> None:
-    groups = ["matmul", "other_matmuls", "bf16", "rows", "attention", "memory", "overheads"]
+    groups = ["matmul", "other_matmuls", "bf16", "rows", "attention", "memory", "library", "overheads"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=groups, default=groups)
     parser.add_argument("--rounds", type=int, default=7)
