@@ -177,10 +177,9 @@ std::string describe(const ir::Function& function, const ir::Op& op, const Cause
   for (const ir::Value operand : op.operands)
     operands.push_back(to_string(function.type(operand).element, cause.operands[operands.size()]));
   const std::string_view symbol = symbol_of(op.code);
-  const std::string expression = op.family() == Family::Convert ? operands[0]
-                                 : symbol.empty()
-                                     ? fmt::format("{}({})", op.name(), fmt::join(operands, ", "))
-                                     : fmt::format("{} {} {}", operands[0], symbol, operands[1]);
+  std::string expression = op.family() == Family::Convert ? operands[0]
+                           : symbol.empty() ? fmt::format("{}({})", op.name(), fmt::join(operands, ", "))
+                                            : fmt::format("{} {} {}", operands[0], symbol, operands[1]);
   if (op.code == Opcode::DivI || op.code == Opcode::RemI) return expression;
   return fmt::format("{} {} {} in {}", expression, element.is_float() ? "gives" : "wraps to", result,
                      ir::name_of(element.scalar));

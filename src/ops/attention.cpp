@@ -42,7 +42,7 @@ void attention_kernel(const ArrayAs<T, 4>& q, const ArrayAs<T, 4>& all_k, const 
   // It is finite, so that a query that sees no key has weights of zero.
   auto largest = filled({tile.queries, 1}, std::numeric_limits<T>::lowest());
   auto weight = filled<T>({tile.queries, 1}, 0), total = filled<T>({tile.queries, tile.value_features}, 0);
-  for (const Int j : range(first, end)) {
+  for (const Int& j : range(first, end)) {
     const Stored keys = k.load_stored({batch, key_head, j, 0}, {tile.keys, tile.features});
     auto scores = mma(queries, keys.transposed(), zeros<T>({tile.queries, tile.keys}));
     sight.hide(scores, j, kLowest<T>);

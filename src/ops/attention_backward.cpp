@@ -36,7 +36,7 @@ void queries_kernel(const ArrayAs<T, 4>& grad, const ArrayAs<T, 4>& q, const Arr
   const auto means = as_column(mean_slopes.load_vector({batch, head, i}, tile.queries));
   const Scalar<T> to_exponent = scale * log2e;
   auto total = zeros<T>({tile.queries, tile.features});
-  for (const Int j : range(sight.key_tiles())) {
+  for (const Int& j : range(sight.key_tiles())) {
     const Stored keys = k.load_stored({batch, key_head, j, 0}, {tile.keys, tile.features});
     const Stored values = v.load_stored({batch, key_head, j, 0}, {tile.keys, tile.value_features});
     auto scores = mma(queries, keys.transposed(), zeros<T>({tile.queries, tile.keys}));
@@ -65,7 +65,7 @@ void keys_kernel(const ArrayAs<T, 4>& grad, const ArrayAs<T, 4>& q, const ArrayA
   const Scalar<T> to_exponent = scale * log2e;
   auto for_keys = zeros<T>({tile.keys, tile.features}),
        for_values = zeros<T>({tile.keys, tile.value_features});
-  for (const Int turn : range(count * group)) {
+  for (const Int& turn : range(count * group)) {
     const Int i = first + turn / group, head = key_head * group + turn % group;
     const auto offsets = all_offsets.load_vector({batch, head, i}, tile.queries);
     const Stored queries = q.load_stored({batch, head, i, 0}, {tile.queries, tile.features});

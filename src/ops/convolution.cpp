@@ -21,7 +21,7 @@ void convolution_kernel(const ArrayAs<T, 4>& x, const ArrayAs<T, 3>& weight, con
   const auto place = as_row(block_id(0) * tile.columns + arange(tile.columns));
   const auto row = place / out.shape(3), column = place % out.shape(3);
   auto total = zeros<T>({tile.rows, tile.columns});
-  for (const Int k : range(ceil_div(weight.shape(2), tile.depth))) {
+  for (const Int& k : range(ceil_div(weight.shape(2), tile.depth))) {
     const auto tap = as_column(k * tile.depth + arange(tile.depth));
     const std::tuple at{batch, group * (weight.shape(2) / area) + tap / area,
                         source(window, 0, row, tap % area / size[1]),
@@ -43,7 +43,7 @@ void pooling_kernel(const ArrayAs<T, 4>& x, const ArrayAs<T, 4>& out, std::array
   const auto place = as_row(block_id(0) * tile.columns + arange(tile.columns));
   const auto row = place / out.shape(3), column = place % out.shape(3);
   auto total = filled(tile, averages ? 0 : kLowest<T>);
-  for (const Int tap : range(size[0] * size[1])) {
+  for (const Int& tap : range(size[0] * size[1])) {
     const auto y = source(window, 0, row, tap / size[1]), z = source(window, 1, column, tap % size[1]);
     const auto next = x.gather(std::tuple{block_id(2), channel, y, z});
     const auto is_inside = y >= 0 && y < x.shape(2) && z >= 0 && z < x.shape(3);

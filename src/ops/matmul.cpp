@@ -64,7 +64,7 @@ void matmul_kernel(const ArrayAs<T, 3>& a, const ArrayAs<T, 3>& b, const ArrayAs
   const Share share(a.shape(2), tile.depth, out.shape(1), is_split);
   const Int i = block_id(0), j = block_id(1);
   auto total = zeros<T>({tile.rows, tile.columns});
-  for (const Int k : range(share.first, share.end)) {
+  for (const Int& k : range(share.first, share.end)) {
     const Stored left = a.load_stored({share.batch, i, k}, {tile.rows, tile.depth});
     const Stored right = b.load_stored({share.batch, k, j}, {tile.depth, tile.columns});
     total = mma(left, right, total);
@@ -81,7 +81,7 @@ void one_row_kernel(const ArrayAs<T, 3>& a, const ArrayAs<T, 3>& b, const ArrayA
   const Int j = block_id(1);
   const Tiling shape = is_transposed ? Tiling{tile.columns, tile.depth} : Tiling{tile.depth, tile.columns};
   auto totals = filled<T>(shape, 0);
-  for (const Int k : range(share.first, share.end)) {
+  for (const Int& k : range(share.first, share.end)) {
     const auto row = a.load_vector({share.batch, 0, k}, tile.depth);
     totals += is_transposed ? b.load({share.batch, j, k}, shape) * as_row(row)
                             : b.load({share.batch, k, j}, shape) * as_column(row);
@@ -99,9 +99,9 @@ void rows_at_once_kernel(const ArrayAs<T, 3>& a, const ArrayAs<T, 3>& b, const A
   const auto add_row = [&](const Int& k) {
     total += b.load({share.batch, k, j}, {1, tile.columns}) * item(a.load_vector({share.batch, 0, k}, 1));
   };
-  for (const Int k : range(share.first, whole))
+  for (const Int& k : range(share.first, whole))
     for (int row = 0; row < tile.depth; ++row) add_row(k * tile.depth + row);
-  for (const Int k : range(whole * tile.depth, minimum(share.end * tile.depth, a.shape(2)))) add_row(k);
+  for (const Int& k : range(whole * tile.depth, minimum(share.end * tile.depth, a.shape(2)))) add_row(k);
   out.store({share.batch, share.split, 0, j}, epilogue(total, j));
 }
 

@@ -66,7 +66,7 @@ void norm_weights_kernel(const ArrayAs<T, 2>& grad, const ArrayAs<T, 2>& x, cons
                          const Optional<T, 1>& factors, const Optional<T, 2>& grad_weight,
                          const Optional<T, 2>& grad_bias, Tiling tile) {
   auto for_weight = filled<T>(tile, 0), for_bias = filled<T>(tile, 0);
-  for (const Int i : range(block_id(1), ceil_div(x.shape(0), tile.rows), num_blocks(1))) {
+  for (const Int& i : range(block_id(1), ceil_div(x.shape(0), tile.rows), num_blocks(1))) {
     const auto grads = grad.load({i, block_id(0)}, tile);
     for_bias += grads;
     if (grad_weight) {

@@ -19,7 +19,7 @@ void measure_kernel(const ArrayAs<float, 2>& x, const Optional<float, 1>& histor
   const Scalar<float> known = history ? largest_of(*history) : Scalar<float>(0);
   const Int across = ceil_div(x.shape(1), tile.columns);
   auto largest = full<float>({tile.rows, tile.columns}, known);
-  for (const Int n :
+  for (const Int& n :
        range(block_id(0), where(known > 0, 0, ceil_div(x.shape(0), tile.rows) * across), num_blocks(0))) {
     const auto magnitudes = abs(x.load({n / across, n % across}, tile));
     largest = maximum(largest, where(magnitudes < INFINITY, magnitudes, 0));

@@ -58,7 +58,7 @@ void cumsum_kernel(const ArrayAs<T, 3>& x, const Optional<T, 3>& totals, const A
   auto before = filled<T>({tiling.tile.rows, 1}, 0);
   if (totals) {
     const Tiling tile{tiling.tile.rows, std::min(tiling.tile.columns, kMaxRowSplits)};
-    for (const Int piece : range(ceil_div(block_id(2), tile.columns))) {
+    for (const Int& piece : range(ceil_div(block_id(2), tile.columns))) {
       const auto is_earlier = piece * tile.columns + arange(tile.columns) < block_id(2);
       before += sum(where(is_earlier, totals->load(rows.index(piece), tile), 0), 1, keepdims);
     }

@@ -67,7 +67,7 @@ class Rows {
   void each(const std::function<void(const Int& piece)>& use) const {
     if (is_whole_) return use(0);
     const Int count = ceil_div(length_, tile_.columns), share = ceil_div(count, num_blocks(2));
-    for (const Int piece : range(block_id(2) * share, minimum((block_id(2) + 1) * share, count))) use(piece);
+    for (const Int& piece : range(block_id(2) * share, minimum((block_id(2) + 1) * share, count))) use(piece);
   }
   void write(const ArrayAs<T, 3>& out, const Pieces& pieces, Here here = Here()) const {
     each([&](const Int& piece) { out.store(index(piece), pieces(piece), here); });
