@@ -99,7 +99,8 @@ def test_pipelines_are_clean_under_compute_sanitizer(torch, tmp_path, tool):
         pytest.skip("compute-sanitizer is not installed")
     script = tmp_path / "pipelines.py"
     script.write_text(
-        "import anytile, kernels, torch\n"
+        "import anytile, kernels, numpy, torch\n"
+        "anytile.launch(None, (1,), kernels.vector_add, (*numpy.ones((3, 8)), 8), backend='cuda')\n"
         "def run(kernel, grid, *args): anytile.launch(None, grid, kernel, args)\n"
         "def new(*shape, dtype=torch.bfloat16): return torch.zeros(shape, dtype=dtype).cuda()\n"
         "run(kernels.matmul, (2, 2), new(200, 520), new(520, 504), new(200, 504), 128, 256, 64)\n"

@@ -249,3 +249,17 @@ def test_fp8_linear_compiles(device):
     torch.testing.assert_close(
         (twin.weight.grad, twin.maxima), (layer.weight.grad, layer.maxima), rtol=0, atol=0
     )
+
+
+def test_sizes_past_a_grids_axis_and_32_bits(gpu):
+    if torch.cuda.mem_get_info()[0] < 16 << 30:
+        pytest.skip("it needs 16 GiB of GPU memory")
+    x = torch.randn(70_000, 3, 4, 8, device="cuda")[:, :2]
+    torch.testing.assert_close(ops.softmax(x), x.softmax(-1))
+    torch.testing.assert_close(ops.matmul(x[:, 0], x[:, 1].mT), x[:, 0] @ x[:, 1].mT)
+    torch.testing.assert_close(ops.attention(x, x, x), attention(*[x.double()] * 3, False).float())
+    large = torch.zeros(2**16 + 3, 2**15, dtype=torch.float16, device="cuda")
+    large[-1, -1] = 1
+    ops.add(large, 1, out=large)
+    assert ops.sum(large, 1, out=torch.empty(len(large), device="cuda"))[-2:].tolist() == [2**15, 2**15 + 1]
+    assert ops.transpose(large)[-1, -2:].tolist() == [1, 2]

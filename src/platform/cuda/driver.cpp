@@ -108,8 +108,11 @@ Properties properties_of(int device) {
 }
 
 int current_device() {
+  // compute-sanitizer reports every call that fails, so none is made without a context.
+  CUcontext context = nullptr;
   CUdevice device = 0;
-  return driver().cuCtxGetDevice(&device) == CUDA_SUCCESS ? device : 0;
+  driver().cuCtxGetCurrent(&context);
+  return context && driver().cuCtxGetDevice(&device) == CUDA_SUCCESS ? device : 0;
 }
 
 void synchronize() {
