@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 _CACHE_LINE, _LARGE_BYTES = 64, 1 << 18
+_DLPACK_CPU = 1
 
 
 def empty(like: Any, shape: list[int], dtype: str) -> Any:
@@ -27,7 +28,22 @@ def _maker(kind: type, dtype: str) -> Callable[[Any, list[int]], Any]:
         return functools.partial(_empty_of_numpy, np.dtype(dtype))
     if kind.__module__.partition(".")[0] == "cupy":
         return functools.partial(_empty_of_cupy, dtype)
-    return lambda like, shape: None
+    return functools.partial(_empty_on_host, dtype)
+
+
+def _empty_on_host(dtype: str, like: Any, shape: list[int]) -> Any:
+    return np.empty(shape, dtype) if like.__dlpack_device__()[0] == _DLPACK_CPU else None
+
+
+def adopt(like: Any, result: Any) -> Any:
+    """What `empty` made and a kernel filled, as an array of a library that follows the array API standard."""
+    if (
+        isinstance(result, np.ndarray)
+        and not isinstance(like, np.ndarray)
+        and hasattr(like, "__array_namespace__")
+    ):
+        return like.__array_namespace__().from_dlpack(result)
+    return result
 
 
 def _empty_of_numpy(dtype: np.dtype[Any], like: Any, shape: list[int]) -> Any:

@@ -59,7 +59,7 @@ class Operation final : public detail::Allocator {
   Tensor output(detail::DType type, const detail::Extents& shape) override {
     const nb::gil_scoped_acquire locked;
     result_ = empty(ops::name_of(type), shape);
-    if (result_.is_none()) fail("{}: anytile cannot make a {}; pass out", name_, class_name(first_));
+    if (result_.is_none()) fail("{}: anytile cannot make a {} on a GPU; pass out", name_, class_name(first_));
     return tensor(result_);
   }
 
@@ -70,9 +70,17 @@ class Operation final : public detail::Allocator {
   }
 
   /// The array that `output` made, or null.
-  const nb::object& result() const { return result_; }
+  nb::object result() const {
+    static const nb::handle adopt = helper("adopt");
+    return !result_ || result_.type().is(first_.type()) ? result_ : adopt(first_, result_);
+  }
 
  private:
+  /// It is kept for the life of the process.
+  static nb::handle helper(const char* name) {
+    return nb::object(nb::module_::import_("anytile._arrays").attr(name)).release();
+  }
+
   Array read(nb::handle object) const try {
     std::optional<Array> array = read_array(object, std::nullopt);
     if (!array) fail("is a {}; pass a NumPy, PyTorch, CuPy or DLPack array", class_name(object));
@@ -82,8 +90,7 @@ class Operation final : public detail::Allocator {
   }
 
   nb::object empty(std::string_view type, const detail::Extents& shape) const {
-    static const nb::handle function =
-        nb::object(nb::module_::import_("anytile._arrays").attr("empty")).release();
+    static const nb::handle function = helper("empty");
     return function(first_, shape, type);
   }
 
@@ -152,8 +159,8 @@ void bind(nb::module_& module, const char* name, void (*function)(const ops::On&
       const nb::gil_scoped_release unlocked;
       std::apply([&](const auto&... each) { function(stream, each...); }, arguments);
     }
-    return operation.result() ? operation.result()
-                              : nb::borrow(std::get<Out>(std::tie(given...)).value_or(Py_None));
+    const nb::object made = operation.result();
+    return made ? made : nb::borrow(std::get<Out>(std::tie(given...)).value_or(Py_None));
   };
   module.def(name, call);
 }

@@ -35,6 +35,10 @@ def test_thread_kernels(device):
     assert output.count("is correct") == 2
 
 
+def test_library():
+    assert "the best score is correct" in run("example_library")
+
+
 def test_overlap():
     assert "count_up is correct" in run("example_overlap")
 

@@ -1,6 +1,7 @@
 """anytile.ops against NumPy in float64. Each case is a compile, so its shapes reach several paths."""
 
 import math
+from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
@@ -108,6 +109,24 @@ def test_any_order_of_axes_and_steps(cheaply, seed):
         axis = int(random.integers(len(shape)))
         assert_equal(ops.cumsum(a, axis, out=out), a.cumsum(axis))
         assert_equal(ops.min(a, axis, keepdims=True), a.min(axis, keepdims=True))
+
+
+def test_other_libraries_get_their_own_arrays_back(cheaply):
+    class Foreign:
+        def __init__(self, array):
+            self.array, self.__dlpack__, self.__dlpack_device__ = (
+                array,
+                array.__dlpack__,
+                array.__dlpack_device__,
+            )
+
+    class Standard(Foreign):
+        def __array_namespace__(self):
+            return SimpleNamespace(from_dlpack=Standard)
+
+    x = np.arange(6.0)
+    assert_equal(ops.add(Foreign(x), 1), x + 1)
+    assert_equal(ops.add(Standard(x), 1).array, x + 1)
 
 
 def test_inputs_need_no_alignment(cheaply):
