@@ -12,6 +12,12 @@ from anytile._core import ops as kernels
 from anytile.torch import custom_op
 
 
+@torch.compiler.disable
+def call_untraced(name: str, *args: object) -> object:
+    """For a kernel that is no operator. The compiler would otherwise trace the allocation of its result."""
+    return getattr(kernels, name)(*args)
+
+
 def _working_type(x: Tensor) -> torch.dtype:
     return torch.float64 if x.dtype == torch.float64 else torch.float32
 

@@ -17,6 +17,15 @@ namespace {
 using ops::Activation;
 using ops::Operand;
 using ops::Tensor;
+using Pair = std::array<int, 2>;
+
+template <typename P>
+constexpr const char* kWanted =
+    std::same_as<P, bool>                                               ? "a bool"
+    : std::same_as<P, uint64_t>                                         ? "an integer from 0 up to 2**64"
+    : std::same_as<P, Pair>                                             ? "an integer or a pair of them"
+    : std::same_as<P, double> || std::same_as<P, std::optional<double>> ? "a number"
+                                                                        : "one integer";
 
 /// One call from Python. New arrays are of the library of its first.
 class Operation final : public detail::Allocator {
@@ -47,6 +56,30 @@ class Operation final : public detail::Allocator {
     if (int64_t integer = 0; nb::try_cast(number, integer, false)) return integer;
     if (double real = 0; nb::try_cast(number, real)) return real;
     fail("{}: an operand is a {}; pass an array or a number", name_, class_name(object));
+  }
+
+  Activation activation(nb::handle object) const {
+    constexpr std::array<std::string_view, 4> kNames{"relu", "gelu", "gelu_tanh", "silu"};
+    if (object.is_none()) return Activation::None;
+    const auto* found = std::ranges::find(kNames, std::string_view(nb::str(object).c_str()));
+    if (found == kNames.end())
+      fail("{}: there is no activation {}; give None, {}", name_, nb::repr(object).c_str(),
+           fmt::join(kNames, ", "));
+    return static_cast<Activation>(found - kNames.begin() + 1);
+  }
+
+  template <typename P>
+  P read_as(nb::handle object) {
+    if constexpr (std::same_as<P, Tensor>) {
+      return tensor(object);
+    } else if constexpr (std::same_as<P, Operand>) {
+      return operand(object);
+    } else if constexpr (std::same_as<P, Activation>) {
+      return activation(object);
+    } else {
+      if (P value{}; nb::try_cast(object, value)) return value;
+      fail("{}: an option is {}, and must be {}", name_, nb::repr(object).c_str(), kWanted<P>);
+    }
   }
 
   ops::On stream() {
@@ -112,48 +145,17 @@ class Operation final : public detail::Allocator {
   nb::object result_;
 };
 
-/// How Python gives a parameter of this type.
-template <typename P>
-struct From {
-  using Given = P;
-  static P read(Operation& /*operation*/, P value) { return value; }
-};
-
-/// Any object, None too.
+/// Any object, None too, for a parameter of any type.
+template <typename>
 using Anything = std::optional<nb::handle>;
-
-template <>
-struct From<Tensor> {
-  using Given = Anything;
-  static Tensor read(Operation& operation, Anything x) { return operation.tensor(x.value_or(Py_None)); }
-};
-
-template <>
-struct From<Operand> {
-  using Given = Anything;
-  static Operand read(Operation& operation, Anything x) { return operation.operand(x.value_or(Py_None)); }
-};
-
-template <>
-struct From<Activation> {
-  using Given = std::optional<std::string_view>;
-  static Activation read(Operation& /*operation*/, Given name) {
-    constexpr std::array<std::string_view, 4> kNames{"relu", "gelu", "gelu_tanh", "silu"};
-    if (!name) return Activation::None;
-    const auto* found = std::ranges::find(kNames, *name);
-    if (found == kNames.end())
-      fail("there is no activation '{}'; give None, {}", *name, fmt::join(kNames, ", "));
-    return static_cast<Activation>(found - kNames.begin() + 1);
-  }
-};
 
 /// The function returns the array that it made for an `out` of None, and else `out`, which is argument `Out`.
 template <size_t Out, typename... P>
 void bind(nb::module_& module, const char* name, void (*function)(const ops::On&, P...)) {
-  const auto call = [name, function](typename From<std::remove_cvref_t<P>>::Given... given) -> nb::object {
+  const auto call = [name, function](Anything<P>... given) -> nb::object {
     Operation operation(name);
     // Braces evaluate from left to right.
-    const std::tuple arguments{From<std::remove_cvref_t<P>>::read(operation, given)...};
+    const std::tuple arguments{operation.read_as<std::remove_cvref_t<P>>(given.value_or(Py_None))...};
     const ops::On stream = operation.stream();
     {
       const nb::gil_scoped_release unlocked;
@@ -166,7 +168,6 @@ void bind(nb::module_& module, const char* name, void (*function)(const ops::On&
 }
 
 using T = const Tensor&;
-using Pair = std::array<int, 2>;
 
 // These spell out the structs of options.
 

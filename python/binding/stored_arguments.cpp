@@ -2,7 +2,6 @@
 
 #include "binding/arguments.h"
 #include "ir/support.h"
-#include "language/numbers.h"
 
 namespace anytile::python {
 
@@ -24,16 +23,7 @@ std::optional<Argument> StoredArguments::hold_array(nb::handle value) {
   if (!found) return std::nullopt;
   if (!found->is_element_aligned) fail("is not aligned to its own elements; pass a copy");
   if (arrays_.empty()) first_array_ = value;
-  const Array& array = arrays_.emplace_back(std::move(*found));
-  return Argument{.kind = Argument::Kind::Array,
-                  .type = language::dtype_holding(array.dtype->scalar),
-                  .element_bytes = static_cast<size_t>(ir::byte_size(array.dtype->scalar)),
-                  .data = reinterpret_cast<const void*>(array.address),
-                  .rank = array.rank,
-                  .extents = array.extents.data(),
-                  .strides = array.strides.data(),
-                  .device = runtime::device_of(array.device),
-                  .is_read_only = array.is_read_only};
+  return erase(arrays_.emplace_back(std::move(*found)));
 }
 
 void StoredArguments::add(nb::handle value, int depth) {

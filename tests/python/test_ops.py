@@ -397,6 +397,7 @@ def ones(*shape, dtype=F32):
         (lambda: ops.add(ones(2), 1, out=np.broadcast_to(ones(1), 2)), "add: out is read-only"),
         (lambda: ops.softmax(ones(2, dtype=np.int32)), "softmax: x must be of float16"),
         (lambda: ops.softmax(ones(2), 1), "softmax: x has no axis 1"),
+        (lambda: ops.sum(ones(2, 2), (0, 1)), r"sum: an option is \(0, 1\), and must be one integer"),
         (lambda: ops.softmax(None), "softmax: x is missing"),
         (lambda: ops.max(ones(0, 2), 0), "max: there are no elements"),
         (lambda: ops.layer_norm(ones(2, 3), ones(2)), r"layer_norm: weight must have the shape \[3\]"),

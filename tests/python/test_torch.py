@@ -172,6 +172,12 @@ def test_torch_compile(device):
     torch.testing.assert_close(step(compiled, x, w), step(small_model, x, w))
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_other_calls_break_the_compilers_graph(device):
+    compiled = torch.compile(lambda x: ops.cumsum(2 * x) + 1, backend="eager")
+    assert compiled(torch.ones(3, device=device)).tolist() == [3, 5, 7]
+
+
 def test_cuda_graphs(gpu):
     x, w = torch.randn(20, 4096, device="cuda"), torch.randn(4096, 16, device="cuda", requires_grad=True)
     with torch.cuda.stream(stream := torch.cuda.Stream()):
