@@ -17,7 +17,9 @@ import kernels
 
 def matmul(side: int = 4096) -> anytile.Result:
     a, b, c = (random(side, side, dtype=torch.float16) for _ in range(3))
-    launch = Launch(kernels.matmul.replace_hints(), (a, b, c), [(128, 128, 32), (256, 128, 64)], c)
+    launch = Launch(
+        kernels.matmul.replace_hints(), (a, b, c), [(128, 128, 32), (128, 256, 64), (256, 128, 64)], c
+    )
     peer = "cuBLAS", functools.partial(torch.matmul, a, b, out=c)
     return measure("matmul f16", launch, a.float() @ b.float(), peer, flops=2 * side**3)
 

@@ -68,16 +68,16 @@ void keys_kernel(const ArrayAs<T, 4>& grad, const ArrayAs<T, 4>& q, const ArrayA
   for (const Int& turn : range(count * group)) {
     const Int i = first + turn / group, head = key_head * group + turn % group;
     const auto offsets = all_offsets.load_vector({batch, head, i}, tile.queries);
+    const auto means = mean_slopes.load_vector({batch, head, i}, tile.queries);
     const Stored queries = q.load_stored({batch, head, i, 0}, {tile.queries, tile.features});
     const Stored grads = grad.load_stored({batch, head, i, 0}, {tile.queries, tile.value_features});
     auto scores = mma(keys, queries.transposed(), zeros<T>({tile.keys, tile.queries}));
+    const auto slopes = mma(values, grads.transposed(), zeros<T>({tile.keys, tile.queries}));
     if (causal)
       if_(i * tile.queries < diagonal + tile.keys - 1, [&] {
         const auto first_to_see = diagonal - i * tile.queries + as_column(arange(tile.keys));
         scores = where(arange(tile.queries) >= first_to_see, scores, kLowest<T>);
       });
-    const auto means = mean_slopes.load_vector({batch, head, i}, tile.queries);
-    const auto slopes = mma(values, grads.transposed(), zeros<T>({tile.keys, tile.queries}));
     const auto weights = power_of_two(scores * to_exponent - offsets);
     if (grad_v) for_values = mma(v.convert(weights), grads, for_values);
     if (grad_k) for_keys = mma(k.convert(weights * (slopes - means)), queries, for_keys);
