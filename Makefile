@@ -6,6 +6,7 @@ PYTHON ?= python3
 export PYTHON PACKAGES
 
 BIN := .venv/bin
+SETUP := scripts/setup
 # Kernels that gcc compiles wrongly unless the generated code steers around it.
 FUZZ_REGRESSIONS := 2122 4573 5952 8068
 FUZZ_SUBJECTS ?= bytecode text bundle compiler
@@ -22,7 +23,7 @@ run: build
 	@$(BIN)/python examples/tour.py
 
 test:
-	@scripts/setup test
+	@$(SETUP) test
 	POCL_EXTRA_BUILD_FLAGS=-cl-opt-disable build/anytile_tests --gtest_brief=1
 	cd build && ./anytile_fuzz cpu 0 60 && ./anytile_fuzz opencl 0 8
 	cd build && POCL_EXTRA_BUILD_FLAGS=-cl-opt-disable ANYTILE_OPENCL_TARGET=opencl ./anytile_fuzz opencl 0 30
@@ -35,27 +36,27 @@ test:
 	$(BIN)/python -m pytest -q -n auto --maxprocesses=8
 
 test-threads:
-	@scripts/setup sanitize
+	@$(SETUP) sanitize
 	cmake -B build/tsan $(SANITIZED) -DCMAKE_CXX_FLAGS='-gline-tables-only -fsanitize=thread'
 	cmake --build build/tsan --target stress_tests
 	rm -rf build/tsan/cache
 	ANYTILE_CACHE_DIR=build/tsan/cache ANYTILE_NUM_THREADS=4 build/tsan/stress_tests --gtest_filter='-*Million*:*cuda'
 
 test-amd:
-	@scripts/setup test
+	@$(SETUP) test
 	scripts/test_amd
 
 test-packages:
-	@scripts/setup test-packages
+	@$(SETUP) test-packages
 	scripts/test_packages
 
 fuzz:
-	@scripts/setup sanitize
+	@$(SETUP) sanitize
 	cmake -B build/fuzz $(SANITIZED) -DCMAKE_CXX_FLAGS='$(FUZZ_FLAGS)'
 	scripts/fuzz $(FUZZ_SECONDS) $(FUZZ_SUBJECTS)
 
 bench:
-	@scripts/setup bench
+	@$(SETUP) bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE PYTHONPATH=examples $(BIN)/python bench/cpu.py
 	PYTHONPATH=examples $(BIN)/python bench/checking.py
 	PYTHONPATH=examples/models $(BIN)/python bench/generation.py
@@ -68,7 +69,7 @@ bench:
 	done
 
 lint:
-	@scripts/setup lint
+	@$(SETUP) lint
 	clang-format --dry-run --Werror $(CXX_FILES)
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
@@ -76,15 +77,15 @@ lint:
 	printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -P "$$(nproc)" -n 4 "$$(command -v clang-tidy-22 || echo clang-tidy)" -p build --quiet
 
 format:
-	@scripts/setup lint
+	@$(SETUP) lint
 	clang-format -i $(CXX_FILES)
 	$(BIN)/ruff format
 
 build:
-	@scripts/setup run
+	@$(SETUP) run
 
 packages:
-	@scripts/setup packages
+	@$(SETUP) packages
 
 clean:
 	rm -rf build .venv
