@@ -10,15 +10,14 @@ template <typename T>
 struct Moments {
   Moments(const Rows<T>& rows, const ArrayAs<T, 3>& x, const Scalar<T>& epsilon, bool centres)
       : given(rows.read(x)),
-        mean(centres ? rows.sum(given) / rows.length() : zeros<T>({1, 1})),
-        centred(!centres ? given : rows.keep([&rows, this](const Int& piece) {
-          return where(rows.is_inside(piece), given(piece) - mean, 0);
-        })),
-        factor(rsqrt(rows.sum([this](const Int& piece) {
-          const auto deviation = centred(piece);
-          return deviation * deviation;
-        }) / rows.length() +
-                     epsilon)) {}
+        mean(centres ? rows.mean(given) : zeros<T>({1, 1})),
+        centred(centres ? rows.keep([&](const Int& piece) { return deviation(rows, piece); }) : given),
+        factor(rsqrt(rows.mean([&](const Int& piece) { return square(centred(piece)); }) + epsilon)) {}
+
+  Tile<T, 2> deviation(const Rows<T>& rows, const Int& piece) const {
+    return where(rows.is_inside(piece), given(piece) - mean, 0);
+  }
+  static Tile<T, 2> square(const Tile<T, 2>& x) { return x * x; }
 
   typename Rows<T>::Pieces given;
   Tile<T, 2> mean;
@@ -54,7 +53,7 @@ void norm_backward_kernel(const ArrayAs<T, 3>& grad, const ArrayAs<T, 3>& x, con
       [&](const Int& piece) { return weight ? grads(piece) * rows.shared(*weight, piece) : grads(piece); });
   const auto along = rows.sum([&](const Int& piece) { return weighted(piece) * moments.centred(piece); }) *
                      (moments.factor * moments.factor / rows.length());
-  const auto mean = centres ? rows.sum(weighted) / rows.length() : zeros<T>({1, 1});
+  const auto mean = centres ? rows.mean(weighted) : zeros<T>({1, 1});
   rows.write(*grad_x, [&](const Int& piece) {
     return (weighted(piece) - mean - moments.centred(piece) * along) * moments.factor;
   });

@@ -78,6 +78,7 @@ class Rows {
 
   // Each gives a column. The padding of the pieces must not change it.
   Matrix sum(const Pieces& pieces) const { return anytile::sum(fold(pieces, 0, std::plus()), 1, keepdims); }
+  Matrix mean(const Pieces& pieces) const { return sum(pieces) / length(); }
   Matrix max(const Pieces& pieces, const Maths& options = {}) const {
     const auto larger = [&](const Matrix& a, const Matrix& b) { return maximum(a, b, options); };
     return anytile::max(fold(pieces, kLowest<T>, larger), 1, keepdims, options);

@@ -1,4 +1,5 @@
 import functools
+import importlib.util
 import subprocess
 import sys
 
@@ -27,7 +28,8 @@ np.savez(sys.argv[2], logits=model(prompt).logits[0], tokens=tokens)
 
 
 def test_gpt2_matches_transformers(device, tmp_path):
-    pytest.importorskip("tokenizers")
+    if not importlib.util.find_spec("transformers"):
+        pytest.skip("transformers is not installed")
     name = "distilbert/distilgpt2"
     model, tokenizer = gpt2.load(name, device)
     prompt = tokenizer.encode("Über den Wolken, said the engineer, a tile is").ids
