@@ -61,18 +61,6 @@ nb::tuple read_values(nb::handle values) {
   return nb::tuple(values);
 }
 
-/// `first_array` is needed only if the arrays are on a GPU.
-runtime::Destination destination_for(nb::handle backend_name, runtime::Place arrays,
-                                     std::optional<void*> stream, nb::handle first_array) {
-  const Backend backend = runtime::choose_backend(read_backend_name(backend_name), arrays);
-  const std::optional<platform::Gpu> own = runtime::place_of(backend, 0).gpu;
-  if (own && arrays.gpu && own->vendor != arrays.gpu->vendor)
-    fail("the {} backend cannot reach arrays on {}; move them to its GPU, or to the host",
-         runtime::name_of(backend), to_string(arrays));
-  const int gpu = !own ? 0 : arrays.gpu ? arrays.gpu->index : api_of(own->vendor).current_device();
-  return {backend, gpu, stream ? *stream : arrays.gpu ? current_stream(first_array, *arrays.gpu) : nullptr};
-}
-
 nb::object dispatcher_of(nb::handle kernel) {
   static const nb::handle attribute = PyUnicode_InternFromString("_anytile_dispatcher");
   nb::object dispatcher = nb::getattr(kernel, attribute, nb::none());
@@ -95,6 +83,17 @@ void launch_stored(nb::handle stream, nb::handle grid, const StoredKernel& kerne
 }
 
 }  // namespace
+
+runtime::Destination destination_for(nb::handle backend_name, runtime::Place arrays,
+                                     std::optional<void*> stream, nb::handle first_array) {
+  const Backend backend = runtime::choose_backend(read_backend_name(backend_name), arrays);
+  const std::optional<platform::Gpu> own = runtime::place_of(backend, 0).gpu;
+  if (own && arrays.gpu && own->vendor != arrays.gpu->vendor)
+    fail("the {} backend cannot reach arrays on {}; move them to its GPU, or to the host",
+         runtime::name_of(backend), to_string(arrays));
+  const int gpu = !own ? 0 : arrays.gpu ? arrays.gpu->index : api_of(own->vendor).current_device();
+  return {backend, gpu, stream ? *stream : arrays.gpu ? current_stream(first_array, *arrays.gpu) : nullptr};
+}
 
 ir::Function Dispatcher::export_function(nb::handle kernel, const Arguments& arguments) const {
   const auto exported = nb::cast<nb::bytes>(front_end("export_bytecode")(kernel, arguments.describe()));

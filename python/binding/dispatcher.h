@@ -63,4 +63,8 @@ Bundle specialise(nb::handle kernel, nb::handle values);
 /// StoredKernel.prepare
 Code prepare(const StoredKernel& kernel, nb::handle values, nb::handle backend);
 
+/// `first_array` is needed only if the arrays are on a GPU and no stream is given.
+runtime::Destination destination_for(nb::handle backend_name, runtime::Place arrays,
+                                     std::optional<void*> stream, nb::handle first_array);
+
 }  // namespace anytile::python

@@ -6,10 +6,10 @@
 #include <nanobind/stl/vector.h>
 
 #include "binding/arguments.h"
+#include "binding/dispatcher.h"
 #include "ir/support.h"
 #include "ops/allocator.h"
 #include "ops/tensors.h"
-#include "platform/gpu/api.h"
 
 namespace anytile::python {
 namespace {
@@ -83,10 +83,8 @@ class Operation final : public detail::Allocator {
   }
 
   ops::On stream() {
-    const Backend backend = runtime::choose_backend(std::nullopt, place_);
-    const std::optional<platform::Gpu> own = runtime::place_of(backend, 0).gpu;
-    const int index = !own ? 0 : place_.gpu ? place_.gpu->index : api_of(own->vendor).current_device();
-    return {runtime::device_of(backend, index), stream_, this};
+    const runtime::Destination to = destination_for(nb::none(), place_, stream_, {});
+    return {runtime::device_of(to.backend, to.gpu), to.stream, this};
   }
 
   Tensor output(detail::DType type, const detail::Extents& shape) override {

@@ -2,6 +2,7 @@
 
 #include "binding/arguments.h"
 #include "ir/support.h"
+#include "language/numbers.h"
 
 namespace anytile::python {
 
@@ -36,7 +37,9 @@ void StoredArguments::add(nb::handle value, int depth) {
     std::vector<Argument>& members = lists_.emplace_back();
     for (const nb::handle member : held_.emplace_back(value)) {
       const std::optional<Argument> array = hold_array(member);
-      if (!array || (!members.empty() && (array->type != members[0].type || array->rank != members[0].rank)))
+      // Tile IR's integers have no sign.
+      const auto kind = [](const Argument& x) { return std::pair(language::scalar_of(x.type), x.rank); };
+      if (!array || (!members.empty() && kind(*array) != kind(members[0])))
         fail("is a list, which takes only arrays of one type and rank");
       members.push_back(*array);
     }

@@ -32,8 +32,10 @@ Call::Call(const char* name, const On& stream, std::initializer_list<Named> argu
     const Tensor& x = argument.tensor;
     if (!x && !argument.is_optional) refuse(fmt::format("{} is missing", argument.name));
     if (!x) continue;
-    if (!first) first = &argument;
-    memory_ = runtime::device_of(runtime::place_of(first->tensor.device));
+    if (!first) {
+      first = &argument;
+      memory_ = runtime::device_of(runtime::place_of(x.device));
+    }
     if (runtime::place_of(x.device) != runtime::place_of(memory_))
       refuse(fmt::format("{} is on {} but {} is on {}; copy them to one place", argument.name,
                          x.device.name(), first->name, memory_.name()));
