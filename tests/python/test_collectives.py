@@ -142,10 +142,12 @@ def test_declarations_are_those_of_nvidias_header():
     for result, name, parameters in re.findall(r"^([\w *]+) (nccl\w+)(\([^;]*\));", own, re.M):
         checks.append(f"std::is_same_v<decltype({name}), {result}{parameters}>")
     assert len(checks) > 35
-    # Of CUDA's headers it needs only the type of a stream.
-    source = "#include <cstddef>\n#include <type_traits>\nusing cudaStream_t = struct CUstream_st*;\n"
-    source += re.sub(r"#include <cuda.*", "", headers[0].read_text())
-    source += "".join(f"static_assert({check});\n" for check in checks)
+    # CUDA's headers need a whole toolkit. nccl.h uses only their handles, which are pointers to structs.
+    header = re.sub(r"#include <cuda.*", "", headers[0].read_text())
+    source = "#include <cstddef>\n#include <type_traits>\n"
+    for handle in sorted(set(re.findall(r"\bcuda([A-Z]\w*)_t\b", header))):
+        source += f"using cuda{handle}_t = struct CU{handle.lower()}_st*;\n"
+    source += header + "".join(f"static_assert({check});\n" for check in checks)
     done = subprocess.run(
         ["g++", "-xc++", "-fsyntax-only", "-"], input=source, capture_output=True, text=True
     )
