@@ -1,4 +1,4 @@
-// Collectives among the processes that `mpirun` started.
+// Collectives among the processes that `mpirun` or `srun` started.
 #pragma once
 
 #include "anytile/detail/arguments.h"
@@ -44,7 +44,7 @@ struct Terms {
 
 }  // namespace detail
 
-/// All the ranks of the job, each with one device. A process that `mpirun` did not start is the only rank.
+/// All the ranks of the job, each with one device. A process that no launcher started is the only rank.
 ///
 /// Every rank makes its communicators, and calls their collectives, in the same order. Arrays are views,
 /// buffers or contiguous containers in the device's memory, with any strides, and may overlap. A *whole* has

@@ -55,7 +55,8 @@ void bind_collectives(nb::module_& module) {
   const auto root = "root"_a = 0;
   const auto op = "op"_a = "sum";
   const auto stream = "stream"_a = nb::none();
-  nb::class_<Group>(module, "Communicator", R"(All the ranks that mpirun started, each with one device.
+  nb::class_<Group>(module, "Communicator",
+                    R"(All the ranks that mpirun or srun started, each with one device.
 
 Every rank makes its communicators, and calls their collectives, in the same order. A wait for other ranks fails after
 timeout seconds. With checks, the ranks compare each call before they make it. A whole has one part for each rank,

@@ -1,7 +1,7 @@
 #include "collective/group.h"
 
 #include "collective/dense_arrays.h"
-#include "collective/mpi_library.h"
+#include "collective/launcher.h"
 #include "collective/nccl.h"
 #include "collective/waiting.h"
 
@@ -170,7 +170,7 @@ namespace anytile {
 Communicator::Communicator(Device device, const CommunicatorOptions& options)
     : group_(std::make_shared<collective::Group>(device, options)) {}
 
-int Communicator::local_rank() { return collective::mpi::local_rank(); }
+int Communicator::local_rank() { return collective::local_rank(); }
 int Communicator::rank() const { return group_->seat().rank; }
 int Communicator::size() const { return group_->seat().size; }
 Device Communicator::device() const { return group_->device(); }

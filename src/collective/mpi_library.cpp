@@ -9,6 +9,7 @@
 #include <optional>
 #include <vector>
 
+#include "collective/launcher.h"
 #include "ir/support.h"
 
 namespace anytile::collective::mpi {
@@ -39,26 +40,22 @@ Constants open_mpi_constants(const SharedLibrary& library) {
 }
 
 struct Implementation {
-  const char* name;
-  std::array<const char*, 2> files;
-  const char *size_variable, *local_rank_variable;  ///< What its `mpirun` sets.
+  const char* file;
   Constants (*constants)(const SharedLibrary&);
 };
 
-constexpr std::array<Implementation, 2> kImplementations{{
-    {"Open MPI", {"libmpi.so.40"}, "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK", open_mpi_constants},
-    {"MPICH", {"libmpi.so.12", "libmpich.so.12"}, "PMI_SIZE", "MPI_LOCALRANKID", mpich_constants},
+constexpr std::array<Implementation, 3> kImplementations{{
+    {"libmpi.so.40", open_mpi_constants},
+    {"libmpi.so.12", mpich_constants},
+    {"libmpich.so.12", mpich_constants},
 }};
 
-std::optional<int> number_in(const char* variable) {
-  const char* text = std::getenv(variable);
-  return text ? std::optional<int>(std::strtol(text, nullptr, 10)) : std::nullopt;
-}
-
-const Implementation* launcher() {
-  for (const Implementation& implementation : kImplementations)
-    if (number_in(implementation.size_variable)) return &implementation;
-  return nullptr;
+/// Open MPI always speaks PMIx, and MPICH only if it was built to.
+std::span<const Implementation> implementations_for(Rendezvous rendezvous) {
+  const std::span all(kImplementations);
+  return rendezvous == Rendezvous::OpenMpi ? all.first(1)
+         : rendezvous == Rendezvous::Pmi   ? all.last(2)
+                                           : std::span<const Implementation>(all);
 }
 
 /// Unless a script came between, the parent process is a part of `mpirun`, whose library is beside it.
@@ -69,24 +66,30 @@ std::string folder_of_launchers_libraries() {
 }
 
 /// It is never unloaded, because MPI leaves threads and exit handlers behind.
-Library* load(const Implementation& implementation, const std::vector<std::string>& candidates) {
-  const SharedLibrary library(
-      candidates,
-      fmt::format("the mpirun of {} started this, but its library was not found", implementation.name),
-      "Add the library's folder to LD_LIBRARY_PATH");
-  return new Library{library, implementation.constants(library)};
+Library* load(const std::vector<std::string>& candidates, std::string_view problem) {
+  const SharedLibrary library(candidates, problem,
+                              "Install Open MPI or MPICH, or add the library's folder to LD_LIBRARY_PATH");
+  const std::string& opened = *std::ranges::find_if(candidates, SharedLibrary::is_loaded);
+  const auto* implementation = std::ranges::find_if(
+      kImplementations, [&](const Implementation& each) { return opened.ends_with(each.file); });
+  return new Library{library, implementation->constants(library)};
 }
 
 Library* initialised_by_program() {
-  for (const Implementation& implementation : kImplementations)
-    for (const char* file : implementation.files) {
-      if (!file || !SharedLibrary::is_loaded(file)) continue;
-      std::unique_ptr<Library> mpi(load(implementation, {file}));
-      int is_initialised = 0;
-      mpi->check(mpi->MPI_Initialized(&is_initialised));
-      if (is_initialised) return mpi.release();
-    }
+  for (const Implementation& implementation : kImplementations) {
+    if (!SharedLibrary::is_loaded(implementation.file)) continue;
+    std::unique_ptr<Library> mpi(load({implementation.file}, "the program's MPI library cannot be opened"));
+    int is_initialised = 0;
+    mpi->check(mpi->MPI_Initialized(&is_initialised));
+    if (is_initialised) return mpi.release();
+  }
   return nullptr;
+}
+
+std::string describe(const Launcher& launcher) {
+  return launcher.size
+             ? fmt::format("{} started {} ranks", launcher.name, *launcher.size)
+             : fmt::format("{} started this process as rank {}", launcher.name, launcher.rank.value_or(0));
 }
 
 /// MPI_Finalize waits for every rank. One that has failed leaves without it, so that `mpirun` ends the job.
@@ -103,13 +106,15 @@ void finalise_on_success(Library* mpi) {
       mpi);
 }
 
-Library* initialise(const Implementation& implementation) {
+Library* initialise(const Launcher& launcher) {
+  if (launcher.rendezvous == Rendezvous::None)
+    fail("{}, but gave MPI no way to join them; {}", describe(launcher), launcher.cure);
   std::vector<std::string> candidates;
   for (const std::string& folder : {folder_of_launchers_libraries(), std::string()})
-    for (const char* file : implementation.files)
-      if (file) candidates.push_back(folder + file);
+    for (const Implementation& implementation : implementations_for(launcher.rendezvous))
+      candidates.push_back(folder + implementation.file);
   std::stable_partition(candidates.begin(), candidates.end(), SharedLibrary::is_loaded);
-  Library* mpi = load(implementation, candidates);
+  Library* mpi = load(candidates, describe(launcher) + ", but no MPI library for it was found");
   constexpr int kThreadMultiple = 3;  // what mpi4py expects, if it is imported later
   int provided = 0;
   mpi->call(mpi->MPI_Init_thread, nullptr, nullptr, kThreadMultiple, &provided);
@@ -138,23 +143,22 @@ void Library::check(int result) const {
 Library* library() {
   static std::mutex mutex;
   static Library* mpi = nullptr;
+  static bool was_initialised_here = false;
   const std::lock_guard lock(mutex);
-  const Implementation* const started_by = launcher();
+  const std::optional<Launcher> launcher = find_launcher();
   if (!mpi) mpi = initialised_by_program();
-  if (!started_by) return mpi;
-  if (!mpi) mpi = initialise(*started_by);
-  // A library that does not understand its launcher takes each process for a job of its own.
+  if (!launcher || launcher->size == 1) return mpi;
+  if (!mpi) {
+    mpi = initialise(*launcher);
+    was_initialised_here = true;
+  }
+  // A library that does not understand its launcher takes each process for a job of its own. Open MPI sets a
+  // launcher's variables itself when a program that is alone initialises it.
   int size = 0;
   mpi->call(mpi->MPI_Comm_size, mpi->constants.world, &size);
-  if (const int started = *number_in(started_by->size_variable); size != started)
-    fail("the mpirun of {} started {} ranks, but the MPI library sees {}; use the library's own mpirun",
-         started_by->name, started, size);
+  if (launcher->size ? size != *launcher->size : size == 1 && (was_initialised_here || launcher->rank > 0))
+    fail("{}, but the MPI library sees {}; {}", describe(*launcher), size, launcher->cure);
   return mpi;
-}
-
-int local_rank() {
-  const Implementation* const started_by = launcher();
-  return started_by ? number_in(started_by->local_rank_variable).value_or(0) : 0;
 }
 
 }  // namespace anytile::collective::mpi

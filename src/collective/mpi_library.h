@@ -1,4 +1,4 @@
-// The MPI whose `mpirun` started this process, loaded when first needed.
+// The MPI that suits the launcher of this process, loaded when first needed.
 //
 // MPICH and Open MPI have the same functions but not the same ABI: a handle is an int in one and a pointer in
 // the other, and constants differ. On a little-endian 64-bit machine a word carries either, as an argument
@@ -79,10 +79,8 @@ struct Library {
 
 #undef ANYTILE_MPI
 
-/// Initialised, by the program if it has done so, and else by this. Null if the program has not, and no
-/// `mpirun` started it.
+/// Initialised, by the program if it has done so, and else by this. Null if the program has not, and is the
+/// only rank. Throws if the launcher started ranks that MPI cannot join.
 Library* library();
-
-int local_rank();
 
 }  // namespace anytile::collective::mpi

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "collective/background.h"
 #include "collective/nccl_declarations.h"
 #include "collective/waiting.h"
 #include "platform/gpu/stream.h"
@@ -85,21 +86,66 @@ ncclRedOp_t op_of(Reduction reduction) {
   return std::array{ncclSum, ncclProd, ncclMin, ncclMax}[static_cast<size_t>(reduction)];
 }
 
+/// NCCL's communicator and the calls that are queued on it. It may outlive its engine.
+struct Connection {
+  void check_network() const {
+    ncclResult_t error = ncclSuccess;
+    api.check(api.ncclCommGetAsyncError(ranks, &error));
+    api.check(error);
+  }
+
+  void synchronize(bool is_interruptible) {
+    for (const auto& last : std::exchange(last_events, {}))
+      wait_until(
+          timeout,
+          [&] {
+            check_network();
+            return platform::api_of(gpu.vendor).is_done(last.second.get());
+          },
+          is_interruptible);
+  }
+
+  /// NCCL stops its kernels at once, but then waits until every graph that holds a call has been destroyed.
+  void abort() {
+    if (!ranks) return;
+    run_in_background(
+        [abort = api.ncclCommAbort, aborted = std::exchange(ranks, nullptr)] { abort(aborted); });
+  }
+
+  /// Lets the queued calls finish first, since other ranks depend on them.
+  void close(bool is_unwinding) try {
+    const platform::StreamScope scope(gpu, nullptr);
+    synchronize(false);
+    if (is_in_graph) return;  // The graph may still be replayed.
+    is_unwinding ? abort() : api.check(api.ncclCommDestroy(std::exchange(ranks, nullptr)));
+  } catch (const Error&) {
+    abort();
+  }
+
+  const Library& api;
+  platform::Gpu gpu;
+  double timeout;
+  ncclComm_t ranks = nullptr;
+  std::map<void*, std::shared_ptr<void>> last_events = {};  ///< By stream.
+  bool is_in_graph = false;
+};
+
 class NcclEngine final : public Engine {
  public:
   NcclEngine(platform::Gpu gpu, const Address& address, Seat seat, double timeout)
-      : api_(library_of(gpu.vendor)), gpu_(gpu), timeout_(timeout) {
+      : api_(library_of(gpu.vendor)), connection_{api_, gpu, timeout} {
     const platform::StreamScope scope(gpu, nullptr);
-    api_.check(api_.ncclCommInitRank(&ranks_, seat.size, std::bit_cast<ncclUniqueId>(address), seat.rank));
+    api_.check(api_.ncclCommInitRank(&connection_.ranks, seat.size, std::bit_cast<ncclUniqueId>(address),
+                                     seat.rank));
   }
 
+  /// Closing may wait for other ranks. A rank that is failing must not, and only its exit status tells.
   ~NcclEngine() override {
-    try {
-      if (ranks_) synchronize();
-      release(std::uncaught_exceptions() > 0 ? api_.ncclCommAbort : api_.ncclCommDestroy);
-    } catch (...) {
-      abort();
-    }
+    if (!connection_.ranks) return;
+    finish_before_successful_exit(run_in_background(
+        [connection = std::move(connection_), is_unwinding = std::uncaught_exceptions() > 0]() mutable {
+          connection.close(is_unwinding);
+        }));
   }
 
   void run(const Transfer& transfer, void* stream) override {
@@ -111,7 +157,7 @@ class NcclEngine final : public Engine {
     const auto post = [&](auto function, const std::vector<Message>& messages) {
       for (const Message& message : messages)
         if (result == ncclSuccess)
-          result = function(message.data, message.bytes, ncclUint8, message.peer, ranks_,
+          result = function(message.data, message.bytes, ncclUint8, message.peer, connection_.ranks,
                             static_cast<cudaStream_t>(stream));
     };
     api_.check(api_.ncclGroupStart());
@@ -122,60 +168,37 @@ class NcclEngine final : public Engine {
   }
 
   void mark(void* stream) override {
-    const platform::StreamScope scope(gpu_, stream);
+    const platform::StreamScope scope(connection_.gpu, stream);
     if (scope.is_capturing())
-      is_in_graph_ = true;
+      connection_.is_in_graph = true;
     else
-      last_events_[stream] = scope.api().record_event(scope.state());
-    check_network();
+      connection_.last_events[stream] = scope.api().record_event(scope.state());
+    connection_.check_network();
   }
 
-  void synchronize() override {
-    for (const auto& last : std::exchange(last_events_, {}))
-      wait_until(timeout_, [&] {
-        check_network();
-        return platform::api_of(gpu_.vendor).is_done(last.second.get());
-      });
-  }
-
-  /// It also ends the kernels that wait for other ranks.
-  void abort() override { release(api_.ncclCommAbort); }
+  void synchronize() override { connection_.synchronize(true); }
+  void abort() override { connection_.abort(); }
 
  private:
   ncclResult_t enqueue(const Transfer& transfer, cudaStream_t stream) const {
     char *const source = transfer.source, *const target = transfer.target;
     const size_t count = transfer.part_bytes / transfer.element_bytes;
     const ncclDataType_t type = type_of(transfer.type);
+    auto* const ranks = connection_.ranks;
     const ncclRedOp_t op = op_of(transfer.reduction);
     switch (transfer.collective) {
       case Collective::Broadcast:
-        return api_.ncclBroadcast(source, target, count, type, transfer.root, ranks_, stream);
-      case Collective::AllGather: return api_.ncclAllGather(source, target, count, type, ranks_, stream);
+        return api_.ncclBroadcast(source, target, count, type, transfer.root, ranks, stream);
+      case Collective::AllGather: return api_.ncclAllGather(source, target, count, type, ranks, stream);
       case Collective::Reduce:
-        return api_.ncclReduce(source, target, count, type, op, transfer.root, ranks_, stream);
-      case Collective::AllReduce: return api_.ncclAllReduce(source, target, count, type, op, ranks_, stream);
-      default: return api_.ncclReduceScatter(source, target, count, type, op, ranks_, stream);
+        return api_.ncclReduce(source, target, count, type, op, transfer.root, ranks, stream);
+      case Collective::AllReduce: return api_.ncclAllReduce(source, target, count, type, op, ranks, stream);
+      default: return api_.ncclReduceScatter(source, target, count, type, op, ranks, stream);
     }
   }
 
-  void check_network() const {
-    ncclResult_t error = ncclSuccess;
-    api_.check(api_.ncclCommGetAsyncError(ranks_, &error));
-    api_.check(error);
-  }
-
-  /// NCCL would wait for every graph that holds one of its calls to be destroyed, so then it is kept.
-  void release(ncclResult_t (*function)(ncclComm_t)) {
-    if (ranks_ && !is_in_graph_) function(ranks_);
-    ranks_ = nullptr;
-  }
-
   const Library& api_;
-  platform::Gpu gpu_;
-  double timeout_;
-  ncclComm_t ranks_ = nullptr;
-  std::map<void*, std::shared_ptr<void>> last_events_;  ///< By stream.
-  bool is_in_graph_ = false;
+  Connection connection_;
 };
 
 }  // namespace

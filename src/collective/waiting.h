@@ -9,9 +9,9 @@
 namespace anytile::collective {
 
 /// Polls, because the engines' own waits have no timeout, ignore Ctrl-C, and keep a processor from the very
-/// ranks that they wait for.
+/// ranks that they wait for. Only a thread of the program's own may check for interrupts.
 template <typename IsDone>
-void wait_until(double timeout, const IsDone& is_done) {
+void wait_until(double timeout, const IsDone& is_done, bool is_interruptible = true) {
   using namespace std::chrono_literals;
   using Clock = std::chrono::steady_clock;
   const Clock::time_point start = Clock::now();
@@ -23,7 +23,7 @@ void wait_until(double timeout, const IsDone& is_done) {
           "timed out after {} seconds; another rank has ended, is stuck or is in a different call. If it is "
           "only slow, give the communicator a longer timeout",
           timeout);
-    if (now - checked_for_interrupts > 100ms) {
+    if (is_interruptible && now - checked_for_interrupts > 100ms) {
       platform::host::check_for_interrupts();
       checked_for_interrupts = now;
     }

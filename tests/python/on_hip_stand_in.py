@@ -146,3 +146,16 @@ def test_collectives_use_their_stream_and_see_the_network_fail():
     assert rccl.stand_in_aborts() == 1
     with pytest.raises(anytile.Error, match="unusable since a call failed"):
         world.broadcast(x)
+
+
+def test_a_failure_aborts_a_communicator_whose_call_was_captured():
+    rccl = ctypes.CDLL("librccl.so.1")
+    world, x, before = anytile.Communicator("hip"), RocmArray(np.ones(3, np.float32)), rccl.stand_in_aborts()
+    HIP.stand_in_capture(True)
+    world.all_reduce(x, x)
+    HIP.stand_in_capture(False)
+    rccl.stand_in_break_network(True)
+    with pytest.raises(anytile.Error, match="remote error"):
+        world.all_reduce(x, x)
+    rccl.stand_in_break_network(False)
+    assert rccl.stand_in_aborts() == before + 1

@@ -129,6 +129,108 @@ def test_a_launcher_that_the_library_does_not_know_is_named():
     assert "MPICH started 4 ranks, but the MPI library sees 1" in run_python(script, PMI_SIZE="4")
 
 
+SRUN = {"SLURM_STEP_NUM_TASKS": "4", "SLURM_NTASKS": "4", "SLURM_PROCID": "0", "SLURM_LOCALID": "3"}
+TORCHRUN = {"TORCHELASTIC_RUN_ID": "none", "WORLD_SIZE": "8", "RANK": "0", "LOCAL_RANK": "2"}
+
+
+@pytest.mark.parametrize(
+    ("variables", "local_rank", "refusal"),
+    [
+        (TORCHRUN, 2, "torchrun started 8 ranks.*mpirun -n"),
+        (SRUN | TORCHRUN, 2, "torchrun started 8 ranks"),
+        ({"WORLD_SIZE": "2", "LOCAL_RANK": "1"}, 1, "WORLD_SIZE, started 2 ranks"),
+        ({"OMPI_COMM_WORLD_SIZE": "1", "WORLD_SIZE": "2"}, 0, "WORLD_SIZE, started 2 ranks"),
+        (SRUN, 3, "srun started 4 ranks.*--mpi=pmix"),
+        (SRUN | {"WORLD_SIZE": "4", "LOCAL_RANK": "0"}, 3, "srun started 4 ranks"),
+        ({"PALS_RANKID": "0", "PALS_LOCAL_RANKID": "1"}, 1, "started this process as rank 0"),
+        ({"SLURM_NTASKS": "4", "SLURM_PROCID": "0", "SLURM_LOCALID": "0"}, 0, None),  # a batch script
+        (SRUN | TORCHRUN | {"WORLD_SIZE": "1", "LOCAL_RANK": "0"}, 0, None),
+        ({"WORLD_SIZE": "", "PMI_SIZE": "", "OMPI_COMM_WORLD_SIZE": ""}, 0, None),
+    ],
+)
+def test_a_rank_that_mpi_cannot_join_is_refused(variables, local_rank, refusal, monkeypatch):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert anytile.Communicator.local_rank() == local_rank
+    if refusal:
+        with pytest.raises(anytile.Error, match=refusal):
+            anytile.Communicator()
+    else:
+        assert anytile.Communicator().size == 1
+
+
+def test_a_library_without_pmix_does_not_leave_a_task_of_srun_alone():
+    if "HYDRA" not in mpirun(1, "--version"):
+        pytest.skip("the MPI library is not MPICH")
+    script = """
+        try:
+            anytile.Communicator()
+        except anytile.Error as error:
+            print(error)
+    """
+    assert "srun started 4 ranks, but the MPI library sees 1" in run_python(script, **SRUN, PMIX_RANK="0")
+
+
+def test_mpirun_joins_its_ranks_inside_a_slurm_step_and_beside_pytorchs_variables():
+    script = """
+import os, anytile, numpy as np
+os.environ.update(SLURM_STEP_NUM_TASKS="1", SLURM_LOCALID="0", WORLD_SIZE="2", LOCAL_RANK="0")
+world = anytile.Communicator()
+local_ranks = np.zeros(2, int)
+world.all_gather(np.array(world.local_rank()), local_ranks)
+print(local_ranks)
+"""
+    assert mpirun(2, sys.executable, "-c", script).count("[0 1]") == 2
+
+
+def start_on_stand_in(script):
+    head = """
+import ctypes, sys, anytile
+hip, rccl = ctypes.CDLL("libamdhip64.so.7"), ctypes.CDLL("librccl.so.1")
+world = anytile.Communicator("hip")
+"""
+    return subprocess.Popen(
+        [sys.executable, "-c", head + textwrap.dedent(script)],
+        env=os.environ | {"LD_LIBRARY_PATH": str(ROOT / "build/hip_stand_in")},
+        stdout=subprocess.PIPE,
+        text=True,
+    )
+
+
+def test_only_a_rank_that_succeeds_waits_for_nccl_to_close():
+    raises, exits, succeeds = map(
+        start_on_stand_in,
+        [
+            "rccl.stand_in_delay_closing(30_000); 1 / 0",
+            "rccl.stand_in_delay_closing(30_000); del world; sys.exit(3)",
+            "rccl.stand_in_delay_closing(3_000)",
+        ],
+    )
+    outcomes = [(rank.communicate()[0], rank.returncode) for rank in (raises, exits, succeeds)]
+    assert outcomes == [("", 1), ("", 3), ("closed\n", 0)]
+
+
+@pytest.mark.usefixtures("gpu")
+def test_a_timeout_aborts_nccl_while_a_graph_holds_a_call():
+    pytest.importorskip("torch")
+    script = """
+        import time, torch
+        world, x = anytile.Communicator("cuda", timeout=0.2), torch.ones(4, device="cuda")
+        y, graph = torch.zeros_like(x), torch.cuda.CUDAGraph()
+        world.all_reduce(x, y)
+        with torch.cuda.graph(graph):
+            world.all_reduce(x, y)
+        torch.cuda._sleep(2_000_000_000)
+        world.all_reduce(x, y)
+        try:
+            world.synchronize()
+        except anytile.Error as error:
+            print(error)
+        torch.cuda.synchronize()
+    """
+    assert "timed out after 0.2 seconds" in run_python(script)
+
+
 def test_declarations_are_those_of_nvidias_header():
     nvidia = [Path(folder, "nvidia") for folder in sys.path]
     headers = [path for folder in nvidia for path in folder.glob("nccl/include/nccl.h")]

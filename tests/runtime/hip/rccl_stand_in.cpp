@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -38,7 +39,7 @@ struct Receive {
 std::vector<Receive> grouped_receives;
 bool is_grouping = false;
 ncclResult_t network = ncclSuccess;
-int aborts = 0;
+std::atomic<int> aborts = 0, milliseconds_to_close = 0;
 
 void require(bool holds, const char* rule) {
   if (holds) return;
@@ -115,6 +116,8 @@ extern "C" {
 #pragma GCC visibility push(default)
 void stand_in_break_network(bool is_broken) { network = is_broken ? ncclRemoteError : ncclSuccess; }
 int stand_in_aborts() { return aborts; }
+/// As when a graph holds a call, or another rank has yet to close its own communicator.
+void stand_in_delay_closing(int milliseconds) { milliseconds_to_close = milliseconds; }
 #pragma GCC visibility pop
 }
 
@@ -134,6 +137,10 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t /*ranks*/, ncclResult_t* error) {
   return *error = network, ncclSuccess;
 }
 ncclResult_t ncclCommDestroy(ncclComm_t ranks) {
+  if (const int delay = milliseconds_to_close; delay > 0) {
+    usleep(1000 * delay);
+    std::puts("closed");
+  }
   if (ranks->size == 1) rmdir(ranks->folder.c_str());  // Several could not tell which of them is the last.
   return delete ranks, ncclSuccess;
 }

@@ -51,6 +51,7 @@ std::mutex mutex;
 // NOLINTNEXTLINE(bugprone-throwing-static-initialization)
 auto& allocations = *new std::map<char*, size_t>;  // outlives static buffers
 std::string launches;
+bool is_capturing = false;
 bool has_faulted = false;
 thread_local int current_device = 0;
 
@@ -116,6 +117,7 @@ const char* stand_in_launches() {
   static std::string given;
   return (given = std::exchange(launches, "")).c_str();
 }
+void stand_in_capture(bool is_on) { is_capturing = is_on; }
 size_t stand_in_allocations() { return allocations.size(); }
 /// The next wait reports a fault.
 void stand_in_fault() { has_faulted = true; }
@@ -160,7 +162,7 @@ hipError_t hipStreamGetPriority(hipStream_t stream, int* priority) {
   return *priority = stream->priority, hipSuccess;
 }
 hipError_t hipStreamIsCapturing(hipStream_t /*stream*/, hipStreamCaptureStatus* status) {
-  return *status = hipStreamCaptureStatusNone, hipSuccess;
+  return *status = static_cast<hipStreamCaptureStatus>(is_capturing), hipSuccess;
 }
 hipError_t hipStreamSynchronize(hipStream_t /*stream*/) { return hipDeviceSynchronize(); }
 hipError_t hipStreamWaitEvent(hipStream_t stream, hipEvent_t event, unsigned flags) {
