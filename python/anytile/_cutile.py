@@ -20,6 +20,7 @@ from anytile._core import (
     Dispatcher,
     Error,
     count_checked_launches,
+    has_gpu,
     launch,
     remember_source,
     synchronize,
@@ -87,12 +88,18 @@ def route_through_anytile(capability: tuple[int, int] | None) -> None:
             vars(module)["launch"] = _launch
     if capability:
         _cext.get_compute_capability = _compile.get_compute_capability = lambda *_: capability
+    if not has_gpu():  # NVIDIA's function loads the driver.
+        compilation._signature.get_parameter_constraints_from_pyargs = _constraints_of
     try:
         _compile._find_compiler_bin()
     except FileNotFoundError:  # Programs ask for tileiras to learn which operations they may use.
         version = _compile.parse_bytecode_version(_BYTECODE_VERSION)
         _compile._get_max_supported_bytecode_version = lambda *_, **__: version
         _compile._find_compiler_bin = lambda: SimpleNamespace(path="anytile", run=_refuse_to_run_tileiras)
+
+
+def _constraints_of(kernel: Any, args: tuple[Any, ...], _convention: object) -> list[Any]:
+    return [_constraint(argument) for argument in make_dispatcher(kernel).describe(args)]
 
 
 def _refuse_to_run_tileiras(*_: object, **__: object) -> None:

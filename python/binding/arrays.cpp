@@ -100,7 +100,10 @@ Array read_numpy(nb::handle object, nb::object capsule) {
   return array;
 }
 
+bool extension_device_is_host = false;
+
 runtime::Place device_of(int type, int number) {
+  if (type == kDLExtDev && extension_device_is_host) return {};
   if (type == kDLCPU || type == kDLCUDAHost || type == kDLROCMHost) return {};
   if (type == kDLCUDA || type == kDLCUDAManaged) return runtime::place_of(Backend::Cuda, number);
   if (type == kDLROCM) return runtime::place_of(Backend::Hip, number);
@@ -195,6 +198,8 @@ Array read_dlpack(nb::handle object, std::optional<void*> stream) {
 }
 
 }  // namespace
+
+void read_extension_device_as_host() { extension_device_is_host = true; }
 
 std::string class_name(nb::handle object) {
   const auto part = [&](const char* attribute) {

@@ -37,6 +37,9 @@ struct Array {
 /// Nothing if `object` is not an array. Throws `Error` for an array that no kernel can take.
 std::optional<Array> read_array(nb::handle object, std::optional<void*> stream);
 
+/// From now on, arrays on DLPack's extension device are host memory, as those of the stand-in for a GPU are.
+void read_extension_device_as_host();
+
 /// It points into `array`.
 detail::Argument erase(const Array& array);
 

@@ -146,6 +146,11 @@ Bundle Dispatcher::specialise(nb::handle kernel, nb::handle values) const {
   return Bundle({{std::move(variant)}});
 }
 
+nb::list Dispatcher::describe(nb::handle values) const {
+  const nb::tuple tuple = one_for_each_parameter(values);
+  return Arguments(parameters_, tuple, std::nullopt).describe();
+}
+
 void Dispatcher::launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values,
                         nb::handle backend_name, const Choices& choices) {
   const nb::tuple tuple = one_for_each_parameter(values);

@@ -34,6 +34,9 @@ class Dispatcher {
 
   Bundle specialise(nb::handle kernel, nb::handle values) const;
 
+  /// What the front end would be told of these arguments.
+  nb::list describe(nb::handle values) const;
+
  private:
   nb::tuple one_for_each_parameter(nb::handle values) const;
   ir::Function export_function(nb::handle kernel, const Arguments& arguments) const;

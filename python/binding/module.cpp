@@ -9,6 +9,7 @@
 #include <iostream>
 
 #include "anytile/error.h"
+#include "binding/arrays.h"
 #include "binding/checking.h"
 #include "binding/collectives.h"
 #include "binding/dispatcher.h"
@@ -149,7 +150,9 @@ NB_MODULE(_core, module) {
       .def_rw("static_strides", &Annotation::static_strides)
       .def_rw("members", &Annotation::members)
       .def_rw("repeats", &Annotation::repeats);
-  nb::class_<python::Dispatcher>(module, "Dispatcher").def(nb::init<std::string, std::vector<Annotation>>());
+  nb::class_<python::Dispatcher>(module, "Dispatcher")
+      .def(nb::init<std::string, std::vector<Annotation>>())
+      .def("describe", &python::Dispatcher::describe);
 
   bind_bundles(module);
   bind_tuning(module);
@@ -174,6 +177,7 @@ and cluster pin the compiler's choices on a GPU.)");
   module.def(
       "synchronize", &runtime::synchronize, nb::call_guard<nb::gil_scoped_release>(),
       "Wait for all work on this thread's current GPU. Without one, every launch has already finished.");
+  module.def("read_extension_device_as_host", &python::read_extension_device_as_host);
   module.def("has_gpu", &platform::cuda::has_gpu);
   module.def("find_devices", [] {
     nb::list reports;
