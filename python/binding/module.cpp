@@ -9,11 +9,11 @@
 #include <iostream>
 
 #include "anytile/error.h"
-#include "binding/arrays.h"
 #include "binding/checking.h"
 #include "binding/collectives.h"
 #include "binding/dispatcher.h"
 #include "binding/ops.h"
+#include "binding/stand_in.h"
 #include "binding/streams.h"
 #include "cli/command_line.h"
 #include "explain/explain.h"
@@ -161,6 +161,7 @@ NB_MODULE(_core, module) {
   python::bind_streams(module);
   python::bind_collectives(module);
   python::bind_ops(module);
+  python::bind_stand_in(module);
   module.def(
       "launch",
       [](nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values, nb::handle backend,
@@ -177,7 +178,6 @@ and cluster pin the compiler's choices on a GPU.)");
   module.def(
       "synchronize", &runtime::synchronize, nb::call_guard<nb::gil_scoped_release>(),
       "Wait for all work on this thread's current GPU. Without one, every launch has already finished.");
-  module.def("read_extension_device_as_host", &python::read_extension_device_as_host);
   module.def("has_gpu", &platform::cuda::has_gpu);
   module.def("find_devices", [] {
     nb::list reports;
