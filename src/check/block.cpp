@@ -12,8 +12,8 @@ void report_taint(Context& context, const Block& block, const ir::Op& op, Use us
         "whether the unspecified padding at {} is finite, as it must be for adding an infinity to mask it",
         ir::to_string(source.location)));
 
-  constexpr std::array kReaches{"is stored", "reaches an address", "decides a mask", "decides a branch",
-                                "decides an assertion"};
+  constexpr std::array kReaches{"is stored",        "reaches an address",   "decides a mask",
+                                "decides a branch", "decides an assertion", "bounds a loop"};
   const std::string reaches = kReaches[static_cast<size_t>(use)] + (array ? " in " + array->describe() : "");
   const Cause& cause = block.causes.at(shadow.source);
   const ir::Type& type = context.function.type({shadow.source});
@@ -42,14 +42,17 @@ void report_taint(Context& context, const Block& block, const ir::Op& op, Use us
   Fault fault{
       .kind = shadow.overflowed() ? Kind::Wrap : Kind::Padding,
       .op = &op,
-      .headline = (shadow.overflowed() ? "an integer that overflowed " : "unspecified padding ") + reaches,
+      .headline = (!shadow.overflowed() ? "unspecified padding "
+                   : use == Use::Stored ? "an integer that overflowed decides what "
+                                        : "an integer that overflowed ") +
+                  reaches,
       .detail = subject + " depends on it" + (pointer ? ", and goes to " + array->element_at(*pointer) : ""),
       .element = element,
       .argument = array ? array->name : "",
       .other = &source};
   if (shadow.overflowed()) {
     fault.other_part = happened() + ", at";
-    fault.help = "compute the index in int64, or in an unsigned type if it is meant to wrap";
+    fault.help = "compute it in int64, or in an unsigned type if it is meant to wrap";
   } else {
     const Array* padded = context.memory.find(cause.array);
     const bool is_view = source.code == ir::Opcode::LoadView;

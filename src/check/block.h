@@ -67,11 +67,12 @@ inline uint64_t mixed(uint64_t hash, uint64_t word) {
 }
 
 /// How a kernel relies on an element.
-enum class Use : uint8_t { Stored, Address, Mask, Branch, Assertion };
+enum class Use : uint8_t { Stored, Address, Mask, Branch, Assertion, LoopBound };
 
 /// Whether an element with this shadow may be used so.
 inline bool is_fit_for(Use use, const Shadow& shadow) {
-  return !shadow.is_tainted() || (shadow.overflowed() && use != Use::Address);
+  if (shadow.taint != Taint::Overflowed && shadow.taint != Taint::Wrapped) return !shadow.is_tainted();
+  return use != Use::Address && (use != Use::LoopBound || shadow.mixing == Mixing::Mixed);
 }
 
 /// Reports the taint of an element that is not.

@@ -37,7 +37,11 @@ std::string counted(int64_t count, std::string_view noun) {
 
 Findings::Findings(const ir::Function& function, const Settings& settings, const SourceText* source,
                    Report& report)
-    : function_(function), settings_(settings), report_(report), first_(report.findings.size()) {
+    : function_(function),
+      settings_(settings),
+      report_(report),
+      first_(report.findings.size()),
+      notes_(report.unchecked.begin(), report.unchecked.end()) {
   if (source) source_ = *source;
 }
 
@@ -93,8 +97,7 @@ void Findings::add(const Fault& fault, const std::optional<ir::Grid>& block) {
 }
 
 void Findings::add_unchecked(std::string_view what) {
-  if (std::string note = fmt::format("kernel '{}': {}", function_.name, what);
-      !contains(report_.unchecked, note))
+  if (std::string note = fmt::format("kernel '{}': {}", function_.name, what); notes_.insert(note).second)
     report_.unchecked.push_back(std::move(note));
 }
 

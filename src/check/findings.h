@@ -1,6 +1,8 @@
 // Collects faults, and puts them into words.
 #pragma once
 
+#include <set>
+
 #include "check/settings.h"
 #include "check/source.h"
 
@@ -42,7 +44,8 @@ class Findings {
   const Settings& settings_;
   std::optional<SourceText> source_;
   Report& report_;
-  size_t first_;  ///< The report may hold those of earlier launches.
+  size_t first_;                 ///< The report may hold those of earlier launches.
+  std::set<std::string> notes_;  ///< Those that the report lists as unchecked.
   /// The number of each finding, by what it is and where. Nothing if it is suppressed.
   std::map<std::string, std::optional<size_t>> seen_;
 };

@@ -23,6 +23,11 @@ bool only_waits(const Context& context, const Op& branch) {
   return waits;
 }
 
+/// An unsigned bound is meant to wrap.
+Use use_of_bounds(const Op& loop) {
+  return loop.attrs.flag(ir::Attr::UnsignedCompare) ? Use::Branch : Use::LoopBound;
+}
+
 }  // namespace
 
 void Interpreter::start(Block& block, uint32_t place) const {
@@ -73,7 +78,8 @@ void Interpreter::bind(std::span<const Value> to, std::span<const Value> from) {
 
 void Interpreter::rely_on(const Op& op, Use use, Value value) const {
   const std::vector<Shadow>& shadows = tile(value).shadows;
-  if (use == Use::Branch && tile(value).shadow(0).error > 0 && !only_waits(context_, op))
+  if (use != Use::Address && use != Use::Assertion && tile(value).shadow(0).error > 0 &&
+      !only_waits(context_, op))
     context_.comparison->give_up_on(nullptr, op);
   const auto unfit =
       std::ranges::find_if(shadows, [&](const Shadow& shadow) { return !is_fit_for(use, shadow); });
@@ -107,7 +113,7 @@ void Interpreter::enter(const Op& op) {
     return;
   }
   if (op.code == Opcode::For) {
-    for (const Value bound : std::span(op.operands).first(3)) rely_on(op, Use::Branch, bound);
+    for (const Value bound : std::span(op.operands).first(3)) rely_on(op, use_of_bounds(op), bound);
     if (!start_turn_of_for(op, 0)) return bind(op.results, op.list());
   }
   bind(op.carried(), op.list());
@@ -130,7 +136,9 @@ bool Interpreter::start_turn_of_for(const Op& op, int64_t turn) const {
   }
   const auto counter = bound(0) + turn * bound(2);
   set_integer(op.body().arguments[0], static_cast<uint64_t>(counter));
-  if (const Shadow start = tile(op.operands[0]).shadow(0); start.overflowed())
+  // A start that was not reported as a bound may still reach an address.
+  if (const Shadow start = tile(op.operands[0]).shadow(0);
+      start.overflowed() && is_fit_for(use_of_bounds(op), start))
     tile(op.body().arguments[0]).own_shadow(0).take_taint(start);
   return counter < bound(1);
 }

@@ -189,6 +189,9 @@ Memory::Memory(const ir::Function& function, const passes::MemoryEffects& effect
     array.is_written = effects.writes(array.parameter);
     array.has_plain_access = plain.contains(array.parameter);
     sorted.push_back(&array);
+    // Of arrays that start together, the larger is taken, so that a finding is never false.
+    uint32_t& largest = origins_.try_emplace(array.layout.address(), origin).first->second;
+    if (array.range_.size() >= arrays_.at(largest).range_.size()) largest = origin;
   }
   std::ranges::sort(sorted, {}, [](const Array* array) { return array->range_.begin; });
   for (auto first = sorted.begin(), next = first; first != sorted.end(); first = next) {
@@ -233,12 +236,8 @@ const Array* Memory::find(uint32_t origin) const {
 }
 
 uint32_t Memory::origin_of(uint64_t address, uint32_t otherwise) const {
-  // Of arrays that start together, the larger is taken, so that a finding is never false.
-  uint64_t largest = 0;
-  for (const auto& [origin, array] : arrays_)
-    if (array.layout.address() == address && array.range_.size() >= largest)
-      std::tie(otherwise, largest) = std::pair(origin, array.range_.size());
-  return otherwise;
+  const auto found = origins_.find(address);
+  return found == origins_.end() ? otherwise : found->second;
 }
 
 }  // namespace anytile::check

@@ -115,6 +115,7 @@ class Memory {
 
   std::vector<std::array<uint64_t, 3>> list_words_;  ///< Each list, described as a row of words.
   std::map<uint32_t, Array> arrays_;
+  std::unordered_map<uint64_t, uint32_t> origins_;  ///< By the address of an array's first element.
   int64_t key_count_ = 0;
 };
 

@@ -5,6 +5,7 @@
 #include <mutex>
 #include <sstream>
 
+#include "ir/plain_text.h"
 #include "ir/support.h"
 
 namespace anytile::check {
@@ -53,10 +54,10 @@ SourceText read_source(const ir::Function& function) {
     for (const ir::SourceLine& place : op.location) source[place.file][place.line];
   });
   for (auto& [file, lines] : source) {
-    std::istringstream in(whole_text(file));
+    std::istringstream in(ir::plain_text(whole_text(file)));
     std::string text;
     for (int64_t number = 1; std::getline(in, text); ++number)
-      if (lines.contains(number)) lines[number] = text.substr(0, text.find('\r'));
+      if (lines.contains(number)) lines[number] = text;
   }
   return source;
 }

@@ -10,9 +10,10 @@ namespace {
 using ir::Family;
 using ir::Opcode;
 
-/// What becomes of a taint of operand `k`, given the other operand of two.
-Taint passed_on(const ir::Arithmetic& op, Taint taint, size_t k, std::optional<uint64_t> sound_other,
+/// What becomes of the taint of one operand, given the other operand of two.
+Taint passed_on(const ir::Arithmetic& op, const Shadow& from, std::optional<uint64_t> sound_other,
                 uint64_t result) {
+  const Taint taint = from.taint;
   // The other operand may decide alone. No float does: unspecified padding may be NaN.
   if (sound_other == 0 && (op.code == Opcode::AndI || op.code == Opcode::MulI)) return Taint::None;
   if (sound_other == op.result_mask && op.code == Opcode::OrI) return Taint::None;
@@ -27,7 +28,7 @@ Taint passed_on(const ir::Arithmetic& op, Taint taint, size_t k, std::optional<u
   switch (op.code) {
     case Opcode::IToF:
     case Opcode::MulHiI: return Taint::None;
-    case Opcode::Select: return k == 0 ? Taint::None : taint;
+    case Opcode::Bitcast: return ir::is_float(op.result) ? Taint::None : taint;
     // Low bits are right in spite of an overflow.
     case Opcode::AndI:
       return op.first_width > 1 && sound_other && sign_extend(*sound_other, op.first_width) >= 0 ? Taint::None
@@ -39,10 +40,22 @@ Taint passed_on(const ir::Arithmetic& op, Taint taint, size_t k, std::optional<u
     case Opcode::RemI:
     case Opcode::ShrI:
     case Opcode::MaxI:
-    case Opcode::MinI:
-    case Opcode::CmpI: return is_signed ? Taint::Wrapped : Taint::None;
+    case Opcode::MinI: return is_signed ? Taint::Wrapped : Taint::None;
+    case Opcode::CmpI: return is_signed && from.mixing != Mixing::Mixed ? Taint::Miscompared : Taint::None;
     default: return taint;
   }
+}
+
+Mixing mixing_after(const ir::Arithmetic& op, Mixing mixing, std::optional<uint64_t> sound_other) {
+  const bool is_hash_step = op.code == Opcode::XorI && sound_other != op.result_mask;  // That would be ~x.
+  const bool moves_bits =
+      mixing == Mixing::Shifted && contains(std::array{Opcode::ShrI, Opcode::AndI, Opcode::OrI}, op.code);
+  return is_hash_step || moves_bits ? Mixing::Mixed : mixing;
+}
+
+/// Whether a select only mends the sign of an integer that overflowed, as Python's % does.
+bool corrects_sign(Operands operands, size_t i) {
+  return std::ranges::all_of(operands, [&](const Tile* operand) { return operand->shadow(i).overflowed(); });
 }
 
 bool adds_infinity(const ir::Arithmetic& op, Operands operands, size_t i) {
@@ -54,11 +67,11 @@ bool adds_infinity(const ir::Arithmetic& op, Operands operands, size_t i) {
 
 template <typename IsAtFault>
 void taint_where(Taint taint, Operands operands, ir::Value value, Tile& result, Causes& causes,
-                 const IsAtFault& is_at_fault) {
+                 const IsAtFault& is_at_fault, Mixing mixing = Mixing::None) {
   bool is_first = true;
   for (size_t i = 0; i < result.size(); ++i) {
     if (!is_at_fault(i) || result.shadow(i).taint >= taint) continue;
-    result.own_shadow(i).take_taint(Shadow{.source = value.id, .taint = taint});
+    result.own_shadow(i).take_taint(Shadow{.source = value.id, .taint = taint, .mixing = mixing});
     if (!std::exchange(is_first, false)) continue;
     Cause& cause = causes[value.id] = {i, {}, result.bits[i]};
     for (size_t k = 0; k < std::min(operands.size(), cause.operands.size()); ++k)
@@ -100,16 +113,20 @@ void inherit(const ir::Arithmetic& op, Operands operands, Tile& result) {
     const size_t chosen = op.code != Opcode::Select ? 0 : operands[0]->at(i) ? 1 : 2;
     const Shadow main = operands[chosen]->shadow(i);
     Shadow shadow{.origin = main.origin, .is_high_half = main.is_high_half && op.family != Family::Convert};
+    Mixing mixing = Mixing::None;
     for (size_t k = 0; k < operands.size(); ++k) {
       Shadow from = operands[k]->shadow(i);
-      if (!from.is_tainted() || (op.code == Opcode::Select && k != 0 && k != chosen)) continue;
+      if (!from.is_tainted()) continue;
+      if (op.code == Opcode::Select && k != chosen && (k != 0 || corrects_sign(operands, i))) continue;
       const Tile* other = operands.size() == 2 ? operands[1 - k] : nullptr;
-      from.taint =
-          passed_on(op, from.taint, k,
-                    other && !other->shadow(i).is_tainted() ? std::optional(other->at(i)) : std::nullopt,
-                    result.bits[i]);
-      if (from.is_tainted()) shadow.take_taint(from);
+      const std::optional<uint64_t> sound_other =
+          other && !other->shadow(i).is_tainted() ? std::optional(other->at(i)) : std::nullopt;
+      from.taint = passed_on(op, from, sound_other, result.bits[i]);
+      if (!from.is_tainted()) continue;
+      shadow.take_taint(from);
+      mixing = std::max(mixing, mixing_after(op, from.mixing, sound_other));
     }
+    shadow.mixing = mixing;
     if (shadow.taint == Taint::Padding && adds_infinity(op, operands, i)) shadow.taint = Taint::Drowned;
     if (moves_nibbles) {
       const auto halves =
@@ -127,21 +144,28 @@ void taint_integers(const ir::Arithmetic& op, Operands operands, ir::Value value
                     Causes& causes) {
   __extension__ using Wide = __int128;
   const int width = ir::bit_width(op.result);
-  const auto overflows_unless = [&](const auto& exact) {
+  const auto overflows_unless = [&](const auto& exact, Mixing mixing = Mixing::None) {
     if (width == 1) return;
-    taint_where(Taint::Overflowed, operands, value, result, causes, [&](size_t i) {
-      return exact(Wide{sign_extend(operands.front()->at(i), op.first_width)},
-                   sign_extend(operands.back()->at(i), op.last_width)) != sign_extend(result.bits[i], width);
-    });
+    taint_where(
+        Taint::Overflowed, operands, value, result, causes,
+        [&](size_t i) {
+          return exact(Wide{sign_extend(operands.front()->at(i), op.first_width)},
+                       sign_extend(operands.back()->at(i), op.last_width)) !=
+                 sign_extend(result.bits[i], width);
+        },
+        mixing);
   };
   switch (op.code) {
     case Opcode::AddI: return overflows_unless([](Wide a, int64_t b) { return a + b; });
     case Opcode::SubI: return overflows_unless([](Wide a, int64_t b) { return a - b; });
     case Opcode::MulI: return overflows_unless([](Wide a, int64_t b) { return a * b; });
     case Opcode::ShlI:
-      return overflows_unless([](Wide a, int64_t b) { return a << std::min<uint64_t>(b, 64); });
+      return overflows_unless([](Wide a, int64_t b) { return a << std::min<uint64_t>(b, 64); },
+                              Mixing::Shifted);
     case Opcode::NegI: return overflows_unless([](Wide a, int64_t) { return -a; });
-    case Opcode::TruncI: return overflows_unless([](Wide a, int64_t) { return a; });
+    // Narrowing to a byte or two unpacks a word, and narrowing to 32 bits makes an index.
+    case Opcode::TruncI:
+      return overflows_unless([](Wide a, int64_t) { return a; }, width < 32 ? Mixing::Mixed : Mixing::None);
     case Opcode::DivI:
     case Opcode::RemI:
       return taint_where(Taint::DividedByZero, operands, value, result, causes,

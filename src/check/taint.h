@@ -2,7 +2,7 @@
 //
 // A tile's edge is padding, which may well be divided by or overflow; none of that matters if it is masked or
 // never stored. So an operation only taints its result, and the finding comes when a taint is used: stored,
-// or made an address, or branched on.
+// or made an address or a mask, or branched on. Only an integer that overflowed may be stored, as hashes are.
 #pragma once
 
 #include <map>

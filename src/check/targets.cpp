@@ -47,7 +47,7 @@ class Finder {
       // A load may leave it to a tainted mask whether a sound address is read. With a tainted address, that
       // mask is taken for its check of bounds.
       const bool is_guarded =
-          is_load_ && !is_fit_for(Use::Mask, choice) && !address.overflowed() &&
+          is_load_ && !is_fit_for(Use::Mask, choice) && !address.overflowed() && !choice.overflowed() &&
           (address.is_tainted() || (array && array->key_of(pointer, bytes_) != Array::kOutside));
       if (!is_guarded) {
         rely_on(Use::Address, address, i, array);
@@ -185,7 +185,8 @@ void inherit_from_indices(const Context& context, const Block& block, const Op& 
     if (!value || block.values[value].shadows.empty()) return;
     for (size_t i = 0; i < result.size(); ++i) {
       const Shadow index = block.values[value].shadow(i / repeats);
-      if (!is_fit_for(Use::Stored, index)) result.own_shadow(i).take_taint(index);
+      // An overflow has been reported at the load itself.
+      if (index.is_tainted() && !index.overflowed()) result.own_shadow(i).take_taint(index);
       if (index.error > 0) result.own_shadow(i).error = INFINITY;
     }
   };

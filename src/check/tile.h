@@ -11,12 +11,21 @@ namespace anytile::check {
 /// that meet, the later here stays.
 enum class Taint : uint8_t {
   None,
-  Overflowed,  ///< As a signed integer. IR's integers have no sign, so it may yet turn out to be unsigned.
-  Wrapped,     ///< Overflowed, and known to be signed.
-  Drowned,     ///< Padding plus an infinity, as attention masks its scores. It is harmless if it was finite.
+  Overflowed,   ///< As a signed integer. IR's integers have no sign, so it may yet turn out to be unsigned.
+  Wrapped,      ///< Overflowed, and known to be signed.
+  Miscompared,  ///< Decided by comparing an integer that wrapped.
+  Drowned,      ///< Padding plus an infinity, as attention masks its scores. It is harmless if it was finite.
   NotFinite,
   DividedByZero,
   Padding,
+};
+
+/// Whether an integer that overflowed is still meant as a number. Bits that were mixed or unpacked on purpose
+/// may decide what a kernel does.
+enum class Mixing : uint8_t {
+  None,
+  Shifted,  ///< A left shift overflowed, which either multiplies or is the first step in moving bits.
+  Mixed,
 };
 
 /// What is known of an element beside its value.
@@ -26,15 +35,17 @@ struct Shadow {
   /// For a pointer, the word of the array that it derives from. An access is checked against that array
   /// alone, so running off one array into its neighbour is still found.
   uint32_t origin = 0;
-  uint32_t source : 28 = 0;  ///< The value that brought the taint.
+  uint32_t source : 26 = 0;  ///< The value that brought the taint.
   Taint taint : 3 = Taint::None;
+  Mixing mixing : 2 = Mixing::None;
   bool is_high_half : 1 = false;  ///< Of its byte, for a pointer to a 4-bit element.
 
   bool is_tainted() const { return taint != Taint::None; }
-  bool overflowed() const { return taint == Taint::Overflowed || taint == Taint::Wrapped; }
+  bool overflowed() const { return taint >= Taint::Overflowed && taint <= Taint::Miscompared; }
   void take_taint(const Shadow& other) {
     if (other.taint < taint || (other.taint == taint && other.source >= source)) return;
     taint = other.taint;
+    mixing = other.mixing;
     source = other.source;
   }
 };

@@ -45,9 +45,10 @@ Staging::Staging(const ir::Signature& signature, ir::Arguments arguments)
 }
 
 uint64_t Staging::offset_of(uint64_t address) const {
-  for (const Region& region : regions_)
-    if (region.range.overlaps({address, address + 1})) return region.offset + (address - region.range.begin);
-  return 0;  // an empty array
+  const auto region =
+      std::ranges::upper_bound(regions_, address, {}, [](const Region& each) { return each.range.end; });
+  if (region == regions_.end() || address < region->range.begin) return 0;  // an empty array
+  return region->offset + (address - region->range.begin);
 }
 
 std::vector<uint64_t> Staging::arguments_at(uint64_t base) const {

@@ -101,9 +101,11 @@ std::string fault_of(const RandomKernel& kernel, const std::string& backend) try
     runtime::compile(variant, backend);
     return "";
   }
-  // The kernels divide by anything, and are otherwise sound, so any other finding is a false one.
+  // The kernels divide by anything and compare integers that wrapped. They are otherwise sound, so any other
+  // finding is a false one.
   std::vector<Memory> expected;
-  const Report report = check_launches([&] { expected = run(kernel, "check"); }, {.ignore = {"division"}});
+  const Report report =
+      check_launches([&] { expected = run(kernel, "check"); }, {.ignore = {"division", "wrap"}});
   if (!report.findings.empty()) return report.text();
   const std::vector<Memory> actual = run(kernel, backend);
   for (size_t i = 0; i < actual.size(); ++i)

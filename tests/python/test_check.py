@@ -240,6 +240,72 @@ def test_overflow_that_reaches_an_address():
         assert (finding.block, finding.argument) == ((1, 0, 0), "x")
 
 
+@pytest.mark.parametrize("way", range(11))
+def test_an_overflow_that_decides_something(way):
+    @ct.kernel
+    def kernel(x, y, n, dtype: ct.Constant, way: ct.Constant[int]):
+        size, i = ct.astype(n, dtype) * n, ct.arange(4, dtype=ct.int32)
+        if way == 0:
+            ct.store(y, (0,), ct.gather(x, i, mask=i < size))
+        elif way == 1:
+            ct.scatter(y, i, 1, mask=size > i)
+        elif way == 2:
+            ct.atomic_add(y, ct.where(i < size, i, -1), 1)
+        elif way == 3:
+            ct.store(y, (0,), ct.where(i < size, 1, 0))
+        elif way == 4:
+            ct.store(y, (0,), i * (i < size))
+        elif way == 5 and size != 0:
+            ct.store(y, (0,), i)
+        elif way == 6:
+            for _ in range(ct.astype(ct.minimum(size, 4), ct.int32)):
+                ct.store(y, (0,), i)
+        elif way == 7:
+            for _ in range(ct.astype(size // n // n, ct.int32), 2):
+                ct.store(y, (0,), i)
+        elif way == 8:
+            turn = 0
+            while turn < size and turn < 2:
+                turn += 1
+            ct.scatter(y, 0, turn)
+        elif way == 9:
+            ct.scatter(y, i, 1, mask=i < (ct.astype(n, dtype) << 15))
+        elif way == 10:
+            ct.scatter(y, i, 1, mask=i < ((size + 15) & ~15) - size % 3)
+
+    x, y = np.ones(4, np.int32), np.zeros(4, np.int32)
+    check((1,), kernel, x, y, 2**16, ct.int64, way)
+    assert "wraps to" in str(only_finding("wrap", (1,), kernel, x, y, 2**16, ct.int32, way))
+
+
+def test_bits_that_wrap_on_purpose_may_decide():
+    @ct.kernel
+    def kernel(keys, y):
+        key = ct.load(keys, (0,), (4,))
+        product = key * 1103515245
+        hashed = (product ^ (product >> 15)) * 1103515245
+        total = product % 7 + ct.where(product < 0, -product, product)
+        total += ct.where(hashed > 0, 1, 0) + ct.where(product & 255 > 9, 1, 0)
+        total += ct.where(key.astype(ct.uint32) * 1103515245 > 2**30, 1, 0)
+        total += ct.where((key << 28) >> 28 < 0, 1, 0) + ct.where(key.astype(ct.int8) < 0, 1, 0)
+        total += ct.where(-key & (key << 31) != 0, 1, 0)
+        ct.scatter(y, ct.arange(4, dtype=ct.int32), total, mask=(key < 0) & (product > 0) | (key > 0))
+
+    y = np.zeros(4, np.int32)
+    check((1,), kernel, np.int32([3, 50, 700, 9000]), y)
+    assert y.all()
+
+
+def test_each_array_of_a_long_list_is_told_from_its_neighbours():
+    @ct.kernel
+    def number(arrays):
+        ct.store(arrays[ct.bid(0)], (0,), ct.full((4,), ct.bid(0), ct.int32))
+
+    rows = np.zeros((20_000, 4), np.int32)
+    check((len(rows),), number, list(rows[::-1]))
+    assert (rows[::-1].T == np.arange(len(rows))).all()
+
+
 def test_hashes_may_wrap():
     @ct.kernel
     def kernel(keys, table, hashes):
