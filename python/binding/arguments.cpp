@@ -206,6 +206,13 @@ std::vector<size_t> Arguments::fixed_words() const {
   return fixed;
 }
 
+std::vector<size_t> Arguments::unsigned_parameters() const {
+  std::vector<size_t> parameters;
+  for (const Item& item : items_)
+    if (item.dtype.starts_with("uint")) parameters.push_back(signature_.arrays[item.array].origin());
+  return parameters;
+}
+
 nb::object Arguments::describe(size_t& item) const {
   const Item& next = items_[item++];
   if (next.kind == Kind::Scalar) return nb::make_tuple("scalar", next.dtype);

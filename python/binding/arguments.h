@@ -44,6 +44,8 @@ class Arguments {
   std::span<const runtime::ArrayTraits> traits() const { return traits_; }
   /// The words of the extents and strides that `describe` has compiled in, apart from those of lists.
   std::vector<size_t> fixed_words() const;
+  /// The parameters that lead to arrays of unsigned integers.
+  std::vector<size_t> unsigned_parameters() const;
   bool has_negative_stride() const {
     return std::ranges::any_of(traits_, &runtime::ArrayTraits::has_negative_stride);
   }

@@ -140,7 +140,9 @@ Bundle Dispatcher::specialise(nb::handle kernel, nb::handle values) const {
   const nb::tuple tuple = one_for_each_parameter(values);
   const Arguments arguments(parameters_, tuple, std::nullopt);
   runtime::Variant variant{export_function(kernel, arguments),
-                           runtime::examples_of(arguments.signature(), arguments.traits())};
+                           runtime::examples_of(arguments.signature(), arguments.traits()),
+                           {},
+                           arguments.unsigned_parameters()};
   for (const size_t word : arguments.fixed_words())
     runtime::state_value(variant.function, word, static_cast<int64_t>(arguments.words()[word]));
   return Bundle({{std::move(variant)}});

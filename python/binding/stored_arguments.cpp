@@ -37,7 +37,7 @@ void StoredArguments::add(nb::handle value, int depth) {
     std::vector<Argument>& members = lists_.emplace_back();
     for (const nb::handle member : held_.emplace_back(value)) {
       const std::optional<Argument> array = hold_array(member);
-      // Tile IR's integers have no sign.
+      // Signs are compared later, if the bundle knows which its kernel was built for.
       const auto kind = [](const Argument& x) { return std::pair(language::scalar_of(x.type), x.rank); };
       if (!array || (!members.empty() && kind(*array) != kind(members[0])))
         fail("is a list, which takes only arrays of one type and rank");

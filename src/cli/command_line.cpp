@@ -56,14 +56,15 @@ runtime::Bundle read_kernels(const Request& request) {
 }
 
 void inspect(const Request& request, std::ostream& out) {
-  for (const auto& [kernel, examples, all_code] : read_kernels(request).variants) {
+  for (const runtime::Variant& variant : read_kernels(request).variants) {
+    const ir::Function& kernel = variant.function;
     const passes::MemoryEffects effects(kernel);
     std::vector<size_t> written;
     for (size_t i = 0; i < kernel.body.arguments.size(); ++i)
       if (effects.writes(i)) written.push_back(i);
     out << fmt::format("// {} parameters; writes through {}\n", kernel.body.arguments.size(),
                        written.empty() ? "none" : fmt::format("%{}", fmt::join(written, ", %")));
-    for (const runtime::TargetCode& code : all_code)
+    for (const runtime::TargetCode& code : variant.code)
       out << fmt::format("// {} for {}: {} bytes{}\n", code.is_ptx() ? "PTX" : "machine code", code.target,
                          code.bytes.size(),
                          code.toolkit
@@ -221,15 +222,18 @@ int run(std::vector<std::string> words, std::ostream& out, std::ostream& errors)
   explainer->add_flag("--html", request.as_html, "Make one HTML page, as an output that ends in .html does");
   explainer->add_option("-o,--output", request.output, "Write here instead of to standard output");
   std::string imported;
-  app.add_subcommand("tuning", "Print the stored tuning results, for another machine to import")
-      ->callback([&] {
-        const runtime::TuningStore store(runtime::Options::from_environment().cache_directory);
-        if (imported.empty())
-          out << store.export_all();
-        else
-          out << fmt::format("Imported {} results\n", store.import_all(platform::read_file(imported)));
-      })
-      ->add_option("--import", imported, "Add the results in this file instead");
+  CLI::App* tuner =
+      app.add_subcommand("tuning", "Print the stored tuning results, for another machine to import")
+          ->callback([&] {
+            const runtime::TuningStore store(runtime::Options::from_environment().cache_directory);
+            if (imported.empty())
+              deliver(request, store.export_all(), out);
+            else
+              out << fmt::format("Imported {} results\n", store.import_all(platform::read_file(imported)));
+          });
+  CLI::Option* importing = tuner->add_option("--import", imported, "Add the results in this file instead");
+  tuner->add_option("-o,--output", request.output, "Write here instead of to standard output")
+      ->excludes(importing);
   std::string device = "check";
   std::vector<std::string> options;
   bool has_findings = false;

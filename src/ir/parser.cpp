@@ -2,6 +2,7 @@
 
 #include "ir/allowance.h"
 #include "ir/builder.h"
+#include "ir/plain_text.h"
 #include "ir/scanner.h"
 #include "ir/text.h"
 #include "ir/verifier.h"
@@ -224,8 +225,11 @@ class Parser {
 
 std::vector<Function> parse(std::string_view text) {
   require_at_most(kMaxKernelFileBytes, text, "IR text");
+  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff"))
+    fail("this text is UTF-16; save it as UTF-8");
   Allowance allowance;
-  Scanner in(text);
+  const std::string plain = plain_text(text);
+  Scanner in(plain);
   std::vector<Function> kernels;
   for (in.skip_blank_lines(); !in.at_end(); in.skip_blank_lines())
     verify(kernels.emplace_back(Parser(in, allowance).parse_kernel()));

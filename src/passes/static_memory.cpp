@@ -46,6 +46,10 @@ StaticMemory place_static_memory(ir::Function& function) {
       else
         memory.globals.append(reinterpret_cast<const char*>(&bits), bytes);
     }
+    if (const std::string_view initial = std::string_view(memory.globals).substr(entry->second); is_new)
+      memory.places.push_back(
+          {fmt::format("{} {} {}", entry->first, initial.size(), std::hash<std::string_view>()(initial)),
+           static_cast<size_t>(entry->second), initial.size()});
     memory.globals.resize(round_up(std::ssize(memory.globals), kAlignment));
   });
   if (offsets.empty()) return memory;

@@ -5,9 +5,17 @@
 
 namespace anytile::passes {
 
+struct GlobalPlace {
+  /// The name, size and a hash of the initial value. A bundle of version 1 does not say which module each
+  /// kernel came from, so globals that are defined differently are kept apart.
+  std::string key;
+  size_t offset, bytes;
+};
+
 /// One allocation: the globals, then a part for each block of the grid.
 struct StaticMemory {
   std::string globals;  ///< Their initial bytes.
+  std::vector<GlobalPlace> places;
   int64_t bytes_per_block = 0;
 
   bool empty() const { return globals.empty() && bytes_per_block == 0; }

@@ -5,6 +5,9 @@
 
 namespace anytile::platform {
 
+/// Whether code says which source line each instruction is from. Compilers then record the working directory.
+enum class LineInfo : uint8_t { With, Without };
+
 /// A platform's own compiler, set up for one target.
 class Compiler {
  public:

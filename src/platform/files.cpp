@@ -1,13 +1,18 @@
 #include "platform/files.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <array>
 #include <cstring>
+#include <random>
 
 #include "ir/support.h"
+#include "platform/environment.h"
 
 namespace anytile::platform {
 namespace {
@@ -54,12 +59,28 @@ class File {
     return bytes;
   }
 
-  void write_and_close(std::string_view bytes) {
+  /// Takes on another file's owner, as far as this user may, and its permissions.
+  void copy_access(const fs::path& other, const struct stat& status) const {
+    std::ignore = fchown(descriptor_, -1, status.st_gid);
+    std::ignore = fchown(descriptor_, status.st_uid, -1);
+    check(fchmod(descriptor_, status.st_mode & ALLPERMS) == 0);
+    constexpr const char* kAccessList = "system.posix_acl_access";
+    std::array<char, 4096> list;
+    if (const ssize_t size = getxattr(other.c_str(), kAccessList, list.data(), list.size()); size > 0)
+      check(fsetxattr(descriptor_, kAccessList, list.data(), size, 0) == 0);
+  }
+
+  void write_all(std::string_view bytes) const {
     while (!bytes.empty()) {
       const ssize_t count = write(descriptor_, bytes.data(), bytes.size());
       check(count >= 0 || errno == EINTR);
       if (count > 0) bytes.remove_prefix(count);
     }
+  }
+
+  void flush_to_disk() const { check(fsync(descriptor_) == 0 || errno == EINVAL); }
+
+  void finish() {
     // A network file system says only now that it is full.
     check(close(std::exchange(descriptor_, -1)) == 0);
   }
@@ -70,11 +91,49 @@ class File {
   const fs::path& path_;
 };
 
-void make_private_directories(const fs::path& path) {
-  if (std::error_code absent; path.empty() || fs::exists(path, absent)) return;
-  make_private_directories(path.parent_path());
-  if (mkdir(path.c_str(), S_IRWXU) != 0 && errno != EEXIST)
-    fail("cannot make {}: {}", path.string(), std::strerror(errno));
+/// Has `fill` write a draft beside `target`, which then takes its place. A process that is killed leaves the
+/// draft, whose name starts as the target's does. Errors name `path`.
+template <typename Fill>
+void replace(const fs::path& target, const fs::path& path, fs::perms permissions, const Fill& fill) {
+  constexpr size_t kLongestStem = 128;  // A name has at most 255 bytes.
+  std::random_device random;
+  const fs::path draft = target.parent_path() /
+                         fmt::format("{}.{:08x}{:08x}.draft",
+                                     target.filename().string().substr(0, kLongestStem), random(), random());
+  File file(open(draft.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, static_cast<mode_t>(permissions)),
+            "write", path);
+  try {
+    fill(file);
+    file.finish();
+    file.check(rename(draft.c_str(), target.c_str()) == 0);
+  } catch (const Error&) {
+    unlink(draft.c_str());
+    throw;
+  }
+}
+
+/// Where symbolic links lead, even if no file is there yet. Nothing for /dev/stdout and the like: a link in
+/// /proc stands for an open file, and whoever has it open would not see a replacement.
+std::optional<fs::path> name_to_replace(fs::path path) {
+  constexpr int kMostLinks = 40;  // as in Linux
+  std::error_code error;
+  for (int links = 0; fs::is_symlink(path, error); ++links) {
+    struct statfs system {};
+    if (links == kMostLinks ||
+        (statfs((path.parent_path() / ".").c_str(), &system) == 0 && system.f_type == PROC_SUPER_MAGIC))
+      return std::nullopt;
+    path = path.parent_path() / fs::read_symlink(path, error);
+  }
+  return path;
+}
+
+/// Standard output and error are shared rather than opened again, which would empty a log they append to.
+int open_in_place(const fs::path& path, const struct stat& status) {
+  for (const int standard : {STDOUT_FILENO, STDERR_FILENO})
+    if (struct stat own{};
+        fstat(standard, &own) == 0 && own.st_dev == status.st_dev && own.st_ino == status.st_ino)
+      return fcntl(standard, F_DUPFD_CLOEXEC, 0);
+  return open(path.c_str(), O_WRONLY | O_TRUNC | O_CLOEXEC);
 }
 
 }  // namespace
@@ -91,22 +150,40 @@ std::string read_private_file(const fs::path& path) {
   return file.read_all();
 }
 
-void write_file(const fs::path& path, std::string_view bytes) {
-  File(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666), "write", path)
-      .write_and_close(bytes);
+void write_file(const fs::path& path, std::string_view bytes, fs::perms permissions) {
+  struct stat old {};
+  const bool exists = stat(path.c_str(), &old) == 0;
+  const std::optional<fs::path> target = name_to_replace(path);
+  if (!target || (exists && !S_ISREG(old.st_mode))) {
+    File file(open_in_place(path, old), "write", path);
+    file.write_all(bytes);
+    return file.finish();
+  }
+  if (!exists) return replace(*target, path, permissions, [&](const File& file) { file.write_all(bytes); });
+
+  // A rename needs the directory's permission, and would ignore the file's.
+  for (const fs::path& needed : {path, target->parent_path() / "."})
+    if (faccessat(AT_FDCWD, needed.c_str(), W_OK, AT_EACCESS) != 0)
+      fail("cannot write {}: {}{}", path.string(), std::strerror(errno),
+           needed == path ? "" : " in its directory, where the new file is made before it replaces the old");
+  replace(*target, path, fs::perms::owner_read | fs::perms::owner_write, [&](const File& file) {
+    file.copy_access(path, old);
+    file.write_all(bytes);
+    file.flush_to_disk();  // Or a crash of the machine could leave neither the old bytes nor the new.
+  });
+}
+
+void make_private_directories(const fs::path& path) {
+  if (std::error_code absent; path.empty() || fs::exists(path, absent)) return;
+  make_private_directories(path.parent_path());
+  if (mkdir(path.c_str(), S_IRWXU) != 0 && errno != EEXIST)
+    fail("cannot make {}: {}", path.string(), std::strerror(errno));
 }
 
 void publish_file(const fs::path& path, std::string_view bytes) {
   make_private_directories(path.parent_path());
-  std::string draft = path.string() + ".XXXXXX";
-  File file(mkostemp(draft.data(), O_CLOEXEC), "write", path);
-  try {
-    file.write_and_close(bytes);
-    file.check(rename(draft.c_str(), path.c_str()) == 0);
-  } catch (const Error&) {
-    unlink(draft.c_str());
-    throw;
-  }
+  replace(path, path, fs::perms::owner_read | fs::perms::owner_write,
+          [&](const File& file) { file.write_all(bytes); });
 }
 
 std::string identity_of_file(const fs::path& path) {
@@ -115,9 +192,9 @@ std::string identity_of_file(const fs::path& path) {
 }
 
 fs::path directory_for_temporary_files() {
-  std::error_code error;
-  const fs::path path = fs::temp_directory_path(error);
-  if (error) fail("there is no directory for temporary files ({}); set TMPDIR to one", error.message());
+  const fs::path path = environment_variable("TMPDIR").value_or("/tmp");
+  if (std::error_code absent; !fs::is_directory(path, absent))
+    fail("there is no directory for temporary files at {}; set TMPDIR to one", path.string());
   return fs::absolute(path);
 }
 

@@ -11,10 +11,17 @@ constexpr size_t kMaxFileBytes = size_t{256} << 20;
 std::string read_file(const std::filesystem::path& path);
 /// Throws unless it is a plain file of this user's, which nobody else may write.
 std::string read_private_file(const std::filesystem::path& path);
-void write_file(const std::filesystem::path& path, std::string_view bytes);
 
-/// Makes the file's directory, and has the file appear whole, by one rename. Both are for this user alone. A
-/// process that is killed leaves a draft, whose name starts with the file's.
+/// Replaces the file whole or not at all, by a rename. It keeps its permissions, and a symbolic link is
+/// followed. A new file gets `permissions`, less the umask. A device or a pipe is written to directly.
+void write_file(const std::filesystem::path& path, std::string_view bytes,
+                std::filesystem::perms permissions = std::filesystem::perms{0666});
+
+/// Makes those that are missing, for this user alone.
+void make_private_directories(const std::filesystem::path& path);
+
+/// For anytile's own files: makes the directory, and replaces whatever has that name by one rename. Both are
+/// for this user alone.
 void publish_file(const std::filesystem::path& path, std::string_view bytes);
 
 /// Changes when a program or library is replaced.

@@ -27,10 +27,12 @@ std::optional<std::string> read_entry(const CacheFolder& folder, const std::stri
 
 }  // namespace
 
-std::unique_ptr<platform::Compiler> compiler_for(const codegen::Target& target, const Options& options) {
-  if (target.dialect == codegen::Dialect::C) return platform::host::c_compiler(options.c_compiler, target);
+std::unique_ptr<platform::Compiler> compiler_for(const codegen::Target& target, const Options& options,
+                                                 platform::LineInfo line_info) {
+  if (target.dialect == codegen::Dialect::C)
+    return platform::host::c_compiler(options.c_compiler, target, line_info);
   if (target.dialect == codegen::Dialect::Cuda)
-    return platform::cuda::nvrtc_compiler(options.nvrtc_library, target);
+    return platform::cuda::nvrtc_compiler(options.nvrtc_library, target, line_info);
   if (target.dialect == codegen::Dialect::Hip)
     return platform::hip::compiler(options.hip_compiler, target.name);
   fail("code for {} is compiled by the device's driver at launch; use --emit source", target.name);

@@ -13,7 +13,8 @@
 namespace anytile::runtime {
 
 /// Throws for a target whose code only its driver compiles.
-std::unique_ptr<platform::Compiler> compiler_for(const codegen::Target& target, const Options& options);
+std::unique_ptr<platform::Compiler> compiler_for(const codegen::Target& target, const Options& options,
+                                                 platform::LineInfo line_info = platform::LineInfo::With);
 
 /// To a driver that compiles PTX, assembly is a binary too.
 std::string cached_binary(const platform::Compiler& compiler, const std::string& source,

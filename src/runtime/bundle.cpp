@@ -31,6 +31,12 @@ std::vector<ExampleArray> examples_of(const ir::Signature& signature, std::span<
   return examples;
 }
 
+void forget_source_folders(ir::Function& function) {
+  ir::walk(function.body, [](ir::Op& op) {
+    for (ir::SourceLine& place : op.location) place.file.erase(0, place.file.rfind('/') + 1);
+  });
+}
+
 codegen::Target target_for(std::string_view name) {
   if (name == "cpu") return platform::host::native_target(Options::from_environment().cpu_target);
   const std::optional<Architecture> nvidia = Architecture::named(name);
@@ -47,7 +53,8 @@ void compile(Variant& variant, const std::string& target_name) try {
   if (target.dialect == codegen::Dialect::OpenCl)
     fail("only a device's driver compiles for {}; leave it out, and the Tile IR is used there", target_name);
   const std::optional<Architecture> nvidia = Architecture::named(target_name);
-  const std::unique_ptr<platform::Compiler> compiler = compiler_for(target, options);
+  const std::unique_ptr<platform::Compiler> compiler =
+      compiler_for(target, options, platform::LineInfo::Without);
   codegen::GeneratedKernel generated =
       codegen::generate(variant.function, target, options.dump_for(variant.function.name));
   TargetCode code{nvidia ? target_name : target.name,

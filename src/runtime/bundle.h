@@ -4,6 +4,7 @@
 #include "codegen/generate.h"
 #include "platform/cuda/gpu.h"
 #include "runtime/device.h"
+#include "runtime/globals.h"
 #include "runtime/specialisation.h"
 
 namespace anytile::runtime {
@@ -32,10 +33,19 @@ struct Variant {
   ir::Function function;
   std::vector<ExampleArray> examples = {};  ///< None if another front end wrote it.
   std::vector<TargetCode> code = {};
+  /// The parameters that are unsigned integers, or lead to arrays of them. Tile IR does not say, so this is
+  /// unknown if another front end wrote the kernel, and in a bundle of version 1.
+  std::optional<std::vector<size_t>> unsigned_parameters = {};
+  size_t module = 0;  ///< Kernels with the same number share their globals.
 };
+
+/// Cuts each source path to the file's name, so that what is stored does not depend on where it was built.
+void forget_source_folders(ir::Function& function);
 
 struct Bundle {
   std::vector<Variant> variants;
+  /// Each public `Bundle` starts with its own, as loading a module does.
+  std::shared_ptr<BundleGlobals> globals = std::make_shared<BundleGlobals>();
 };
 
 /// For a name that `anytile compile` takes. A virtual target gives the real one whose code suits all later
@@ -53,7 +63,7 @@ const TargetCode* code_for(std::span<const TargetCode> code, Backend backend, in
 
 // The file. docs/bundles.md gives its layout.
 
-constexpr int kBundleVersion = 1;
+constexpr int kBundleVersion = 2;
 
 bool is_bundle(std::string_view file);
 std::string write_bundle(const Bundle& bundle);

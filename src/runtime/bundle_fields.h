@@ -46,8 +46,8 @@ inline auto fields_of(TargetCode& code) {
 }
 
 inline auto fields_of(Variant& variant) {
-  auto& [function, examples, code] = variant;
-  return std::tie(function, examples, code);
+  auto& [function, examples, code, unsigned_parameters, module] = variant;
+  return std::tie(function, examples, code, unsigned_parameters, module);
 }
 
 }  // namespace anytile::runtime

@@ -1,3 +1,5 @@
+#include <map>
+
 #include "bytecode/cursor.h"
 #include "bytecode/encoder.h"
 #include "bytecode/reader.h"
@@ -25,7 +27,10 @@ concept Record = requires(T& value) {
 struct Writer : bytecode::Encoder {
   void put(const std::integral auto& number) { signed_varint(static_cast<int64_t>(number)); }
   void put(const std::string& text) { sized(text); }
-  void put(const ir::Function& function) { sized(bytecode::write({&function, 1})); }
+  void put(ir::Function function) {
+    forget_source_folders(function);
+    sized(bytecode::write({&function, 1}));
+  }
   template <typename T>
   void put(const std::optional<T>& value) {
     put(value.has_value());
@@ -120,7 +125,16 @@ std::string write_bundle(const Bundle& bundle) {
 
 std::string write_bytecode(const Bundle& bundle) {
   std::vector<ir::Function> kernels;
-  for (const Variant& variant : bundle.variants) kernels.push_back(variant.function);
+  std::map<std::string, size_t> modules;  // by the name of a global
+  for (const Variant& variant : bundle.variants) {
+    ir::walk(variant.function.body, [&](const ir::Op& op) {
+      if (op.code == ir::Opcode::GetGlobal &&
+          modules.emplace(op.attrs.text(), variant.module).first->second != variant.module)
+        fail("two joined bundles each have a global named '{}', and a bytecode file has only one",
+             op.attrs.text());
+    });
+    kernels.push_back(variant.function);
+  }
   return bytecode::write(kernels);
 }
 

@@ -18,11 +18,13 @@ uint64_t address_of(const std::vector<uint64_t>& words, size_t first = 0) {
 
 }  // namespace
 
-CompiledKernel::CompiledKernel(ir::Function function, Backend backend, int gpu, const TargetCode* code)
+CompiledKernel::CompiledKernel(ir::Function function, Backend backend, int gpu, const TargetCode* code,
+                               std::shared_ptr<ModuleGlobals> globals)
     : parameter_count_(function.body.arguments.size()),
       watcher_(function, backend),
       function_(std::move(function)),
       statics_(passes::place_static_memory(function_)),
+      globals_(std::move(globals)),
       effects_(function_),
       log_(function_),
       uses_log_(!log_.empty() && backend != Backend::Check),
@@ -34,8 +36,8 @@ void CompiledKernel::launch(const Launch& launch) const try {
   if (watcher_.wants(launch)) return watcher_.launch(*this, launch);
   if (executable_->reaches(launch.arrays) && launch.signature.lists.empty() && statics_.empty() && !uses_log_)
     return executable_->run(launch, nullptr);
-  std::unique_lock lock(globals_mutex_, std::defer_lock);
-  if (!statics_.globals.empty()) lock.lock();
+  const auto lock = statics_.places.empty() ? std::unique_lock<std::mutex>() : globals_->lock();
+  globals_->load(statics_);
   launch_with_own_memory(launch);
 } catch (...) {
   rethrow_with_name(function_.name);
@@ -91,6 +93,7 @@ void CompiledKernel::launch_with_own_memory(const Launch& launch) const {
   else
     staging.copy_out_elements(read);
   if (!globals.empty()) read(reinterpret_cast<uint64_t>(globals.data()), staging.bytes(), globals.size());
+  globals_->store(statics_);
   if (uses_log_) report_messages(launch, *memory, log_offset);
 }
 

@@ -1,12 +1,12 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 
 #include "ir/launch.h"
 #include "passes/memory_effects.h"
 #include "passes/message_log.h"
 #include "passes/static_memory.h"
+#include "runtime/globals.h"
 #include "runtime/watcher.h"
 
 namespace anytile::runtime {
@@ -16,13 +16,16 @@ constexpr int64_t kMaxBlocks = INT32_MAX;
 /// One specialisation of a kernel, ready to run on one backend. Any thread may launch it.
 class CompiledKernel {
  public:
-  /// `gpu` matters to cuda and hip only. `code` spares compiling it.
-  CompiledKernel(ir::Function function, Backend backend, int gpu, const TargetCode* code = nullptr);
+  /// `gpu` matters to cuda and hip only. `code` spares compiling it. `globals` are its module's, if it is not
+  /// alone there.
+  CompiledKernel(ir::Function function, Backend backend, int gpu, const TargetCode* code = nullptr,
+                 std::shared_ptr<ModuleGlobals> globals = std::make_shared<ModuleGlobals>());
   CompiledKernel(const CompiledKernel&) = delete;
   CompiledKernel& operator=(const CompiledKernel&) = delete;
 
   void load(void* stream = nullptr) const { executable_->load(stream); }
   const passes::MemoryEffects& effects() const { return effects_; }
+  const ModuleGlobals& globals() const { return *globals_; }
 
   /// Arrays that the backend cannot reach are copied there and back. A cuda or hip launch on arrays that are
   /// already on the GPU returns before it has finished, unless the kernel prints, asserts or has globals.
@@ -35,8 +38,8 @@ class CompiledKernel {
   size_t parameter_count_;  ///< That a caller gives.
   Watcher watcher_;
   ir::Function function_;
-  mutable passes::StaticMemory statics_;  ///< Its globals keep their values from launch to launch.
-  mutable std::mutex globals_mutex_;
+  mutable passes::StaticMemory statics_;  ///< Written only under the lock of `globals_`.
+  std::shared_ptr<ModuleGlobals> globals_;
   passes::MemoryEffects effects_;
   passes::MessageLog log_;
   bool uses_log_;

@@ -46,7 +46,7 @@ std::vector<std::string> names_in(const Bundle& bundle) {
   return names;
 }
 
-KernelVariants::KernelVariants(const Bundle& bundle, std::string_view name) {
+KernelVariants::KernelVariants(const Bundle& bundle, std::string_view name) : globals_(bundle.globals) {
   const std::vector<std::string> names = names_in(bundle);
   if (name.empty() && names.size() == 1) name = names[0];
   std::ranges::copy_if(bundle.variants, std::back_inserter(variants_),
@@ -61,7 +61,7 @@ KernelVariants::KernelVariants(const Bundle& bundle, std::string_view name) {
   }
 }
 
-FlatArguments KernelVariants::flatten(detail::Arguments arguments) const {
+bool KernelVariants::takes_shapes(detail::Arguments arguments) const {
   const auto fits = [&](bool has_shapes) {
     size_t words = 0;
     for (const Argument& argument : arguments) words += words_for(argument, has_shapes);
@@ -73,7 +73,39 @@ FlatArguments KernelVariants::flatten(detail::Arguments arguments) const {
         "kernel '{}' takes {}, which these {} arguments do not make. An array is a pointer, alone or with "
         "its extents and strides, and constants are left out",
         name(), spelling_of(parameters_), arguments.size());
+  return has_shapes;
+}
 
+std::string KernelVariants::conflict_of_signs(const Variant& variant, detail::Arguments arguments) const {
+  if (!variant.unsigned_parameters) return "";
+  const bool has_shapes = takes_shapes(arguments);
+  for (size_t i = 0, parameter = 0; i < arguments.size();
+       parameter += words_for(arguments[i++], has_shapes)) {
+    const Argument& argument = arguments[i];
+    const auto with_own_sign = [&](ir::Scalar scalar) {
+      const DType type = language::dtype_holding(scalar);
+      return contains(*variant.unsigned_parameters, parameter) ? language::unsigned_like(type) : type;
+    };
+    if (argument.kind == Argument::Kind::Number) {
+      if (const DType wanted = with_own_sign(parameters_[parameter].scalar);
+          !language::bits_of(argument.number, wanted))
+        return fmt::format("argument {} is {}, which does not fit in {}", i + 1,
+                           language::to_string(argument.number), language::name_of(wanted));
+      continue;
+    }
+    const bool is_list = argument.kind == Argument::Kind::List;
+    for (int64_t member = 0; member < (is_list ? *argument.length : 1); ++member) {
+      const DType type = is_list ? argument.member(argument.data, member).type : argument.type;
+      if (const DType wanted = with_own_sign(language::scalar_of(type)); is_signed(type) != is_signed(wanted))
+        return fmt::format("argument {} has elements of {}, and the kernel was built for {}", i + 1,
+                           language::name_of(type), language::name_of(wanted));
+    }
+  }
+  return "";
+}
+
+FlatArguments KernelVariants::flatten(detail::Arguments arguments) const {
+  const bool has_shapes = takes_shapes(arguments);
   FlatArguments flat(name(), arguments.size());
   std::span<const ir::Element> left = parameters_;
   for (size_t i = 0; i < arguments.size(); ++i) {
@@ -108,6 +140,11 @@ FlatArguments KernelVariants::flatten(detail::Arguments arguments) const {
   return flat;
 }
 
+std::shared_ptr<ModuleGlobals> KernelVariants::globals_for(const Destination& destination,
+                                                           size_t variant) const {
+  return globals_->of(variants_[variant].module, destination.backend, destination.gpu);
+}
+
 const KernelVariants::Loaded& KernelVariants::load(const Destination& destination, size_t variant) const {
   std::string key;
   add_to_key(key, std::array<int, 3>{static_cast<int>(destination.backend), destination.gpu,
@@ -116,8 +153,9 @@ const KernelVariants::Loaded& KernelVariants::load(const Destination& destinatio
     const TargetCode* code = code_for(variants_[variant].code, destination.backend, destination.gpu);
     const Code taken =
         code ? Code{code->is_ptx() ? Code::Kind::Ptx : Code::Kind::MachineCode, code->target} : Code{};
-    return std::unique_ptr<Loaded>(
-        new Loaded{{variants_[variant].function, destination.backend, destination.gpu, code}, taken});
+    return std::unique_ptr<Loaded>(new Loaded{{variants_[variant].function, destination.backend,
+                                               destination.gpu, code, globals_for(destination, variant)},
+                                              taken});
   });
 }
 
@@ -132,8 +170,9 @@ const KernelVariants::Loaded& KernelVariants::relax(const Destination& destinati
     });
     order_accesses(function, arguments.signature(), arguments.traits());
     try {
-      return std::unique_ptr<Loaded>(
-          new Loaded{{std::move(function), destination.backend, destination.gpu}, {}});
+      return std::unique_ptr<Loaded>(new Loaded{{std::move(function), destination.backend, destination.gpu,
+                                                 nullptr, globals_for(destination, variant)},
+                                                {}});
     } catch (const Error& error) {
       fail("kernel '{}' must be compiled again, because {}; but {}", name(),
            contracts_[variant].broken_by(arguments), error.what());
@@ -141,27 +180,30 @@ const KernelVariants::Loaded& KernelVariants::relax(const Destination& destinati
   });
 }
 
-const KernelVariants::Loaded& KernelVariants::choose(const Destination& destination,
+const KernelVariants::Loaded& KernelVariants::choose(const Destination& destination, detail::Arguments given,
                                                      const FlatArguments& arguments) const {
+  const auto conflict_of = [&](size_t i) {
+    const std::string reason = contracts_[i].conflict_with(arguments);
+    return reason.empty() ? conflict_of_signs(variants_[i], given) : reason;
+  };
   std::optional<size_t> nearest;
   for (size_t i = 0; i < variants_.size(); ++i) {
-    if (!contracts_[i].conflict_with(arguments).empty()) continue;
+    if (!conflict_of(i).empty()) continue;
     if (contracts_[i].broken_by(arguments).empty()) return load(destination, i);
     nearest = nearest.value_or(i);
   }
-  if (!nearest)
-    fail("kernel '{}' cannot take these arguments: {}", name(), contracts_[0].conflict_with(arguments));
+  if (!nearest) fail("kernel '{}' cannot take these arguments: {}", name(), conflict_of(0));
   return relax(destination, *nearest, arguments);
 }
 
 void KernelVariants::launch(const Destination& destination, const ir::Grid& grid,
                             detail::Arguments arguments) const {
   const FlatArguments flat = flatten(arguments);
-  if (ir::block_count(grid) > 0) flat.launch(choose(destination, flat).kernel, destination, grid);
+  if (ir::block_count(grid) > 0) flat.launch(choose(destination, arguments, flat).kernel, destination, grid);
 }
 
 Code KernelVariants::prepare(const Destination& destination, detail::Arguments arguments) const {
-  const Loaded& loaded = choose(destination, flatten(arguments));
+  const Loaded& loaded = choose(destination, arguments, flatten(arguments));
   loaded.kernel.load();
   return loaded.code;
 }

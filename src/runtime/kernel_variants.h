@@ -25,11 +25,19 @@ class KernelVariants {
   };
 
   FlatArguments flatten(detail::Arguments arguments) const;
-  const Loaded& choose(const Destination& destination, const FlatArguments& arguments) const;
+  /// Whether the kernel takes extents and strides with these arrays. Throws if neither form fits its
+  /// parameters.
+  bool takes_shapes(detail::Arguments arguments) const;
+  /// Why a variant would misread an integer among the arguments, or nothing.
+  std::string conflict_of_signs(const Variant& variant, detail::Arguments arguments) const;
+  const Loaded& choose(const Destination& destination, detail::Arguments given,
+                       const FlatArguments& arguments) const;
+  std::shared_ptr<ModuleGlobals> globals_for(const Destination& destination, size_t variant) const;
   const Loaded& load(const Destination& destination, size_t variant) const;
   const Loaded& relax(const Destination& destination, size_t variant, const FlatArguments& arguments) const;
 
   std::vector<Variant> variants_;
+  std::shared_ptr<BundleGlobals> globals_;
   std::vector<Contract> contracts_;
   std::vector<ir::Element> parameters_;
   OnceMap<Loaded> loaded_, relaxed_;

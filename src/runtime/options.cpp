@@ -4,6 +4,7 @@
 
 #include "codegen/emit/source_writer.h"
 #include "ir/support.h"
+#include "platform/environment.h"
 #include "platform/files.h"
 
 namespace anytile::runtime {
@@ -13,10 +14,7 @@ namespace fs = std::filesystem;
 
 constexpr int kMaxThreads = 4096;
 
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value ? value : "";
-}
+std::string variable(const char* name) { return platform::environment_variable(name).value_or(""); }
 
 std::optional<int> integer_variable(const char* name, int lowest, int highest) {
   const std::string text = variable(name);

@@ -90,7 +90,15 @@ void RecordedKernel::prepare(const Destination& destination, detail::Arguments a
 
 Variant RecordedKernel::specialise(detail::Arguments arguments) const {
   const FlatArguments flat = flatten(arguments);
-  return {function_for(arguments, flat), examples_of(flat.signature(), flat.traits())};
+  std::vector<size_t> unsigned_parameters;
+  size_t word = 0;
+  for (const detail::Parameter& parameter : source_->parameters) {
+    if (parameter.kind == Kind::Constant) continue;
+    if (is_integer(parameter.type) && !is_signed(parameter.type)) unsigned_parameters.push_back(word);
+    word += parameter.kind == Kind::Array ? 1 + 2 * parameter.rank : parameter.kind == Kind::List ? 2 : 1;
+  }
+  return {
+      function_for(arguments, flat), examples_of(flat.signature(), flat.traits()), {}, unsigned_parameters};
 }
 
 }  // namespace anytile::runtime

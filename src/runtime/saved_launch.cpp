@@ -155,7 +155,8 @@ void write_launch(const std::filesystem::path& file, const ir::Function& functio
   bytes.append(arrays.bytes().data(), arrays.bytes().size());
   bytes.replace(kMagic.size(), kDigestLength,
                 digest(std::string_view(bytes).substr(kMagic.size() + kDigestLength)));
-  platform::publish_file(std::filesystem::absolute(file), bytes);
+  platform::make_private_directories(file.parent_path());
+  platform::write_file(file, bytes, std::filesystem::perms::owner_read | std::filesystem::perms::owner_write);
 }
 
 bool is_saved_launch(const std::filesystem::path& file) {

@@ -3,8 +3,10 @@
 #include <charconv>
 #include <cmath>
 #include <set>
+#include <sstream>
 #include <vector>
 
+#include "ir/plain_text.h"
 #include "ir/support.h"
 #include "platform/files.h"
 #include "runtime/digest.h"
@@ -14,7 +16,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kMagic = "anytile tuning ", kHeader = "anytile tuning 1\n";
+constexpr std::string_view kHeader = "anytile tuning 1\n";
 constexpr uint64_t kMostBytes = uint64_t{256} << 20;
 
 struct Entry {
@@ -23,20 +25,32 @@ struct Entry {
   std::string line = {};
 };
 
+/// A line needs its description, which shows that the seconds before it were not cut short.
 std::vector<Entry> parse(std::string_view text) {
-  if (!text.starts_with(kMagic)) fail("these are not tuning results; `anytile tuning` exports them");
-  if (!text.starts_with(kHeader)) fail("these tuning results are of a newer format; upgrade anytile");
   std::vector<Entry> entries;
-  for (text.remove_prefix(kHeader.size()); !text.empty(); text.remove_prefix(entries.back().line.size())) {
-    const size_t end = text.find('\n');
-    Entry& entry = entries.emplace_back(Entry{std::string(text.substr(0, kDigestLength))});
-    const bool has_key = end != std::string_view::npos && text[std::min(kDigestLength, end)] == '\t' &&
-                         text.find_first_not_of("0123456789abcdef") == kDigestLength;
-    if (!has_key || *std::from_chars(&text[kDigestLength + 1], &text[end], entry.seconds).ptr != '\t' ||
-        !std::isfinite(entry.seconds) || entry.seconds <= 0)
-      fail("line {} of the tuning results is damaged", entries.size() + 1);
-    entry.line = text.substr(0, end + 1);
+  bool has_header = false;
+  std::istringstream lines(ir::plain_text(text));
+  std::string line;
+  for (size_t number = 1; std::getline(lines, line); ++number) {
+    std::string first, second, rest;
+    std::istringstream fields(line);
+    if (!(fields >> first)) continue;
+    std::getline(fields >> second >> std::ws, rest);
+    rest.erase(rest.find_last_not_of(" \t") + 1);
+    if (first == "anytile" && second == "tuning") {  // Exports that were joined have several of these.
+      if (rest != "1") fail("these tuning results are of a newer format; upgrade anytile");
+      has_header = true;
+      continue;
+    }
+    if (!has_header) break;
+    double seconds = 0;
+    if (first.size() != kDigestLength || first.find_first_not_of("0123456789abcdef") != std::string::npos ||
+        *std::from_chars(second.data(), second.data() + second.size(), seconds).ptr != '\0' ||
+        !std::isfinite(seconds) || seconds <= 0 || rest.empty())
+      fail("line {} of the tuning results is damaged", number);
+    entries.push_back({first, seconds, fmt::format("{}\t{}\t{}\n", first, second, rest)});
   }
+  if (!has_header) fail("these are not tuning results in UTF-8; `anytile tuning` exports them");
   return entries;
 }
 

@@ -66,16 +66,16 @@ void Watcher::launch(const CompiledKernel& kernel, const Launch& launch) const {
   if (backend_ != Backend::Check && !task.settings.compares) return run();
   ++checked_launches;
   if (inquiry && inquiry->nvidia)
-    compare(launch, task, "nvidia", inquiry->nvidia);
+    compare(kernel, launch, task, "nvidia", inquiry->nvidia);
   else if (backend_ != Backend::Check)
-    compare(launch, task, std::string(name_of(backend_)), run);
+    compare(kernel, launch, task, std::string(name_of(backend_)), run);
   else
     run();
   if (!inquiry) announce(std::move(own), settings_.lists_all);
 }
 
-void Watcher::compare(const Launch& launch, const check::Task& task, std::string rival,
-                      const std::function<void()>& run) const {
+void Watcher::compare(const CompiledKernel& kernel, const Launch& launch, const check::Task& task,
+                      std::string rival, const std::function<void()>& run) const {
   const HostArrays copy(launch);
   std::optional<HostArrays> results;
   const check::Rival other{std::move(rival), [&] {
@@ -84,7 +84,7 @@ void Watcher::compare(const Launch& launch, const check::Task& task, std::string
                            }};
   const check::Task comparing{task.settings, task.report, task.source, &other};
   const std::vector<uint64_t> words = Staging(launch.signature, launch.arguments).arguments_at(copy.base());
-  CompiledKernel(function_, Backend::Check, 0)
+  CompiledKernel(function_, Backend::Check, 0, nullptr, kernel.globals().copy())
       .launch({.grid = launch.grid,
                .signature = launch.signature,
                .arguments = words,

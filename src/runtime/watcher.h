@@ -42,7 +42,7 @@ class Watcher {
   void launch(const CompiledKernel& kernel, const Launch& launch) const;
 
  private:
-  void compare(const Launch& launch, const check::Task& task, std::string rival,
+  void compare(const CompiledKernel& kernel, const Launch& launch, const check::Task& task, std::string rival,
                const std::function<void()>& run) const;
 
   ir::Function function_;  ///< As it was given.

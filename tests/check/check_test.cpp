@@ -46,7 +46,7 @@ TEST_F(Checking, ShowsALineAndComparesADevice) {
 }
 
 TEST_F(Checking, ALaunchFromTheFirstVersionStillReplays) {
-  const Report report = replay(ANYTILE_TESTS_DIR "/check/version_1.launch");
+  const Report report = replay(ANYTILE_TESTS_DIR "/formats/version_1_outside.launch");
   ASSERT_EQ(report.findings.size(), 1);
   EXPECT_EQ(report.findings[0].kind, "outside");
 }

@@ -1,6 +1,10 @@
 """Bundles, fatbins and bytecode, from Python and from the command."""
 
+import os
 import re
+import shutil
+import subprocess
+import sys
 from typing import Annotated
 
 import cuda.tile as ct
@@ -175,3 +179,97 @@ def test_cuobjdump_reads_a_fatbin(command, add_file, tmp_path):
     assert entries == [("elf", "sm_80"), ("elf", "sm_90a"), ("elf", "sm_120"), ("ptx", "sm_80")]
     assert dump.count("Function : anytile_k") == 3
     assert ".entry anytile_k" in dump
+
+
+@ct.kernel
+def halve(x, arrays, offset):
+    ct.store(x, (0,), ct.load(arrays[0], (0,), (4,)) // 2 + ct.astype(offset, x.dtype))
+
+
+@pytest.mark.parametrize(("own", "other"), [(np.int32, np.uint32), (np.uint8, np.int8)])
+def test_integers_of_the_other_sign_are_refused(own, other, tmp_path):
+    x, y = np.full(4, -2).astype(own), np.full(4, -2).astype(other)
+    anytile.specialise(halve, (x, [x], 0)).save(tmp_path / "k")
+    bundle = anytile.Bundle.load(tmp_path / "k")
+    for arguments, reason in [
+        ((y, [x], 0), f"argument 1 has elements of {y.dtype}_t, and the kernel was built for {x.dtype}_t"),
+        ((x, [x, y], 0), f"argument 2 has elements of {y.dtype}_t"),
+        ((x, [x], 2**31), "argument 3 is 2147483648, which does not fit in int32_t"),
+    ]:
+        with pytest.raises(anytile.Error, match=reason):
+            anytile.launch(None, (1,), bundle.kernel(), arguments)
+    both = (bundle + anytile.specialise(halve, (y, [y], 0))).kernel()
+    for array in (x, y):
+        expected = array // 2
+        anytile.launch(None, (1,), both, (array, [array.copy()], 0), backend="check")
+        np.testing.assert_array_equal(array, expected)
+
+
+@pytest.mark.usefixtures("clang")
+def test_a_bundle_does_not_depend_on_where_it_was_built(tmp_path):
+    script = """
+import sys, anytile, kernels, numpy as np
+sys.modules["torch"] = None  # cuTile would import it, which is slow.
+x = np.ones((64, 64), np.float16)
+bundle = anytile.specialise(kernels.matmul, (x, x, x.copy(), 64, 64, 32))
+bundle.compile(["cpu", "sm_90a", "compute_80", "gfx942"]).save("k")
+"""
+    folders, builds = [tmp_path / "first", tmp_path / "second place"], []
+    for seed, folder in enumerate(folders):
+        folder.mkdir()
+        shutil.copy(kernels.__file__, folder)
+        settings = {"TMPDIR": str(folder), "ANYTILE_CACHE_DIR": "", "PYTHONHASHSEED": str(seed)}
+        builds.append(subprocess.Popen([sys.executable, "-c", script], cwd=folder, env=os.environ | settings))
+    assert [build.wait() for build in builds] == [0, 0]
+    first, second = ((folder / "k").read_bytes() for folder in folders)
+    assert first == second
+    assert bytes(tmp_path) not in first
+
+
+COUNTER = """
+kernel "add" (%n: i32) {
+  %m: i32 = assume<divisible_by=2> %n
+  %total: ptr<i32> = get_global<text="total", count=1, values=[10]>
+  %old: i32, %a: token = atomic_rmw<semantics=relaxed, mode=add> %total, %n, _, _
+  return
+}
+kernel "read" (%out: ptr<i32>) {
+  %total: ptr<i32> = get_global<text="total", count=1, values=[10]>
+  %x: i32, %a: token = load_ptr %total, _, _, _
+  %b: token = store_ptr %out, %x, _, _
+  return
+}
+"""
+
+
+@pytest.fixture
+def counter(tmp_path):
+    """Bytecode of a module, and of its kernel `read` alone."""
+    (tmp_path / "text").write_text(COUNTER)
+    for name, words in [("module", []), ("read", [b"--kernel", b"read"])]:
+        words += [b"--emit", b"bytecode", b"-o", bytes(tmp_path / name)]
+        assert anytile._core.run_command_line([b"compile", bytes(tmp_path / "text"), *words]) == 0
+    return tmp_path / "module", tmp_path / "read"
+
+
+def test_the_kernels_of_a_module_share_its_globals(launch, counter, tmp_path):
+    def total_after_adding(bundle, *numbers):
+        for n in numbers:  # An odd one is compiled again, without the assumption.
+            launch((1,), bundle.kernel("add"), n)
+        out = np.zeros(1, np.int32)
+        launch((1,), bundle.kernel("read"), out)
+        return out[0]
+
+    module, read = map(anytile.Bundle.load, counter)
+    assert total_after_adding(module, 2, 3) == 15
+    assert total_after_adding(module, 4) == 19
+    assert total_after_adding(anytile.Bundle.load(counter[0])) == 10
+    (read + module).save(tmp_path / "joined")
+    assert total_after_adding(anytile.Bundle.load(tmp_path / "joined"), 2) == 10
+
+
+def test_a_comparison_starts_from_the_globals_as_they_are(counter):
+    module, out = anytile.Bundle.load(counter[0]), np.zeros(1, np.int32)
+    anytile.launch(None, (1,), module.kernel("add"), (2,), backend="cpu")
+    report = anytile.check(None, (1,), module.kernel("read"), (out,), backend="cpu")
+    assert (report.findings, report.compared, out[0]) == ([], 1, 12)

@@ -1,6 +1,7 @@
 """The cache on disk, with its binaries and tuning results, through whatever befalls it."""
 
 import os
+import shutil
 import signal
 import subprocess
 from pathlib import Path
@@ -10,7 +11,7 @@ import pytest
 
 import anytile
 import kernels
-from conftest import ROOT
+from conftest import ROOT, installed
 
 COMMAND = ROOT / "build/anytile"
 RESULTS = "anytile tuning 1\n" + "".join(f"{n:02x}{'0' * 30}\t{n + 1}\tresult {n}\n" for n in range(64))
@@ -61,7 +62,7 @@ def test_sixteen_processes_at_once(home):
 # Past its limit on a file's size, a process dies inside the write, as it would of SIGKILL.
 @pytest.mark.parametrize("blow", ["kill -9 $PPID", "prlimit --pid $PPID --core=0 --fsize=1000"])
 def test_a_process_killed_while_it_compiles_or_writes(home, blow, monkeypatch):
-    (home / "cc").write_text(f'#!/bin/sh\ngcc "$@" && {{ [ -z "$DIE" ] || {blow}; }}\n')
+    (home / "cc").write_text(f'#!/bin/sh\ngcc "$@" && case "$DIE$*" in 1*-shared*) {blow}; esac\n')
     (home / "cc").chmod(0o700)
     monkeypatch.setenv("ANYTILE_CC", str(home / "cc"))
     killed = subprocess.run(compile_to("add.bundle"), env=os.environ | {"DIE": "1"})
@@ -107,3 +108,17 @@ def test_the_compilers_settings_are_part_of_the_key(home, monkeypatch):
         monkeypatch.setenv("COMPILER_PATH", path)
         subprocess.check_call(compile_to("add.bundle"))
     assert len(os.listdir(home / ".cache/anytile/binaries")) == 2
+
+
+def test_another_compiler_behind_a_script_is_noticed(home, monkeypatch):
+    (home / "cc").write_text('#!/bin/sh\nexec $BEHIND "$@"\n')
+    (home / "cc").chmod(0o700)
+    monkeypatch.setenv("ANYTILE_CC", str(home / "cc"))
+    clang, counts = installed("clang-19", in_ci=True), []
+    for number, behind in enumerate(["gcc", "gcc", "gcc -fno-inline", clang, clang]):
+        monkeypatch.setenv("BEHIND", behind)
+        (home / str(number)).mkdir()
+        shutil.copy("add", home / str(number))
+        subprocess.check_call(compile_to("add.bundle"), cwd=home / str(number))
+        counts.append(len(os.listdir(home / ".cache/anytile/binaries")))
+    assert counts == [1, 1, 2, 3, 3]

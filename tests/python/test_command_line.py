@@ -141,7 +141,7 @@ def test_devices(command):
 
 def test_kernels_are_cached_in_memory_and_on_disk(tmp_path, monkeypatch):
     compiler = tmp_path / "counting cc"
-    compiler.write_text('#!/bin/sh\necho >> "$0.calls"\nexec gcc "$@"\n')
+    compiler.write_text('#!/bin/sh\ncase "$*" in *-shared*) echo >> "$0.calls"; esac\nexec gcc "$@"\n')
     compiler.chmod(0o755)
     for name, value in {
         "CC": compiler,

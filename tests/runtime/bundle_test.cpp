@@ -125,6 +125,30 @@ TEST_P(Bundles, AssumptionsAboutScalarsAreChecked) {
     EXPECT_EQ(stored.prepare(device(), n), Code{}) << n;
 }
 
+TEST(BundleFile, KeepsTheSignsOfIntegers) {
+  const auto fill = kernel([](int /*constant*/, const Ints& /*x*/, const List<Array<uint32_t, 1>>& list,
+                              const Scalar<uint8_t>& n) { store(list[0], {0}, full<uint32_t>({4}, 0) + n); });
+  std::vector<int> ints(4);
+  std::vector<uint32_t> naturals(4);
+  std::vector list(1, naturals);
+  const StoredKernel stored = Bundle::from_bytes(fill.specialise(1, ints, list, 0).bytes()).kernel();
+  const Stream stream(Device::check());
+  stream.launch(stored, {1}, ints, list, 200);
+  EXPECT_EQ(list[0][0], 200);
+  EXPECT_TRUE(fails_with("argument 1 has elements of uint32_t, and the kernel was built for int32_t",
+                         [&] { stream.launch(stored, {1}, naturals, list, 0); }));
+  EXPECT_TRUE(fails_with("argument 2 has elements of int32_t",
+                         [&] { stream.launch(stored, {1}, ints, std::vector(1, ints), 0); }));
+  EXPECT_TRUE(fails_with("argument 3 is -1, which does not fit in uint8_t",
+                         [&] { stream.launch(stored, {1}, ints, list, -1); }));
+}
+
+TEST(BundleFile, HoldsNoFolderOfACppKernel) {
+  const std::string bytes = adder().compile({"cpu"}).bytes();
+  EXPECT_NE(bytes.find("kernels.h"), std::string::npos);
+  EXPECT_EQ(bytes.find("/kernels.h"), std::string::npos);
+}
+
 TEST(BundleFile, AnyDamageIsRefused) {
   const std::string good = adder().bytes();
   EXPECT_EQ(Bundle::from_bytes(good).bytes(), good);
@@ -141,7 +165,7 @@ TEST(BundleFile, ANewerVersionIsRefused) {
   std::string file = adder().bytes();
   ++file[kVersion];
   file.replace(kChecksum, runtime::kDigestLength, runtime::digest(file.substr(kVersion)));
-  EXPECT_TRUE(fails_with("is newer than the 1 that anytile", [&] { Bundle::from_bytes(file); }));
+  EXPECT_TRUE(fails_with("is newer than the 2 that anytile", [&] { Bundle::from_bytes(file); }));
 }
 
 std::vector<runtime::TargetCode> code_for(const std::vector<std::string>& targets, int64_t shared_bytes = 0) {

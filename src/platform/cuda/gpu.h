@@ -24,7 +24,8 @@ int current_device();
 void synchronize();
 
 /// `library` is the path of NVRTC; if empty, it is looked for. It needs no GPU.
-std::unique_ptr<Compiler> nvrtc_compiler(const std::string& library, const codegen::Target& target);
+std::unique_ptr<Compiler> nvrtc_compiler(const std::string& library, const codegen::Target& target,
+                                         LineInfo line_info);
 const Toolkit& toolkit_of(const std::string& library);
 inline int nvrtc_version(const std::string& library) { return toolkit_of(library).version; }
 

@@ -6,6 +6,7 @@
 
 #include "ir/support.h"
 #include "platform/cuda/gpu.h"
+#include "platform/environment.h"
 #include "platform/errors.h"
 #include "platform/files.h"
 #include "platform/shared_library.h"
@@ -82,8 +83,8 @@ const Nvrtc& load_nvrtc(const std::string& path) {
     for (const char* file : {"nvidia/cu13/lib/libnvrtc.so.13", "nvidia/cuda_nvrtc/lib/libnvrtc.so.12"})
       candidates.push_back(packages + file);
 #endif
-  const char* home = std::getenv("CUDA_HOME");
-  for (const std::string& folder : {std::string(), std::string(home ? home : "/usr/local/cuda") + "/lib64/"})
+  const std::string home = environment_variable("CUDA_HOME").value_or("/usr/local/cuda");
+  for (const std::string& folder : {std::string(), home + "/lib64/"})
     for (const char* name : {"libnvrtc.so.13", "libnvrtc.so.12"}) candidates.push_back(folder + name);
   // A machine may have both, and a driver of CUDA 12 loads nothing that version 13 compiles.
   if (installed_driver_version() / 1000 == 12)
@@ -145,8 +146,8 @@ class Program {
 
 class NvrtcCompiler final : public Compiler {
  public:
-  NvrtcCompiler(const Nvrtc& api, const codegen::Target& target)
-      : api_(api), architecture_("-arch=" + target.name) {
+  NvrtcCompiler(const Nvrtc& api, const codegen::Target& target, LineInfo line_info)
+      : api_(api), architecture_("-arch=" + target.name), line_info_(line_info) {
     api.toolkit.require(*Architecture::named(target.name));
   }
 
@@ -167,6 +168,7 @@ class NvrtcCompiler final : public Compiler {
     if (api_.toolkit.version >= 12040) all.push_back("-minimal");
     // For source lines, NVRTC copies the working directory into PTX without escaping it.
     if (std::error_code gone;
+        line_info_ == LineInfo::With &&
         std::filesystem::current_path(gone).native().find_first_of("\"\\\n") == std::string::npos)
       all.push_back("-lineinfo");
     return all;
@@ -174,12 +176,14 @@ class NvrtcCompiler final : public Compiler {
 
   const Nvrtc& api_;
   std::string architecture_;
+  LineInfo line_info_;
 };
 
 }  // namespace
 
-std::unique_ptr<Compiler> nvrtc_compiler(const std::string& library, const codegen::Target& target) {
-  return std::make_unique<NvrtcCompiler>(load_nvrtc(library), target);
+std::unique_ptr<Compiler> nvrtc_compiler(const std::string& library, const codegen::Target& target,
+                                         LineInfo line_info) {
+  return std::make_unique<NvrtcCompiler>(load_nvrtc(library), target, line_info);
 }
 
 const Toolkit& toolkit_of(const std::string& library) { return load_nvrtc(library).toolkit; }

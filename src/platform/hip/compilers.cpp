@@ -4,6 +4,8 @@
 #include <mutex>
 
 #include "ir/support.h"
+#include "platform/compiler_identity.h"
+#include "platform/environment.h"
 #include "platform/errors.h"
 #include "platform/files.h"
 #include "platform/hip/declarations.h"
@@ -129,7 +131,7 @@ std::vector<fs::path> device_libraries(const fs::path& clang, const std::string&
                                 "/usr/lib/x86_64-linux-gnu/amdgcn/bitcode"};
   for (const int llvm : {19, 18, 17})
     folders.emplace_back(fmt::format("/usr/lib/llvm-{0}/lib/clang/{0}/amdgcn/bitcode", llvm));
-  if (const char* folder = std::getenv("HIP_DEVICE_LIB_PATH")) folders = {folder};
+  if (const auto folder = environment_variable("HIP_DEVICE_LIB_PATH")) folders = {*folder};
   std::error_code absent;
   const auto folder =
       std::ranges::find_if(folders, [&](const fs::path& each) { return exists(each / "ocml.bc", absent); });
@@ -160,7 +162,9 @@ class ClangCompiler final : public Compiler {
   }
 
   std::string identity() const override {
-    std::string identity = fmt::format("{} {}", identity_of_file(command_[0]), fmt::join(command_, " "));
+    std::vector<std::string> command = command_;
+    command.emplace_back("-cuid=anytile");
+    std::string identity = identity_of_compiler(command, kSetting);
     for (const fs::path& file : libraries_) identity += " " + identity_of_file(file);
     return identity;
   }

@@ -1,6 +1,7 @@
 #include <gnu/libc-version.h>
 
 #include "ir/support.h"
+#include "platform/compiler_identity.h"
 #include "platform/errors.h"
 #include "platform/files.h"
 #include "platform/host/host.h"
@@ -13,24 +14,25 @@ namespace fs = std::filesystem;
 
 class CCompiler final : public Compiler {
  public:
-  CCompiler(const fs::path& program, const codegen::Target& target)
+  CCompiler(const fs::path& program, const codegen::Target& target, LineInfo line_info)
       : command_{program,
                  "-std=gnu11",
                  "-O2",
                  fmt::format("-march={}", target.base_level()),
-                 "-g1",
+                 line_info == LineInfo::With ? "-g1" : "-g0",
                  "-fPIC",
                  "-ffp-contract=off",
                  "-fno-strict-aliasing",
                  "-fno-math-errno",
-                 "-fno-trapping-math"} {
+                 "-fno-trapping-math",
+                 "-xc"} {
     if (target.vector_bytes == 64) command_.emplace_back("-mprefer-vector-width=512");
   }
 
   std::string identity() const override {
     // Machines that share a home may differ in the C library that the code is linked against.
-    std::string identity = fmt::format("{} {} glibc {}", identity_of_file(command_[0]),
-                                       fmt::join(command_, " "), gnu_get_libc_version());
+    std::string identity =
+        fmt::format("{} glibc {}", identity_of_compiler(command_, "ANYTILE_CC"), gnu_get_libc_version());
     for (const char* name : {"GCC_EXEC_PREFIX", "COMPILER_PATH", "LIBRARY_PATH", "CCC_OVERRIDE_OPTIONS"})
       if (const char* value = std::getenv(name)) identity += fmt::format(" {}={}", name, value);
     return identity;
@@ -61,11 +63,12 @@ class CCompiler final : public Compiler {
 
 }  // namespace
 
-std::unique_ptr<Compiler> c_compiler(const std::string& program, const codegen::Target& target) {
+std::unique_ptr<Compiler> c_compiler(const std::string& program, const codegen::Target& target,
+                                     LineInfo line_info) {
   const std::vector<std::string> names =
       program.empty() ? std::vector<std::string>{"gcc", "cc", "clang"} : std::vector{program};
   for (const std::string& name : names)
-    if (const auto path = find_program(name)) return std::make_unique<CCompiler>(*path, target);
+    if (const auto path = find_program(name)) return std::make_unique<CCompiler>(*path, target, line_info);
   fail(
       "the cpu backend needs a C compiler, and found no {}. Install gcc (apt install gcc), or set ANYTILE_CC "
       "to a compiler's path",

@@ -16,7 +16,8 @@ codegen::Target native_target(std::string_view wanted);
 std::string processor_name();
 
 /// `program` is a path, or a name to look for in PATH; if empty, gcc, cc or clang.
-std::unique_ptr<Compiler> c_compiler(const std::string& program, const codegen::Target& target);
+std::unique_ptr<Compiler> c_compiler(const std::string& program, const codegen::Target& target,
+                                     LineInfo line_info = LineInfo::With);
 
 /// A compiled kernel, loaded into this process.
 class Kernel {

@@ -16,7 +16,7 @@ Code StoredKernel::prepare_erased(Device device, detail::Arguments arguments) co
 }
 
 Bundle::Bundle(runtime::Bundle contents)
-    : contents_(std::make_shared<runtime::Bundle>(std::move(contents))) {}
+    : contents_(std::make_shared<runtime::Bundle>(runtime::Bundle{std::move(contents.variants)})) {}
 
 Bundle Bundle::from_bytes(std::string_view bytes) { return Bundle(runtime::read_bundle(bytes)); }
 
@@ -38,8 +38,10 @@ Bundle Bundle::compile(const std::vector<std::string>& targets) const {
 
 Bundle Bundle::operator+(const Bundle& other) const {
   runtime::Bundle both = *contents_;
-  both.variants.insert(both.variants.end(), other.contents_->variants.begin(),
-                       other.contents_->variants.end());
+  size_t modules = 0;
+  for (const runtime::Variant& variant : both.variants) modules = std::max(modules, variant.module + 1);
+  for (const runtime::Variant& variant : other.contents_->variants)
+    both.variants.emplace_back(variant).module += modules;
   return Bundle(std::move(both));
 }
 
@@ -47,7 +49,11 @@ void Bundle::save(const std::filesystem::path& file) const { platform::write_fil
 
 std::string Bundle::bytes() const { return runtime::write_bundle(*contents_); }
 
-std::string Bundle::bytecode() const { return runtime::write_bytecode(*contents_); }
+std::string Bundle::bytecode() const {
+  runtime::Bundle stored = *contents_;
+  for (runtime::Variant& variant : stored.variants) runtime::forget_source_folders(variant.function);
+  return runtime::write_bytecode(stored);
+}
 
 std::vector<std::string> Bundle::names() const { return runtime::names_in(*contents_); }
 

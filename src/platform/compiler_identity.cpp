@@ -1,0 +1,30 @@
+#include "platform/compiler_identity.h"
+
+#include <iomanip>
+#include <sstream>
+
+#include "ir/support.h"
+#include "platform/files.h"
+#include "platform/programs.h"
+
+namespace anytile::platform {
+
+std::string identity_of_compiler(const std::vector<std::string>& command, const char* setting) {
+  std::string identity = fmt::format("{} {}", identity_of_file(command[0]), fmt::join(command, " "));
+  // With -###, a compiler prints its version and the commands that it would run, and runs none.
+  std::vector<std::string> query = command;
+  query.insert(query.end(), {"-###", "-fsyntax-only", "/dev/null"});
+  const TemporaryDirectory directory;
+  run_compiler(query, directory / "log", setting);  // If it fails, compiling will say why.
+  std::istringstream log(read_file(directory / "log"));
+  for (std::string word; log >> std::quoted(word);) {
+    if (word.find("-compilation-dir") != std::string::npos) continue;  // clang names the working directory.
+    // A program that it names may have been rebuilt under the same version.
+    std::error_code absent;
+    const bool is_file = word.starts_with('/') && std::filesystem::is_regular_file(word, absent);
+    identity += " " + (is_file ? identity_of_file(word) : word);
+  }
+  return identity;
+}
+
+}  // namespace anytile::platform
