@@ -14,17 +14,18 @@ from anytile._core import Error, has_gpu
 
 _STARTUP = str(Path(__file__).with_name("_startup"))
 _CAPABILITY_WITHOUT_GPU = (10, 0)  # The first at which cuTile programs use FP4.
+_is_installed = False
 
 
 def install() -> None:
     """Route cuda.tile.launch and cuda.tile.tune through anytile, here and in Python subprocesses.
 
-    With no GPU, also map PyTorch's "cuda" device, streams and events to the CPU.
+    With no GPU, the CPU also stands in for PyTorch's "cuda" device.
     """
     paths = os.environ.get("PYTHONPATH", "").split(os.pathsep)
     if _STARTUP not in paths:
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_STARTUP, *paths]))
-        _patch_on_import(announce=True)
+    _patch_on_import(announce=True)
 
 
 def install_in_child() -> None:
@@ -32,6 +33,12 @@ def install_in_child() -> None:
 
 
 def _patch_on_import(*, announce: bool) -> None:
+    global _is_installed
+    if _is_installed:
+        return
+    _is_installed = True
+    torch_came_first = "torch" in sys.modules
+
     def patch_cutile() -> None:
         from anytile import _cutile
 
@@ -40,14 +47,14 @@ def _patch_on_import(*, announce: bool) -> None:
     def patch_torch() -> None:
         import torch
 
-        from anytile import _torch_on_cpu
+        from anytile import _stand_in
 
         if not has_gpu() and not (torch.version.hip and torch.cuda.device_count()):
-            _torch_on_cpu.map_cuda_to_cpu()
+            _stand_in.install(is_late=torch_came_first)
             if announce:
                 print('anytile: no GPU was found, so PyTorch\'s "cuda" device is the CPU', file=sys.stderr)
         if capability := _claimed_capability():
-            _torch_on_cpu.claim_capability(capability)
+            _stand_in.internals.claim_capability(capability)
 
     for name, patch in {"cuda.tile": patch_cutile, "torch": patch_torch}.items():
         if name in sys.modules:
@@ -84,11 +91,26 @@ class _AfterImport(importlib.abc.MetaPathFinder):
         finally:
             self._searching = False
         if spec and spec.loader:
-            execute = spec.loader.exec_module
-
-            def execute_then_act(module: ModuleType) -> None:
-                execute(module)
-                self._action()
-
-            spec.loader.exec_module = execute_then_act  # type: ignore[method-assign]
+            spec.loader = _LoaderThen(spec.loader, self._act)  # type: ignore[assignment]
         return spec
+
+    def _act(self) -> None:
+        if self in sys.meta_path:  # Once only, though the module may be reloaded.
+            sys.meta_path.remove(self)
+            self._action()
+
+
+class _LoaderThen:
+    """Wraps a loader, which may be serving other modules too, as pytest's does."""
+
+    def __init__(self, loader: importlib.abc.Loader, action: Callable[[], None]) -> None:
+        self._loader, self._action = loader, action
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        assert module.__spec__
+        module.__loader__ = module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        self._action()
