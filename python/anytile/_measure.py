@@ -19,9 +19,9 @@ _TOLERANCES = {"float64": 1e-12, "float32": 1e-5, "float16": 2e-3, "bfloat16": 1
 def assert_close(actual: Any, expected: Any, *, rtol: float | None = None, atol: float | None = None) -> None:
     """Raise AssertionError unless |actual - expected| <= atol + rtol * |expected| everywhere.
 
-    The arrays are of any library and on any device. rtol defaults by actual's type, and atol to rtol times
-    the root mean square of expected, which allows for sums that cancel. Integers must be equal. NaN and
-    infinities must be in the same places.
+    The arrays are of any library and on any device. rtol defaults by actual's type. atol allows for sums
+    that cancel: it defaults to rtol times the typical size of expected, in which outliers and masks have no
+    part. Integers must be equal. NaN and infinities must be in the same places.
     """
     default = _TOLERANCES.get(str(getattr(actual, "dtype", "float64")).removeprefix("torch."), 0.0)
     got, wanted = _on_host(actual), _on_host(expected)
@@ -29,8 +29,7 @@ def assert_close(actual: Any, expected: Any, *, rtol: float | None = None, atol:
         raise AssertionError(f"the shape is {got.shape}, but should be {wanted.shape}")
     rtol = default if rtol is None else rtol
     if atol is None:
-        finite = wanted[np.isfinite(wanted)].astype(np.float64)
-        atol = rtol * math.sqrt(np.mean(finite**2)) if finite.size else 0.0
+        atol = _default_atol(wanted, rtol, got.real.dtype) if rtol else 0.0
     close = np.isclose(got, wanted, rtol, atol, equal_nan=True) if rtol or atol else _same(got, wanted)
     if not close.all():
         first = tuple(int(i) for i in np.unravel_index(np.argmin(close), close.shape))
@@ -39,6 +38,38 @@ def assert_close(actual: Any, expected: Any, *, rtol: float | None = None, atol:
             f"(rtol={rtol:g}, atol={atol:g}); the first, at {first}, "
             f"is {got[first]} but should be {wanted[first]}"
         )
+
+
+def _default_atol(expected: npt.NDArray[Any], rtol: float, dtype: np.dtype[Any]) -> float:
+    sizes = np.abs(expected[np.isfinite(expected)].astype(np.result_type(expected, np.float64)))
+    # What rounding leaves of terms up to 1 that cancel altogether. Such results tell nothing of their terms.
+    epsilon = float(np.finfo(dtype).eps) if dtype.kind == "f" else 0.0
+    noise = 4 * epsilon * min(float(sizes.max(initial=0)), 1)
+    typical = _typical_size(sizes[sizes > noise], sizes.size)
+    return max(rtol * typical, min(noise, rtol * _root_mean_square(sizes)))
+
+
+def _typical_size(sizes: npt.NDArray[np.float64], total: int) -> float:
+    """Of the magnitudes that are not zero, out of `total`. It is at most their root mean square."""
+    zeros = total - sizes.size
+    while sizes.size > 0:
+        quartile, median = np.quantile(sizes, [0.25, 0.5], method="lower")
+        # One value that fills much of the array is a mask, and what matters lies under it.
+        is_like_median = np.abs(sizes - median) <= median / 50
+        smaller = sizes[~is_like_median & (sizes < median)]
+        is_mask = np.count_nonzero(is_like_median) >= min(sizes.size, max(2, sizes.size / 4))
+        if not is_mask or smaller.size + zeros == 0:
+            break
+        sizes = smaller
+    if sizes.size == 0 or sizes.size < min(16, zeros / 4):  # Nothing but a few outliers among zeros.
+        return 0.0
+    ordinary = sizes[(sizes / 16 <= median) & (sizes / 1024 <= quartile)]
+    return _root_mean_square(ordinary) * math.sqrt(ordinary.size / (ordinary.size + zeros))
+
+
+def _root_mean_square(sizes: npt.NDArray[np.float64]) -> float:
+    largest = float(sizes.max(initial=0))
+    return largest * math.sqrt(np.mean((sizes / largest) ** 2)) if largest else 0.0
 
 
 def _same(a: npt.NDArray[Any], b: npt.NDArray[Any]) -> npt.NDArray[np.bool_]:

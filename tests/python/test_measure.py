@@ -35,6 +35,48 @@ def test_assert_close_takes_matching_nan_and_empty_arrays():
     anytile.assert_close(np.zeros((0, 3)), np.zeros((0, 3)))
 
 
+@pytest.mark.parametrize("dtype", [F32, BF16])
+@pytest.mark.parametrize("unit", [1e-4, 1, 1e6])
+@pytest.mark.parametrize(
+    "large",
+    [[-1e9], [1e30, -1e4, 3e6], [-1e4] * 100, [-1e9] * 10_000, [-1e9, -2e9] * 500, np.linspace(1e6, 1e7, 200)],
+    ids=["one", "a few", "half", "a mask", "two masks", "most"],
+)
+def test_assert_close_lets_no_large_values_excuse_the_rest(large, unit, dtype):
+    expected = np.concatenate([np.random.default_rng(0).standard_normal(100), large]) * unit
+    actual = expected.astype(dtype)
+    anytile.assert_close(actual, expected)
+    actual[7] += unit / 8
+    with pytest.raises(AssertionError, match=r"the first, at \(7,\)"):
+        anytile.assert_close(actual, expected)
+
+
+@pytest.mark.parametrize(
+    "expected", [[1, 2, 3, -1e9], [1, 1e9], [0, 0, -1e9, -1e9], [0, 1e9], [*[0] * 50, 1e8, 3e8, 1e9]]
+)
+def test_assert_close_sees_past_large_values_in_short_or_sparse_arrays(expected):
+    with pytest.raises(AssertionError, match=r"at \(0,\)"):
+        anytile.assert_close(np.float32([0.5, *expected[1:]]), np.float32(expected))
+
+
+@pytest.mark.parametrize("size", [1e-6, 0.1, 1, 1e6])
+@pytest.mark.parametrize(
+    "finish",
+    [lambda x: x, lambda x: np.maximum(x, 0), lambda x: x * (1 + np.tanh(x)), np.tril],
+    ids=["plain", "relu", "gate", "triangle"],
+)
+def test_assert_close_allows_for_sums_that_cancel(finish, size):
+    a, b = np.random.default_rng(0).standard_normal((2, 200, 200), F32) * F32.type(size**0.5)
+    anytile.assert_close(finish(a @ b), finish(a.astype(float) @ b))
+
+
+def test_assert_close_allows_for_sums_that_cancel_altogether():
+    q = np.linalg.qr(np.random.default_rng(0).standard_normal((32, 32)))[0].astype(F32)
+    anytile.assert_close(q @ q.T, np.eye(32))
+    terms = np.float32([[0.1, 0.2, -0.3], [1, 2, 3], [4, 5, 6]])
+    anytile.assert_close(terms.sum(1), terms.sum(1, float))
+
+
 def test_benchmark_warms_up_then_takes_turns():
     calls = []
     times = anytile.benchmark(
