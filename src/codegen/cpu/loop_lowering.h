@@ -137,11 +137,16 @@ class LoopLowering final : public Lowering {
     int64_t capacity = 1;
     std::array<Expr, 2> wanted = {};
     Expr flush = {};  ///< The statement that multiplies them.
+    /// A deep sum of floats is cut into runs of `flushes_in_run`, which are added up in `earlier`.
+    int64_t flushes_in_run = 0;
+    Expr flushes = {}, earlier = {};
+    Expr finish = {};  ///< The statement that adds `earlier` to the sums after the loop.
   };
   Queue declare_queue(int64_t capacity);
   /// The rows and columns of `sums` that anything can see.
   std::array<Expr, 2> wanted_part(ir::Value sums);
   void lower_loop_of_products(const ir::Op& loop);
+  Expr end_of_run(Queue& queue, const Microkernel& kernel, const Expr& sums);
   void lower_product(const ir::Op& op);
   Expr packed_factor(const ir::Op& op, size_t factor, const Microkernel& kernel, const Queue& queue,
                      const Expr& batch);

@@ -152,8 +152,10 @@ class Microkernel::Writer {
         body(format("c{}_{}", i / vectors, i % vectors),
              format("*(vector*)(sums + {})", i / vectors * kernel_.columns + i % vectors * lanes));
     };
-    for_each_sum([&](const Expr& sum, const Expr& place) {
-      line("vector {} = {};", sum, kernel_.overwrites ? "{0}" : place);
+    // Small terms would lose their last bits if they were added to the accumulator one by one. Minus zero is
+    // the start that changes no sum.
+    for_each_sum([&](const Expr& sum, const Expr& /*place*/) {
+      line("vector {} = {};", sum, kernel_.overwrites ? "{0}" : "-(vector){0}");
     });
     for_each_step([&] {
       for (int64_t k = 0; k < step_; ++k) {
@@ -172,7 +174,9 @@ class Microkernel::Writer {
         out_.close();
       }
     });
-    for_each_sum([&](const Expr& sum, const Expr& place) { line("{} = {};", place, sum); });
+    for_each_sum([&](const Expr& sum, const Expr& place) {
+      line("{} {} {};", place, kernel_.overwrites ? "=" : "+=", sum);
+    });
   }
 
   /// Tiles 0 to 3 hold sums, 4 and 5 the first factor, and 6 and 7 the second.

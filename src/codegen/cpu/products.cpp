@@ -21,6 +21,28 @@ const Helper kLookUp{
   return !is_same;
 })"};
 
+/// The error of a sum grows with the number of additions to one accumulator. Moving that to a second one
+/// after this depth keeps both numbers small, and costs about a quarter of a percent.
+constexpr int64_t kDepthOfRun = 2048;
+
+/// `at_end_run_T` moves `sums` to `earlier`, and `at_end_runs_T` moves them back.
+std::array<Helper, 2> run_helpers(std::string_view type) {
+  return {
+      Helper{format(
+          R"(static __attribute__((noinline)) void at_end_run_{0}({0}* restrict earlier, {0}* restrict sums, i64 count, i32 is_first) {{
+  for (i64 i = 0; i < count; ++i) {{
+    earlier[i] = is_first ? sums[i] : earlier[i] + sums[i];
+    sums[i] = -0.0f;
+  }}
+}})",
+          type)},
+      Helper{format(
+          R"(static __attribute__((noinline)) void at_end_runs_{0}(const {0}* restrict earlier, {0}* restrict sums, i64 count) {{
+  for (i64 i = 0; i < count; ++i) sums[i] += earlier[i];
+}})",
+          type)}};
+}
+
 Expr has_several_blocks(uint8_t axes) {
   std::vector<Expr> tests;
   for (size_t axis = 0; axis < 3; ++axis)
@@ -81,11 +103,32 @@ void LoopLowering::lower_loop_of_products(const Op& loop) {
       continue;
     const Microkernel kernel(target_, function(), *op);
     if (kernel.sum != type(after).scalar() || type(after).size() > kernel.rows * kernel.columns) continue;
-    queues_[gathered.emplace_back(op)] = declare_queue(kernel.pairs_worth_gathering());
-    queues_[op].wanted = wanted_part(loop.results[i]);
+    Queue& queue = queues_[gathered.emplace_back(op)] = declare_queue(kernel.pairs_worth_gathering());
+    queue.wanted = wanted_part(loop.results[i]);
+    // AMX would feel the cost, and its factors have few bits.
+    if (!ir::is_float(kernel.sum) || kernel.uses_tiles) continue;
+    queue.flushes_in_run = ceil_div(kDepthOfRun, queue.capacity * kernel.depth);
+    queue.earlier = allocate({kernel.sum}, type(after).shape).pointer;
+    queue.flushes = fresh("flushes");
+    emit("i64 {} = 0;", queue.flushes);
   }
   Lowering::lower_op(loop);
-  for (const Op* op : gathered) emit("if ({} > 0) {}", queues_[op].count, queues_[op].flush);
+  for (const Op* op : gathered) {
+    const Queue& queue = queues_[op];
+    emit("if ({} > 0) {}", queue.count, queue.flush);
+    if (!queue.finish.empty()) emit("{}", queue.finish);
+  }
+}
+
+/// The statement that goes before a flush. It counts them, and ends a run that is full.
+Expr LoopLowering::end_of_run(Queue& queue, const Microkernel& kernel, const Expr& sums) {
+  if (queue.flushes_in_run == 0) return "";
+  auto [end_run, end_runs] = run_helpers(c_type({kernel.sum}));
+  const Expr arguments = format("{}, {}, {}", queue.earlier, sums, kernel.rows * kernel.columns);
+  queue.finish = format("if ({} > {}) {}({});", queue.flushes, queue.flushes_in_run,
+                        add_helper(std::move(end_runs)), arguments);
+  return format("if ({0} > 0 && {0} % {1} == 0) {2}({3}, {0} == {1}); ++{0}; ", queue.flushes,
+                queue.flushes_in_run, add_helper(std::move(end_run)), arguments);
 }
 
 void LoopLowering::pack(const Op& op, size_t factor, const Microkernel& kernel, const Expr& to,
@@ -208,7 +251,8 @@ void LoopLowering::lower_product(const Op& op) {
                          queue.firsts, queue.seconds, queue.count,
                          queue.wanted[0].empty() ? std::to_string(kernel.rows) : queue.wanted[0],
                          queue.wanted[1].empty() ? std::to_string(kernel.columns) : queue.wanted[1]);
-    emit("if (++{0} == {1}) {{ {2} {0} = 0; }}", queue.count, queue.capacity, queue.flush);
+    emit("if (++{0} == {1}) {{ {2}{3} {0} = 0; }}", queue.count, queue.capacity,
+         end_of_run(queue, kernel, sums.pointer), queue.flush);
   });
 
   if (kernel.sum == result.scalar()) return bind(op.result(), std::move(sums));

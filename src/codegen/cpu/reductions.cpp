@@ -63,12 +63,14 @@ void LoopLowering::lower_reduction(const Op& op) {
 std::string_view LoopLowering::row_helper(const Op& op) const {
   const Op* combiner = ir::sole_combiner(op);
   const ir::Type& tile = type(op.operands[0]);
-  if (!combiner || op.operands.size() > 1 || tile.scalar() != ir::Scalar::F32 ||
+  const bool is_scan = op.code == ir::Opcode::Scan, is_f64 = tile.scalar() == ir::Scalar::F64;
+  if (!combiner || op.operands.size() > 1 || !(tile.scalar() == ir::Scalar::F32 || (is_scan && is_f64)) ||
       tile.shape[op.attrs.get<size_t>(Attr::Axis)] < target_.vector_bytes / 4 ||
       op.attrs.flag(Attr::Reverse) || combiner->attrs.flag(Attr::PropagateNaN) ||
       combiner->attrs.flag(Attr::FlushToZero) || combiner->rounding() != ir::Rounding::NearestEven)
     return "";
-  if (op.code == ir::Opcode::Scan) return combiner->code == ir::Opcode::AddF ? "at_running_sums" : "";
+  if (is_scan && combiner->code != ir::Opcode::AddF) return "";
+  if (is_scan) return is_f64 ? "at_running_sums_f64" : "at_running_sums_f32";
   switch (combiner->code) {
     case ir::Opcode::AddF: return "at_sum_of";
     case ir::Opcode::MaxF: return "at_max_of";
@@ -84,7 +86,8 @@ void LoopLowering::combine_rows_by(std::string_view helper, const Op& op, const 
   const int64_t extent = std::exchange(lines[axis], 1), length = std::min(extent, kLongestRun);
   for_each({.shape = lines, .independent = false}, [&](const Coordinates& line) {
     const std::vector<Expr> total{fresh("total")};
-    emit("f32 {} = {};", total[0], literal(ir::Scalar::F32, op.attrs.integers(Attr::Identities)[0]));
+    emit("{} {} = {};", c_type(type(tile).element), total[0],
+         literal(type(tile).scalar(), op.attrs.integers(Attr::Identities)[0]));
     repeat(std::to_string(extent / length), false, [&](const Expr& piece) {
       const Run run{Run{line, axis, extent}.at(format("{} * {}", piece, length)), axis, length};
       const Expr elements = run_in_memory(run, tile);

@@ -38,23 +38,26 @@ Helper row_reduction(std::string_view name, std::string_view start, int64_t lane
                  name, start, lanes, folds, last_step)};
 }
 
-/// Returns the last.
-Helper running_sums(int64_t lanes) {
+/// `at_running_sums_TYPE`, which returns the last.
+Helper running_sums(int bits, int64_t vector_bytes) {
+  const int64_t lanes = vector_bytes * 8 / bits;
   std::string steps;
   for (int64_t shift = 1; shift < lanes; shift *= 2)
-    steps += format("    v += at_shuffle(at_words, v, nothing, {});\n",
+    steps += format("    v += at_shuffle(words, v, nothing, {});\n",
                     lanes_by(lanes, [&](int64_t i) { return i < shift ? lanes + i : i - shift; }));
-  return {format(R"(f32 at_running_sums(f32* to, const f32* from, i64 count, f32 start) {{
-  const at_floats nothing = -(at_floats){{0}};
-  at_floats before = start + nothing;
+  return {format(R"(f{3} at_running_sums_f{3}(f{3}* to, const f{3}* from, i64 count, f{3} start) {{
+  typedef f{3} floats __attribute__((vector_size({4}), aligned(1), may_alias));
+  typedef u{3} words __attribute__((vector_size({4}), unused));
+  const floats nothing = -(floats){{0}};
+  floats before = start + nothing;
   for (i64 i = 0; i < count; i += {0}) {{
-    at_floats v = *(const at_floats*)(from + i);
-{1}    *(at_floats*)(to + i) = before + v;
-    before += at_shuffle(at_words, v, v, {2});
+    floats v = *(const floats*)(from + i);
+{1}    *(floats*)(to + i) = before + v;
+    before += at_shuffle(words, v, v, {2});
   }}
   return before[0];
 }})",
-                 lanes, steps, lanes_by(lanes, [&](int64_t) { return lanes - 1; }))};
+                 lanes, steps, lanes_by(lanes, [&](int64_t) { return lanes - 1; }), bits, vector_bytes)};
 }
 
 /// A comparison skips NaN, but cannot tell the zeros apart, or its start from a row of NaN. Those are rare.
@@ -142,7 +145,8 @@ std::vector<Helper> vector_helpers(const Target& target) {
       {"i64 at_lesser(i64 a, i64 b) { return a < b ? a : b; }"},
       {"at_floats at_sum(at_floats a, at_floats b) { return a + b; }"},
       row_reduction("sum", "-0.0f", lanes, "a[0]"),
-      running_sums(lanes),
+      running_sums(32, target.vector_bytes),
+      running_sums(64, target.vector_bytes),
   };
   for (const int bits : {8, 16, 32, 64}) helpers.push_back(padding_helper(bits));
   add_extreme("max", '>', "-__builtin_inff()", lanes, helpers);
