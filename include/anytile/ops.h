@@ -70,7 +70,7 @@ struct Matmul {
 
 struct Attention {
   bool causal = false;               ///< The last query sees all keys, and each one before it one fewer.
-  std::optional<double> scale = {};  ///< Positive. The default is 1 / sqrt(features).
+  std::optional<double> scale = {};  ///< The default is 1 / sqrt(features).
   Tensor lengths = {};               ///< [batch]: how many keys of a cache are filled.
 };
 

@@ -6,9 +6,10 @@
 
 namespace anytile::ops {
 
+/// `exp2` is quicker, but rounding its argument costs the last bits, which only a 16-bit `result` can spare.
 template <typename T>
-Tile<T, 2> sigmoid(const Tile<T, 2>& x) {
-  return 1 / (1 + exp2(x * -std::numbers::log2e));
+Tile<T, 2> sigmoid(const Tile<T, 2>& x, DType result) {
+  return 1 / (1 + (bytes_of(result) <= 2 ? exp2(x * -std::numbers::log2e) : exp(-x)));
 }
 
 template <typename T>
@@ -21,19 +22,20 @@ constexpr double kGeluLinear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtp
 constexpr double kGeluCubic = 0.044715 * kGeluLinear;
 
 template <typename T>
-Tile<T, 2> activated(const Tile<T, 2>& x, Activation activation) {
+Tile<T, 2> activated(const Tile<T, 2>& x, Activation activation, DType result) {
   switch (activation) {
     case Activation::Relu: return maximum(x, 0, {.propagate_nan = true});
     case Activation::Gelu: return x * normal_distribution(x);
-    case Activation::GeluTanh: return x * sigmoid(x * (x * x * kGeluCubic + kGeluLinear));
-    case Activation::Silu: return x * sigmoid(x);
+    case Activation::GeluTanh: return x * sigmoid(x * (x * x * kGeluCubic + kGeluLinear), result);
+    case Activation::Silu: return x * sigmoid(x, result);
     default: return x;
   }
 }
 
 /// The gradient of `x`, from that of `activated(x)`.
 template <typename T>
-Tile<T, 2> through_activation(const Tile<T, 2>& grad, const Tile<T, 2>& x, Activation activation) {
+Tile<T, 2> through_activation(const Tile<T, 2>& grad, const Tile<T, 2>& x, Activation activation,
+                              DType result) {
   const auto through_gate = [&](const Tile<T, 2>& gate, const auto& inner_slope) {
     return grad * gate * (1 + x * (1 - gate) * inner_slope);
   };
@@ -42,9 +44,9 @@ Tile<T, 2> through_activation(const Tile<T, 2>& grad, const Tile<T, 2>& x, Activ
     case Activation::Relu: return where(x <= 0, 0, grad);
     case Activation::Gelu: return grad * (normal_distribution(x) + x * kDensityAtZero * exp(x * x * -0.5));
     case Activation::GeluTanh:
-      return through_gate(sigmoid(x * (x * x * kGeluCubic + kGeluLinear)),
+      return through_gate(sigmoid(x * (x * x * kGeluCubic + kGeluLinear), result),
                           x * x * (3 * kGeluCubic) + kGeluLinear);
-    case Activation::Silu: return through_gate(sigmoid(x), 1);
+    case Activation::Silu: return through_gate(sigmoid(x, result), 1);
     default: return grad;
   }
 }

@@ -3,20 +3,58 @@
 #include <cmath>
 #include <numbers>
 
-#include "ops/rows.h"
-
 namespace anytile::ops {
 namespace {
 
 constexpr int kMaxSplits = 32;
 
-/// `scale` gives scores in powers of two. With `is_split`, the outputs have several heads for each of `q`,
-/// and each attends to a share of the keys.
-template <typename T>
+/// An `OnlineSoftmax` for weights that are rounded to 16 bits, with one instruction less for each score.
+///
+/// An exponent is one fused `score * factor - offset`, where the offset is `largest * factor`, rounded. Its
+/// rounding error multiplies all of a row's weights alike, and so cancels. From an offset of 2^28 on, that
+/// error could overflow an f16, so the factor becomes a power of two, whose products are exact. It may:
+/// scores so large differ by 16 or more in the exponent if at all, and only the largest has any weight.
+class FusedSoftmax {
+ public:
+  using Matrix = Tile<float, 2>;
+
+  FusedSoftmax(int rows, const Scalar<float>& scale)
+      : to_exponent_(scale * std::numbers::log2e),
+        next_power_(bitcast<float>((bitcast<int>(to_exponent_) | kFractionBits) + 1)),
+        huge_score_(0x1p28F / to_exponent_),
+        largest_(filled({rows, 1}, kLowest<float>)),
+        offset_(filled({rows, 1}, std::numeric_limits<float>::lowest())) {}
+
+  OnlineSoftmax<float>::Step next(const Matrix& scores) {
+    const Matrix before = offset_;
+    largest_ = maximum(largest_, max(scores, 1, keepdims));
+    offset_ = maximum(offset_, largest_ * factor());
+    return {weights_of(scores), power_of_two(before - offset_)};
+  }
+
+  const Matrix& largest() const { return largest_; }
+  Matrix peak() const { return weights_of(largest_); }
+
+ private:
+  static constexpr int kFractionBits = (1 << 23) - 1;
+
+  Matrix factor() const { return where(abs(largest_) < huge_score_, to_exponent_, next_power_); }
+  Matrix weights_of(const Matrix& scores) const { return power_of_two(fma(scores, factor(), -offset_)); }
+
+  Scalar<float> to_exponent_, next_power_, huge_score_;
+  Matrix largest_, offset_;
+};
+
+/// With `largest_scores`, the keys are split: the outputs have several heads for each of `q`, and each
+/// attends to a share of the keys. `weights` then gets their sums, relative to the weight of the largest
+/// score.
+template <typename T, typename Softmax>
 void attention_kernel(const ArrayAs<T, 4>& q, const ArrayAs<T, 4>& all_k, const ArrayAs<T, 4>& all_v,
                       const Optional<int64_t, 1>& lengths, const ArrayAs<T, 4>& out,
-                      const Optional<T, 3>& logsumexp, const Scalar<T>& scale, AttentionTile tile,
-                      bool causal, bool is_split, bool asserts) {
+                      const Optional<T, 3>& logsumexp, const Optional<T, 3>& largest_scores,
+                      const Optional<T, 3>& weights, const Scalar<T>& scale, int sign, AttentionTile tile,
+                      bool causal, bool has_runs, bool asserts) {
+  const bool is_split = largest_scores.has_value();
   const Int i = block_id(0), batch = block_id(2), splits = is_split ? out.shape(1) / q.shape(1) : Int(1);
   const Int head = block_id(1) / splits, key_head = head / (q.shape(1) / all_k.shape(1));
   Int length = all_k.shape(2);
@@ -39,40 +77,55 @@ void attention_kernel(const ArrayAs<T, 4>& q, const ArrayAs<T, 4>& all_k, const 
   }
 
   const Stored queries = q.load_stored({batch, head, i, 0}, {tile.queries, tile.features});
-  // It is finite, so that a query that sees no key has weights of zero.
-  auto largest = filled({tile.queries, 1}, std::numeric_limits<T>::lowest());
-  auto weight = filled<T>({tile.queries, 1}, 0), total = filled<T>({tile.queries, tile.value_features}, 0);
-  for (const Int& j : range(first, end)) {
+  Softmax softmax(tile.queries, scale);
+  LongSum<T> weight_sum({tile.queries, 1}, has_runs),
+      value_sum({tile.queries, tile.value_features}, has_runs);
+  const auto add_keys = [&](const Int& j) {
     const Stored keys = k.load_stored({batch, key_head, j, 0}, {tile.keys, tile.features});
-    auto scores = mma(queries, keys.transposed(), zeros<T>({tile.queries, tile.keys}));
+    auto scores = scores_of<T>(queries, keys, {tile.queries, tile.keys}, sign);
     sight.hide(scores, j, kLowest<T>);
-    const auto new_largest = maximum(largest, max(scores, 1, keepdims) * scale);
-    const auto weights = power_of_two(scores * scale - new_largest),
-               decay = power_of_two(largest - new_largest);
-    weight = weight * decay + sum(weights, 1, keepdims);
+    const auto step = softmax.next(scores);
+    weight_sum.scale(step.decay);
+    weight_sum.add(sum(step.weights, 1, keepdims));
     const Stored values = v.load_stored({batch, key_head, j, 0}, {tile.keys, tile.value_features});
-    total = mma(v.convert(weights), values, total * decay);
-    largest = new_largest;
-  }
-  out.store({batch, block_id(1), i, 0}, total * where(fits, where(weight == 0, 0, 1 / weight), NAN));
-  if (logsumexp)
-    logsumexp->store({batch, block_id(1), i},
-                     reshape((largest + log2(weight)) * std::numbers::ln2, {tile.queries}));
+    const Stored rounded = v.convert(step.weights);
+    value_sum.scale(step.decay);
+    value_sum.add_mma(rounded, values);
+  };
+  loop_in_runs(first, end, has_runs, add_keys, [&] {
+    weight_sum.end_run();
+    value_sum.end_run();
+  });
+
+  // The product took the peak rounded. Dividing by that gives a key that outweighs all others its exact
+  // value.
+  const auto peak = softmax.peak(), total = weight_sum.total();
+  const auto weight = where(total == 0, 0, total / peak);
+  const auto inverse = where(total == 0, 0, peak / (total * v.convert(peak).template as<T>()));
+  out.store({batch, block_id(1), i, 0}, value_sum.total() * where(fits, inverse, NAN));
+  const auto store_column = [&](const ArrayAs<T, 3>& to, const Tile<T, 2>& column) {
+    to.store({batch, block_id(1), i}, reshape(column, {tile.queries}));
+  };
+  if (logsumexp) store_column(*logsumexp, softmax.largest() * scale + log(weight));
+  if (largest_scores) store_column(*largest_scores, softmax.largest());
+  if (weights) store_column(*weights, weight);
 }
 
 /// `parts` is [batch, head, query, split, feature], and a tile covers its last two axes.
 template <typename T>
-void join_kernel(const ArrayAs<T, 5>& parts, const ArrayAs<T, 4>& part_sums, const ArrayAs<T, 4>& out,
-                 const Optional<T, 3>& logsumexp, Tiling tile) {
+void join_kernel(const ArrayAs<T, 5>& parts, const ArrayAs<T, 4>& largest_scores,
+                 const ArrayAs<T, 4>& part_weights, const ArrayAs<T, 4>& out, const Optional<T, 3>& logsumexp,
+                 const Scalar<T>& scale, Tiling tile) {
   const Int query = block_id(0), head = block_id(1), batch = block_id(2);
-  const auto logs = where(arange(tile.rows) < parts.shape(3),
-                          part_sums.load_vector({batch, head, query, 0}, tile.rows), kLowest<T>);
-  const auto largest = maximum(max(logs), std::numeric_limits<T>::lowest());
-  const auto weights = exp(logs - largest);
+  const auto scores = where(arange(tile.rows) < parts.shape(3),
+                            largest_scores.load_vector({batch, head, query, 0}, tile.rows), kLowest<T>);
+  const auto largest = maximum(max(scores), std::numeric_limits<T>::lowest());
+  const auto weights =
+      part_weights.load_vector({batch, head, query, 0}, tile.rows) * exp((scores - largest) * scale);
   const auto weight = sum(weights);
   const auto total = sum(parts.load({batch, head, query, 0, 0}, tile) * as_column(weights), 0);
   out.store({batch, head, query, 0}, total * where(weight == 0, 0, 1 / weight));
-  if (logsumexp) logsumexp->store({batch, head, query}, largest + log(weight));
+  if (logsumexp) logsumexp->store({batch, head, query}, largest * scale + log(weight));
 }
 
 AttentionTile tile_for(const Hardware& hardware, const Tensor& q, const Tensor& v, bool is_cached) {
@@ -110,35 +163,47 @@ int64_t splits_for(const Call& call, int64_t blocks, int64_t key_tiles) {
 }
 
 void attend(Call& call, const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& lengths,
-            const Tensor& out, const Tensor& logsumexp, double scale, bool causal) {
+            const Tensor& out, const Tensor& logsumexp, ScoreScale scale, bool causal) {
   const AttentionTile tile = tile_for(call.hardware(), q, v, bool(lengths));
   const int64_t batches = q.extent(0), heads = q.extent(1), queries = q.extent(2);
-  const int64_t query_tiles = ceil_div(queries, tile.queries);
-  const int64_t splits =
-      queries > 64 ? 1 : splits_for(call, batches * heads * query_tiles, ceil_div(k.extent(2), tile.keys));
-  Tensor parts = out, part_sums = logsumexp;
+  const int64_t query_tiles = ceil_div(queries, tile.queries), key_tiles = ceil_div(k.extent(2), tile.keys);
+  const int64_t splits = queries > 64 ? 1 : splits_for(call, batches * heads * query_tiles, key_tiles);
+  // This loop does more than add products, so `cpu` makes no runs of it by itself.
+  const bool has_runs =
+      call.hardware().kind == Hardware::Kind::Cpu
+          ? needs_runs(q.type, key_tiles / splits)
+          : mma_needs_runs(call.hardware(), q.type, key_tiles / splits, tile.queries * tile.value_features);
+  Tensor parts = out, largest_scores, weights;
   if (splits > 1) {
-    const Tensor both =
-        call.scratch(working_type(q.type), {batches, heads * splits, queries, round_up(v.extent(3) + 1, 4)});
-    parts = sliced(both, 3, 0, v.extent(3));
-    part_sums = at_index(both, 3, v.extent(3));
+    const Tensor all =
+        call.scratch(working_type(q.type), {batches, heads * splits, queries, round_up(v.extent(3) + 2, 4)});
+    parts = sliced(all, 3, 0, v.extent(3));
+    largest_scores = at_index(all, 3, v.extent(3));
+    weights = at_index(all, 3, v.extent(3) + 1);
   }
-  with_float_for(q.type, [&]<typename T>(T) {
+  const auto launch = [&](auto* kernel) {
     // Pairs of blocks would wait for each other longer than their shared loads save.
-    call.launch({.cluster = 1}, "attention", attention_kernel<T>, {query_tiles, heads * splits, batches}, q,
-                k, v, lengths, parts, part_sums, scale * std::numbers::log2e, tile, causal, splits > 1,
-                lengths && call.waits());
+    call.launch({.cluster = 1}, "attention", kernel, {query_tiles, heads * splits, batches}, q, k, v, lengths,
+                parts, splits > 1 ? Tensor() : logsumexp, largest_scores, weights, scale.magnitude,
+                scale.sign, tile, causal, has_runs, lengths && call.waits());
+  };
+  with_float_for(q.type, [&]<typename T>(T) {
+    if (bytes_of(q.type) == 2)
+      launch(attention_kernel<float, FusedSoftmax>);
+    else
+      launch(attention_kernel<T, OnlineSoftmax<T>>);
     if (splits == 1) return;
     const auto by_split = [&](const Tensor& x) { return swapped(divided(x, 1, heads), 2, 3); };
     call.launch("attention_join", join_kernel<T>, {queries, heads, batches}, by_split(parts),
-                by_split(part_sums), out, logsumexp, Tiling{kMaxSplits, tile.value_features});
+                by_split(largest_scores), by_split(weights), out, logsumexp, scale.magnitude,
+                Tiling{kMaxSplits, tile.value_features});
   });
 }
 
 }  // namespace
 
-double check_attention(const Call& call, const Tensor& q, const Tensor& k, const Tensor& v,
-                       const Attention& options) {
+ScoreScale check_attention(const Call& call, const Tensor& q, const Tensor& k, const Tensor& v,
+                           const Attention& options) {
   call.require(q.rank == 4 && k.rank == 4 && v.rank == 4,
                "q, k and v must be [batch, head, position, feature]");
   call.require_floats(q);
@@ -153,8 +218,9 @@ double check_attention(const Call& call, const Tensor& q, const Tensor& k, const
   call.require_integers(options.lengths);
   call.require_shape(options.lengths, {q.extent(0)});
   const double scale = options.scale.value_or(1 / std::sqrt(q.extent(3)));
-  call.require(scale > 0 && std::isfinite(scale), "the scale must be positive");
-  return scale;
+  const double rounded = q.type == DType::Float64 ? scale : static_cast<float>(scale);
+  call.require(std::isfinite(rounded), "the scale must be finite");
+  return rounded == 0 ? ScoreScale{0, 1} : ScoreScale{scale < 0 ? -1 : 1, std::abs(scale)};
 }
 
 void attention(const On& stream, const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& out,
@@ -166,7 +232,7 @@ void attention(const On& stream, const Tensor& q, const Tensor& k, const Tensor&
              {"lengths", options.lengths, kOptional},
              {"out", out, kOptional},
              {"logsumexp", logsumexp, kOptional}});
-  const double scale = check_attention(call, q, k, v, options);
+  const ScoreScale scale = check_attention(call, q, k, v, options);
   const Tensor result = call.output(out, q.type, {q.extent(0), q.extent(1), q.extent(2), v.extent(3)});
   call.optional_output(logsumexp, working_type(q.type), leading_shape(q, 1));
   if (size_of(result) == 0) return;

@@ -1,7 +1,9 @@
 // What the passes of attention share. Its arrays are [batch, head, position, feature].
 #pragma once
 
-#include "ops/call.h"
+#include <numbers>
+
+#include "ops/rows.h"
 
 namespace anytile::ops {
 
@@ -12,9 +14,14 @@ struct AttentionTile {
   int features, value_features;
 };
 
-/// Returns the scale.
-double check_attention(const Call& call, const Tensor& q, const Tensor& k, const Tensor& v,
-                       const Attention& options);
+/// The kernels take the largest score before they scale it, so they apply the sign first.
+struct ScoreScale {
+  int sign;
+  double magnitude;  ///< Positive, even with a sign of 0.
+};
+
+ScoreScale check_attention(const Call& call, const Tensor& q, const Tensor& k, const Tensor& v,
+                           const Attention& options);
 
 /// With the features that cover those of `q` and `v`.
 inline AttentionTile attention_tile(Tiling scores, const Tensor& q, const Tensor& v) {
@@ -32,14 +39,20 @@ class Sight {
     return ceil_div(causal_ ? maximum(minimum(diagonal_ + tile_.queries, keys_), 0) : keys_, tile_.keys);
   }
 
+  Scalar<bool> hides_any(const Int& key_tile) const {
+    return (key_tile + 1) * tile_.keys > (causal_ ? minimum(diagonal_ + 1, keys_) : keys_);
+  }
+
+  Tile<bool, 2> is_seen(const Int& key_tile) const {
+    const auto last = causal_ ? minimum(diagonal_ + as_column(arange(tile_.queries)), keys_ - 1)
+                              : full<int>({1, 1}, keys_ - 1);
+    return arange(tile_.keys) <= last - key_tile * tile_.keys;
+  }
+
   /// Sets the scores of the keys that are not seen, in the few tiles that have any.
   template <typename T>
   void hide(Tile<T, 2>& scores, const Int& key_tile, T hidden) const {
-    if_((key_tile + 1) * tile_.keys > (causal_ ? minimum(diagonal_ + 1, keys_) : keys_), [&] {
-      const auto last = causal_ ? minimum(diagonal_ + as_column(arange(tile_.queries)), keys_ - 1)
-                                : full<int>({1, 1}, keys_ - 1);
-      scores = where(arange(tile_.keys) <= last - key_tile * tile_.keys, scores, hidden);
-    });
+    if_(hides_any(key_tile), [&] { scores = where(is_seen(key_tile), scores, hidden); });
   }
 
  private:
@@ -53,5 +66,43 @@ template <typename T>
 Tile<T, 2> power_of_two(const Tile<T, 2>& exponent) {
   return exp2(exponent, {.flush_to_zero = std::same_as<T, float>});  // one instruction of a GPU
 }
+
+/// The scores of the rows of `x` with those of `y`, not yet scaled. Every kernel gets the same bits for them.
+template <typename T>
+Tile<T, 2> scores_of(const Stored& x, const Stored& y, Tiling shape, int sign) {
+  const auto products = mma(x, y.transposed(), filled<T>(shape, 0));
+  return sign == 1 ? products : products * sign;
+}
+
+/// The softmax of rows whose scores come a tile at a time. Weights are relative to the largest score so far,
+/// so each tile also gives the decay of whatever was summed before it.
+template <typename T>
+class OnlineSoftmax {
+ public:
+  struct Step {
+    Tile<T, 2> weights, decay;
+  };
+
+  OnlineSoftmax(int rows, const Scalar<T>& scale)
+      : to_exponent_(scale * std::numbers::log2e),
+        largest_(filled({rows, 1}, std::numeric_limits<T>::lowest())) {}
+
+  /// It subtracts before it scales, since rounding a large scaled score would lose the differences.
+  Step next(const Tile<T, 2>& scores) {
+    const auto before = largest_;
+    largest_ = maximum(largest_, max(scores, 1, keepdims));
+    return {power_of_two((scores - largest_) * to_exponent_),
+            power_of_two((before - largest_) * to_exponent_)};
+  }
+
+  /// It is finite, so that a row of hidden scores has weights of zero.
+  const Tile<T, 2>& largest() const { return largest_; }
+  /// The weight that the largest score was given.
+  Tile<T, 2> peak() const { return filled<T>({1, 1}, 1); }
+
+ private:
+  Scalar<T> to_exponent_;
+  Tile<T, 2> largest_;
+};
 
 }  // namespace anytile::ops

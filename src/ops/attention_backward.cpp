@@ -3,56 +3,130 @@
 #include <numbers>
 
 #include "ops/attention.h"
-#include "ops/rows.h"
 
 namespace anytile::ops {
 namespace {
 
 using std::numbers::log2e;
 
-/// Finds what all of a query's weights have in common: an offset of their exponents, and a term of their
-/// gradients.
+/// What all of a query's keys have in common, as rows of an array of [batch, head, statistic, query]. A
+/// weight is 2^((score - largest) * scale * log2(e) - offset), and its score's gradient `weight * (slope -
+/// mean slope)`.
+enum Statistic : int {
+  kOffset,
+  kMeanSlope,
+  kLargest,
+  kHasLargest,  ///< The same for each tile of `prepare_kernel`. Where it is 0, so is `largest`.
+  kStatistics,
+};
+
+/// The statistics of one tile of queries. The array is padded to whole tiles, since the loops that read it
+/// have no registers to spare for masks.
 template <typename T>
-void prepare_kernel(const ArrayAs<T, 3>& grad, const ArrayAs<T, 3>& out, const ArrayAs<T, 2>& logsumexp,
-                    const ArrayAs<T, 2>& offsets, const ArrayAs<T, 2>& means, RowTiling tiling) {
-  const Rows<T> rows(out, tiling);
-  const auto grads = rows.read(grad), outs = rows.read(out);
-  const auto logs = rows.one_for_each(logsumexp);  // Minus infinity for a query that sees no key.
-  rows.write_one_for_each(offsets, where(logs == kLowest<T>, 0, logs * log2e));
-  rows.write_one_for_each(means, rows.sum([&](const Int& piece) { return grads(piece) * outs(piece); }));
+struct QueryStatistics {
+  const Array<T, 4>& all;
+  Int batch, head, tile;
+  int queries;
+
+  Tile<T, 1> load(Statistic which) const { return read(which, tile * queries + arange(queries)); }
+  /// For a tile that lies within one of `prepare_kernel`.
+  Scalar<bool> has_largest() const { return read(kHasLargest, tile * queries) != 0; }
+  void store(Statistic which, const Tile<T, 2>& column) const {
+    anytile::store(all, {batch, head, int{which}, tile}, reshape(column, {1, 1, 1, queries}));
+  }
+
+ private:
+  template <size_t Rank>
+  Tile<T, Rank> read(Statistic which, const Tile<int, Rank>& query) const {
+    return gather(all, std::tuple{batch, head, int{which}, query}, {.check_bounds = false});
+  }
+};
+
+/// The statistics usually follow from what the forward pass left. But a rounded logsumexp has too few places
+/// for the weights once it is large, and the softmax is then so sharp that `slope - mean slope` is mostly the
+/// rounding error of `out`. A tile of queries with a logsumexp over `limit` gets them from the keys again.
+template <typename T>
+void prepare_kernel(const ArrayAs<T, 4>& grad, const ArrayAs<T, 4>& q, const ArrayAs<T, 4>& k,
+                    const ArrayAs<T, 4>& v, const ArrayAs<T, 4>& out, const ArrayAs<T, 3>& logsumexp,
+                    const Array<T, 4>& all_statistics, const Scalar<T>& scale, const Scalar<T>& limit,
+                    int sign, AttentionTile tile, bool causal) {
+  const Int i = block_id(0), head = block_id(1), batch = block_id(2);
+  const QueryStatistics<T> statistics{all_statistics, batch, head, i, tile.queries};
+  const Tiling of_grads{tile.queries, tile.value_features}, of_scores{tile.queries, tile.keys};
+  const auto given = as_column(logsumexp.load_vector({batch, head, i}, tile.queries));
+  const auto products = grad.load({batch, head, i, 0}, of_grads) * out.load({batch, head, i, 0}, of_grads);
+  const auto logs = where(given == kLowest<T>, 0, given);  // Minus infinity for a query that sees no key.
+  const auto mean_slopes = sum(products, 1, keepdims);
+  const Scalar<bool> is_large = max(abs(logs)) > limit;
+  statistics.store(kHasLargest, full<T>({tile.queries, 1}, astype<T>(is_large)));
+  const auto from_forward_pass = [&] {
+    statistics.store(kLargest, filled<T>({tile.queries, 1}, 0));
+    statistics.store(kOffset, logs * log2e);
+    statistics.store(kMeanSlope, mean_slopes);
+  };
+  const auto from_keys = [&] {
+    const Int key_head = head / (q.shape(1) / k.shape(1));
+    const Sight sight(i, q.shape(2), k.shape(2), causal, tile);
+    const Stored queries = q.load_stored({batch, head, i, 0}, {tile.queries, tile.features});
+    const Stored grads = grad.load_stored({batch, head, i, 0}, of_grads);
+    OnlineSoftmax<T> softmax(tile.queries, scale);
+    LongSum<T> weight_sum({tile.queries, 1}, true), slope_sum({tile.queries, 1}, true);
+    for (const Int& j : range(sight.key_tiles())) {
+      const Stored keys = k.load_stored({batch, key_head, j, 0}, {tile.keys, tile.features});
+      const Stored values = v.load_stored({batch, key_head, j, 0}, {tile.keys, tile.value_features});
+      auto scores = scores_of<T>(queries, keys, of_scores, sign);
+      const auto slopes = mma(grads, values.transposed(), filled<T>(of_scores, 0));
+      sight.hide(scores, j, kLowest<T>);
+      const auto step = softmax.next(scores);
+      const auto accumulate = [&](LongSum<T>& total, const Tile<T, 2>& terms) {
+        total.scale(step.decay);
+        total.add(sum(terms, 1, keepdims));
+        total.end_run();
+      };
+      accumulate(weight_sum, step.weights);
+      accumulate(slope_sum, step.weights * slopes);
+    }
+    const auto weight = where(weight_sum.total() == 0, 1, weight_sum.total());
+    statistics.store(kLargest, softmax.largest());
+    statistics.store(kOffset, log2(weight));
+    statistics.store(kMeanSlope, slope_sum.total() / weight);
+  };
+  if_(is_large, from_keys, from_forward_pass);
 }
 
 template <typename T>
 void queries_kernel(const ArrayAs<T, 4>& grad, const ArrayAs<T, 4>& q, const ArrayAs<T, 4>& k,
-                    const ArrayAs<T, 4>& v, const ArrayAs<T, 3>& all_offsets,
-                    const ArrayAs<T, 3>& mean_slopes, const ArrayAs<T, 4>& grad_q, const Scalar<T>& scale,
-                    AttentionTile tile, bool causal) {
+                    const ArrayAs<T, 4>& v, const Array<T, 4>& all_statistics, const ArrayAs<T, 4>& grad_q,
+                    const Scalar<T>& scale, int sign, AttentionTile tile, bool causal, bool has_runs) {
   const Int i = block_id(0), head = block_id(1), batch = block_id(2),
             key_head = head / (q.shape(1) / k.shape(1));
   const Sight sight(i, q.shape(2), k.shape(2), causal, tile);
   const Stored queries = q.load_stored({batch, head, i, 0}, {tile.queries, tile.features});
   const Stored grads = grad.load_stored({batch, head, i, 0}, {tile.queries, tile.value_features});
-  const auto offsets = as_column(all_offsets.load_vector({batch, head, i}, tile.queries));
-  const auto means = as_column(mean_slopes.load_vector({batch, head, i}, tile.queries));
+  const QueryStatistics<T> statistics{all_statistics, batch, head, i, tile.queries};
+  const auto offsets = as_column(statistics.load(kOffset)), means = as_column(statistics.load(kMeanSlope));
+  const auto largest = as_column(statistics.load(kLargest));
+  const Scalar<bool> has_largest = max(statistics.load(kHasLargest)) != 0;
   const Scalar<T> to_exponent = scale * log2e;
-  auto total = zeros<T>({tile.queries, tile.features});
-  for (const Int& j : range(sight.key_tiles())) {
+  LongSum<T> sums({tile.queries, tile.features}, has_runs);
+  sums.loop(0, sight.key_tiles(), [&](const Int& j) {
     const Stored keys = k.load_stored({batch, key_head, j, 0}, {tile.keys, tile.features});
     const Stored values = v.load_stored({batch, key_head, j, 0}, {tile.keys, tile.value_features});
-    auto scores = mma(queries, keys.transposed(), zeros<T>({tile.queries, tile.keys}));
+    auto scores = scores_of<T>(queries, keys, {tile.queries, tile.keys}, sign);
     const auto slopes = mma(grads, values.transposed(), zeros<T>({tile.queries, tile.keys}));
-    sight.hide(scores, j, kLowest<T>);
-    total = mma(k.convert(power_of_two(scores * to_exponent - offsets) * (slopes - means)), keys, total);
-  }
-  grad_q.store({batch, head, i, 0}, total * scale);
+    if_(has_largest || sight.hides_any(j),
+        [&] { scores = where(sight.is_seen(j), scores - largest, kLowest<T>); });
+    sums.add_mma(k.convert(power_of_two(scores * to_exponent - offsets) * (slopes - means)), keys);
+  });
+  grad_q.store({batch, head, i, 0}, sums.total() * (scale * sign));
 }
 
 /// Its scores have a row for each key. Queries past the end are zeros, and add nothing.
 template <typename T>
 void keys_kernel(const ArrayAs<T, 4>& grad, const ArrayAs<T, 4>& q, const ArrayAs<T, 4>& k,
-                 const ArrayAs<T, 4>& v, const ArrayAs<T, 3>& all_offsets, const ArrayAs<T, 3>& mean_slopes,
-                 const Optional<T, 4>& grad_k, const Optional<T, 4>& grad_v, const Scalar<T>& scale,
-                 AttentionTile tile, bool causal, bool is_grouped) {
+                 const ArrayAs<T, 4>& v, const Array<T, 4>& all_statistics, const Optional<T, 4>& grad_k,
+                 const Optional<T, 4>& grad_v, const Scalar<T>& scale, int sign, AttentionTile tile,
+                 bool causal, bool is_grouped, bool has_runs) {
   // Blocks of unequal work are started from the last, and the first keys have the most.
   const Int j = causal ? num_blocks(0) - 1 - block_id(0) : block_id(0), key_head = block_id(1),
             batch = block_id(2);
@@ -63,28 +137,40 @@ void keys_kernel(const ArrayAs<T, 4>& grad, const ArrayAs<T, 4>& q, const ArrayA
   const Stored keys = k.load_stored({batch, key_head, j, 0}, {tile.keys, tile.features});
   const Stored values = v.load_stored({batch, key_head, j, 0}, {tile.keys, tile.value_features});
   const Scalar<T> to_exponent = scale * log2e;
-  auto for_keys = zeros<T>({tile.keys, tile.features}),
-       for_values = zeros<T>({tile.keys, tile.value_features});
-  for (const Int& turn : range(count * group)) {
+  LongSum<T> for_keys({tile.keys, tile.features}, has_runs),
+      for_values({tile.keys, tile.value_features}, has_runs);
+  const auto add_queries = [&](const Int& turn) {
     const Int i = first + turn / group, head = key_head * group + turn % group;
-    const auto offsets = all_offsets.load_vector({batch, head, i}, tile.queries);
-    const auto means = mean_slopes.load_vector({batch, head, i}, tile.queries);
+    const QueryStatistics<T> statistics{all_statistics, batch, head, i, tile.queries};
+    const Scalar<bool> has_largest = statistics.has_largest();
+    const auto offsets = statistics.load(kOffset);
+    // An early load hides its latency, but wide accumulators leave no registers to hold it during the MMAs.
+    std::optional<Tile<T, 1>> means;
+    if (tile.features + tile.value_features < 256) means.emplace(statistics.load(kMeanSlope));
     const Stored queries = q.load_stored({batch, head, i, 0}, {tile.queries, tile.features});
     const Stored grads = grad.load_stored({batch, head, i, 0}, {tile.queries, tile.value_features});
-    auto scores = mma(keys, queries.transposed(), zeros<T>({tile.keys, tile.queries}));
+    auto scores = scores_of<T>(keys, queries, {tile.keys, tile.queries}, sign);
     const auto slopes = mma(values, grads.transposed(), zeros<T>({tile.keys, tile.queries}));
-    if (causal)
-      if_(i * tile.queries < diagonal + tile.keys - 1, [&] {
-        const auto first_to_see = diagonal - i * tile.queries + as_column(arange(tile.keys));
-        scores = where(arange(tile.queries) >= first_to_see, scores, kLowest<T>);
-      });
+    if_(causal ? has_largest || i * tile.queries < diagonal + tile.keys - 1 : has_largest, [&] {
+      scores -= statistics.load(kLargest);
+      const auto first_to_see = diagonal - i * tile.queries + as_column(arange(tile.keys));
+      if (causal) scores = where(arange(tile.queries) >= first_to_see, scores, kLowest<T>);
+    });
+    if (!means) means.emplace(statistics.load(kMeanSlope));
     const auto weights = power_of_two(scores * to_exponent - offsets);
-    if (grad_v) for_values = mma(v.convert(weights), grads, for_values);
-    if (grad_k) for_keys = mma(k.convert(weights * (slopes - means)), queries, for_keys);
-  }
-  if (grad_k) grad_k->store({batch, key_head, j, 0}, for_keys * scale);
-  if (grad_v) grad_v->store({batch, key_head, j, 0}, for_values);
+    if (grad_v) for_values.add_mma(v.convert(weights), grads);
+    if (grad_k) for_keys.add_mma(k.convert(weights * (slopes - *means)), queries);
+  };
+  loop_in_runs(0, count * group, has_runs, add_queries, [&] {
+    for_keys.end_run();
+    for_values.end_run();
+  });
+  if (grad_k) grad_k->store({batch, key_head, j, 0}, for_keys.total() * (scale * sign));
+  if (grad_v) grad_v->store({batch, key_head, j, 0}, for_values.total());
 }
+
+/// Up to this logsumexp, its rounding moves a weight about as much as the other roundings in this type do.
+double logsumexp_limit(DType type) { return bytes_of(type) == 2 ? 512 : 16; }
 
 /// Of the positions that a block keeps, by those that it loops over.
 Tiling scores_for(const Hardware& hardware, const Tensor& q, const Tensor& v) {
@@ -113,7 +199,7 @@ void attention_backward(const On& stream, const Tensor& grad, const Tensor& q, c
              {"grad_k", grad_k, kOptional},
              {"grad_v", grad_v, kOptional}});
   call.require(!options.lengths, "there is no backward pass with lengths; slice k and v");
-  const double scale = check_attention(call, q, k, v, options);
+  const ScoreScale scale = check_attention(call, q, k, v, options);
   for (const Tensor* x : {&grad, &out})
     call.require_like(*x, q.type, {q.extent(0), q.extent(1), q.extent(2), v.extent(3)});
   call.require_like(logsumexp, working_type(q.type), leading_shape(q, 1));
@@ -124,26 +210,34 @@ void attention_backward(const On& stream, const Tensor& grad, const Tensor& q, c
   // The gradient of a sum is one number, broadcast, which no fast path reads.
   const Tensor grads = grad.stride(3) == 1 ? apart(grad) : call.dense_copy(grad);
   const Tensor queries = apart(q), keys = apart(k), values = apart(v);
-  const Tensor offsets = call.scratch(logsumexp.type, shape_of(logsumexp));
-  const Tensor means = call.scratch(logsumexp.type, shape_of(logsumexp));
   const Tiling scores = scores_for(call.hardware(), q, v);
+  const Tensor statistics = call.scratch(
+      logsumexp.type, {q.extent(0), q.extent(1), kStatistics, round_up(q.extent(2), scores.rows)});
+  const AttentionTile tile = attention_tile(scores, q, v);
+  // This kernel usually just streams memory, for which an SM should hold several small CTAs.
+  const Tiling prepared =
+      call.hardware().kind == Hardware::Kind::Hopper && bytes_of(q.type) == 2 ? Tiling{64, 32} : scores;
+  const Grid query_grid{ceil_div(q.extent(2), scores.rows), q.extent(1), q.extent(0)};
+  const auto has_runs = [&](int64_t terms, int features) {
+    return mma_needs_runs(call.hardware(), q.type, terms / scores.columns, scores.rows * features);
+  };
   with_float_for(q.type, [&]<typename T>(T) {
-    const auto prepare = [&](const Tensor& slopes, const Tensor& outs, const auto&... by_query) {
-      const RowTiling tiling = tiling_of_rows(call, outs, 2);
-      call.launch("attention_prepare", prepare_kernel<T>, grid_of_rows(outs, tiling), slopes, outs,
-                  by_query..., tiling);
-    };
-    in_parts(3, 2, prepare, grads, out, logsumexp, offsets, means);
+    call.launch("attention_prepare", prepare_kernel<T>,
+                {statistics.extent(3) / prepared.rows, q.extent(1), q.extent(0)}, grads, queries, keys,
+                values, out, logsumexp, statistics, scale.magnitude, logsumexp_limit(q.type), scale.sign,
+                attention_tile(prepared, q, v), options.causal);
     if (grad_q)
-      call.launch("attention_queries", queries_kernel<T>,
-                  {ceil_div(q.extent(2), scores.rows), q.extent(1), q.extent(0)}, grads, queries, keys,
-                  values, offsets, means, grad_q, scale, attention_tile(scores, q, v), options.causal);
+      call.launch("attention_queries", queries_kernel<T>, query_grid, grads, queries, keys, values,
+                  statistics, grad_q, scale.magnitude, scale.sign, tile, options.causal,
+                  has_runs(k.extent(2), tile.features));
     const auto for_keys = [&](const Tensor& to_keys, const Tensor& to_values) {
-      if (!to_keys && !to_values) return;
-      call.launch(
-          "attention_keys", keys_kernel<T>, {ceil_div(k.extent(2), scores.rows), k.extent(1), k.extent(0)},
-          grads, queries, keys, values, offsets, means, to_keys, to_values, scale,
-          attention_tile({scores.columns, scores.rows}, q, v), options.causal, q.extent(1) != k.extent(1));
+      if ((!to_keys && !to_values) || k.extent(1) == 0) return;
+      const int64_t group = q.extent(1) / k.extent(1);
+      call.launch("attention_keys", keys_kernel<T>,
+                  {ceil_div(k.extent(2), scores.rows), k.extent(1), k.extent(0)}, grads, queries, keys,
+                  values, statistics, to_keys, to_values, scale.magnitude, scale.sign,
+                  attention_tile({scores.columns, scores.rows}, q, v), options.causal, group != 1,
+                  has_runs(q.extent(2) * group, tile.features + tile.value_features));
     };
     if (!call.hardware().is_gpu() || std::max(q.extent(3), v.extent(3)) <= 128)
       return for_keys(grad_k, grad_v);

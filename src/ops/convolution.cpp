@@ -14,21 +14,23 @@ auto source(const Window& window, int axis, const Place& place, const Offset& of
 /// A product of [out channel, tap] and [tap, place], whose second factor is gathered and never stored.
 template <typename T>
 void convolution_kernel(const ArrayAs<T, 4>& x, const ArrayAs<T, 3>& weight, const Optional<T, 2>& bias,
-                        const ArrayAs<T, 4>& out, std::array<int, 2> size, Window window, ProductTile tile) {
+                        const ArrayAs<T, 4>& out, std::array<int, 2> size, Window window, ProductTile tile,
+                        bool has_runs) {
   const Int tiles_in_group = ceil_div(weight.shape(1), tile.rows), batch = block_id(2);
   const Int group = block_id(1) / tiles_in_group, i = block_id(1) % tiles_in_group;
   const int area = size[0] * size[1];
   const auto place = as_row(block_id(0) * tile.columns + arange(tile.columns));
   const auto row = place / out.shape(3), column = place % out.shape(3);
-  auto total = zeros<T>({tile.rows, tile.columns});
-  for (const Int& k : range(ceil_div(weight.shape(2), tile.depth))) {
+  LongSum<T> sums({tile.rows, tile.columns}, has_runs);
+  sums.loop(0, ceil_div(weight.shape(2), tile.depth), [&](const Int& k) {
     const auto tap = as_column(k * tile.depth + arange(tile.depth));
     const std::tuple at{batch, group * (weight.shape(2) / area) + tap / area,
                         source(window, 0, row, tap % area / size[1]),
                         source(window, 1, column, tap % size[1])};
-    total = mma(weight.load_stored({group, i, k}, {tile.rows, tile.depth}),
-                x.gather_stored(at, tap < weight.shape(2)), total);
-  }
+    sums.add_mma(weight.load_stored({group, i, k}, {tile.rows, tile.depth}),
+                 x.gather_stored(at, tap < weight.shape(2)));
+  });
+  auto total = sums.total();
   if (bias) total += as_column(bias->load_vector({group, i}, tile.rows));
   const auto channel = as_column(i * tile.rows + arange(tile.rows));
   out.scatter(std::tuple{batch, group * weight.shape(1) + channel, row, column}, total,
@@ -111,8 +113,11 @@ void conv2d(const On& stream, const Tensor& x, const Tensor& weight, const Tenso
   const Grid grid{ceil_div(shape[2] * shape[3], tile.columns),
                   groups * ceil_div(weights.extent(1), tile.rows), shape[0]};
   const std::array size{static_cast<int>(weight.extent(2)), static_cast<int>(weight.extent(3))};
+  const bool has_runs = mma_needs_runs(call.hardware(), x.type, ceil_div(weights.extent(2), tile.depth),
+                                       tile.rows * tile.columns);
   with_float_for(x.type, [&]<typename T>(T) {
-    call.launch("conv2d", convolution_kernel<T>, grid, images, weights, biases, result, size, window, tile);
+    call.launch("conv2d", convolution_kernel<T>, grid, images, weights, biases, result, size, window, tile,
+                has_runs);
   });
 }
 

@@ -45,8 +45,8 @@ template <typename T>
 void activation_kernel(const Cube<T>& x, const Optional<T, 3>& grad, const Cube<T>& out,
                        Activation activation, Tiling tile) {
   const auto input = x.load(own_tile(), tile);
-  out.store(own_tile(), grad ? through_activation(grad->load(own_tile(), tile), input, activation)
-                             : activated(input, activation));
+  out.store(own_tile(), grad ? through_activation(grad->load(own_tile(), tile), input, activation, out.type())
+                             : activated(input, activation, out.type()));
 }
 
 template <typename T>

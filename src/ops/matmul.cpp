@@ -1,4 +1,5 @@
 #include "ops/activations.h"
+#include "ops/long_sum.h"
 #include "ops/matmul_plan.h"
 
 namespace anytile::ops {
@@ -10,7 +11,7 @@ struct Epilogue {
   Optional<T, 1> bias, scale_a, scale_b;
   Activation activation;
 
-  Tile<T, 2> operator()(Tile<T, 2> total, const Int& column_tile) const {
+  Tile<T, 2> operator()(Tile<T, 2> total, const Int& column_tile, DType result) const {
     if (scale_a || scale_b) {
       const auto number = [](const Optional<T, 1>& scale) {
         return scale ? scale->load_vector({0}, 1) : ones<T>({1});
@@ -18,7 +19,7 @@ struct Epilogue {
       total *= number(scale_a) * number(scale_b);
     }
     if (bias) total += bias->load_vector({column_tile}, static_cast<int>(total.shape(1)));
-    return activated(total, activation);
+    return activated(total, activation, result);
   }
 };
 
@@ -60,49 +61,52 @@ struct Share {
 
 template <typename T>
 void matmul_kernel(const ArrayAs<T, 3>& a, const ArrayAs<T, 3>& b, const ArrayAs<T, 4>& out,
-                   const Epilogue<T>& epilogue, ProductTile tile, bool is_split) {
+                   const Epilogue<T>& epilogue, ProductTile tile, bool is_split, bool has_runs) {
   const Share share(a.shape(2), tile.depth, out.shape(1), is_split);
   const Int i = block_id(0), j = block_id(1);
-  auto total = zeros<T>({tile.rows, tile.columns});
-  for (const Int& k : range(share.first, share.end)) {
+  LongSum<T> sums({tile.rows, tile.columns}, has_runs);
+  sums.loop(share.first, share.end, [&](const Int& k) {
     const Stored left = a.load_stored({share.batch, i, k}, {tile.rows, tile.depth});
     const Stored right = b.load_stored({share.batch, k, j}, {tile.depth, tile.columns});
-    total = mma(left, right, total);
-  }
-  out.store({share.batch, share.split, i, j}, epilogue(total, j));
+    sums.add_mma(left, right);
+  });
+  out.store({share.batch, share.split, i, j}, epilogue(sums.total(), j, out.type()));
 }
 
 /// With one row, each element of `b` is used once, so vector units keep up with memory. Its tile lies as it
 /// does.
 template <typename T>
 void one_row_kernel(const ArrayAs<T, 3>& a, const ArrayAs<T, 3>& b, const ArrayAs<T, 4>& out,
-                    const Epilogue<T>& epilogue, ProductTile tile, bool is_split, bool is_transposed) {
+                    const Epilogue<T>& epilogue, ProductTile tile, bool is_split, bool has_runs,
+                    bool is_transposed) {
   const Share share(a.shape(2), tile.depth, out.shape(1), is_split);
   const Int j = block_id(1);
   const Tiling shape = is_transposed ? Tiling{tile.columns, tile.depth} : Tiling{tile.depth, tile.columns};
-  auto totals = filled<T>(shape, 0);
-  for (const Int& k : range(share.first, share.end)) {
+  LongSum<T> sums(shape, has_runs);
+  sums.loop(share.first, share.end, [&](const Int& k) {
     const auto row = a.load_vector({share.batch, 0, k}, tile.depth);
-    totals += is_transposed ? b.load({share.batch, j, k}, shape) * as_row(row)
-                            : b.load({share.batch, k, j}, shape) * as_column(row);
-  }
-  out.store({share.batch, share.split, 0, j}, epilogue(as_row(sum(totals, is_transposed ? 1 : 0)), j));
+    sums.add(is_transposed ? b.load({share.batch, j, k}, shape) * as_row(row)
+                           : b.load({share.batch, k, j}, shape) * as_column(row));
+  });
+  out.store({share.batch, share.split, 0, j},
+            epilogue(as_row(sum(sums.total(), is_transposed ? 1 : 0)), j, out.type()));
 }
 
 /// For a CPU, whose memory is quickest when one loop runs along several rows of `b` at once.
 template <typename T>
 void rows_at_once_kernel(const ArrayAs<T, 3>& a, const ArrayAs<T, 3>& b, const ArrayAs<T, 4>& out,
-                         const Epilogue<T>& epilogue, ProductTile tile, bool is_split) {
+                         const Epilogue<T>& epilogue, ProductTile tile, bool is_split, bool has_runs) {
   const Share share(a.shape(2), tile.depth, out.shape(1), is_split);
   const Int j = block_id(1), whole = minimum(share.end, a.shape(2) / tile.depth);
-  auto total = zeros<T>({1, tile.columns});
+  LongSum<T> sums({1, tile.columns}, has_runs);
   const auto add_row = [&](const Int& k) {
-    total += b.load({share.batch, k, j}, {1, tile.columns}) * item(a.load_vector({share.batch, 0, k}, 1));
+    sums.add(b.load({share.batch, k, j}, {1, tile.columns}) * item(a.load_vector({share.batch, 0, k}, 1)));
   };
-  for (const Int& k : range(share.first, whole))
+  sums.loop(share.first, whole, [&](const Int& k) {
     for (int row = 0; row < tile.depth; ++row) add_row(k * tile.depth + row);
+  });
   for (const Int& k : range(whole * tile.depth, minimum(share.end * tile.depth, a.shape(2)))) add_row(k);
-  out.store({share.batch, share.split, 0, j}, epilogue(total, j));
+  out.store({share.batch, share.split, 0, j}, epilogue(sums.total(), j, out.type()));
 }
 
 /// `partials` is [batch, row, split, column], and a tile covers the splits.
@@ -110,7 +114,7 @@ template <typename T>
 void join_kernel(const ArrayAs<T, 4>& partials, const ArrayAs<T, 3>& out, const Epilogue<T>& epilogue,
                  Tiling tile) {
   const auto total = sum(partials.load({block_id(2), block_id(1), 0, block_id(0)}, tile), 0, keepdims);
-  out.store({block_id(2), block_id(1), block_id(0)}, epilogue(total, block_id(0)));
+  out.store({block_id(2), block_id(1), block_id(0)}, epilogue(total, block_id(0), out.type()));
 }
 
 /// A matrix that the fast paths can read: itself, or a copy whose rows are padded to a multiple of 128 bytes.
@@ -146,12 +150,14 @@ void multiply_batches(Call& call, Tensor a, Tensor b, Tensor out, Matmul options
   const Matmul& at_once = is_split ? Matmul() : options;
   with_float_for(a.type, [&]<typename T>(T) {
     if (rows > 1)
-      call.launch(plan.choices, "matmul", matmul_kernel<T>, grid, a, b, target, at_once, plan.tile, is_split);
+      call.launch(plan.choices, "matmul", matmul_kernel<T>, grid, a, b, target, at_once, plan.tile, is_split,
+                  plan.has_runs);
     else if (!plan.is_transposed && !call.hardware().is_gpu())
-      call.launch("matmul_one_row", rows_at_once_kernel<T>, grid, a, b, target, at_once, plan.tile, is_split);
+      call.launch("matmul_one_row", rows_at_once_kernel<T>, grid, a, b, target, at_once, plan.tile, is_split,
+                  plan.has_runs);
     else
       call.launch("matmul_one_row", one_row_kernel<T>, grid, a, plan.is_transposed ? swapped(b) : b, target,
-                  at_once, plan.tile, is_split, plan.is_transposed);
+                  at_once, plan.tile, is_split, plan.has_runs, plan.is_transposed);
     if (!is_split) return;
     const int splits = covering(plan.splits, 2, kMaxMatmulSplits);
     const Tiling tile{splits, std::max(32, 1024 / splits)};

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "ops/long_sum.h"
+
 namespace anytile::ops {
 namespace {
 
@@ -104,9 +106,16 @@ MatmulPlan plan_for_cpu(const Call& call, const Sizes& sizes) {
 
 MatmulPlan plan_matmul(const Call& call, const Tensor& a, const Tensor& b) {
   const Sizes sizes{a.extent(0), a.extent(1), b.extent(2), a.extent(2), static_cast<int>(bytes_of(a.type))};
-  if (sizes.rows == 1)
-    return plan_one_row(call, sizes, sizes.columns == 1 || std::abs(b.stride(1)) < std::abs(b.stride(2)));
-  return call.hardware().kind == Kind::Cpu ? plan_for_cpu(call, sizes) : plan_waves(call, sizes);
+  const Hardware& hardware = call.hardware();
+  const bool is_by_depth = sizes.columns == 1 || std::abs(b.stride(1)) < std::abs(b.stride(2));
+  MatmulPlan plan = sizes.rows == 1              ? plan_one_row(call, sizes, is_by_depth)
+                    : hardware.kind == Kind::Cpu ? plan_for_cpu(call, sizes)
+                                                 : plan_waves(call, sizes);
+  const int64_t trips = ceil_div(sizes.depth, plan.tile.depth * plan.splits);
+  plan.has_runs = sizes.rows == 1
+                      ? needs_runs(a.type, trips)
+                      : mma_needs_runs(hardware, a.type, trips, plan.tile.rows * plan.tile.columns);
+  return plan;
 }
 
 }  // namespace anytile::ops

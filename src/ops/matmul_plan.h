@@ -18,6 +18,7 @@ struct MatmulPlan {
   bool aligns_factors =
       false;  ///< A copy of a factor would pay for itself, if the fast paths cannot read it.
   Choices choices = {};
+  bool has_runs = false;  ///< See long_sum.h.
 };
 
 /// The factors are [batch, row, column].

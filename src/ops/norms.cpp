@@ -5,33 +5,76 @@
 namespace anytile::ops {
 namespace {
 
-/// A block's rows, normalised, are `centred * factor`.
+enum class Centring : uint8_t {
+  None,
+  Mean,
+  CorrectedMean,  ///< The mean's rounding error is measured, and subtracted too.
+};
+
+/// A row of equal numbers has an exact sum if f32 has enough bits to spare, and needs no correction.
+Centring centring_for(const Tensor& x, bool centres) {
+  if (!centres) return Centring::None;
+  const int spare_bits = x.type == DType::BFloat16 ? 16 : x.type == DType::Float16 ? 13 : 0;
+  return x.extent(-1) <= int64_t{1} << spare_bits ? Centring::Mean : Centring::CorrectedMean;
+}
+
+/// A block's rows, normalised, are `centred(piece) * factor()`.
 template <typename T>
-struct Moments {
-  Moments(const Rows<T>& rows, const ArrayAs<T, 3>& x, const Scalar<T>& epsilon, bool centres)
-      : given(rows.read(x)),
-        mean(centres ? rows.mean(given) : zeros<T>({1, 1})),
-        centred(centres ? rows.keep([&](const Int& piece) { return deviation(rows, piece); }) : given),
-        factor(rsqrt(rows.mean([&](const Int& piece) { return square(centred(piece)); }) + epsilon)) {}
+class Moments {
+ public:
+  using Matrix = Tile<T, 2>;
 
-  Tile<T, 2> deviation(const Rows<T>& rows, const Int& piece) const {
-    return where(rows.is_inside(piece), given(piece) - mean, 0);
+  Moments(const Rows<T>& rows, const ArrayAs<T, 3>& x, const Scalar<T>& epsilon, Centring centring)
+      : rows_(rows),
+        given_(rows.read(x)),
+        mean_(centring == Centring::None ? zeros<T>({1, 1}) : rows.mean(given_)),
+        deviations_(centring == Centring::None ? given_ : rows.keep([this](const Int& piece) {
+          return where(rows_.is_inside(piece), given_(piece) - mean_, 0);
+        })),
+        factor_(
+            rsqrt((centring == Centring::CorrectedMean ? corrected_variance() : mean_square()) + epsilon)) {}
+
+  Matrix mean() const { return correction_ ? mean_ + *correction_ : mean_; }
+  /// Its padding is not zero.
+  Matrix centred(const Int& piece) const {
+    return correction_ ? deviations_(piece) - *correction_ : deviations_(piece);
   }
-  static Tile<T, 2> square(const Tile<T, 2>& x) { return x * x; }
+  const Matrix& factor() const { return factor_; }
 
-  typename Rows<T>::Pieces given;
-  Tile<T, 2> mean;
-  typename Rows<T>::Pieces centred;
-  Tile<T, 2> factor;
+ private:
+  Matrix mean_square() const {
+    return rows_.mean([&](const Int& piece) {
+      const Matrix terms = correction_ ? where(rows_.is_inside(piece), centred(piece), 0) : centred(piece);
+      return terms * terms;
+    });
+  }
+
+  Matrix corrected_variance() {
+    Matrix variance = mean_square();
+    correction_.emplace(zeros<T>({mean_.shape(0), 1}));
+    // The error is in the mean's last places, which matter only if the row's spread is smaller than the mean.
+    if_(max(astype<int>(mean_ * mean_ > variance || variance == INFINITY)) > 0, [&] {
+      *correction_ = rows_.mean(deviations_);
+      variance = mean_square();
+    });
+    return variance;
+  }
+
+  const Rows<T>& rows_;
+  typename Rows<T>::Pieces given_;
+  Matrix mean_;
+  typename Rows<T>::Pieces deviations_;
+  std::optional<Matrix> correction_;
+  Matrix factor_;
 };
 
 template <typename T>
 void norm_kernel(const ArrayAs<T, 3>& x, const Optional<T, 1>& weight, const Optional<T, 1>& bias,
-                 const ArrayAs<T, 3>& out, const Scalar<T>& epsilon, bool centres, RowTiling tiling) {
+                 const ArrayAs<T, 3>& out, const Scalar<T>& epsilon, Centring centring, RowTiling tiling) {
   const Rows<T> rows(x, tiling);
-  const Moments<T> moments(rows, x, epsilon, centres);
+  const Moments<T> moments(rows, x, epsilon, centring);
   rows.write(out, [&](const Int& piece) {
-    auto normal = moments.centred(piece) * moments.factor;
+    auto normal = moments.centred(piece) * moments.factor();
     if (weight) normal *= rows.shared(*weight, piece);
     return bias ? normal + rows.shared(*bias, piece) : normal;
   });
@@ -41,21 +84,21 @@ void norm_kernel(const ArrayAs<T, 3>& x, const Optional<T, 1>& weight, const Opt
 template <typename T>
 void norm_backward_kernel(const ArrayAs<T, 3>& grad, const ArrayAs<T, 3>& x, const Optional<T, 1>& weight,
                           const Optional<T, 3>& grad_x, const Optional<T, 2>& means,
-                          const Optional<T, 2>& factors, const Scalar<T>& epsilon, bool centres,
+                          const Optional<T, 2>& factors, const Scalar<T>& epsilon, Centring centring,
                           RowTiling tiling) {
   const Rows<T> rows(x, tiling);
   const auto grads = rows.read(grad);
-  const Moments<T> moments(rows, x, epsilon, centres);
-  if (means) rows.write_one_for_each(*means, moments.mean);
-  if (factors) rows.write_one_for_each(*factors, moments.factor);
+  const Moments<T> moments(rows, x, epsilon, centring);
+  if (means) rows.write_one_for_each(*means, moments.mean());
+  if (factors) rows.write_one_for_each(*factors, moments.factor());
   if (!grad_x) return;
   const auto weighted = rows.keep(
       [&](const Int& piece) { return weight ? grads(piece) * rows.shared(*weight, piece) : grads(piece); });
   const auto along = rows.sum([&](const Int& piece) { return weighted(piece) * moments.centred(piece); }) *
-                     (moments.factor * moments.factor / rows.length());
-  const auto mean = centres ? rows.mean(weighted) : zeros<T>({1, 1});
+                     (moments.factor() * moments.factor() / rows.length());
+  const auto mean = centring != Centring::None ? rows.mean(weighted) : zeros<T>({1, 1});
   rows.write(*grad_x, [&](const Int& piece) {
-    return (weighted(piece) - mean - moments.centred(piece) * along) * moments.factor;
+    return (weighted(piece) - mean - moments.centred(piece) * along) * moments.factor();
   });
 }
 
@@ -63,19 +106,25 @@ void norm_backward_kernel(const ArrayAs<T, 3>& grad, const ArrayAs<T, 3>& x, con
 template <typename T>
 void norm_weights_kernel(const ArrayAs<T, 2>& grad, const ArrayAs<T, 2>& x, const Optional<T, 1>& means,
                          const Optional<T, 1>& factors, const Optional<T, 2>& grad_weight,
-                         const Optional<T, 2>& grad_bias, Tiling tile) {
-  auto for_weight = filled<T>(tile, 0), for_bias = filled<T>(tile, 0);
-  for (const Int& i : range(block_id(1), ceil_div(x.shape(0), tile.rows), num_blocks(1))) {
+                         const Optional<T, 2>& grad_bias, Tiling tile, bool has_runs) {
+  LongSum<T> for_weight(tile, has_runs), for_bias(tile, has_runs);
+  const auto add_rows = [&](const Int& trip) {
+    const Int i = trip * num_blocks(1) + block_id(1);
     const auto grads = grad.load({i, block_id(0)}, tile);
-    for_bias += grads;
+    for_bias.add(grads);
     if (grad_weight) {
       auto centred = x.load({i, block_id(0)}, tile);
       if (means) centred -= as_column(means->load_vector({i}, tile.rows));
-      for_weight += grads * (centred * as_column(factors->load_vector({i}, tile.rows)));
+      for_weight.add(grads * (centred * as_column(factors->load_vector({i}, tile.rows))));
     }
-  }
-  if (grad_weight) grad_weight->store({block_id(1), block_id(0)}, sum(for_weight, 0));
-  if (grad_bias) grad_bias->store({block_id(1), block_id(0)}, sum(for_bias, 0));
+  };
+  const Int trips = ceil_div(ceil_div(x.shape(0), tile.rows) - block_id(1), num_blocks(1));
+  loop_in_runs(0, trips, has_runs, add_rows, [&] {
+    for_weight.end_run();
+    for_bias.end_run();
+  });
+  if (grad_weight) grad_weight->store({block_id(1), block_id(0)}, sum(for_weight.total(), 0));
+  if (grad_bias) grad_bias->store({block_id(1), block_id(0)}, sum(for_bias.total(), 0));
 }
 
 void check_norm(const Call& call, const Tensor& x, std::initializer_list<const Tensor*> vectors) {
@@ -98,7 +147,7 @@ void normalise(const char* name, bool centres, const On& stream, const Tensor& x
     const RowTiling tiling = tiling_of_rows(call, from, 1);
     with_float_for(x.type, [&]<typename T>(T) {
       call.launch(name, norm_kernel<T>, grid_of_rows(from, tiling), from, weights, biases, to, epsilon,
-                  centres, tiling);
+                  centring_for(x, centres), tiling);
     });
   };
   in_parts(x.rank - 1, 2, launch, call.apart_or_same(x, result), result);
@@ -116,9 +165,11 @@ void sum_for_weights(Call& call, const Tensor& grad, const Tensor& x, const Tens
     return out && shares > 1 ? call.scratch(working_type(x.type), {shares, x.extent(1)}) : with_axis(out, 0);
   };
   const Tensor for_weight = partial(grad_weight), for_bias = partial(grad_bias);
+  const bool has_runs =
+      needs_runs((grad_weight ? grad_weight : grad_bias).type, x.extent(0) / tile.rows / shares);
   with_float_for(x.type, [&]<typename T>(T) {
     call.launch("norm_weights", norm_weights_kernel<T>, {across, shares}, grad, x, means, factors, for_weight,
-                for_bias, tile);
+                for_bias, tile, has_runs);
   });
   if (grad_weight && shares > 1) sum_rows(call, swapped(for_weight), grad_weight);
   if (grad_bias && shares > 1) sum_rows(call, swapped(for_bias), grad_bias);
@@ -149,7 +200,7 @@ void normalise_backward(const char* name, bool centres, const On& stream, const 
     const RowTiling tiling = tiling_of_rows(call, from, 2);
     with_float_for(x.type, [&]<typename T>(T) {
       call.launch(name, norm_backward_kernel<T>, grid_of_rows(from, tiling), slopes, from, weights,
-                  results..., epsilon, centres, tiling);
+                  results..., epsilon, centring_for(x, centres), tiling);
     });
   };
   if (grad_x || grad_weight) in_parts(x.rank - 1, 2, launch, inputs, grads, grad_x, means, factors);

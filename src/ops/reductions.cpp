@@ -55,18 +55,20 @@ void cumsum_kernel(const ArrayAs<T, 3>& x, const Optional<T, 3>& totals, const A
   const Rows<T> rows(x, tiling);
   const auto pieces = rows.read(x);
   if (tiling.is_whole) return out.store(rows.index(0), cumsum(pieces(0), 1));
-  auto before = filled<T>({tiling.tile.rows, 1}, 0);
+  LongSum<T> before({tiling.tile.rows, 1}, true);
   if (totals) {
     const Tiling tile{tiling.tile.rows, std::min(tiling.tile.columns, kMaxRowSplits)};
     for (const Int& piece : range(ceil_div(block_id(2), tile.columns))) {
       const auto is_earlier = piece * tile.columns + arange(tile.columns) < block_id(2);
-      before += sum(where(is_earlier, totals->load(rows.index(piece), tile), 0), 1, keepdims);
+      before.add(sum(where(is_earlier, totals->load(rows.index(piece), tile), 0), 1, keepdims));
+      before.end_run();
     }
   }
   rows.each([&](const Int& piece) {
     const auto terms = pieces(piece);
-    out.store(rows.index(piece), cumsum(terms, 1) + before);
-    before += sum(terms, 1, keepdims);
+    out.store(rows.index(piece), cumsum(terms, 1) + before.total());
+    before.add(sum(terms, 1, keepdims));
+    before.end_run();
   });
 }
 
@@ -78,7 +80,8 @@ struct Pass {
 /// With one block for each column of the results.
 void launch_fold(const Call& call, const Pass& pass, Fold fold, int64_t count, RowTiling tiling) {
   const Grid grid = grid_of_rows(pass.x, tiling, (pass.values ? pass.values : pass.places).extent(2));
-  with_number_for(pass.x.type, [&]<typename T>(T) {
+  const bool is_to_doubles = pass.values && pass.values.type == DType::Float64;
+  with_number_for(is_to_doubles ? DType::Float64 : pass.x.type, [&]<typename T>(T) {
     if (fold >= Fold::ArgMax)
       call.launch("find", find_kernel<T>, grid, pass.x, pass.labels, pass.values, pass.places,
                   fold == Fold::ArgMax, tiling);
@@ -94,7 +97,7 @@ void fold_rows(Call& call, const Tensor& whole, const Tensor& whole_out, Fold fo
     Pass last{x, finds ? Tensor() : out, {}, out};
     if (const int64_t splits = splits_of_rows(call, x, tiling); splits > 1) {
       const Extents shape{x.extent(0), x.extent(1), splits};
-      last.x = call.scratch(working_type(x.type), shape);
+      last.x = call.scratch(working_type(finds ? x.type : out.type), shape);
       if (finds) last.labels = call.scratch(DType::Int32, shape);
       launch_fold(call, {x, last.x, {}, last.labels}, fold == Fold::Mean ? Fold::Sum : fold, 1, tiling);
       tiling = tiling_of_rows(call, last.x, 0);
@@ -148,15 +151,18 @@ void cumsum(const On& stream, const Tensor& x, const Tensor& out, int axis) {
   call.require_numbers(x);
   axis = call.checked_axis(x, axis);
   const Tensor result = call.output(out, is_float(x.type) ? x.type : DType::Int64, shape_of(x));
+  // A GPU scans a tile as a tree. The others go along it, and would gather the error of every step in f32.
+  const DType working =
+      x.type == DType::Float32 && !call.hardware().is_gpu() ? DType::Float64 : working_type(x.type);
   const auto launch = [&](const Tensor& terms, const Tensor& sums) {
     const RowTiling tiling = tiling_of_rows(call, terms, terms.extent(1) > 1 ? 1 : 0);
     const int64_t splits = splits_of_rows(call, terms, tiling);
     Tensor totals;
     if (splits > 1) {
-      totals = call.scratch(working_type(x.type), {terms.extent(0), terms.extent(1), splits});
+      totals = call.scratch(working, {terms.extent(0), terms.extent(1), splits});
       launch_fold(call, {terms, totals}, Fold::Sum, 1, tiling);
     }
-    with_number_for(x.type, [&]<typename T>(T) {
+    with_number_for(working, [&]<typename T>(T) {
       call.launch("cumsum", cumsum_kernel<T>, grid_of_rows(terms, tiling, splits), terms, totals, sums,
                   tiling);
     });

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "ops/call.h"
+#include "ops/long_sum.h"
 
 namespace anytile::ops {
 
@@ -66,8 +67,8 @@ class Rows {
 
   void each(const std::function<void(const Int& piece)>& use) const {
     if (is_whole_) return use(0);
-    const Int count = ceil_div(length_, tile_.columns), share = ceil_div(count, num_blocks(2));
-    for (const Int& piece : range(block_id(2) * share, minimum((block_id(2) + 1) * share, count))) use(piece);
+    const auto [first, end] = own_pieces();
+    for (const Int& piece : range(first, end)) use(piece);
   }
   void write(const ArrayAs<T, 3>& out, const Pieces& pieces, Here here = Here()) const {
     each([&](const Int& piece) { out.store(index(piece), pieces(piece), here); });
@@ -77,7 +78,18 @@ class Rows {
   }
 
   // Each gives a column. The padding of the pieces must not change it.
-  Matrix sum(const Pieces& pieces) const { return anytile::sum(fold(pieces, 0, std::plus()), 1, keepdims); }
+  Matrix sum(const Pieces& pieces) const {
+    if (is_whole_) return anytile::sum(pieces(0), 1, keepdims);
+    const auto [first, end] = own_pieces();
+    LongSum<T> total({tile_.rows, 1}, true);
+    for (const Int& start : range(first, end, kTripsInRun)) {
+      Matrix run = filled<T>(tile_, 0);
+      for (const Int& piece : range(start, minimum(start + kTripsInRun, end))) run += pieces(piece);
+      total.add(anytile::sum(run, 1, keepdims));
+      total.end_run();
+    }
+    return total.total();
+  }
   Matrix mean(const Pieces& pieces) const { return sum(pieces) / length(); }
   Matrix max(const Pieces& pieces, const Maths& options = {}) const {
     const auto larger = [&](const Matrix& a, const Matrix& b) { return maximum(a, b, options); };
@@ -89,6 +101,12 @@ class Rows {
   }
 
  private:
+  /// The first that this block has, and the one after its last.
+  std::pair<Int, Int> own_pieces() const {
+    const Int count = ceil_div(length_, tile_.columns), share = ceil_div(count, num_blocks(2));
+    return {block_id(2) * share, minimum((block_id(2) + 1) * share, count)};
+  }
+
   Matrix fold(const Pieces& pieces, T identity,
               const std::function<Matrix(const Matrix&, const Matrix&)>& combine) const {
     if (is_whole_) return pieces(0);

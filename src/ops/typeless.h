@@ -48,6 +48,7 @@ class ArrayAs {
  public:
   explicit ArrayAs(const detail::Values& values) : words_(values) {}
 
+  DType type() const { return words_.values()[0].type; }
   Int shape(int axis) const { return words_.shape(axis); }
   ArrayAs first(int axis, const Int& count) const { return ArrayAs(words_.slice(axis, 0, count).values()); }
 
@@ -91,8 +92,6 @@ class ArrayAs {
   }
 
  private:
-  DType type() const { return words_.values()[0].type; }
-
   static Extents with_all_axes(Extents shape) {
     shape.insert(shape.begin(), Rank - shape.size(), 1);
     return shape;
