@@ -1,6 +1,7 @@
 #include "platform/compiler_identity.h"
 
 #include <iomanip>
+#include <map>
 #include <sstream>
 
 #include "ir/support.h"
@@ -10,12 +11,17 @@
 namespace anytile::platform {
 
 std::string identity_of_compiler(const std::vector<std::string>& command, const char* setting) {
-  std::string identity = fmt::format("{} {}", identity_of_file(command[0]), fmt::join(command, " "));
+  const std::string program = identity_of_file(command[0]);
+  const std::string key = fmt::format("{} {}", program, fmt::join(command, " "));
+  thread_local std::map<std::string, std::string> known;
+  if (const auto found = known.find(key); found != known.end()) return found->second;
+
   // With -###, a compiler prints its version and the commands that it would run, and runs none.
   std::vector<std::string> query = command;
   query.insert(query.end(), {"-###", "-fsyntax-only", "/dev/null"});
   const TemporaryDirectory directory;
   run_compiler(query, directory / "log", setting);  // If it fails, compiling will say why.
+  std::string identity = key;
   std::istringstream log(read_file(directory / "log"));
   for (std::string word; log >> std::quoted(word);) {
     if (word.find("-compilation-dir") != std::string::npos) continue;  // clang names the working directory.
@@ -24,6 +30,8 @@ std::string identity_of_compiler(const std::vector<std::string>& command, const 
     const bool is_file = word.starts_with('/') && std::filesystem::is_regular_file(word, absent);
     identity += " " + (is_file ? identity_of_file(word) : word);
   }
+  // clang is slow to start. One that would run its own file has nothing behind it, so it is asked only once.
+  if (identity.find(program, key.size()) != std::string::npos) known.emplace(key, identity);
   return identity;
 }
 
