@@ -303,7 +303,7 @@ def test_each_array_of_a_long_list_is_told_from_its_neighbours():
 
     rows = np.zeros((20_000, 4), np.int32)
     check((len(rows),), number, list(rows[::-1]))
-    assert (rows[::-1].T == np.arange(len(rows))).all()
+    assert (rows[::-1] == np.arange(len(rows))[:, None]).all()
 
 
 def test_hashes_may_wrap():

@@ -1,7 +1,8 @@
 """Files that released versions wrote. Every later version must open them whole, so never write them again.
 
-In those of version 1, `halve(x, arrays, offset)` sets x to x // 2 + offset and halves arrays[1]. `add(n)` adds to a
-global that starts at 10, and `read(out)` gives that plus 100.
+In those of version 1, `halve(x, arrays, offset)` sets x to x // 2 + offset and halves arrays[1]. `add(n)`
+adds to a global that starts at 10, and `read(out)` gives that plus 100. The bundle's C compiler was a script
+that strips its output, to keep it small and free of paths.
 """
 
 import platform
