@@ -28,22 +28,26 @@ def _maker(kind: type, dtype: str) -> Callable[[Any, list[int]], Any]:
         return functools.partial(_empty_of_numpy, np.dtype(dtype))
     if kind.__module__.partition(".")[0] == "cupy":
         return functools.partial(_empty_of_cupy, dtype)
-    return functools.partial(_empty_on_host, dtype)
+    return functools.partial(_empty_of_another, dtype)
 
 
-def _empty_on_host(dtype: str, like: Any, shape: list[int]) -> Any:
-    return np.empty(shape, dtype) if like.__dlpack_device__()[0] == _DLPACK_CPU else None
+def _empty_of_another(dtype: str, like: Any, shape: list[int]) -> Any:
+    if hasattr(like, "__dlpack_device__") and like.__dlpack_device__()[0] == _DLPACK_CPU:
+        return _empty_of_numpy(np.dtype(dtype), like, shape)
+    if not hasattr(like, "__array_namespace__"):
+        return None
+    library = like.__array_namespace__()
+    return library.empty(tuple(shape), dtype=getattr(library, dtype), device=like.device)
 
 
 def adopt(like: Any, result: Any) -> Any:
     """What `empty` made and a kernel filled, as an array of a library that follows the array API standard."""
-    if (
-        isinstance(result, np.ndarray)
-        and not isinstance(like, np.ndarray)
-        and hasattr(like, "__array_namespace__")
-    ):
-        return like.__array_namespace__().from_dlpack(result)
-    return result
+    if not isinstance(result, np.ndarray) or isinstance(like, np.ndarray) or not hasattr(like, "__array_namespace__"):
+        return result
+    library = like.__array_namespace__()
+    # NumPy exports no type of ml_dtypes, such as bfloat16, by DLPack.
+    is_numpys_own = result.dtype.type.__module__ == "numpy"
+    return library.from_dlpack(result) if is_numpys_own else library.asarray(result, device=like.device)
 
 
 def _empty_of_numpy(dtype: np.dtype[Any], like: Any, shape: list[int]) -> Any:
@@ -64,11 +68,16 @@ def _is_tensor(kind: type) -> bool:
     return "torch" in sys.modules and issubclass(kind, sys.modules["torch"].Tensor)
 
 
+def is_complex(x: Any) -> bool:
+    dtype = getattr(x, "dtype", None)
+    return dtype.kind == "c" if isinstance(dtype, np.dtype) else getattr(dtype, "is_complex", None) is True
+
+
 def as_pairs(x: Any) -> Any:
     """A view with a last axis for the real and imaginary parts, or for a real array, for the real part."""
     if _is_tensor(type(x)) and x.is_complex():
         return sys.modules["torch"].view_as_real(x.resolve_conj())
-    return x[..., None].view(x.real.dtype) if getattr(x.dtype, "kind", "") == "c" else x[..., None]
+    return x[..., None].view(x.real.dtype) if is_complex(x) else x[..., None]
 
 
 def as_complex(pairs: Any) -> Any:

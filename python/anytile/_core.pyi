@@ -129,6 +129,13 @@ def tune(
     choices: Sequence[Choices],
     show: Callable[[str], None],
 ) -> list[tuple[int, tuple[int, int, int], float, bool, str]]: ...
+def time_launch(
+    stream: object, grid: Sequence[int], kernel: object, args: Sequence[object], seconds: float, flush_l2: bool
+) -> float: ...
+def watcher_of(arguments: tuple[object, ...], /) -> int: ...
+def run_as_operator(
+    name: str, inputs: dict[str, Any], writable: list[Any], function: Callable[[], object], /
+) -> None: ...
 def explain(
     stream: object,
     grid: Sequence[int],

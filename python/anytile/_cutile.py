@@ -23,10 +23,11 @@ from anytile._core import (
     has_gpu,
     launch,
     remember_source,
-    synchronize,
+    time_launch,
 )
 
 _BYTECODE_VERSION = "13.5" if any(v.as_string() == "13.5" for v in _compile._SUPPORTED_VERSIONS) else "13.4"
+_SECONDS_IN_A_ROUND = 0.005
 
 Description = tuple[str, Any]
 """One argument, from Arguments::describe: its kind, and what is known about it."""
@@ -82,7 +83,8 @@ def launch_with_nvidia(stream: Any, grid: Any, kernel: Any, args: Any) -> None:
 def route_through_anytile(capability: tuple[int, int] | None) -> None:
     """`capability` is the compute capability to report, if not the GPU's own."""
     _tune._benchmark = _time_launch
-    _tune.benchmark_with_timeout = lambda *arguments: (_time_launch(*arguments), None)
+    _tune._WARM_UP_REPEATS, _tune._MAX_REPEATS = 1, _tune._MIN_REPEATS  # Each sample is a round of launches.
+    _tune.benchmark_with_timeout = lambda *given: (_time_launch(*given[:4], *given[5:]), None)
     for module in list(sys.modules.values()):  # `from cuda.tile import launch` may have run already
         if module is not _cext and getattr(module, "__dict__", {}).get("launch") is _cext.launch:
             vars(module)["launch"] = _launch
@@ -113,22 +115,25 @@ def _launch(
     launch(stream, (1,) if grid == () else grid, kernel, args)
 
 
-def _time_launch(stream: Any, grid: Any, kernel: Any, args: Any, *_: object) -> float:
-    """In microseconds. A tuner asks many times, but a launch that is checked is slow and needs only one."""
+def _time_launch(stream: Any, grid: Any, kernel: Any, args: Any, flush_l2: bool = True) -> float:
+    """In microseconds. A tuner asks several times, but a launch that is checked is slow and needs only one."""
     checked_times = vars(kernel).setdefault("_anytile_checked_times", {})
-    key = repr((grid, [getattr(argument, "shape", argument) for argument in args]))
+    key = (tuple(grid), tuple(_summary(argument) for argument in args))
     if key in checked_times:
         return float(checked_times[key])
     checked = count_checked_launches()
-    launch(stream, (0,), kernel, args)  # compiles
-    synchronize()
-    start = time.perf_counter()
-    launch(stream, grid, kernel, args)
-    synchronize()
-    microseconds = (time.perf_counter() - start) * 1e6
+    microseconds = 1e6 * time_launch(stream, grid or (1,), kernel, args, _SECONDS_IN_A_ROUND, bool(flush_l2))
     if count_checked_launches() > checked:
         checked_times[key] = microseconds
     return microseconds
+
+
+def _summary(argument: Any) -> object:
+    """What the time of a launch depends on."""
+    if isinstance(argument, list | tuple):
+        return tuple(_summary(member) for member in argument)
+    is_array = hasattr(argument, "__dlpack__") or hasattr(argument, "__cuda_array_interface__")
+    return tuple(getattr(argument, "shape", ())) if is_array else argument
 
 
 def _annotation(name: str, node: Any) -> Annotation:

@@ -42,7 +42,7 @@ def tune(
     such a device. The arrays end as one launch of the fastest leaves them.
     """
 
-    def show(text: str) -> None:  # Ctrl-C is noticed here, with or without a bar.
+    def show(text: str) -> None:
         if progress:
             print(text, end="", file=sys.stderr, flush=True)
 

@@ -4,6 +4,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "binding/pytorch.h"
 #include "ir/support.h"
 
 namespace anytile::python {
@@ -37,9 +38,8 @@ nb::object plain_number(nb::handle value) {
                                                                               : nb::borrow(value);
 }
 
-Arguments::Arguments(const std::vector<Annotation>& parameters, nb::handle values,
-                     std::optional<void*> stream)
-    : stream_(stream) {
+Arguments::Arguments(const std::vector<Annotation>& parameters, nb::handle values, LaunchStream& stream)
+    : stream_(&stream) {
   items_.reserve(parameters.size());
   arrays_.reserve(parameters.size());
   signature_.arrays.reserve(parameters.size());
@@ -69,7 +69,7 @@ void Arguments::add_list(const Annotation& annotation, nb::handle value) {
   words_.insert(words_.end(), {0, members.size()});
   std::optional<std::pair<const Dtype*, size_t>> kind;
   for (const nb::handle member : members) {
-    std::optional<Array> array = read_array(member, stream_);
+    std::optional<Array> array = read_array(member, *stream_);
     if (!array)
       fail("is a list that holds a {}; a list takes only arrays, so pass a tuple", class_name(member));
     if (kind && *kind != std::pair(array->dtype, array->rank))
@@ -86,11 +86,13 @@ void Arguments::add(const Annotation& annotation, nb::handle value) {
   if (annotation.is_constant) return add_constant(annotation, value);
   if (add_scalar(annotation, value)) return;
   if (PyList_Check(value.ptr())) return add_list(annotation, value);
-  if (std::optional<Array> array = read_array(value, stream_))
+  if (std::optional<Array> array = read_array(value, *stream_))
     return add_array(annotation, value, std::move(*array));
   if (add_scalar(annotation, plain_number(value))) return;
-  fail("is a {}; pass an int, a float, a bool, a tuple, or a NumPy, PyTorch, CuPy or other DLPack array",
-       class_name(value));
+  fail(
+      "is a {}; pass an int, a float, a bool, a tuple, or a NumPy, PyTorch, CuPy, Numba or other DLPack "
+      "array",
+      class_name(value));
 }
 
 void Arguments::add_tuple(const Annotation& annotation, nb::handle value) {
@@ -109,7 +111,7 @@ void Arguments::add_tuple(const Annotation& annotation, nb::handle value) {
 
 void Arguments::add_constant(const Annotation& annotation, nb::handle value) {
   const nb::object constant = is_number(value) ? nb::borrow(value) : plain_number(value);
-  if (!is_number(constant) && nb::hasattr(constant, "__dlpack__"))
+  if (!is_number(constant) && is_array(constant))
     fail("is an array, but is annotated as a constant; pass a number");
   items_.push_back({Kind::Constant, value, &annotation});
   int64_t bits = 0;
@@ -151,7 +153,7 @@ void Arguments::add_array(const Annotation& annotation, nb::handle value, Array 
   HeldArray& held = arrays_.emplace_back(HeldArray{value, {}, {}, array.is_read_only});
   if (!array.is_element_aligned) {
     held.aligned_copy = value.attr("copy")();
-    array = *read_array(held.aligned_copy, stream_);
+    array = *read_array(held.aligned_copy, *stream_);
   }
   held.keep_alive = std::move(array.keep_alive);
   if (device_ && *device_ != array.device)
@@ -252,11 +254,14 @@ nb::list Arguments::describe() const {
   return parameters;
 }
 
-void Arguments::require_writable(const passes::MemoryEffects& effects) const {
-  for (size_t i = 0; i < arrays_.size(); ++i)
-    if (arrays_[i].is_read_only && effects.writes(signature_.arrays[i].origin()))
+void Arguments::prepare_writes(const passes::MemoryEffects& effects) const {
+  for (size_t i = 0; i < arrays_.size(); ++i) {
+    if (!effects.writes(signature_.arrays[i].origin())) continue;
+    if (arrays_[i].is_read_only)
       fail("argument '{}' is read-only, but the kernel stores to it; pass a writable array",
            signature_.arrays[i].name);
+    announce_write(arrays_[i].object);
+  }
 }
 
 void Arguments::write_back(const passes::MemoryEffects& effects) const {

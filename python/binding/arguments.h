@@ -9,8 +9,6 @@
 
 namespace anytile::python {
 
-constexpr int kMaxTupleDepth = 32;
-
 /// How a kernel annotates a parameter, or one member of a tuple.
 struct Annotation {
   std::string name;
@@ -28,14 +26,13 @@ nb::object plain_number(nb::handle value);
 /// The arguments of one launch, flattened.
 class Arguments {
  public:
-  Arguments(const std::vector<Annotation>& parameters, nb::handle values, std::optional<void*> stream);
+  Arguments(const std::vector<Annotation>& parameters, nb::handle values, LaunchStream& stream);
 
   ir::Arguments words() const { return words_; }
   size_t parameter_count() const { return words_.size() - list_words_.size(); }
   const ir::Signature& signature() const { return signature_; }
-  /// Nothing if there is no array.
-  std::optional<runtime::Place> device() const { return device_; }
-  nb::handle first_array() const { return arrays_.front().object; }
+  /// The host, if there is no array.
+  runtime::Place place() const { return device_.value_or(runtime::Place{}); }
 
   /// Equal for launches that can share a compiled kernel.
   const std::string& key() const { return key_; }
@@ -50,7 +47,8 @@ class Arguments {
     return std::ranges::any_of(traits_, &runtime::ArrayTraits::has_negative_stride);
   }
 
-  void require_writable(const passes::MemoryEffects& effects) const;
+  /// Throws unless the arrays that the kernel writes may be written, and announces that they will be.
+  void prepare_writes(const passes::MemoryEffects& effects) const;
   /// For the arrays that had to be copied to align them.
   void write_back(const passes::MemoryEffects& effects) const;
 
@@ -90,7 +88,7 @@ class Arguments {
     key_.append(reinterpret_cast<const char*>(&value), sizeof value);
   }
 
-  std::optional<void*> stream_;
+  LaunchStream* stream_;
   const Annotation* parameter_ = nullptr;  ///< The one being read.
   int depth_ = 0;
   std::vector<Item> items_;  ///< Each tuple before its members.

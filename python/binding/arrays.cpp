@@ -2,11 +2,13 @@
 
 #include <dlpack/dlpack.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include <span>
 
 #include "ir/support.h"
 #include "language/numbers.h"
+#include "platform/cuda/gpu.h"
 
 namespace anytile::python {
 namespace {
@@ -63,10 +65,8 @@ void set_rank(Array& array, int rank) {
 }
 
 /// The interface calls every type of ml_dtypes "void", so types go by name, which is slow to ask for.
-const Dtype& numpy_dtype(nb::handle object) {
-  static const nb::handle dtype_attribute = name("dtype");
+const Dtype& numpy_dtype(nb::handle object, nb::handle dtype) {
   static std::vector<std::pair<nb::handle, const Dtype*>> by_class;
-  const nb::object dtype = nb::getattr(object, dtype_attribute);
   for (const auto& [known_class, known] : by_class)
     if (known_class.is(dtype.type())) return *known;
   const auto spelled = nb::cast<std::string>(dtype.attr("name"));
@@ -74,6 +74,12 @@ const Dtype& numpy_dtype(nb::handle object) {
   if (found == kDtypes.end()) refuse_dtype(object);
   by_class.emplace_back(dtype.type().inc_ref(), found);
   return *found;
+}
+
+[[noreturn]] void refuse_mask() {
+  fail(
+      "is a masked array, and a kernel would not see its mask; pass its filled(value), or its data and mask "
+      "apart");
 }
 
 void set_dense_strides(Array& array) {
@@ -86,7 +92,8 @@ Array read_numpy(nb::handle object, nb::object capsule) {
   if (!in) throw nb::python_error();
   if (!(in->flags & NumpyInterface::kNativeByteOrder)) refuse_dtype(object);
   Array array;
-  array.dtype = &numpy_dtype(object);
+  static const nb::handle dtype_attribute = name("dtype");
+  array.dtype = &numpy_dtype(object, nb::getattr(object, dtype_attribute));
   array.address = reinterpret_cast<uint64_t>(in->data);
   array.is_read_only = !(in->flags & NumpyInterface::kWritable);
   array.is_element_aligned = array.address % in->item_bytes == 0;
@@ -164,15 +171,21 @@ const DLPackExchangeAPI* exchange_api(nb::handle object) {
   return known = api;
 }
 
+/// These export their arrays as if they could be written. They share memory between arrays, and cache values.
+bool is_immutable(nb::handle object) {
+  const std::string type = class_name(object);
+  return type.starts_with("jax.") || type.starts_with("jaxlib.") || type.starts_with("tensorflow.");
+}
+
 /// The capsule is never marked as used, so it frees the tensor itself.
-Array read_dlpack(nb::handle object, std::optional<void*> stream) {
+Array read_dlpack(nb::handle object, LaunchStream& stream) {
   const nb::object where = object.attr("__dlpack_device__")();
   const runtime::Place device = device_of(nb::cast<int>(nb::int_(where[0])), nb::cast<int>(where[1]));
   nb::dict options;
   if (device.gpu) {
-    void* handle = stream ? *stream : current_stream(object, *device.gpu);
-    // The protocol calls CUDA's default stream 1, and ROCm's 0.
-    const intptr_t of_default = device.gpu->vendor == platform::Vendor::Nvidia ? 1 : 0;
+    stream.follow_library_of(object, *device.gpu);
+    void* handle = stream.on(*device.gpu);
+    const intptr_t of_default = device.gpu->vendor == platform::Vendor::Nvidia ? kLegacyStream : 0;
     options["stream"] = handle ? reinterpret_cast<intptr_t>(handle) : of_default;
   }
   nb::object capsule;
@@ -193,8 +206,64 @@ Array read_dlpack(nb::handle object, std::optional<void*> stream) {
   // Writes to a copy would be lost.
   array.is_read_only = is_versioned && (versioned->flags &
                                         (DLPACK_FLAG_BITMASK_READ_ONLY | DLPACK_FLAG_BITMASK_IS_COPIED)) != 0;
+  array.is_read_only |= is_immutable(object);
   array.keep_alive = std::move(capsule);
   return array;
+}
+
+/// Versions 0 to 3 of `__cuda_array_interface__`.
+Array read_cuda_interface(nb::handle object, LaunchStream& stream) try {
+  const nb::object interface = object.attr("__cuda_array_interface__"), get = interface.attr("get");
+  if (!get("mask").is_none()) refuse_mask();
+  const nb::object dtype = nb::module_::import_("numpy").attr("dtype")(interface["typestr"]);
+  if (!nb::cast<bool>(dtype.attr("isnative"))) refuse_dtype(object);
+  Array array;
+  array.dtype = &numpy_dtype(object, dtype);
+  array.address = nb::cast<uint64_t>(interface["data"][0]);
+  array.is_read_only = nb::cast<bool>(nb::bool_(interface["data"][1]));
+  const auto extents = nb::cast<std::vector<int64_t>>(interface["shape"]);
+  set_rank(array, static_cast<int>(extents.size()));
+  std::ranges::copy(extents, array.extents.begin());
+  set_dense_strides(array);
+  const int bytes = ir::byte_size(array.dtype->scalar);
+  bool is_aligned = array.address % bytes == 0;
+  if (const nb::object strides = get("strides"); !strides.is_none())
+    for (size_t axis = 0; axis < array.rank; ++axis) {
+      const auto stride = nb::cast<int64_t>(strides[axis]);
+      array.strides[axis] = stride / bytes;
+      is_aligned &= stride % bytes == 0;
+    }
+  if (!is_aligned) fail("is not aligned to its own elements; pass a copy");
+  if (std::ranges::any_of(extents, [](int64_t extent) { return extent < 0; })) fail("has a negative extent");
+  if (array.address == 0 && !contains(extents, 0)) fail("has no memory; pass a real array");
+  array.device =
+      runtime::place_of(Backend::Cuda, array.address == 0 ? platform::cuda::current_device()
+                                                          : platform::cuda::device_of_address(array.address));
+  if (const std::optional<void*> producer = read_stream(get("stream")))
+    stream.follow(*producer, *array.device.gpu);
+  return array;
+} catch (const nb::cast_error&) {
+  fail("has a __cuda_array_interface__ whose data, shape or strides are not integers");
+}
+
+std::optional<Array> read_by_protocol(nb::handle object, LaunchStream& stream) {
+  static const nb::handle numpy_attribute = name("__array_struct__");
+  // Asking the type for the exchange API is slow when it has none, so the last NumPy type is remembered.
+  static nb::handle numpy_type;
+  if (object.type().is(numpy_type)) return read_numpy(object, nb::getattr(object, numpy_attribute));
+  if (const DLPackExchangeAPI* api = exchange_api(object)) {
+    DLTensor tensor{};
+    if (api->dltensor_from_py_object_no_sync(object.ptr(), &tensor) != 0) throw nb::python_error();
+    Array array = read_tensor(object, tensor);
+    if (array.device.gpu) stream.follow_library_of(object, *array.device.gpu);
+    return array;
+  }
+  if (!is_array(object)) return std::nullopt;
+  if (!nb::hasattr(object, "__dlpack__")) return read_cuda_interface(object, stream);
+  if (!nb::hasattr(object.type(), numpy_attribute)) return read_dlpack(object, stream);
+  if (nb::hasattr(object.type(), "mask") && nb::hasattr(object.type(), "filled")) refuse_mask();
+  numpy_type = object.type().inc_ref();
+  return read_numpy(object, nb::getattr(object, numpy_attribute));
 }
 
 }  // namespace
@@ -208,20 +277,15 @@ std::string class_name(nb::handle object) {
   return part("__module__") == "builtins" ? part("__name__") : part("__module__") + "." + part("__name__");
 }
 
-std::optional<Array> read_array(nb::handle object, std::optional<void*> stream) try {
-  static const nb::handle numpy_attribute = name("__array_struct__");
-  // Asking the type for the exchange API is slow when it has none, so the last NumPy type is remembered.
-  static nb::handle numpy_type;
-  if (object.type().is(numpy_type)) return read_numpy(object, nb::getattr(object, numpy_attribute));
-  if (const DLPackExchangeAPI* api = exchange_api(object)) {
-    DLTensor tensor{};
-    if (api->dltensor_from_py_object_no_sync(object.ptr(), &tensor) != 0) throw nb::python_error();
-    return read_tensor(object, tensor);
-  }
-  if (!nb::hasattr(object, "__dlpack__")) return std::nullopt;
-  if (!nb::hasattr(object.type(), numpy_attribute)) return read_dlpack(object, stream);
-  numpy_type = object.type().inc_ref();
-  return read_numpy(object, nb::getattr(object, numpy_attribute));
+bool is_array(nb::handle object) {
+  static const nb::handle dlpack = name("__dlpack__"), cuda_interface = name("__cuda_array_interface__");
+  return nb::hasattr(object, dlpack) || nb::hasattr(object, cuda_interface);
+}
+
+std::optional<Array> read_array(nb::handle object, LaunchStream& stream) try {
+  std::optional<Array> array = read_by_protocol(object, stream);
+  if (array) array->object = object;
+  return array;
 } catch (const nb::python_error& error) {
   if (!error.matches(PyExc_Exception)) throw;
   fail("cannot be read as a dense array: {}", nb::str(error.value()).c_str());
@@ -240,32 +304,22 @@ detail::Argument erase(const Array& array) {
           .is_read_only = array.is_read_only};
 }
 
-void* current_stream(nb::handle array, platform::Gpu gpu) {
-  void* stream = nullptr;
+std::optional<void*> current_stream(nb::handle array, platform::Gpu gpu) {
   if (const DLPackExchangeAPI* api = exchange_api(array)) {
     const DLDeviceType type = gpu.vendor == platform::Vendor::Nvidia ? kDLCUDA : kDLROCM;
+    void* stream = nullptr;
     if (api->current_work_stream(type, gpu.index, &stream) != 0) throw nb::python_error();
-  } else if (class_name(array).starts_with("cupy.")) {
-    stream = *read_stream(nb::module_::import_("cupy.cuda").attr("get_current_stream")(gpu.index));
-  } else if (class_name(array).starts_with("torch.")) {
-    stream = *read_stream(nb::module_::import_("torch.cuda").attr("current_stream")(gpu.index));
+    return stream;
   }
-  return stream;
-}
-
-std::optional<void*> read_stream(nb::handle stream) {
-  if (stream.is_none()) return std::nullopt;
-  static const std::array attributes{name("cuda_stream"), name("ptr")};
-  nb::object handle = nb::borrow(stream);
-  for (const nb::handle attribute : attributes)
-    if (!nb::isinstance<nb::int_>(handle)) handle = nb::getattr(stream, attribute, stream);
-  if (!nb::isinstance<nb::int_>(handle) && nb::hasattr(stream, "__cuda_stream__"))
-    handle = stream.attr("__cuda_stream__")()[1];
-  uintptr_t value = 0;
-  if (!nb::try_cast(handle, value, false))
-    fail("the stream is a {}; pass None, a PyTorch or CuPy stream, an anytile.Stream, or a stream's handle",
-         class_name(stream));
-  return reinterpret_cast<void*>(value);
+  if (!is_array(array)) return std::nullopt;
+  const std::string type = class_name(array);
+  if (type.starts_with("cupy."))
+    return read_stream(nb::module_::import_("cupy.cuda").attr("get_current_stream")(gpu.index));
+  if (type.starts_with("torch."))
+    return read_stream(nb::module_::import_("torch.cuda").attr("current_stream")(gpu.index));
+  // Numba gives each array a stream.
+  if (nb::hasattr(array, "__dlpack__")) return std::nullopt;
+  return read_stream(array.attr("__cuda_array_interface__").attr("get")("stream"));
 }
 
 }  // namespace anytile::python

@@ -1,4 +1,4 @@
-// Reading NumPy, PyTorch, CuPy and other DLPack arrays without copying them.
+// Reading NumPy, PyTorch, CuPy and other arrays without copying them.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -7,12 +7,13 @@
 #include <optional>
 
 #include "anytile/detail/arguments.h"
+#include "binding/launch_stream.h"
 #include "ir/type.h"
 #include "runtime/device.h"
 
 namespace anytile::python {
 
-namespace nb = nanobind;
+constexpr int kMaxTupleDepth = 32;
 
 /// An element type that kernels take, under cuTile's name for it.
 struct Dtype {
@@ -31,11 +32,14 @@ struct Array {
   bool is_read_only = false;
   /// NumPy allows addresses and strides that are not multiples of the element's size.
   bool is_element_aligned = true;
+  nb::handle object;
   nb::object keep_alive;
 };
 
 /// Nothing if `object` is not an array. Throws `Error` for an array that no kernel can take.
-std::optional<Array> read_array(nb::handle object, std::optional<void*> stream);
+std::optional<Array> read_array(nb::handle object, LaunchStream& stream);
+/// Whether `read_array` would take it for one.
+bool is_array(nb::handle object);
 
 /// From now on, arrays on DLPack's extension device are host memory, as those of the stand-in for a GPU are.
 void read_extension_device_as_host();
@@ -43,11 +47,8 @@ void read_extension_device_as_host();
 /// It points into `array`.
 detail::Argument erase(const Array& array);
 
-/// The stream on which the library that owns this GPU array is queueing its work.
-void* current_stream(nb::handle array, platform::Gpu gpu);
-
-/// The handle of an anytile, PyTorch, CuPy or cuda.core stream, or of an integer. Nothing for None.
-std::optional<void*> read_stream(nb::handle stream);
+/// The stream on which the library that owns this array is queueing its work, if it has a current one.
+std::optional<void*> current_stream(nb::handle array, platform::Gpu gpu);
 
 std::string class_name(nb::handle object);
 

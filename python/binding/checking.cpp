@@ -7,6 +7,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include "binding/calls.h"
 #include "runtime/watcher.h"
 
 namespace nb = nanobind;
@@ -59,14 +60,14 @@ void bind_checking(nb::module_& module) {
         launches();
         return std::move(inquiry.report);
       },
-      "launches"_a, "options"_a, "nvidia"_a.none());
-  module.def("save_launch", &save_launch, "launch"_a, "file"_a);
+      "launches"_a, "options"_a, "nvidia"_a.none(), nb::call_guard<ActiveCall>());
+  module.def("save_launch", &save_launch, "launch"_a, "file"_a, nb::call_guard<ActiveCall>());
   module.def(
       "replay",
       [](const std::filesystem::path& file, const CheckOptions& options, std::string_view backend) {
         return replay(file, options, Device::named(backend));
       },
-      "file"_a, "options"_a, "backend"_a, nb::call_guard<nb::gil_scoped_release>());
+      "file"_a, "options"_a, "backend"_a, nb::call_guard<Unlocked>());
   module.def("asks_to_compare",
              [](const std::string& text) { return check::Settings::parse(text).compares; });
   module.def("count_checked_launches", &runtime::count_checked_launches);

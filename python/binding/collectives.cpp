@@ -4,6 +4,8 @@
 #include <nanobind/stl/string_view.h>
 
 #include "binding/arrays.h"
+#include "binding/calls.h"
+#include "binding/pytorch.h"
 #include "collective/group.h"
 #include "ir/support.h"
 
@@ -14,7 +16,7 @@ using namespace nb::literals;
 using collective::Group;
 using detail::Collective;
 
-Array read_operand(std::string_view role, nb::handle object, std::optional<void*> stream) try {
+Array read_operand(std::string_view role, nb::handle object, LaunchStream& stream) try {
   std::optional<Array> array = read_array(object, stream);
   if (!array) fail("is a {}; pass a NumPy, PyTorch, CuPy or DLPack array", class_name(object));
   if (!array->is_element_aligned) fail("is not aligned to its own elements; pass a copy");
@@ -26,24 +28,28 @@ Array read_operand(std::string_view role, nb::handle object, std::optional<void*
 void run(Group& group, const detail::Terms& terms, nb::handle source, nb::handle target, nb::handle stream,
          std::string_view op = "sum") {
   collective::Call call{terms};
+  const ActiveCall active;
+  const std::array arrays{source, target};
+  std::optional<LaunchStream> queue;
   Array read, written;
   try {
     call.reduction = collective::reduction_named(op);
     const std::optional<platform::Gpu> gpu = runtime::place_of(group.device()).gpu;
-    std::optional<void*> handle = read_stream(stream);
+    std::optional<void*> handle = queue.emplace(stream, arrays).given();
     if (handle && !gpu) fail("a stream was given, but the communicator is on {}", group.device().name());
     const auto take = [&](std::string_view role, nb::handle object, Array& array) {
-      array = read_operand(role, object, handle);
-      if (!handle && array.device.gpu) handle = current_stream(object, *array.device.gpu);
+      array = read_operand(role, object, *queue);
+      if (array.device.gpu) handle = queue->on(*array.device.gpu);
       return erase(array);
     };
     if (collective::reads_source(terms, group.seat().rank)) call.source = take("source", source, read);
     if (collective::writes_target(terms, group.seat().rank)) call.target = take("target", target, written);
+    if (written.object) announce_write(target);
     call.stream = handle.value_or(nullptr);
   } catch (const Error& error) {
     call.fault = error.what();
   }
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   group.run(call);
 }
 
@@ -65,7 +71,7 @@ queued on stream, or else on the current stream of its arrays' library.)")
       .def(
           "__init__",
           [](Group* self, std::string_view device, double timeout, bool checks) {
-            const nb::gil_scoped_release unlocked;
+            const Unlocked unlocked;
             new (self) Group(Device::named(device), {timeout, checks});
           },
           "device"_a = "cpu", nb::kw_only(), "timeout"_a = CommunicatorOptions().timeout, "checks"_a = true)
@@ -146,7 +152,7 @@ queued on stream, or else on the current stream of its arrays' library.)")
           },
           source, "to_rank"_a, target, "from_rank"_a, nb::kw_only(), stream,
           "Both at once, as a ring or a swap needs.")
-      .def("synchronize", &Group::synchronize, nb::call_guard<nb::gil_scoped_release>(),
+      .def("synchronize", &Group::synchronize, nb::call_guard<Unlocked>(),
            "Wait for the calls so far. Unlike a stream's own wait, it times out, and sees a failure of the "
            "network.");
 }

@@ -4,12 +4,13 @@
 
 #include <list>
 
+#include "binding/calls.h"
 #include "binding/stored_arguments.h"
 #include "bytecode/reader.h"
 #include "codegen/choices.h"
 #include "ir/support.h"
 #include "passes/passes.h"
-#include "platform/gpu/api.h"
+#include "platform/gpu/stream.h"
 #include "runtime/kernel_variants.h"
 #include "runtime/once_map.h"
 #include "runtime/specialise.h"
@@ -74,25 +75,28 @@ nb::object dispatcher_of(nb::handle kernel) {
 void launch_stored(nb::handle stream, nb::handle grid, const StoredKernel& kernel, nb::handle values,
                    nb::handle backend) {
   const ir::Grid blocks = read_grid(grid);
-  const std::optional<void*> handle = read_stream(stream);
-  const StoredArguments arguments(read_values(values), handle);
-  const runtime::Destination destination =
-      destination_for(backend, arguments.place(), handle, arguments.first_array());
-  const nb::gil_scoped_release unlocked;
+  LaunchStream queue(stream, {&values, 1});
+  const StoredArguments arguments(read_values(values), queue);
+  const runtime::Destination destination = destination_for(backend, arguments.place(), queue);
+  for (const size_t number : (*kernel).written(arguments.erased())) arguments.announce_write_to(number);
+  const Unlocked unlocked;
   (*kernel).launch(destination, blocks, arguments.erased());
 }
 
 }  // namespace
 
-runtime::Destination destination_for(nb::handle backend_name, runtime::Place arrays,
-                                     std::optional<void*> stream, nb::handle first_array) {
+runtime::Destination destination_for(nb::handle backend_name, runtime::Place arrays, LaunchStream& stream) {
   const Backend backend = runtime::choose_backend(read_backend_name(backend_name), arrays);
   const std::optional<platform::Gpu> own = runtime::place_of(backend, 0).gpu;
   if (own && arrays.gpu && own->vendor != arrays.gpu->vendor)
     fail("the {} backend cannot reach arrays on {}; move them to its GPU, or to the host",
          runtime::name_of(backend), to_string(arrays));
   const int gpu = !own ? 0 : arrays.gpu ? arrays.gpu->index : api_of(own->vendor).current_device();
-  return {backend, gpu, stream ? *stream : arrays.gpu ? current_stream(first_array, *arrays.gpu) : nullptr};
+  if (stream.given() && !own && !arrays.gpu) {
+    const Unlocked unlocked;
+    platform::finish_before_host_work(*stream.given());
+  }
+  return {backend, gpu, arrays.gpu ? stream.on(*arrays.gpu) : stream.given().value_or(nullptr)};
 }
 
 ir::Function Dispatcher::export_function(nb::handle kernel, const Arguments& arguments) const {
@@ -118,7 +122,7 @@ const runtime::CompiledKernel& Dispatcher::find_or_compile(nb::handle kernel, co
   codegen::pin(function, choices);
   std::unique_ptr<runtime::CompiledKernel> compiled;
   {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     compiled = std::make_unique<runtime::CompiledKernel>(std::move(function), backend, gpu);
   }
   // Another thread may have got there first, and be running its own.
@@ -138,7 +142,8 @@ nb::tuple Dispatcher::one_for_each_parameter(nb::handle values) const {
 
 Bundle Dispatcher::specialise(nb::handle kernel, nb::handle values) const {
   const nb::tuple tuple = one_for_each_parameter(values);
-  const Arguments arguments(parameters_, tuple, std::nullopt);
+  LaunchStream queue(nb::none(), {&values, 1});
+  const Arguments arguments(parameters_, tuple, queue);
   runtime::Variant variant{export_function(kernel, arguments),
                            runtime::examples_of(arguments.signature(), arguments.traits()),
                            {},
@@ -150,26 +155,44 @@ Bundle Dispatcher::specialise(nb::handle kernel, nb::handle values) const {
 
 nb::list Dispatcher::describe(nb::handle values) const {
   const nb::tuple tuple = one_for_each_parameter(values);
-  return Arguments(parameters_, tuple, std::nullopt).describe();
+  LaunchStream queue(nb::none(), {&values, 1});
+  return Arguments(parameters_, tuple, queue).describe();
+}
+
+template <typename Run>
+void Dispatcher::with_compiled(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values,
+                               nb::handle backend_name, const Choices& choices, const Run& run) {
+  const nb::tuple tuple = one_for_each_parameter(values);
+  const ir::Grid blocks = read_grid(grid);
+  LaunchStream queue(stream, {&values, 1});
+  const Arguments arguments(parameters_, tuple, queue);
+  const runtime::Destination to = destination_for(backend_name, arguments.place(), queue);
+
+  const runtime::CompiledKernel& compiled = find_or_compile(kernel, arguments, to.backend, to.gpu, choices);
+  arguments.prepare_writes(compiled.effects());
+  {
+    const Unlocked unlocked;
+    run(compiled,
+        runtime::Launch{blocks, arguments.signature(), arguments.words(), arguments.place(), to.stream}, to);
+  }
+  arguments.write_back(compiled.effects());
 }
 
 void Dispatcher::launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values,
                         nb::handle backend_name, const Choices& choices) {
-  const nb::tuple tuple = one_for_each_parameter(values);
-  const ir::Grid blocks = read_grid(grid);
-  const std::optional<void*> handle = read_stream(stream);
-  const Arguments arguments(parameters_, tuple, handle);
-  const runtime::Place arrays = arguments.device().value_or(runtime::Place{});
-  const runtime::Destination to =
-      destination_for(backend_name, arrays, handle, arrays.gpu ? arguments.first_array() : nb::handle());
+  with_compiled(
+      stream, grid, kernel, values, backend_name, choices,
+      [](const auto& compiled, const auto& launch, const auto& /*to*/) { compiled.launch(launch); });
+}
 
-  const runtime::CompiledKernel& compiled = find_or_compile(kernel, arguments, to.backend, to.gpu, choices);
-  arguments.require_writable(compiled.effects());
-  {
-    const nb::gil_scoped_release unlocked;
-    compiled.launch({blocks, arguments.signature(), arguments.words(), arrays, to.stream});
-  }
-  arguments.write_back(compiled.effects());
+double Dispatcher::time(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values,
+                        const runtime::Round& round) {
+  double seconds = 0;
+  with_compiled(stream, grid, kernel, values, nb::none(), {},
+                [&](const auto& compiled, const auto& launch, const auto& to) {
+                  seconds = runtime::time_round(compiled, launch, to, round);
+                });
+  return seconds;
 }
 
 std::vector<Trial> Dispatcher::tune(nb::handle stream, nb::handle kernel, const Launches& launches,
@@ -180,28 +203,30 @@ std::vector<Trial> Dispatcher::tune(nb::handle stream, nb::handle kernel, const 
     Arguments arguments;
     runtime::Candidate candidate = {};
   };
-  const std::optional<void*> handle = read_stream(stream);
+  std::vector<nb::handle> all_values;
+  all_values.reserve(launches.size());
+  for (const auto& [grid, values] : launches) all_values.push_back(values);
+  LaunchStream queue(stream, all_values);
   std::list<Configuration> configurations;
   std::vector<const runtime::Candidate*> candidates;
   runtime::Destination destination{Backend::Check};
   for (const auto& [grid, values] : launches) {
     const nb::tuple tuple = one_for_each_parameter(values);
     auto& [kept, arguments, candidate] =
-        configurations.emplace_back(Configuration{tuple, {parameters_, tuple, handle}});
-    const runtime::Place arrays = arguments.device().value_or(runtime::Place{});
+        configurations.emplace_back(Configuration{tuple, {parameters_, tuple, queue}});
+    const runtime::Place arrays = arguments.place();
     candidate = {export_function(kernel, arguments),
                  read_grid(grid),
                  arguments.signature(),
                  {arguments.words().begin(), arguments.words().end()},
                  arrays};
-    arguments.require_writable(passes::MemoryEffects(candidate.function));
+    arguments.prepare_writes(passes::MemoryEffects(candidate.function));
     candidates.push_back(&candidate);
-    destination =
-        destination_for(backend_name, arrays, handle, arrays.gpu ? arguments.first_array() : nb::handle());
+    destination = destination_for(backend_name, arrays, queue);
   }
   std::vector<Trial> trials;
   {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     trials = runtime::tune(candidates, destination, choices, [&](std::string_view text) {
       const nb::gil_scoped_acquire locked;
       show(text);
@@ -216,20 +241,19 @@ std::vector<Trial> Dispatcher::tune(nb::handle stream, nb::handle kernel, const 
 void Dispatcher::lend_launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values,
                              nb::handle backend_name, bool runs, const LaunchUser& use) const {
   const nb::tuple tuple = one_for_each_parameter(values);
-  const std::optional<void*> handle = read_stream(stream);
-  const Arguments arguments(parameters_, tuple, handle);
-  const runtime::Place arrays = arguments.device().value_or(runtime::Place{});
-  const runtime::Destination destination =
-      destination_for(backend_name, arrays, handle, arrays.gpu ? arguments.first_array() : nb::handle());
+  LaunchStream queue(stream, {&values, 1});
+  const Arguments arguments(parameters_, tuple, queue);
+  const runtime::Place arrays = arguments.place();
+  const runtime::Destination destination = destination_for(backend_name, arrays, queue);
   const runtime::Candidate candidate{export_function(kernel, arguments),
                                      read_grid(grid),
                                      arguments.signature(),
                                      {arguments.words().begin(), arguments.words().end()},
                                      arrays};
   const passes::MemoryEffects effects(candidate.function);
-  if (runs) arguments.require_writable(effects);
+  if (runs) arguments.prepare_writes(effects);
   {
-    const nb::gil_scoped_release unlocked;
+    const Unlocked unlocked;
     use(candidate, destination);
   }
   if (runs) arguments.write_back(effects);
@@ -249,6 +273,12 @@ void launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle va
   nb::cast<Dispatcher&>(dispatcher_of(kernel)).launch(stream, grid, kernel, values, backend, choices);
 }
 
+double time_launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values, double seconds,
+                   bool flushes_l2) {
+  return nb::cast<Dispatcher&>(dispatcher_of(kernel))
+      .time(stream, grid, kernel, values, {seconds, flushes_l2});
+}
+
 std::vector<Trial> tune(nb::handle stream, nb::handle kernel, const Launches& launches, nb::handle backend,
                         const std::vector<Choices>& choices, nb::handle show) {
   return nb::cast<Dispatcher&>(dispatcher_of(kernel)).tune(stream, kernel, launches, backend, choices, show);
@@ -264,9 +294,10 @@ Bundle specialise(nb::handle kernel, nb::handle values) {
 }
 
 Code prepare(const StoredKernel& kernel, nb::handle values, nb::handle backend) {
-  const StoredArguments arguments(read_values(values), std::nullopt);
-  const runtime::Destination destination = destination_for(backend, arguments.place(), nullptr, {});
-  const nb::gil_scoped_release unlocked;
+  LaunchStream queue(nb::none(), {&values, 1});
+  const StoredArguments arguments(read_values(values), queue);
+  const runtime::Destination destination = destination_for(backend, arguments.place(), queue);
+  const Unlocked unlocked;
   return (*kernel).prepare(destination, arguments.erased());
 }
 

@@ -4,6 +4,7 @@
 
 #include "anytile/bundle.h"
 #include "binding/arguments.h"
+#include "runtime/timing.h"
 #include "runtime/tuning.h"
 
 namespace anytile::python {
@@ -25,6 +26,8 @@ class Dispatcher {
 
   void launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values,
               nb::handle backend_name, const Choices& choices);
+  double time(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values,
+              const runtime::Round& round);
   std::vector<Trial> tune(nb::handle stream, nb::handle kernel, const Launches& launches,
                           nb::handle backend_name, const std::vector<Choices>& choices,
                           nb::handle show) const;
@@ -38,6 +41,10 @@ class Dispatcher {
   nb::list describe(nb::handle values) const;
 
  private:
+  /// Calls `run(compiled, launch, destination)` without the interpreter's lock.
+  template <typename Run>
+  void with_compiled(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values,
+                     nb::handle backend_name, const Choices& choices, const Run& run);
   nb::tuple one_for_each_parameter(nb::handle values) const;
   ir::Function export_function(nb::handle kernel, const Arguments& arguments) const;
   const runtime::CompiledKernel& find_or_compile(nb::handle kernel, const Arguments& arguments,
@@ -51,6 +58,9 @@ class Dispatcher {
 /// anytile.launch. Python code runs only for a specialisation that is new to this process.
 void launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values, nb::handle backend,
             const Choices& choices);
+/// What cuTile's own tuner calls, for the seconds of one launch.
+double time_launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values, double seconds,
+                   bool flushes_l2);
 /// What anytile.tune calls. `show` is given each state of the progress bar.
 std::vector<Trial> tune(nb::handle stream, nb::handle kernel, const Launches& launches, nb::handle backend,
                         const std::vector<Choices>& choices, nb::handle show);
@@ -66,8 +76,7 @@ Bundle specialise(nb::handle kernel, nb::handle values);
 /// StoredKernel.prepare
 Code prepare(const StoredKernel& kernel, nb::handle values, nb::handle backend);
 
-/// `first_array` is needed only if the arrays are on a GPU and no stream is given.
-runtime::Destination destination_for(nb::handle backend_name, runtime::Place arrays,
-                                     std::optional<void*> stream, nb::handle first_array);
+/// A launch on the host is done when it returns, so this waits for a stream that was given for one.
+runtime::Destination destination_for(nb::handle backend_name, runtime::Place arrays, LaunchStream& stream);
 
 }  // namespace anytile::python

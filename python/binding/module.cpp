@@ -9,16 +9,17 @@
 #include <iostream>
 
 #include "anytile/error.h"
+#include "binding/calls.h"
 #include "binding/checking.h"
 #include "binding/collectives.h"
 #include "binding/dispatcher.h"
 #include "binding/ops.h"
+#include "binding/pytorch.h"
 #include "binding/stand_in.h"
 #include "binding/streams.h"
 #include "cli/command_line.h"
 #include "explain/explain.h"
 #include "platform/cuda/gpu.h"
-#include "platform/host/blocks.h"
 #include "runtime/profile.h"
 
 namespace nb = nanobind;
@@ -27,6 +28,8 @@ using namespace nb::literals;
 using python::Annotation;
 
 namespace {
+
+using Active = nb::call_guard<python::ActiveCall>;
 
 nb::bytes as_bytes(const std::string& text) { return nb::bytes(text.data(), text.size()); }
 
@@ -38,12 +41,12 @@ void bind_bundles(nb::module_& module) {
           [](const StoredKernel& kernel, nb::handle values, nb::handle backend) {
             return to_string(python::prepare(kernel, values, backend));
           },
-          "args"_a, nb::kw_only(), "backend"_a = nb::none(),
+          "args"_a, nb::kw_only(), "backend"_a = nb::none(), Active(),
           R"(Load what a launch with such arguments would run, and name it: "machine code for sm_90a", "PTX for compute_80" or "Tile IR".)");
   nb::class_<Bundle>(module, "Bundle",
                      "Kernels as Tile IR, each with any code that was compiled for it. `+` joins two.")
       .def_static("load", &Bundle::load, "file"_a, "Read a bundle, or a Tile IR bytecode file.")
-      .def("compile", &Bundle::compile, "targets"_a, nb::call_guard<nb::gil_scoped_release>(),
+      .def("compile", &Bundle::compile, "targets"_a, nb::call_guard<python::Unlocked>(),
            R"(A bundle that also has code for these targets, such as "sm_90a", "compute_80" and "cpu".)")
       .def(nb::self + nb::self)  // NOLINT(misc-redundant-expression)
       .def("save", &Bundle::save, "file"_a)
@@ -52,7 +55,7 @@ void bind_bundles(nb::module_& module) {
           "The kernels as a standard .tileirbc file.")
       .def("names", &Bundle::names)
       .def("kernel", &Bundle::kernel, "name"_a = "", "The name may be left out if there is only one.");
-  module.def("specialise", &python::specialise, "kernel"_a, "args"_a,
+  module.def("specialise", &python::specialise, "kernel"_a, "args"_a, Active(),
              "A bundle of a cuTile kernel, for these constants and for arrays like these, which may be small "
              "and on the host.");
 }
@@ -72,7 +75,10 @@ void bind_tuning(nb::module_& module) {
         }
         return rows;
       },
-      "stream"_a.none(), "kernel"_a.none(), "launches"_a, "backend"_a.none(), "choices"_a, "show"_a);
+      "stream"_a.none(), "kernel"_a.none(), "launches"_a, "backend"_a.none(), "choices"_a, "show"_a,
+      Active());
+  module.def("time_launch", &python::time_launch, "stream"_a.none(), "grid"_a.none(), "kernel"_a.none(),
+             "args"_a.none(), "seconds"_a, "flush_l2"_a, Active());
 }
 
 /// Names and paths need not be in UTF-8.
@@ -93,7 +99,7 @@ void bind_explaining(nb::module_& module) {
         return nb::make_tuple(readable(explain::as_text(sheet)), readable(explain::as_html({&sheet, 1})));
       },
       "stream"_a.none(), "grid"_a.none(), "kernel"_a.none(), "args"_a.none(), "backend"_a.none(), "choices"_a,
-      "target"_a, "run"_a);
+      "target"_a, "run"_a, Active());
   module.def("start_profiling", &runtime::start_profiling);
   module.def("note_front_end", &runtime::note_front_end);
   module.def("profile_records", [] {
@@ -136,10 +142,7 @@ NB_MODULE(_core, module) {
   for (const nb::handle type : {nb::handle(error), nb::handle(check_error)})
     type.attr("__module__") = "anytile";
 
-  platform::host::check_for_interrupts_with([] {
-    const nb::gil_scoped_acquire locked;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-  });
+  python::handle_interrupts_and_exit();
 
   nb::class_<Annotation>(module, "Annotation")
       .def(nb::init<>())
@@ -161,6 +164,7 @@ NB_MODULE(_core, module) {
   python::bind_streams(module);
   python::bind_collectives(module);
   python::bind_ops(module);
+  python::bind_pytorch(module);
   python::bind_stand_in(module);
   module.def(
       "launch",
@@ -169,15 +173,14 @@ NB_MODULE(_core, module) {
         python::launch(stream, grid, kernel, values, backend, {warps, stages, cluster});
       },
       "stream"_a.none(), "grid"_a.none(), "kernel"_a.none(), "args"_a.none(), nb::kw_only(),
-      "backend"_a = nb::none(), "warps"_a = 0, "stages"_a = 0, "cluster"_a = 0,
+      "backend"_a = nb::none(), "warps"_a = 0, "stages"_a = 0, "cluster"_a = 0, Active(),
       R"(Run a cuTile kernel on a grid of blocks. The first four arguments are those of cuda.tile.launch.
 
 stream may be None, for the current stream of the arrays' library. backend is "check", "cpu", "cuda",
 "hip", "opencl" or "nvidia"; by default it is ANYTILE_BACKEND, or else wherever the arrays are. warps, stages
 and cluster pin the compiler's choices on a GPU.)");
-  module.def(
-      "synchronize", &runtime::synchronize, nb::call_guard<nb::gil_scoped_release>(),
-      "Wait for all work on this thread's current GPU. Without one, every launch has already finished.");
+  module.def("synchronize", &runtime::synchronize, nb::call_guard<python::Unlocked>(),
+             "Wait for all work on this thread's GPUs, or on every GPU in use if it has none.");
   module.def("has_gpu", &platform::cuda::has_gpu);
   module.def("find_devices", [] {
     nb::list reports;

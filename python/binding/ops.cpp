@@ -6,10 +6,13 @@
 #include <nanobind/stl/vector.h>
 
 #include "binding/arguments.h"
+#include "binding/calls.h"
 #include "binding/dispatcher.h"
+#include "binding/pytorch.h"
 #include "ir/support.h"
 #include "ops/allocator.h"
 #include "ops/tensors.h"
+#include "platform/gpu/stream.h"
 
 namespace anytile::python {
 namespace {
@@ -30,7 +33,8 @@ constexpr const char* kWanted =
 /// One call from Python. New arrays are of the library of its first.
 class Operation final : public detail::Allocator {
  public:
-  explicit Operation(const char* name) : name_(name) {}
+  Operation(const char* name, std::span<const nb::handle> arguments)
+      : name_(name), stream_(nb::none(), arguments) {}
 
   Tensor tensor(nb::handle object) {
     if (object.is_none()) return {};
@@ -40,18 +44,14 @@ class Operation final : public detail::Allocator {
       copied.is_read_only = true;
       return copied;
     }
-    if (!array.keep_alive) refuse_to_lose_gradient(object);
-    held_.push_back(array.keep_alive);
+    if (array.keep_alive) held_.push_back(array.keep_alive);
     if (!first_) first_ = object;
-    if (array.device.gpu && !place_.gpu) {
-      place_ = array.device;
-      stream_ = current_stream(object, *place_.gpu);
-    }
+    if (!place_.gpu) place_ = array.device;
     return Tensor(erase(array));
   }
 
   Operand operand(nb::handle object) {
-    if (object.is_none() || nb::hasattr(object, "__dlpack__")) return tensor(object);
+    if (object.is_none() || is_array(object)) return tensor(object);
     const nb::object number = plain_number(object);
     if (int64_t integer = 0; nb::try_cast(number, integer, false)) return integer;
     if (double real = 0; nb::try_cast(number, real)) return real;
@@ -83,7 +83,7 @@ class Operation final : public detail::Allocator {
   }
 
   ops::On stream() {
-    const runtime::Destination to = destination_for(nb::none(), place_, stream_, {});
+    const runtime::Destination to = destination_for(nb::none(), place_, stream_);
     return {runtime::device_of(to.backend, to.gpu), to.stream, this};
   }
 
@@ -91,17 +91,26 @@ class Operation final : public detail::Allocator {
     const nb::gil_scoped_acquire locked;
     result_ = empty(ops::name_of(type), shape);
     if (result_.is_none()) fail("{}: anytile cannot make a {} on a GPU; pass out", name_, class_name(first_));
-    return tensor(result_);
+    Tensor made = tensor(result_);
+    is_result_immutable_ = std::exchange(made.is_read_only, false);
+    return made;
   }
 
   Tensor scratch(int64_t bytes) override {
     const nb::gil_scoped_acquire locked;
     const nb::object memory = held_.emplace_back(empty("uint8", {bytes}));
-    return tensor(memory);
+    const Tensor made = tensor(memory);
+    return made.is_read_only ? Tensor() : made;
   }
 
   /// The array that `output` made, or null.
-  nb::object result() const {
+  nb::object result() {
+    // A library of immutable arrays takes this one for finished.
+    if (is_result_immutable_ && place_.gpu) {
+      void* const stream = stream_.on(*place_.gpu);
+      const Unlocked unlocked;
+      platform::StreamScope(*place_.gpu, stream).synchronize();
+    }
     static const nb::handle adopt = helper("adopt");
     return !result_ || result_.type().is(first_.type()) ? result_ : adopt(first_, result_);
   }
@@ -112,8 +121,8 @@ class Operation final : public detail::Allocator {
     return nb::object(nb::module_::import_("anytile._arrays").attr(name)).release();
   }
 
-  Array read(nb::handle object) const try {
-    std::optional<Array> array = read_array(object, std::nullopt);
+  Array read(nb::handle object) try {
+    std::optional<Array> array = read_array(object, stream_);
     if (!array) fail("is a {}; pass a NumPy, PyTorch, CuPy or DLPack array", class_name(object));
     return std::move(*array);
   } catch (const Error& error) {
@@ -125,42 +134,38 @@ class Operation final : public detail::Allocator {
     return function(first_, shape, type);
   }
 
-  void refuse_to_lose_gradient(nb::handle object) const {
-    static const nb::handle attribute = PyUnicode_InternFromString("requires_grad");
-    if (nb::getattr(object, attribute, nb::none()).ptr() == Py_True &&
-        nb::cast<bool>(nb::module_::import_("torch").attr("is_grad_enabled")()))
-      fail(
-          "{}: an argument requires a gradient, and this call has no backward pass; detach it, or use "
-          "torch.no_grad()",
-          name_);
-  }
-
   const char* name_;
   nb::handle first_;
   runtime::Place place_;
-  void* stream_ = nullptr;
+  LaunchStream stream_;
   std::vector<nb::object> held_;
   nb::object result_;
+  bool is_result_immutable_ = false;
 };
 
 /// Any object, None too, for a parameter of any type.
 template <typename>
 using Anything = std::optional<nb::handle>;
 
-/// The function returns the array that it made for an `out` of None, and else `out`, which is argument `Out`.
-template <size_t Out, typename... P>
+/// The arguments `Out` and `MoreOuts` are written. The function returns the first of those, or the array that
+/// it made in place of None.
+template <size_t Out, size_t... MoreOuts, typename... P>
 void bind(nb::module_& module, const char* name, void (*function)(const ops::On&, P...)) {
   const auto call = [name, function](Anything<P>... given) -> nb::object {
-    Operation operation(name);
+    const ActiveCall active;
+    const std::array<nb::handle, sizeof...(P)> objects{given.value_or(Py_None)...};
+    Operation operation(name, objects);
     // Braces evaluate from left to right.
     const std::tuple arguments{operation.read_as<std::remove_cvref_t<P>>(given.value_or(Py_None))...};
+    for (const size_t out : {Out, MoreOuts...})
+      if (!objects[out].is_none()) announce_write(objects[out]);
     const ops::On stream = operation.stream();
     {
-      const nb::gil_scoped_release unlocked;
+      const Unlocked unlocked;
       std::apply([&](const auto&... each) { function(stream, each...); }, arguments);
     }
     const nb::object made = operation.result();
-    return made ? made : nb::borrow(std::get<Out>(std::tie(given...)).value_or(Py_None));
+    return made ? made : nb::borrow(objects[Out]);
   };
   module.def(name, call);
 }
@@ -198,7 +203,7 @@ void pool(const ops::On& stream, T x, T out, Pair size, Pair stride, Pair paddin
 
 void bind_ops(nb::module_& module) {
   nb::module_ library = module.def_submodule("ops");
-#define ANYTILE_BIND(name, out) bind<out>(library, #name, &ops::name)
+#define ANYTILE_BIND(name, ...) bind<__VA_ARGS__>(library, #name, &ops::name)
   ANYTILE_BIND(add, 2);
   ANYTILE_BIND(subtract, 2);
   ANYTILE_BIND(multiply, 2);
@@ -225,16 +230,16 @@ void bind_ops(nb::module_& module) {
   ANYTILE_BIND(random_bits, 0);
   ANYTILE_BIND(uniform, 0);
   ANYTILE_BIND(normal, 0);
-  ANYTILE_BIND(quantize, 1);
+  ANYTILE_BIND(quantize, 1, 2, 3, 5);
   ANYTILE_BIND(activate_backward, 2);
   ANYTILE_BIND(softmax_backward, 2);
-  ANYTILE_BIND(layer_norm_backward, 3);
-  ANYTILE_BIND(rms_norm_backward, 3);
+  ANYTILE_BIND(layer_norm_backward, 3, 4, 5);
+  ANYTILE_BIND(rms_norm_backward, 3, 4);
   ANYTILE_BIND(cross_entropy_backward, 3);
 #undef ANYTILE_BIND
   bind<2>(library, "matmul", &matmul);
-  bind<3>(library, "attention", &attention);
-  bind<6>(library, "attention_backward", &attention_backward);
+  bind<3, 7>(library, "attention", &attention);
+  bind<6, 7, 8>(library, "attention_backward", &attention_backward);
   bind<3>(library, "conv2d", &conv2d);
   bind<1>(library, "max_pool2d", &pool<ops::max_pool2d>);
   bind<1>(library, "avg_pool2d", &pool<ops::avg_pool2d>);

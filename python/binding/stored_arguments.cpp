@@ -1,6 +1,7 @@
 #include "binding/stored_arguments.h"
 
 #include "binding/arguments.h"
+#include "binding/pytorch.h"
 #include "ir/support.h"
 #include "language/numbers.h"
 
@@ -8,7 +9,7 @@ namespace anytile::python {
 
 using detail::Argument;
 
-StoredArguments::StoredArguments(nb::tuple values, std::optional<void*> stream)
+StoredArguments::StoredArguments(nb::tuple values, LaunchStream& stream)
     : stream_(stream), held_{std::move(values)} {
   for (const nb::handle value : nb::handle(held_[0])) {
     try {
@@ -23,8 +24,14 @@ std::optional<Argument> StoredArguments::hold_array(nb::handle value) {
   std::optional<Array> found = read_array(value, stream_);
   if (!found) return std::nullopt;
   if (!found->is_element_aligned) fail("is not aligned to its own elements; pass a copy");
-  if (arrays_.empty()) first_array_ = value;
+  numbers_.push_back(erased_.size());
   return erase(arrays_.emplace_back(std::move(*found)));
+}
+
+void StoredArguments::announce_write_to(size_t number) const {
+  for (auto held = std::ranges::lower_bound(numbers_, number); held != numbers_.end() && *held == number;
+       ++held)
+    announce_write(arrays_[held - numbers_.begin()].object);
 }
 
 void StoredArguments::add(nb::handle value, int depth) {

@@ -5,6 +5,7 @@
 
 #include "anytile/stream.h"
 #include "binding/arrays.h"
+#include "binding/calls.h"
 #include "ir/support.h"
 
 namespace anytile::python {
@@ -46,7 +47,7 @@ torch.cuda.ExternalStream(stream.cuda_stream), and keep this object for as long 
                    "How many its kernels can run on, under any partition, MPS or MIG.")
       .def_prop_ro("cuda_stream", &handle_of, "The handle. As in PyTorch, an AMD GPU's has this name too.")
       .def("__cuda_stream__", [](const Stream& stream) { return nb::make_tuple(0, handle_of(stream)); })
-      .def("synchronize", &Stream::synchronize, nb::call_guard<nb::gil_scoped_release>());
+      .def("synchronize", &Stream::synchronize, nb::call_guard<Unlocked>());
 }
 
 }  // namespace anytile::python

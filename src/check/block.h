@@ -17,7 +17,6 @@ struct Context {
   const ir::Signature& signature;
   const ir::Arguments arguments;
   Findings& findings;
-  void (*check_for_interrupts)();
   const ChosenBlocks blocks{grid, settings.options.blocks};
   const passes::Dataflow dataflow{function};
   const passes::MemoryEffects effects{function};

@@ -4,6 +4,7 @@
 #include <list>
 
 #include "check/interpreter.h"
+#include "ir/float_mode.h"
 #include "ir/support.h"
 
 namespace anytile::check {
@@ -155,9 +156,10 @@ void find_unwritten(Context& context) {
 }  // namespace
 
 void run(const ir::Function& function, const ir::Signature& signature, const ir::Grid& grid,
-         ir::Arguments arguments, const Task& task, void (*check_for_interrupts)()) try {
+         ir::Arguments arguments, const Task& task) try {
+  const DefaultFloatMode mode;
   Findings findings(function, task.settings, task.source, task.report);
-  Context context{function, grid, task.settings, signature, arguments, findings, check_for_interrupts};
+  Context context{function, grid, task.settings, signature, arguments, findings};
   if (task.rival) context.comparison.emplace(function, *task.rival);
   task.report.blocks += ir::block_count(grid);
   if (!context.blocks.are_all())

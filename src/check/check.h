@@ -12,9 +12,8 @@ struct Task {
   const Rival* rival = nullptr;
 };
 
-/// Interprets a launch on arrays of the host, and adds what it finds to the task's report. What
-/// `check_for_interrupts` throws ends it.
+/// Interprets a launch on arrays of the host, and adds what it finds to the task's report.
 void run(const ir::Function& function, const ir::Signature& signature, const ir::Grid& grid,
-         ir::Arguments arguments, const Task& task, void (*check_for_interrupts)());
+         ir::Arguments arguments, const Task& task);
 
 }  // namespace anytile::check

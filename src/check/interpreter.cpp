@@ -1,6 +1,7 @@
 // Control flow. Regions are kept on a stack of the block's own, so that a block that waits can be left.
 #include "check/interpreter.h"
 
+#include "ir/interrupts.h"
 #include "ir/support.h"
 
 namespace anytile::check {
@@ -89,11 +90,7 @@ void Interpreter::rely_on(const Op& op, Use use, Value value) const {
 }
 
 std::optional<Reason> Interpreter::step() {
-  using Clock = std::chrono::steady_clock;
-  if (++steps_ % 64 == 0 && Clock::now() - checked_for_interrupts_ > std::chrono::milliseconds(100)) {
-    context_.check_for_interrupts();
-    checked_for_interrupts_ = Clock::now();
-  }
+  if (++steps_ % 64 == 0) check_for_interrupts();
   Block::Frame& frame = block_->frames.back();
   const Op& op = frame.region->ops[frame.next++];
   if (op.family() == ir::Family::Terminator) return leave(op);

@@ -72,7 +72,6 @@ class Interpreter {
   std::vector<Target> targets_;
   std::vector<Tile> passed_;
   uint64_t steps_ = 0;
-  std::chrono::steady_clock::time_point checked_for_interrupts_ = std::chrono::steady_clock::now();
 };
 
 }  // namespace anytile::check

@@ -2,6 +2,7 @@
 
 #include "codegen/cpu/cpu.h"
 #include "codegen/gpu/gpu.h"
+#include "ir/float_mode.h"
 #include "ir/support.h"
 #include "ir/text.h"
 
@@ -14,6 +15,7 @@ std::string to_string(const Note& note, std::string_view kernel) {
 
 GeneratedKernel generate(ir::Function function, const Target& target, const passes::Dump& dump,
                          Inspector* inspector) {
+  const DefaultFloatMode mode;  // Passes fold constants.
   passes::require_supported(function);
   passes::optimise(function, dump);
   const size_t fastest_axis = passes::order_blocks(function);

@@ -30,11 +30,22 @@ struct TensorMapPlan {
   bool operator==(const TensorMapPlan&) const = default;
 };
 
+/// Why a block on the CPU calls its host.
+enum class PollReason : uint8_t {
+  Works,    ///< It has run for about a millisecond.
+  Waits,    ///< It may be waiting for another block.
+  Stalled,  ///< It still waits, and has seen nothing change since its last call.
+};
+
+/// Returns nonzero to have the entry return at once. Other blocks may run on the thread meanwhile.
+using CpuPoll = int32_t (*)(void* host, int32_t reason);
+using CpuEntry = void (*)(const uint64_t* arguments, const int64_t* grid, int64_t first_block,
+                          int64_t end_block, char* workspace, CpuPoll poll, void* host);
+
 /// What a platform needs, besides the compiled source, to run it.
 ///
-/// A CPU entry is `void(const u64* arguments, const i64* grid, i64 first_block, i64 end_block, char*
-/// workspace)`. The workspace's first byte is zero at a thread's first call in a launch, and from then on
-/// the workspace is as the call before left it.
+/// The first byte of a `CpuEntry`'s workspace is zero at its first use in a launch, and from then on the
+/// workspace is as the call before left it.
 ///
 /// A GPU entry takes the kernel's parameters; five u32, the grid's x, y and z and the y and z of this
 /// launch's first block; the address of the workspace; and then the tensor maps and the counter

@@ -3,8 +3,8 @@
 #include <chrono>
 #include <thread>
 
+#include "ir/interrupts.h"
 #include "ir/support.h"
-#include "platform/host/blocks.h"
 
 namespace anytile::collective {
 
@@ -15,7 +15,6 @@ void wait_until(double timeout, const IsDone& is_done, bool is_interruptible = t
   using namespace std::chrono_literals;
   using Clock = std::chrono::steady_clock;
   const Clock::time_point start = Clock::now();
-  Clock::time_point checked_for_interrupts = start;
   while (!is_done()) {
     const Clock::time_point now = Clock::now();
     if (std::chrono::duration<double>(now - start).count() > timeout)
@@ -23,10 +22,7 @@ void wait_until(double timeout, const IsDone& is_done, bool is_interruptible = t
           "timed out after {} seconds; another rank has ended, is stuck or is in a different call. If it is "
           "only slow, give the communicator a longer timeout",
           timeout);
-    if (is_interruptible && now - checked_for_interrupts > 100ms) {
-      platform::host::check_for_interrupts();
-      checked_for_interrupts = now;
-    }
+    if (is_interruptible && now - start > kBetweenInterruptChecks) check_for_interrupts();
     now - start < 20ms ? std::this_thread::yield() : std::this_thread::sleep_for(50us);
   }
 }

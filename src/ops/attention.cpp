@@ -53,7 +53,7 @@ void attention_kernel(const ArrayAs<T, 4>& q, const ArrayAs<T, 4>& all_k, const 
                       const Optional<int64_t, 1>& lengths, const ArrayAs<T, 4>& out,
                       const Optional<T, 3>& logsumexp, const Optional<T, 3>& largest_scores,
                       const Optional<T, 3>& weights, const Scalar<T>& scale, int sign, AttentionTile tile,
-                      bool causal, bool has_runs, bool asserts) {
+                      bool causal, bool has_runs, const RangeCheck& check) {
   const bool is_split = largest_scores.has_value();
   const Int i = block_id(0), batch = block_id(2), splits = is_split ? out.shape(1) / q.shape(1) : Int(1);
   const Int head = block_id(1) / splits, key_head = head / (q.shape(1) / all_k.shape(1));
@@ -62,7 +62,7 @@ void attention_kernel(const ArrayAs<T, 4>& q, const ArrayAs<T, 4>& all_k, const 
   if (lengths) {
     const Scalar<int64_t> given = item(lengths->load_vector({batch}, 1));
     fits = given >= 0 && given <= length;
-    if (asserts) assert_(fits, "attention: a length is negative, or more than the cache holds");
+    check.require(fits);
     length = where(fits, astype<int>(given), 0);
   }
   // What a cache holds past its length may be NaN, which even a weight of zero would pass on.
@@ -185,7 +185,9 @@ void attend(Call& call, const Tensor& q, const Tensor& k, const Tensor& v, const
     // Pairs of blocks would wait for each other longer than their shared loads save.
     call.launch({.cluster = 1}, "attention", kernel, {query_tiles, heads * splits, batches}, q, k, v, lengths,
                 parts, splits > 1 ? Tensor() : logsumexp, largest_scores, weights, scale.magnitude,
-                scale.sign, tile, causal, has_runs, lengths && call.waits());
+                scale.sign, tile, causal, has_runs,
+                lengths ? call.range_check("attention: a length is negative, or more than the cache holds")
+                        : RangeError{});
   };
   with_float_for(q.type, [&]<typename T>(T) {
     if (bytes_of(q.type) == 2)

@@ -1,6 +1,7 @@
 #include "ops/call.h"
 
 #include "ops/allocator.h"
+#include "platform/gpu/deferred_errors.h"
 #include "runtime/queue.h"
 #include "runtime/recorded_kernel.h"
 
@@ -42,7 +43,12 @@ Call::Call(const char* name, const On& stream, std::initializer_list<Named> argu
   }
 }
 
-bool Call::waits() const { return !runtime::place_of(memory_).gpu || !runtime::place_of(stream_.device).gpu; }
+RangeError Call::range_check(const char* message) const {
+  const std::optional<platform::Gpu> gpu = runtime::place_of(memory_).gpu;
+  if (!gpu || !runtime::place_of(stream_.device).gpu) return {message};
+  const uint64_t flag = platform::error_flag({*gpu, stream_.handle}, message);
+  return {message, dense(reinterpret_cast<const void*>(flag), DType::Int32, {1}, memory_)};
+}
 
 void Call::refuse(std::string_view complaint) const {
   std::vector<std::string> given;

@@ -2,7 +2,7 @@
 
 #include "ir/support.h"
 #include "ops/hardware.h"
-#include "ops/parameters.h"
+#include "ops/range_check.h"
 
 namespace anytile::ops {
 
@@ -22,8 +22,8 @@ class Call {
 
   const Hardware& hardware() const { return hardware_; }
   int64_t processors() const { return processors_of(stream_); }
-  /// Whether each launch is waited for anyway, so that a kernel's assert costs nothing.
-  bool waits() const;
+  /// Where a launch is not waited for, the error is raised by a later call. `message` must be a literal.
+  RangeError range_check(const char* message) const;
 
   [[noreturn]] void refuse(std::string_view complaint) const;
   void require(bool holds, std::string_view complaint) const {

@@ -42,13 +42,12 @@ void softmax_backward_kernel(const ArrayAs<T, 3>& grad, const ArrayAs<T, 3>& out
 template <typename T>
 struct Targets {
   Targets(const Rows<T>& rows, const Tile<int64_t, 2>& given, const Int& classes,
-          const Scalar<int64_t>& ignored, bool asserts)
+          const Scalar<int64_t>& ignored, const RangeCheck& check)
       : rows(rows),
         number(astype<int>(given)),
         is_ignored(given == ignored),
         is_valid(given >= 0 && given < classes) {
-    if (asserts)
-      assert_(is_valid || is_ignored, "cross_entropy: a target is neither a class nor the ignored number");
+    check.require(is_valid || is_ignored);
   }
 
   Tile<bool, 2> is_at(const Int& piece) const { return rows.columns(piece) == number; }
@@ -65,9 +64,9 @@ struct Targets {
 template <typename T>
 void cross_entropy_kernel(const ArrayAs<T, 3>& logits, const ArrayAs<int64_t, 2>& classes,
                           const ArrayAs<T, 2>& losses, const Optional<T, 3>& grad_logits,
-                          const Scalar<int64_t>& ignored, bool asserts, RowTiling tiling) {
+                          const Scalar<int64_t>& ignored, const RangeCheck& check, RowTiling tiling) {
   const Rows<T> rows(logits, tiling);
-  const Targets<T> targets(rows, rows.one_for_each(classes), logits.shape(2), ignored, asserts);
+  const Targets<T> targets(rows, rows.one_for_each(classes), logits.shape(2), ignored, check);
   const Exponentials<T> softmax(rows, logits);
   if (!grad_logits) {
     const auto row = as_column(block_id(0) * tiling.tile.rows + arange(tiling.tile.rows));
@@ -96,7 +95,9 @@ void launch_cross_entropy(const Call& call, const Tensor& whole, const Tensor& a
     const RowTiling tiling = tiling_of_rows(call, logits, 1);
     with_float_for(logits.type, [&]<typename T>(T) {
       call.launch(grad ? "cross_entropy_backward" : "cross_entropy", cross_entropy_kernel<T>,
-                  grid_of_rows(logits, tiling), logits, targets, losses, grad, ignored, call.waits(), tiling);
+                  grid_of_rows(logits, tiling), logits, targets, losses, grad, ignored,
+                  call.range_check("cross_entropy: a target is neither a class nor the ignored number"),
+                  tiling);
     });
   };
   in_parts(whole.rank - 1, 2, launch, whole, all_targets, all_losses, whole_grad);

@@ -91,4 +91,18 @@ bool may_wait_for_other_blocks(const ir::Function& function) {
   return waits;
 }
 
+bool relies_on_acquire(const ir::Function& function) {
+  const MemoryEffects effects(function);
+  bool acquires = false, reads_written_memory = false;
+  ir::walk(function.body, [&](const ir::Op& op) {
+    const auto semantics =
+        op.is_atomic() ? op.attrs.get<ir::Semantics>(ir::Attr::Semantics) : ir::Semantics::Relaxed;
+    acquires |= semantics == ir::Semantics::Acquire || semantics == ir::Semantics::AcquireRelease;
+    if (op.family() == ir::Family::Read && !op.is_atomic())
+      for (const size_t array : effects.origins(accessed_location(op)))
+        reads_written_memory |= effects.writes(array);
+  });
+  return acquires && (reads_written_memory || may_wait_for_other_blocks(function));
+}
+
 }  // namespace anytile::passes

@@ -39,4 +39,8 @@ class MemoryEffects {
 /// Whether the kernel loops on an atomic, as a lock does. Its blocks must then start in ascending order.
 bool may_wait_for_other_blocks(const ir::Function& function);
 
+/// Whether the kernel's results may depend on one block acquiring what another has released. A histogram's do
+/// not, though its atomics acquire and release by default.
+bool relies_on_acquire(const ir::Function& function);
+
 }  // namespace anytile::passes

@@ -1,5 +1,6 @@
 #include <array>
 
+#include "ir/interrupts.h"
 #include "ir/support.h"
 #include "ir/text.h"
 #include "ir/verifier.h"
@@ -27,6 +28,7 @@ std::span<const Pass> pipeline() {
 void optimise(ir::Function& function, const Dump& dump) {
   if (dump) dump("input", ir::print(function));
   for (const Pass& pass : pipeline()) {
+    check_for_interrupts();
     pass.run(function);
     try {
       ir::verify(function);

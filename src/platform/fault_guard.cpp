@@ -5,6 +5,7 @@
 #include <csetjmp>
 #include <csignal>
 
+#include "ir/scope_exit.h"
 #include "platform/errors.h"
 
 namespace anytile::platform {
@@ -32,21 +33,17 @@ bool install_handlers() {
 
 }  // namespace
 
-void FaultGuard::run(const std::function<void()>& work) {
+void run_guarded(const std::function<void()>& work) {
   [[maybe_unused]] static const bool is_installed = install_handlers();
-  if (has_fault_) return;
+  const ScopeExit leave([] { pthread_setspecific(way_out, nullptr); });
   sigjmp_buf jump;
-  if (sigsetjmp(jump, 0) == 0) {
-    pthread_setspecific(way_out, &jump);
-    work();
-  } else {
-    has_fault_ = true;
-  }
-  pthread_setspecific(way_out, nullptr);
+  if (sigsetjmp(jump, 0) != 0) throw Fault("it touched memory that is not there, or is read-only");
+  pthread_setspecific(way_out, &jump);
+  work();
 }
 
-void FaultGuard::require_no_fault() const {
-  if (has_fault_) throw Fault("it touched memory that is not there, or is read-only");
-}
+Unguarded::Unguarded() : way_out_(pthread_getspecific(way_out)) { pthread_setspecific(way_out, nullptr); }
+
+Unguarded::~Unguarded() { pthread_setspecific(way_out, way_out_); }
 
 }  // namespace anytile::platform

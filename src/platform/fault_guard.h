@@ -1,22 +1,24 @@
+// Keeps generated code that touches forbidden memory from ending the process. A signal that arises anywhere
+// else goes to whoever handled it before.
 #pragma once
 
-#include <atomic>
 #include <functional>
 
 namespace anytile::platform {
 
-/// Keeps generated code that touches forbidden memory from ending the process. A signal that arises anywhere
-/// else goes to whoever handled it before.
-class FaultGuard {
+/// Throws `Fault` if `work` has one. It stops there with nothing unwound, so it must own nothing.
+void run_guarded(const std::function<void()>& work);
+
+/// While this lives, the thread is outside `run_guarded`, as when generated code has called its host.
+class Unguarded {
  public:
-  /// From any thread. `work` stops at its first fault, with nothing unwound, so it must own nothing.
-  /// After a fault, no more work starts.
-  void run(const std::function<void()>& work);
-  /// Throws `Fault` if any work had one.
-  void require_no_fault() const;
+  Unguarded();
+  Unguarded(const Unguarded&) = delete;
+  Unguarded& operator=(const Unguarded&) = delete;
+  ~Unguarded();
 
  private:
-  std::atomic<bool> has_fault_ = false;
+  void* way_out_;
 };
 
 }  // namespace anytile::platform

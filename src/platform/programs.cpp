@@ -8,6 +8,8 @@
 #include <cstring>
 #include <sstream>
 
+#include <csignal>
+#include "ir/interrupts.h"
 #include "ir/support.h"
 
 namespace anytile::platform {
@@ -35,14 +37,27 @@ bool run_compiler(std::vector<std::string> command, const fs::path& log, std::st
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, log.c_str(), O_WRONLY | O_CREAT, 0600);
+  // In a group of its own, it can be stopped with the programs that it starts, and Ctrl-C does not make it
+  // fail as if the source were at fault.
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
   pid_t child = 0;
-  const int error = posix_spawn(&child, words[0], &actions, nullptr, words.data(), environ);
+  const int error = posix_spawn(&child, words[0], &actions, &attributes, words.data(), environ);
+  posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&actions);
   if (error != 0)
     fail("cannot run the compiler {}: {}; set {} to another", command[0], std::strerror(error), setting);
-  int status = 0;
-  while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
-  return status == 0;
+  try {
+    return run_interruptibly([child] {
+      int status = 0;
+      while (waitpid(child, &status, 0) < 0 && errno == EINTR) continue;
+      return status == 0;
+    });
+  } catch (...) {
+    killpg(child, SIGTERM);
+    throw;
+  }
 }
 
 }  // namespace anytile::platform

@@ -1,6 +1,9 @@
 #include "platform/shared_library.h"
 
 #include <dlfcn.h>
+#include <link.h>
+
+#include <cstring>
 
 #include "ir/support.h"
 
@@ -25,6 +28,22 @@ bool SharedLibrary::is_loaded(const std::string& name) {
   void* handle = dlopen(name.c_str(), RTLD_LAZY | RTLD_NOLOAD);
   if (handle) dlclose(handle);
   return handle != nullptr;
+}
+
+bool LibraryWatch::is_loaded() {
+  if (is_found_) return true;
+  // Asking the loader by name would search the disk, on machines that have no such library.
+  std::pair search{this, loads_seen_.load()};
+  dl_iterate_phdr(
+      [](dl_phdr_info* library, size_t /*bytes*/, void* data) -> int {
+        auto& [watch, loads] = *static_cast<decltype(search)*>(data);
+        loads = library->dlpi_adds;
+        if (std::strstr(library->dlpi_name, watch->name_)) watch->is_found_ = true;
+        return watch->is_found_ || loads == watch->loads_seen_;
+      },
+      &search);
+  loads_seen_ = search.second;
+  return is_found_;
 }
 
 void* SharedLibrary::symbol_or_null(const char* name) const { return dlsym(handle_.get(), name); }

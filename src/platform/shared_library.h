@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <span>
 #include <string>
@@ -29,6 +30,20 @@ class SharedLibrary {
   void* symbol_or_null(const char* name) const;
 
   std::shared_ptr<void> handle_;
+};
+
+/// Tells whether anyone in this process has loaded a library, cheaply enough to ask at each launch.
+class LibraryWatch {
+ public:
+  /// `name` is a part of the library's path.
+  explicit constexpr LibraryWatch(const char* name) : name_(name) {}
+
+  bool is_loaded();
+
+ private:
+  const char* name_;
+  std::atomic<unsigned long long> loads_seen_ = 0;
+  std::atomic<bool> is_found_ = false;
 };
 
 }  // namespace anytile::platform

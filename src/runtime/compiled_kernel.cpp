@@ -3,6 +3,7 @@
 #include <cstdio>
 
 #include "ir/support.h"
+#include "platform/gpu/deferred_errors.h"
 #include "runtime/failures.h"
 #include "runtime/profile.h"
 #include "runtime/staging.h"
@@ -32,6 +33,7 @@ CompiledKernel::CompiledKernel(ir::Function function, Backend backend, int gpu, 
                            [&] { return make_executable(function_, backend, gpu, code); })) {}
 
 void CompiledKernel::launch(const Launch& launch) const try {
+  platform::raise_deferred_errors();
   if (ir::block_count(launch.grid) == 0) return;
   if (watcher_.wants(launch)) return watcher_.launch(*this, launch);
   if (executable_->reaches(launch.arrays) && launch.signature.lists.empty() && statics_.empty() && !uses_log_)

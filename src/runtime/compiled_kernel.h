@@ -24,6 +24,9 @@ class CompiledKernel {
   CompiledKernel& operator=(const CompiledKernel&) = delete;
 
   void load(void* stream = nullptr) const { executable_->load(stream); }
+  const ir::Function& function() const { return function_; }
+  /// Whether `launch` would be checked, compared or saved.
+  bool is_watched(const Launch& launch) const { return watcher_.wants(launch); }
   const passes::MemoryEffects& effects() const { return effects_; }
   const ModuleGlobals& globals() const { return *globals_; }
 

@@ -2,6 +2,8 @@
 
 #include "ir/support.h"
 #include "platform/gpu/api.h"
+#include "platform/gpu/deferred_errors.h"
+#include "platform/gpu/retired.h"
 #include "platform/host/host.h"
 #include "platform/host/thread_pool.h"
 #include "platform/opencl/opencl.h"
@@ -22,7 +24,9 @@ std::string to_string(Place place) { return place.gpu ? to_string(*place.gpu) : 
 
 void synchronize() {
   for (const platform::Vendor vendor : {platform::Vendor::Nvidia, platform::Vendor::Amd})
-    api_of(vendor).synchronize_if_used();
+    if (api_of(vendor).is_in_use()) api_of(vendor).synchronize_thread(platform::Streams::All);
+  platform::release_retired();
+  platform::raise_deferred_errors();
 }
 
 std::optional<std::string_view> requested_backend(std::optional<std::string_view> name) {

@@ -9,9 +9,9 @@
 #include "codegen/gpu/matrix_layouts.h"
 #include "ir/support.h"
 #include "ir/text.h"
+#include "passes/memory_effects.h"
 #include "platform/cuda/gpu.h"
 #include "platform/gpu/kernel.h"
-#include "platform/host/blocks.h"
 #include "platform/host/host.h"
 #include "platform/opencl/opencl.h"
 #include "runtime/binary_cache.h"
@@ -115,8 +115,7 @@ class CheckExecutable final : public HostExecutable {
  public:
   explicit CheckExecutable(const ir::Function& function) : function_(function) {}
   void run(const Launch& launch, const LaunchMemory* /*memory*/) const override {
-    check::run(function_, launch.signature, launch.grid, launch.arguments, *launch.task,
-               platform::host::check_for_interrupts);
+    check::run(function_, launch.signature, launch.grid, launch.arguments, *launch.task);
   }
 
  private:
@@ -245,6 +244,12 @@ std::unique_ptr<Executable> make_executable(const ir::Function& function, Backen
     return std::make_unique<CheckExecutable>(function);
   }
 
+  if (backend == Backend::OpenCl && passes::relies_on_acquire(function) && !opencl::has_device_fence())
+    fail(
+        "kernel '{}' passes data between blocks by acquire and release, which the OpenCL device {} does not "
+        "have; "
+        "use another backend, or relaxed atomics if nothing depends on their order",
+        function.name, opencl::device_name());
   const NativeTarget native = native_target(backend, gpu, options);
   const codegen::Target& target = native.target;
   try {

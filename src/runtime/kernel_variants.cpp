@@ -54,10 +54,14 @@ KernelVariants::KernelVariants(const Bundle& bundle, std::string_view name) : gl
   if (variants_.empty())
     fail("there is no kernel named '{}'; choose from [{}]", name, fmt::join(names, ", "));
   parameters_ = parameters_of(variants_[0].function);
+  is_written_.resize(parameters_.size());
   for (const Variant& variant : variants_) {
     if (parameters_of(variant.function) != parameters_)
       fail("the kernels named '{}' take different parameters; give them different names", name);
     contracts_.emplace_back(variant);
+    const passes::MemoryEffects effects(variant.function);
+    for (size_t i = 0; i < parameters_.size(); ++i)
+      if (effects.writes(i)) is_written_[i] = true;
   }
 }
 
@@ -200,6 +204,14 @@ void KernelVariants::launch(const Destination& destination, const ir::Grid& grid
                             detail::Arguments arguments) const {
   const FlatArguments flat = flatten(arguments);
   if (ir::block_count(grid) > 0) flat.launch(choose(destination, arguments, flat).kernel, destination, grid);
+}
+
+std::vector<size_t> KernelVariants::written(detail::Arguments arguments) const {
+  const bool has_shapes = takes_shapes(arguments);
+  std::vector<size_t> numbers;
+  for (size_t i = 0, parameter = 0; i < arguments.size(); parameter += words_for(arguments[i++], has_shapes))
+    if (is_written_[parameter]) numbers.push_back(i);
+  return numbers;
 }
 
 Code KernelVariants::prepare(const Destination& destination, detail::Arguments arguments) const {

@@ -17,6 +17,8 @@ class KernelVariants {
   const std::string& name() const { return variants_[0].function.name; }
   void launch(const Destination& destination, const ir::Grid& grid, detail::Arguments arguments) const;
   Code prepare(const Destination& destination, detail::Arguments arguments) const;
+  /// The numbers of the arguments that a launch may write to.
+  std::vector<size_t> written(detail::Arguments arguments) const;
 
  private:
   struct Loaded {
@@ -40,6 +42,7 @@ class KernelVariants {
   std::shared_ptr<BundleGlobals> globals_;
   std::vector<Contract> contracts_;
   std::vector<ir::Element> parameters_;
+  std::vector<bool> is_written_;  ///< For each parameter, by any variant.
   OnceMap<Loaded> loaded_, relaxed_;
 };
 

@@ -6,6 +6,8 @@
 #include <string>
 #include <unordered_map>
 
+#include "ir/interrupts.h"
+
 namespace anytile::runtime {
 
 /// Values that are slow to make, and that any thread may ask for. Each is made once, while others can be
@@ -18,7 +20,7 @@ class OnceMap {
   const T& find_or_make(const std::string& key, const Make& make) const {
     Entry& entry = entry_for(key);
     if (!entry.is_made.load(std::memory_order_acquire)) {
-      const std::lock_guard lock(entry.mutex);
+      const auto lock = lock_interruptibly(entry.mutex);
       if (!entry.value) entry.value = make();
       entry.is_made.store(true, std::memory_order_release);
     }
@@ -27,7 +29,7 @@ class OnceMap {
 
  private:
   struct Entry {
-    std::mutex mutex;
+    std::timed_mutex mutex;
     std::unique_ptr<T> value;
     std::atomic<bool> is_made = false;
   };

@@ -23,26 +23,6 @@ double seconds_since(Clock::time_point start) {
   return std::chrono::duration<double>(Clock::now() - start).count();
 }
 
-/// While any thread captures a CUDA graph, asking after an event would spoil the capture, unless the asker
-/// says that it is harmless.
-class BesideCaptures {
- public:
-  explicit BesideCaptures(platform::Vendor vendor) : applies_(vendor == platform::Vendor::Nvidia) {
-    exchange();
-  }
-  BesideCaptures(const BesideCaptures&) = delete;
-  BesideCaptures& operator=(const BesideCaptures&) = delete;
-  ~BesideCaptures() { exchange(); }
-
- private:
-  void exchange() {
-    if (applies_) platform::cuda::driver().cuThreadExchangeStreamCaptureMode(&mode_);
-  }
-
-  bool applies_;
-  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
-};
-
 struct Profile {
   /// A launch on a GPU, between two events.
   struct Span {
@@ -123,7 +103,8 @@ class TimedExecutable final : public Executable {
     if (is_captured) return void(++record_.untimed);
     profile().spans.push_back(std::move(span));
     if (profile().spans.size() < profile().next_collection) return;
-    const BesideCaptures harmless(gpu_->vendor);
+    std::optional<platform::cuda::BesideCaptures> harmless;
+    if (gpu_->vendor == platform::Vendor::Nvidia) harmless.emplace();
     profile().collect(false);
   }
 

@@ -1,23 +1,21 @@
 #include "runtime/tuning.h"
 
 #include <atomic>
-#include <chrono>
 #include <cmath>
-#include <cstring>
 #include <future>
 #include <list>
-#include <set>
 #include <thread>
 
 #include "codegen/choices.h"
+#include "ir/interrupts.h"
 #include "ir/support.h"
 #include "ir/text.h"
 #include "platform/gpu/stream.h"
 #include "platform/host/thread_pool.h"
-#include "platform/opencl/opencl.h"
 #include "runtime/digest.h"
 #include "runtime/failures.h"
 #include "runtime/native_target.h"
+#include "runtime/timing.h"
 #include "runtime/tuning_store.h"
 
 namespace anytile::runtime {
@@ -28,50 +26,6 @@ constexpr int kRounds = 5;
 constexpr double kSecondsInARound = 0.03;
 /// A trial this much slower than another in its first round is not timed again.
 constexpr double kHopeless = 1.5;
-
-/// What the arrays that a tuning may write held at its start.
-class Snapshot {
- public:
-  Snapshot(std::span<const Candidate* const> candidates, const Destination& destination) {
-    std::set<std::pair<uint64_t, uint64_t>> ranges;
-    for (const Candidate* candidate : candidates) {
-      const passes::MemoryEffects effects(candidate->function);
-      for (const ir::ArrayParameter& array : candidate->signature.arrays)
-        if (const ir::ByteRange range = ir::ArrayLayout(array, candidate->words).range();
-            effects.writes(array.origin()) && range.size() > 0)
-          ranges.emplace(range.begin, range.size());
-    }
-    if (const std::optional<platform::Gpu> gpu = candidates[0]->arrays.gpu)
-      scope_.emplace(*gpu, destination.stream);
-    if (scope_ && scope_->is_capturing())
-      fail("a CUDA graph cannot capture a tuning; tune before the capture");
-    for (const auto& [address, bytes] : ranges) {
-      const uint64_t kept = scope_ ? on_gpu_.emplace_back(*scope_, bytes).address()
-                                   : reinterpret_cast<uint64_t>(on_host_.emplace_back(bytes).data());
-      copy(kept, address, bytes);
-      parts_.push_back({address, kept, bytes});
-    }
-  }
-
-  void restore() const {
-    for (const auto& [address, kept, bytes] : parts_) copy(address, kept, bytes);
-  }
-  /// Launches on arrays of the host are done when they return.
-  void wait() const {
-    if (scope_) scope_->synchronize();
-  }
-
- private:
-  void copy(uint64_t to, uint64_t from, uint64_t bytes) const {
-    if (scope_) return scope_->copy(to, from, bytes);
-    std::memcpy(reinterpret_cast<void*>(to), reinterpret_cast<const void*>(from), bytes);
-  }
-
-  std::optional<platform::StreamScope> scope_;
-  std::list<platform::StreamBuffer> on_gpu_;
-  std::list<std::vector<char>> on_host_;
-  std::vector<std::array<uint64_t, 3>> parts_;
-};
 
 /// All of a configuration that its time may depend on: not where its source is, nor where its arrays are.
 std::string identity_of(const Candidate& candidate) {
@@ -93,16 +47,6 @@ std::string identity_of(const Destination& destination) {
   return device;
 }
 
-/// Whether a second launch may do other work than the first, such as counting on or overflowing.
-bool reads_what_it_writes(const ir::Function& function) {
-  const passes::MemoryEffects effects(function);
-  bool reads = false;
-  ir::walk(function.body, [&](const ir::Op& op) {
-    reads |= op.is_atomic() || (op.family() == ir::Family::Read && !effects.is_stable(op));
-  });
-  return reads;
-}
-
 class Tuning {
  public:
   Tuning(std::span<const Candidate* const> candidates, const Destination& destination,
@@ -112,7 +56,11 @@ class Tuning {
         progress_(progress),
         device_(identity_of(destination)),
         store_(cache_directory),
-        snapshot_(candidates, destination) {}
+        snapshot_(candidates[0]->arrays, destination.stream) {
+    for (const Candidate* candidate : candidates)
+      snapshot_.keep_what_is_written(passes::MemoryEffects(candidate->function), candidate->signature,
+                                     candidate->words);
+  }
 
   std::vector<Trial> run(std::span<const Choices> choices) {
     for (size_t number = 0; number < candidates_.size(); ++number) add_trials(number, choices);
@@ -130,7 +78,7 @@ class Tuning {
     if (!best.trial.error.empty())
       fail("no configuration could run; the first failed because {}", best.trial.error);
     if (!best.compiled) compile(best);
-    launch(best);
+    best.compiled->launch(launch_of(best));
     std::vector<Trial> trials;
     for (const Entry& entry : entries_) trials.push_back(entry.trial);
     return trials;
@@ -190,10 +138,12 @@ class Tuning {
     std::vector<std::jthread> workers;
     while (workers.size() < std::min<size_t>(tasks.size(), platform::host::available_threads()))
       workers.emplace_back([&](const std::stop_token& stop) {
+        const StopScope scope(stop);
         for (size_t i = next++; i < tasks.size() && !stop.stop_requested(); i = next++) tasks[i]();
       });
     for (size_t i = 0; i < results.size(); ++i) {
       show("compiling", i, results.size());
+      wait_interruptibly(results[i]);
       try {
         results[i].get();
         untimed_[i]->compiled->load(destination_.stream);  // A pinned cluster may not fit there.
@@ -206,34 +156,19 @@ class Tuning {
     if (!tasks.empty() && untimed_.empty()) progress_("\n");
   }
 
-  void launch(const Entry& entry) const {
+  Launch launch_of(const Entry& entry) const {
     const Candidate& candidate = candidate_of(entry);
-    entry.compiled->launch({candidate.grid, candidate.signature, candidate.words, candidate.arrays,
-                            destination_.stream, destination_.context, nullptr, /*is_timed=*/true});
+    return {candidate.grid,      candidate.signature,  candidate.words, candidate.arrays,
+            destination_.stream, destination_.context, nullptr,         /*is_timed=*/true};
   }
 
-  /// Launches go back to back, so that their own cost hides behind the GPU's work, unless each needs the
-  /// arrays as they were.
   double time_one_round(const Entry& entry) const {
-    using Clock = std::chrono::steady_clock;
-    double waited = 0;  // For each launch of the last batch, with its copies.
-    const auto seconds_of = [&](int64_t count) {
-      if (entry.restores) snapshot_.restore();
-      const double before = platform::opencl::kernel_seconds();
-      const Clock::time_point start = Clock::now();
-      for (int64_t i = 0; i < count; ++i) launch(entry);
-      snapshot_.wait();
-      const auto for_each = [&](double all) { return std::max(all, 1e-9) / static_cast<double>(count); };
-      waited = for_each(std::chrono::duration<double>(Clock::now() - start).count());
-      return destination_.backend == Backend::OpenCl ? for_each(platform::opencl::kernel_seconds() - before)
-                                                     : waited;
+    const auto time_for = [&](double seconds) {
+      return time_round(*entry.compiled, launch_of(entry), destination_,
+                        entry.restores ? &snapshot_ : nullptr, {seconds});
     };
-    if (entry.samples.empty()) seconds_of(1);  // loads the code
-    double seconds = seconds_of(1);
-    const auto count = static_cast<int64_t>(kSecondsInARound / waited);
-    if (!entry.restores) return count > 1 ? seconds_of(count) : seconds;
-    for (int64_t i = 0; i < std::min<int64_t>(count, 10); ++i) seconds = std::min(seconds, seconds_of(1));
-    return seconds;
+    if (entry.samples.empty()) time_for(0);  // warms the code up
+    return time_for(kSecondsInARound);
   }
 
   /// The trials take turns, so that all see the same clocks and temperature.

@@ -76,9 +76,10 @@ void run_in_qemu(const codegen::Target& target, const codegen::GeneratedKernel& 
   const std::string source =
       kernel.source + format(R"(#include <stdio.h>
 static _Alignas(64) char memory[{}], workspace[{}];
+static i32 go_on(void* host, i32 reason) {{ return 0; }}
 int main(void) {{
   if (fread(memory, sizeof memory, 1, stdin) != 1) return 1;
-  {}((u64[]){{{}}}, (i64[]){{{}}}, 0, {}, workspace);
+  {}((u64[]){{{}}}, (i64[]){{{}}}, 0, {}, workspace, go_on, 0);
   return fwrite(memory, sizeof memory, 1, stdout) != 1;
 }})",
                              memory.size(), kernel.plan.workspace_bytes, kernel.plan.entry,

@@ -134,7 +134,7 @@ def test_a_users_kernel(device):
 
 
 def test_opcheck(device):
-    from anytile import _operators as library
+    from anytile.torch import _differentiable as library
 
     def new(*shape):
         return torch.randn(shape, device=device, requires_grad=True)
@@ -170,12 +170,6 @@ def test_torch_compile(device):
         small_model, fullgraph=True, backend="inductor" if device == "cuda" else "aot_eager"
     )
     torch.testing.assert_close(step(compiled, x, w), step(small_model, x, w))
-
-
-@pytest.mark.filterwarnings("error::UserWarning")
-def test_other_calls_break_the_compilers_graph(device):
-    compiled = torch.compile(lambda x: ops.cumsum(2 * x) + 1, backend="eager")
-    assert compiled(torch.ones(3, device=device)).tolist() == [3, 5, 7]
 
 
 def test_cuda_graphs(gpu):

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 
 import anytile
+from conftest import run_python
 import kernels
 
 
@@ -148,3 +149,33 @@ def test_opencl_is_timed_without_its_copies(opencl):
         seconds=0,
     )
     assert 1e-8 < trial.seconds < with_copies["launch"] / 4
+
+
+def test_cutiles_tuner_takes_a_few_rounds_and_never_prints_an_argument():
+    script = """
+        import cuda.tile as ct
+        anytile.install()
+        from cuda.tile import tune
+        from test_tuning import add_up
+
+        class Quiet(np.ndarray):
+            def __repr__(self):
+                raise AssertionError("it was printed")
+
+        for backend in ("cpu", "check"):
+            os.environ["ANYTILE_BACKEND"] = backend
+            made = []
+            def args(trips):
+                made.append(np.zeros(4, np.float32))
+                return [np.ones(4, np.float32).view(Quiet)], made[-1], trips
+            result = tune.exhaustive_search([3000, 1], None, lambda _: (1,), add_up, args, quiet=True)
+            assert (result.best.config, result.failures) == (1, ()), result
+            assert len(made) == 12 and {x[0] for x in made} <= {0, 1, 3000}
+    """
+    run_python(script)
+
+
+@ct.kernel
+def add_up(arrays, total, trips):
+    for _ in range(trips):
+        ct.atomic_add(total, ct.arange(4, dtype=ct.int32), ct.load(arrays[0], (0,), (4,)))

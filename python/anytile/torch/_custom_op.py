@@ -1,15 +1,18 @@
+import functools
 import inspect
 import typing
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import torch
 
 from anytile import _core
 from anytile._core import Error
+from anytile._torch_internals import has_tangent
 
 Values = dict[str, Any]
 
+_AUTOGRAD_KEYS = ("AutogradCPU", "AutogradCUDA", "AutogradPrivateUse1")
 _SCHEMA_TYPES: dict[object, str] = {bool: "bool", int: "SymInt", float: "float", str: "str"}
 
 
@@ -22,12 +25,14 @@ def custom_op(
     constants: Mapping[str, Any] | None = None,
     backward: Any = None,
     backward_grid: Callable[..., tuple[int, ...]] | None = None,
+    mutates_args: Iterable[str] = (),
 ) -> Any:
     """Registers a cuTile kernel as the PyTorch operator `name`, such as "mine::scale", and returns that.
 
     Everything is matched by the names of parameters. `outputs` allocates the arrays that the kernel writes,
     and `constants` gives values, or functions that compute them. The kernel's other parameters are the
     operator's: a tensor, unless it is annotated as a number. Each function takes the names that it needs.
+    The kernel may write to an input only if `mutates_args` names it.
 
     `backward` is a kernel that may take them too, and `grad_x` for any tensor `x`. It reads the gradients of
     the outputs and writes those of the inputs, which start as zeros. `backward_grid` defaults to `grid`.
@@ -40,33 +45,82 @@ def custom_op(
         if output not in forward.types:
             raise Error(f"{name}: the kernel has no parameter '{output}'; it has {', '.join(forward.types)}")
     inputs = {key: kind for key, kind in forward.types.items() if key not in (*outputs, *forward.constants)}
-    allocators = {key: _ByName(function) for key, function in outputs.items()}
+    allocators = {key: ByName(function) for key, function in outputs.items()}
     _require_known(name, [key for each in allocators.values() for key in each.names], inputs)
     _require_known(name, forward.needs, [*inputs, *outputs])
 
-    def allocate(*args: Any) -> Any:
-        values = dict(zip(inputs, args, strict=True))
-        made = tuple(allocator(values) for allocator in allocators.values())
-        return made if len(made) > 1 else made[0]
+    mutated = [mutates_args] if isinstance(mutates_args, str) else list(mutates_args)
+    _require_known(name, mutated, [key for key, kind in inputs.items() if kind.startswith("Tensor")])
+    if mutated and backward is not None:
+        raise Error(f"{name}: PyTorch takes no backward pass for an operator that writes to its inputs")
 
-    def run(*args: Any) -> Any:
-        made = allocate(*args)
-        forward(dict(zip((*inputs, *outputs), (*args, *_as_tuple(made)), strict=True)))
+    def allocate(values: Values) -> Any:
+        made = tuple(allocator(values) for allocator in allocators.values())
+        return made[0] if len(made) == 1 else made or None
+
+    def run(values: Values) -> Any:
+        made = allocate(values)
+        forward(values, dict(zip(outputs, _as_tuple(made), strict=True)), mutated)
         return made
 
     gradient = None
     if backward is not None:
         launch = _Launch(f"{name}_backward", backward, backward_grid or grid, forward.constants)
         gradient = _Gradient(launch, inputs, list(outputs))
-    schema = _schema(inputs, ["Tensor"] * len(outputs))
-    operator = torch.library.custom_op(name, run, mutates_args=(), schema=schema)
-    operator.register_fake(allocate)
+    operator = define_operator(name, inputs, run, results=len(outputs), fake=allocate, mutated=mutated)
     if gradient:
         operator.register_autograd(gradient.compute, setup_context=gradient.save)
     return operator
 
 
-class _ByName:
+def define_operator(
+    name: str,
+    parameters: Mapping[str, str],
+    run: Callable[[Values], Any],
+    *,
+    results: int = 0,
+    fake: Callable[[Values], Any] | None = None,
+    mutated: Sequence[str] = (),
+) -> Any:
+    """`parameters` gives each one's type in a schema. `run`, and `fake` for tracers, take values by name."""
+
+    def by_position(function: Callable[[Values], Any]) -> Callable[..., Any]:
+        return lambda *args: function(dict(zip(parameters, args, strict=True)))
+
+    declared = [
+        f"{kind.replace('Tensor', f'Tensor({key}!)') if key in mutated else kind} {key}"
+        for key, kind in parameters.items()
+    ]
+    schema = f"({', '.join(declared)}) -> ({', '.join(['Tensor'] * results)})"
+    _guards.pop(name, None)
+    operator = torch.library.custom_op(name, by_position(run), mutates_args=mutated, schema=schema)
+    if fake:
+        operator.register_fake(by_position(fake))
+    _guards[name] = _refuse_tangents(name)
+    return operator
+
+
+_guards: dict[str, torch.library.Library] = {}
+"""Kernels stay registered for as long as their library lives."""
+
+
+def _refuse_tangents(name: str) -> torch.library.Library:
+    """PyTorch's own autograd kernel for a custom operator drops them, which would make the derivative zero."""
+    namespace, short_name = name.split("::")
+    library = torch.library.Library(namespace, "IMPL")
+
+    def guard(autograd: Any, keys: Any, *args: Any) -> Any:
+        if has_tangent(args):
+            raise Error(f"{name} has no forward derivative; use reverse mode, as backward() does")
+        return autograd.call_boxed(keys, *args)
+
+    for key in _AUTOGRAD_KEYS:
+        kernel = functools.partial(guard, torch.library.get_kernel(name, key))
+        library.impl(short_name, kernel, key, with_keyset=True)
+    return library
+
+
+class ByName:
     """Calls a function with the values that its parameters name."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -86,21 +140,24 @@ class _Launch:
         function = kernel if self.is_function else _function_of(kernel)
         hints = typing.get_type_hints(function)
         self.types = {key: _schema_type(hints.get(key)) for key in inspect.signature(function).parameters}
-        self._grid = None if self.is_function else _ByName(grid)
+        self._grid = None if self.is_function else ByName(grid)
         named = [*self.types, *(self._grid.names if self._grid else [])]
         self._fixed = {key: constants[key] for key in named if key in constants}
-        self._computed = {key: _ByName(value) for key, value in self._fixed.items() if callable(value)}
+        self._computed = {key: ByName(value) for key, value in self._fixed.items() if callable(value)}
         named = [key for key in named if key not in constants]
         named += [key for compute in self._computed.values() for key in compute.names]
         self.needs = list(dict.fromkeys(named))
 
-    def __call__(self, values: Values) -> None:
+    def __call__(self, inputs: Values, outputs: Values, mutated: Sequence[str]) -> None:
+        values = inputs | outputs
         values = values | self._fixed | {key: compute(values) for key, compute in self._computed.items()}
         args = tuple(values[key] for key in self.types)
         if self._grid:
-            _core.launch(None, self._grid(values), self._kernel, args)
+            launch = functools.partial(_core.launch, None, self._grid(values), self._kernel, args)
         else:
-            self._kernel(*args)
+            launch = functools.partial(self._kernel, *args)
+        kept = {key: x for key, x in inputs.items() if isinstance(x, torch.Tensor) and key not in mutated}
+        _core.run_as_operator(self.name, kept, [inputs[key] for key in mutated], launch)
 
 
 class _Gradient:
@@ -115,12 +172,9 @@ class _Gradient:
         written = [f"grad_{key}" for key in inputs if f"grad_{key}" in launch.needs]
         if not written:
             raise Error(f"{launch.name}: the kernel must take the gradient of an input x, named grad_x")
-        parameters = {key: f"Tensor({key}!)?" if key in written else known[key] for key in launch.needs}
-        self._operator = torch.library.custom_op(
-            launch.name,
-            lambda *args: launch(dict(zip(parameters, args, strict=True))),
-            mutates_args=written,
-            schema=_schema(parameters, []),
+        parameters = {key: "Tensor?" if key in written else known[key] for key in launch.needs}
+        self._operator = define_operator(
+            launch.name, parameters, lambda values: launch(values, {}, written), mutated=written
         )
         self._saved = [key for key in self._tensors if key in launch.needs]
 
@@ -177,10 +231,6 @@ def _schema_type(hint: object) -> str:
     return _SCHEMA_TYPES.get(hint, "Tensor")
 
 
-def _schema(parameters: Mapping[str, str], results: list[str]) -> str:
-    return f"({', '.join(f'{kind} {key}' for key, kind in parameters.items())}) -> ({', '.join(results)})"
-
-
 def _require_known(name: str, wanted: Iterable[str], known: Iterable[str]) -> None:
     for key in wanted:
         if key not in known:
@@ -188,4 +238,4 @@ def _require_known(name: str, wanted: Iterable[str], known: Iterable[str]) -> No
 
 
 def _as_tuple(made: Any) -> tuple[torch.Tensor, ...]:
-    return made if isinstance(made, tuple) else (made,)
+    return made if isinstance(made, tuple) else () if made is None else (made,)

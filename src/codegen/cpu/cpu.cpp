@@ -26,7 +26,8 @@ GeneratedKernel generate(const ir::Function& function, const Target& target, Ins
   kernel.plan.workspace_bytes = lowering.workspace_bytes();
   kernel.plan.resident = !passes::may_wait_for_other_blocks(function);
   std::vector<Helper> helpers = lowering.helpers();
-  for (const std::vector<Helper>& more : {maths_helpers(), vector_helpers(target), tile_helpers()})
+  for (const std::vector<Helper>& more :
+       {maths_helpers(), vector_helpers(target), tile_helpers(), Polls::helpers()})
     helpers.insert(helpers.end(), more.begin(), more.end());
   kernel.source = kSettings + prelude(Dialect::C, code, helpers) + code;
   return kernel;

@@ -59,6 +59,7 @@ std::string LoopLowering::lower_kernel(std::string_view entry) {
     statement(
         "if (++block_x == grid_x) { block_x = 0; if (++block_y == grid_y) { block_y = 0; ++block_z; } }");
   close();
+  out_.directive("stop:;");
   if (streams_) statement("at_asm_end_streams();");
   if (uses_tiles_) statement("at_asm_release_tiles();");
 
@@ -70,10 +71,12 @@ std::string LoopLowering::lower_kernel(std::string_view entry) {
   for (const auto& [pointer, bytes] : cleared_)
     declarations_.line(format("if (!*workspace) __builtin_memset({}, 0, {});", pointer, bytes));
   if (!cleared_.empty()) declarations_.line("*workspace = 1;");
-  if (uses_tiles_) declarations_.line("at_configure_tiles();");
+  const std::string_view configure = uses_tiles_ ? "at_configure_tiles();" : "";
+  if (uses_tiles_) declarations_.line(configure);
+  for (const std::string& text : Polls::declarations(configure)) declarations_.line(text);
   return format(
-      "void {}(const u64* arguments, const i64* grid, i64 first_block, i64 end_block, char* workspace) "
-      "{{\n{}{}}}\n",
+      "void {}(const u64* arguments, const i64* grid, i64 first_block, i64 end_block, char* workspace, "
+      "i32 (*poll)(void*, i32), void* host) {{\n{}{}}}\n",
       entry, declarations_.text(), out_.text());
 }
 

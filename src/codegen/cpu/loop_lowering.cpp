@@ -134,6 +134,7 @@ void LoopLowering::lower_op(const Op& op) {
   const auto strip =
       std::ranges::find_if(strips_, [&](const Strip& each) { return contains(each.ops, &op); });
   if (strip != strips_.end()) return &op == strip->ops.back() ? lower_strip(*strip) : void();
+  if (op.is_loop()) polls_.before_loop(op);
   if (op.code == Opcode::For) return lower_loop_of_products(op);
   Lowering::lower_op(op);
 }

@@ -14,6 +14,7 @@
 #include "codegen/cpu/buffer.h"
 #include "codegen/cpu/factor_reuse.h"
 #include "codegen/cpu/microkernel.h"
+#include "codegen/cpu/polls.h"
 #include "codegen/cpu/strips.h"
 #include "codegen/emit/lowering.h"
 #include "codegen/emit/source_writer.h"
@@ -62,6 +63,7 @@ class LoopLowering final : public Lowering {
   void lower_tile_op(const ir::Op& op) override;
   void jump(JumpKind kind) override { out_.line(jump_statement(kind)); }
   void set_location(const ir::Location& location) override { out_.set_location(location); }
+  void start_iteration(const ir::Op& loop) override { polls_.start_iteration(loop); }
   void declare_tile(ir::Value value) override;
   void alias_tile(ir::Value value, ir::Value variable) override { buffers_[value] = buffers_[variable]; }
   void assign_tiles(std::span<const passes::Flow> flows) override;
@@ -161,6 +163,7 @@ class LoopLowering final : public Lowering {
   std::vector<Strip> strips_;
   bool keeps_order_;  ///< All arrays lie the same way, so nothing is transposed.
 
+  Polls polls_{*this};
   SourceWriter out_, declarations_;
   int64_t workspace_bytes_ = kCacheLine;           ///< See LaunchPlan.
   std::vector<std::pair<Expr, int64_t>> cleared_;  ///< What each launch starts as zeros, with its bytes.

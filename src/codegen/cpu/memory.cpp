@@ -205,6 +205,7 @@ void LoopLowering::lower_atomic(const Op& op) {
     const auto element_of = [&](Value value) { return element(value, at); };
     emit("{} = {} ? {} : {};", old.at(at), mask ? element_of(mask) : "1", atomic_call(op, element_of),
          padding ? element_of(padding) : "0");
+    polls_.note_atomic(element_of(op.operands[0]), old.at(at));
   });
   if (op.code != ir::Opcode::StorePtr) bind(op.result(), std::move(old));
 }

@@ -46,7 +46,7 @@ class Atomic {
     if (dialect_ == Dialect::C) return "  __atomic_thread_fence(__ATOMIC_SEQ_CST);\n";
     if (dialect_ == Dialect::Hip)
       return format("  __builtin_amdgcn_fence(__ATOMIC_SEQ_CST, \"{}\");\n", is_system_wide_ ? "" : "agent");
-    return dialect_ == Dialect::OpenCl ? "  mem_fence(CLK_GLOBAL_MEM_FENCE);\n"
+    return dialect_ == Dialect::OpenCl ? format("  {}();\n", kDeviceFence)
                                        : format("  __threadfence{}();\n", suffix());
   }
 

@@ -1,6 +1,7 @@
 #include "codegen/emit/lowering.h"
 
 #include "codegen/emit/atomics.h"
+#include "ir/interrupts.h"
 
 namespace anytile::codegen {
 
@@ -35,6 +36,7 @@ Expr Lowering::generated_element(const Op& op, const Expr& position) const {
 
 void Lowering::lower_block(const ir::Block& block) {
   for (const Op& op : block.ops) {
+    check_for_interrupts();
     set_location(op.location);
     lower_op(op);
   }

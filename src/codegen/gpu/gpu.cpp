@@ -116,8 +116,13 @@ GeneratedKernel generate(const ir::Function& given, const Target& target, const 
                                "some tiles are kept in global memory",
                                {"they do not fit on the chip", "use smaller tiles, and loop over them"}});
 
-  if ((choices.stages > 0 && !program->has_producer() && !program->has_copy_ring()) ||
-      choices.cluster > program->blocks.cluster * program->threads.blocks)
+  if (choices.cluster > 1 && passes::may_wait_for_other_blocks(function))
+    generated.notes.push_back(
+        {{},
+         "the pinned `cluster` is not followed",
+         {"the blocks may wait for each other, so all must be resident", "leave it out"}});
+  else if ((choices.stages > 0 && !program->has_producer() && !program->has_copy_ring()) ||
+           choices.cluster > program->blocks.cluster * program->threads.blocks)
     generated.notes.push_back({{},
                                "the pinned `stages` or `cluster` is not followed",
                                {"nothing is loaded ahead", "leave it out"}});

@@ -34,6 +34,15 @@ class OpenClPrinter final : public Printer {
   const u32 plain = start + inner_bytes / swizzle_bytes * panel_stride + line * swizzle_bytes + inner_bytes % swizzle_bytes;
   return plain ^ (plain / 128 % (swizzle_bytes / 16) * 16);
 })"});
+    helpers_.push_back({R"(void at_device_fence(void) {
+#if defined(TAKES_PTX)
+  __asm__ volatile("membar.gl;" ::: "memory");
+#elif __OPENCL_C_VERSION__ >= 200
+  atomic_work_item_fence(CLK_GLOBAL_MEM_FENCE, memory_order_acq_rel, memory_scope_device);
+#else
+  mem_fence(CLK_GLOBAL_MEM_FENCE);  // It orders nothing between work-groups.
+#endif
+})"});
     const int threads = launched_threads(program_);
     out_.set_location(function_.body.ops.front().location);
     out_.open(

@@ -1,6 +1,7 @@
 #include "codegen/gpu/thread_shape.h"
 
 #include "ir/support.h"
+#include "passes/memory_effects.h"
 
 namespace anytile::codegen::gpu {
 namespace {
@@ -60,7 +61,8 @@ ThreadShape choose_threads(const ir::Function& function, const Target& target, c
                           : std::max(largest / kElementsPerThread, std::min(largest / 16, kThreadsOfABlock));
   const int64_t enough_to_fill_a_multiprocessor = std::min<int64_t>(largest / 4, 128);
   int64_t wanted = std::max(needed, enough_to_fill_a_multiprocessor), blocks = 1;
-  if (target.has_tma && largest_product == 0) {
+  // Blocks that wait for each other must all be resident, and clusters would leave room for fewer.
+  if (target.has_tma && largest_product == 0 && !passes::may_wait_for_other_blocks(function)) {
     if (wanted > kNimbleCluster * kThreadsOfABlock && !has_scan) wanted /= 2;
     blocks = pinned_or(choices.cluster, wanted < kThreadsWorthSplitting
                                             ? 1

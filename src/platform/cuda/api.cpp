@@ -1,10 +1,14 @@
+#include <unistd.h>
+
 #include <cstring>
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "ir/support.h"
 #include "platform/cuda/driver.h"
 #include "platform/cuda/gpu.h"
+#include "platform/cuda/graphs.h"
 #include "platform/cuda/kernel.h"
 #include "platform/cuda/partitions.h"
 
@@ -26,6 +30,9 @@ CUcontext primary_context(int device) {
     check(driver().cuDevicePrimaryCtxRetain(&context, device), fmt::format("open cuda:{}", device));
   return context;
 }
+
+/// The devices that this thread has launched on while they were not its current one.
+thread_local std::set<int> visited_devices;
 
 /// A green context may be current to one thread only, so its streams are used from the primary context.
 std::pair<CUcontext, CUgreenCtx> contexts_of(void* handle) {
@@ -50,7 +57,28 @@ class Api final : public GpuApi {
   int device_count() const override { return cuda::device_count(); }
   std::string device_name(int device) const override { return cuda::device_name(device); }
   int current_device() const override { return cuda::current_device(); }
-  void synchronize_if_used() const override { cuda::synchronize(); }
+  bool is_in_use() const override { return cuda::is_in_use(); }
+
+  void synchronize_thread(Streams streams) const override {
+    const Driver& api = driver();
+    const auto wait = [&] {
+      check(streams == Streams::All ? api.cuCtxSynchronize() : api.cuStreamSynchronize(nullptr),
+            "finish the GPU's work");
+    };
+    CUcontext current = nullptr;
+    check(api.cuCtxGetCurrent(&current), "find the CUDA context");
+    if (current) wait();
+    if (current && visited_devices.empty()) return;
+    for (int device = 0; device < device_count(); ++device) {
+      if (!visited_devices.empty() && !visited_devices.contains(device)) continue;
+      unsigned flags = 0;
+      int is_active = 0;
+      check(api.cuDevicePrimaryCtxGetState(device, &flags, &is_active), "query the GPU");
+      if (!is_active) continue;
+      const ContextScope scope(primary_context(device));
+      wait();
+    }
+  }
 
   int device_of(void* stream) const override {
     if (is_default_stream(stream)) return current_device();
@@ -74,6 +102,7 @@ class Api final : public GpuApi {
     if (wanted != current) {
       check(api.cuCtxPushCurrent(wanted), "enter the CUDA context");
       state.undo = 1;
+      visited_devices.insert(state.device);
     }
     if (const int actual = current_device(); actual != state.device) {
       if (state.undo) leave(state);
@@ -120,6 +149,10 @@ class Api final : public GpuApi {
     return status != CU_STREAM_CAPTURE_STATUS_NONE;
   }
 
+  void keep_for_graph(const StreamState& state, const std::shared_ptr<void>& resource) const override {
+    if (const std::optional<Capture> capture = Capture::of(stream_of(state))) capture->keep(resource);
+  }
+
   void synchronize(const StreamState& state) const override {
     check(driver().cuStreamSynchronize(stream_of(state)), "finish the stream's work");
   }
@@ -160,15 +193,15 @@ class Api final : public GpuApi {
                     : api.cuMemAlloc(reinterpret_cast<CUdeviceptr*>(&address), bytes),
           fmt::format("allocate {} bytes {} cuda:{}", bytes, is_pinned ? "of pinned memory for" : "on",
                       state.device));
-    std::shared_ptr<void> memory(
-        address, [&api, is_pinned, context = static_cast<CUcontext>(state.context)](void* owned) {
-          if (api.cuCtxPushCurrent(context) != CUDA_SUCCESS)
-            return;  // The context has gone, and its memory with it.
-          api.cuCtxSynchronize();
-          is_pinned ? api.cuMemFreeHost(owned) : api.cuMemFree(reinterpret_cast<CUdeviceptr>(owned));
-          CUcontext left = nullptr;
-          api.cuCtxPopCurrent(&left);
-        });
+    const auto free_pinned = [](void* owned) {
+      driver().cuCtxSynchronize();
+      driver().cuMemFreeHost(owned);
+    };
+    const auto free_on_device = [](void* owned) {
+      driver().cuCtxSynchronize();
+      driver().cuMemFree(reinterpret_cast<CUdeviceptr>(owned));
+    };
+    std::shared_ptr<void> memory = own_in_context(address, is_pinned ? +free_pinned : +free_on_device);
     if (is_pinned) {
       std::memset(address, 0, bytes);
     } else {  // A green context has no stream for each thread.
@@ -180,14 +213,28 @@ class Api final : public GpuApi {
     return memory;
   }
 
-  uint64_t allocate_in_order(const StreamState& state, uint64_t bytes) const override {
+  std::shared_ptr<void> allocate_in_order(const StreamState& state, uint64_t bytes) const override {
+    auto* const stream = stream_of(state);
+    if (const std::optional<Capture> capture = Capture::of(stream)) return capture->allocate(bytes);
     CUdeviceptr address = 0;
-    check(driver().cuMemAllocAsync(&address, bytes, stream_of(state)), "allocate GPU memory");
-    return address;
+    check(driver().cuMemAllocAsync(&address, bytes, stream), "allocate GPU memory");
+    return {reinterpret_cast<void*>(address),
+            [address, stream](void* /*owned*/) { driver().cuMemFreeAsync(address, stream); }};
   }
 
-  void free_in_order(void* stream, uint64_t address) const override {
-    driver().cuMemFreeAsync(address, static_cast<CUstream>(stream));
+  /// The page is the process's own, since one from the driver would go with its context.
+  MappedMemory map_host_page(const StreamState& /*state*/) const override {
+    const size_t bytes = getpagesize();
+    void* const page = std::memset(operator new(bytes, std::align_val_t(bytes)), 0, bytes);
+    const BesideCaptures harmless;
+    CUdeviceptr address = 0;
+    check(driver().cuMemHostRegister(page, bytes, CU_MEMHOSTREGISTER_DEVICEMAP), "map host memory");
+    check(driver().cuMemHostGetDevicePointer(&address, page, 0), "map host memory");
+    return {page, address};
+  }
+
+  int64_t cache_bytes(const StreamState& state) const override {
+    return device_attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, state.device);
   }
 
   void copy(const StreamState& state, const Rectangle& rectangle) const override {
@@ -214,9 +261,9 @@ class Api final : public GpuApi {
   }
 
   ThreadFunction load(const StreamState& state, const Image& image, const std::string& name) const override {
-    CUfunction function = load_function(image.bytes, image.symbol, name);
-    ThreadFunction loaded{function, std::nullopt,
-                          attribute_of(function, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK),
+    const LoadedFunction code = load_function(image.bytes, image.symbol, name);
+    auto* const function = static_cast<CUfunction>(code.handle);
+    ThreadFunction loaded{code, std::nullopt, attribute_of(function, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK),
                           static_cast<int>(properties_of(state.device).shared_bytes) -
                               attribute_of(function, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)};
     check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,

@@ -6,6 +6,7 @@
 #include "platform/cuda/gpu.h"
 #include "platform/errors.h"
 #include "platform/gpu/faults.h"
+#include "platform/gpu/retired.h"
 
 namespace anytile::platform::cuda {
 namespace {
@@ -57,7 +58,24 @@ int device_attribute(CUdevice_attribute attribute, int device) {
   return value;
 }
 
-CUfunction load_function(const std::string& image, const std::string& symbol, const std::string& name) {
+std::shared_ptr<void> own_in_context(void* resource, void (*release)(void*)) {
+  CUcontext context = nullptr;
+  check(driver().cuCtxGetCurrent(&context), "find the CUDA context");
+  return {resource, [release, context, id = current_context_id()](void* owned) {
+            const Driver& api = entry_points();
+            unsigned long long current = 0;
+            if (api.cuCtxGetId(context, &current) != CUDA_SUCCESS || current != id ||
+                api.cuCtxPushCurrent(context) != CUDA_SUCCESS)
+              return;  // The context has gone, and its resources with it.
+            const BesideCaptures harmless;
+            release(owned);
+            CUcontext left = nullptr;
+            api.cuCtxPopCurrent(&left);
+          }};
+}
+
+LoadedFunction load_function(const std::string& image, const std::string& symbol, const std::string& name) {
+  release_retired();
   std::array<char, 4096> log{};
   std::array options{CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
   std::array<void*, 2> values{log.data(), reinterpret_cast<void*>(log.size() - 1)};
@@ -65,11 +83,28 @@ CUfunction load_function(const std::string& image, const std::string& symbol, co
   const CUresult loaded =
       driver().cuModuleLoadDataEx(&module, image.c_str(), options.size(), options.data(), values.data());
   check(loaded, fmt::format("load kernel '{}'{}", name, log[0] ? fmt::format(" ({})", log.data()) : ""));
+  // Unloading waits for the launches in flight.
+  const std::shared_ptr<void> owner = own_in_context(module, [](void* owned) {
+    if (may_unload_modules()) driver().cuModuleUnload(static_cast<CUmodule>(owned));
+  });
   CUfunction function = nullptr;
-  const CUresult found = driver().cuModuleGetFunction(&function, module, symbol.c_str());
-  if (found != CUDA_SUCCESS) driver().cuModuleUnload(module);
-  check(found, fmt::format("find kernel '{}', whose symbol is mangled unless it is extern \"C\"", name));
-  return function;
+  check(driver().cuModuleGetFunction(&function, module, symbol.c_str()),
+        fmt::format("find kernel '{}', whose symbol is mangled unless it is extern \"C\"", name));
+  return {function, owner};
+}
+
+bool is_in_use() {
+  static LibraryWatch library("libcuda.so");
+  CUcontext context = nullptr;
+  return library.is_loaded() && installed_driver_version() > 0 &&
+         entry_points().cuCtxGetCurrent(&context) == CUDA_SUCCESS;
+}
+
+int device_of_address(uint64_t address) {
+  int device = 0;
+  check(driver().cuPointerGetAttribute(&device, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, address),
+        "find the GPU of an address");
+  return device;
 }
 
 bool has_gpu() {
@@ -113,14 +148,6 @@ int current_device() {
   CUdevice device = 0;
   driver().cuCtxGetCurrent(&context);
   return context && driver().cuCtxGetDevice(&device) == CUDA_SUCCESS ? device : 0;
-}
-
-void synchronize() {
-  // A program that has not used the GPU must not be made to.
-  if (!SharedLibrary::is_loaded(kDriverLibrary)) return;
-  CUcontext context = nullptr;
-  if (entry_points().cuCtxGetCurrent(&context) == CUDA_SUCCESS && context)
-    check(driver().cuCtxSynchronize(), "finish the GPU's work");
 }
 
 uint64_t current_context_id() {

@@ -3,6 +3,7 @@
 
 #include <cuda.h>
 
+#include "platform/gpu/api.h"
 #include "platform/shared_library.h"
 
 namespace anytile::platform::cuda {
@@ -18,6 +19,7 @@ struct Driver {
   ANYTILE_IMPORT(cuDeviceGetName);
   ANYTILE_IMPORT(cuDeviceGetAttribute);
   ANYTILE_IMPORT(cuDevicePrimaryCtxRetain);
+  ANYTILE_IMPORT(cuDevicePrimaryCtxGetState);
   ANYTILE_IMPORT(cuCtxGetCurrent);
   ANYTILE_IMPORT(cuCtxGetDevice);
   ANYTILE_IMPORT(cuCtxGetId);
@@ -35,6 +37,12 @@ struct Driver {
   ANYTILE_IMPORT(cuStreamSynchronize);
   ANYTILE_IMPORT(cuStreamIsCapturing);
   ANYTILE_IMPORT(cuThreadExchangeStreamCaptureMode);
+  // The header's name is that of a later version, which drivers before 545 lack.
+  using CaptureInfo = CUresult (*)(CUstream, CUstreamCaptureStatus*, cuuint64_t* id, CUgraph*,
+                                   const CUgraphNode** dependencies, size_t* count);
+  CaptureInfo capture_info = library.function<CaptureInfo>("cuStreamGetCaptureInfo_v2");
+  ANYTILE_IMPORT(cuUserObjectCreate);
+  ANYTILE_IMPORT(cuGraphRetainUserObject);
   ANYTILE_IMPORT(cuEventCreate);
   ANYTILE_IMPORT(cuEventDestroy);
   ANYTILE_IMPORT(cuEventRecord);
@@ -47,6 +55,9 @@ struct Driver {
   ANYTILE_IMPORT(cuMemFree);
   ANYTILE_IMPORT(cuMemHostAlloc);
   ANYTILE_IMPORT(cuMemFreeHost);
+  ANYTILE_IMPORT(cuMemHostRegister);
+  ANYTILE_IMPORT(cuMemHostGetDevicePointer);
+  ANYTILE_IMPORT(cuPointerGetAttribute);
   ANYTILE_IMPORT(cuMemsetD8Async);
   ANYTILE_IMPORT(cuMemcpy2DAsync);
   ANYTILE_IMPORT(cuMemAllocAsync);
@@ -82,6 +93,9 @@ struct Driver {
 /// Throws if there is no driver, or it finds no GPU.
 const Driver& driver();
 
+/// Whether anyone in this process has started the driver. Asking does not.
+bool is_in_use();
+
 /// Throws "cannot `action`: the driver's reason" unless `result` is success.
 void check(CUresult result, std::string_view action);
 
@@ -102,7 +116,24 @@ class ContextScope {
   const Driver& api_ = driver();
 };
 
-/// Loads PTX, a cubin or a fatbin into the current context, for good. `name` is for messages.
-CUfunction load_function(const std::string& image, const std::string& symbol, const std::string& name);
+/// While any thread captures a graph, the driver refuses calls that might wait, such as allocating or asking
+/// after an event, and spoils the capture. While this lives, it takes this thread's calls for harmless.
+class BesideCaptures {
+ public:
+  BesideCaptures() { api_.cuThreadExchangeStreamCaptureMode(&mode_); }
+  BesideCaptures(const BesideCaptures&) = delete;
+  BesideCaptures& operator=(const BesideCaptures&) = delete;
+  ~BesideCaptures() { api_.cuThreadExchangeStreamCaptureMode(&mode_); }
+
+ private:
+  const Driver& api_ = driver();
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+};
+
+/// Owns a resource of the current context. `release` is called in that context, if it still exists.
+std::shared_ptr<void> own_in_context(void* resource, void (*release)(void*));
+
+/// Loads PTX, a cubin or a fatbin into the current context. `name` is for messages.
+LoadedFunction load_function(const std::string& image, const std::string& symbol, const std::string& name);
 
 }  // namespace anytile::platform::cuda

@@ -20,8 +20,7 @@ std::string device_name(int device);
 Properties properties_of(int device);
 /// The device of this thread's context, or the first.
 int current_device();
-/// Waits for all work in this thread's context, if it has one.
-void synchronize();
+int device_of_address(uint64_t address);
 
 /// `library` is the path of NVRTC; if empty, it is looked for. It needs no GPU.
 std::unique_ptr<Compiler> nvrtc_compiler(const std::string& library, const codegen::Target& target,

@@ -135,16 +135,17 @@ int fitting_clusters(const StreamScope& scope, CUfunction function, const codege
 
 }  // namespace
 
-void* Kernel::function_in(uint64_t context) const {
+const LoadedFunction& Kernel::function_in(uint64_t context) const {
   if (const auto found = functions_.find(context); found != functions_.end()) return found->second;
-  CUfunction function = load_function(code_, plan_.entry, plan_.entry);
+  const LoadedFunction loaded = load_function(code_, plan_.entry, plan_.entry);
+  auto* const function = static_cast<CUfunction>(loaded.handle);
   check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                     static_cast<int>(plan_.shared_bytes)),
         "reserve shared memory");
   if (plan_.cluster * plan_.blocks_per_tile_block > kPortableCluster)
     check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1),
           "allow a large cluster");
-  return functions_[context] = function;
+  return functions_[context] = loaded;
 }
 
 Kernel::Loaded Kernel::loaded_for(const StreamScope& scope) const {
@@ -155,7 +156,8 @@ Kernel::Loaded Kernel::loaded_for(const StreamScope& scope) const {
   const std::lock_guard lock(mutex_);
   if (const auto found = loaded_.find(share); found != loaded_.end()) return found->second;
 
-  auto* const function = static_cast<CUfunction>(function_in(context));
+  const LoadedFunction& code = function_in(context);
+  auto* const function = static_cast<CUfunction>(code.handle);
   int per_multiprocessor = 0;
   check(driver().cuOccupancyMaxActiveBlocksPerMultiprocessor(&per_multiprocessor, function, plan_.threads,
                                                              plan_.shared_bytes),
@@ -163,7 +165,7 @@ Kernel::Loaded Kernel::loaded_for(const StreamScope& scope) const {
   const int64_t blocks = resident_blocks(plan_, int64_t{per_multiprocessor} * scope.multiprocessors());
   const int cluster = plan_.cluster * plan_.blocks_per_tile_block;
   const int64_t clusters = cluster > 1 ? fitting_clusters(scope, function, plan_, cluster) : 0;
-  return loaded_[share] = {function, blocks, std::min(clusters, blocks / cluster) * cluster,
+  return loaded_[share] = {&code, blocks, std::min(clusters, blocks / cluster) * cluster,
                            plan_.blocks_per_tile_block == 1 || clusters > 0};
 }
 
@@ -180,6 +182,7 @@ bool Kernel::launch(const StreamScope& scope, const ir::Grid& users_grid, ir::Ar
   if (launched[0] > INT32_MAX)
     fail("a kernel with tiles this large has at most {} blocks along x",
          INT32_MAX / plan_.blocks_per_tile_block);
+  scope.keep_for_graph(loaded.function->module);
   EntryLaunch launch(scope, plan_, grid, launched, arguments);
   std::optional<StreamBuffer> own_counter;
   const uint64_t counter = plan_.takes_counter ? block_counter(scope, own_counter) : 0;
@@ -195,7 +198,7 @@ bool Kernel::launch(const StreamScope& scope, const ir::Grid& users_grid, ir::Ar
                               scope.stream());
   launch.run([&](const ir::Grid& blocks, void** parameters) {
     check(driver().cuLaunchKernelEx(configuration.for_grid(blocks[0], blocks[1], blocks[2]),
-                                    static_cast<CUfunction>(loaded.function), parameters, nullptr),
+                                    static_cast<CUfunction>(loaded.function->handle), parameters, nullptr),
           "launch the kernel");
   });
   return true;

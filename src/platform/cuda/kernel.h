@@ -17,7 +17,7 @@ class Kernel final : public GpuKernel {
 
  private:
   struct Loaded {
-    void* function = nullptr;
+    const LoadedFunction* function = nullptr;
     int64_t resident_blocks = 0;
     int64_t resident_in_clusters = 0;
     bool has_room = true;
@@ -28,12 +28,12 @@ class Kernel final : public GpuKernel {
   using Share = std::tuple<uint64_t, void*, int>;
 
   Loaded loaded_for(const StreamScope& scope) const;
-  void* function_in(uint64_t context) const;
+  const LoadedFunction& function_in(uint64_t context) const;
 
   std::string code_;
   codegen::LaunchPlan plan_;
   mutable std::mutex mutex_;
-  mutable std::map<uint64_t, void*> functions_;  ///< By context.
+  mutable std::map<uint64_t, LoadedFunction> functions_;  ///< By context.
   mutable std::map<Share, Loaded> loaded_;
 };
 

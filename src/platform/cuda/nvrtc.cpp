@@ -4,6 +4,7 @@
 #include <map>
 #include <mutex>
 
+#include "ir/interrupts.h"
 #include "ir/support.h"
 #include "platform/cuda/gpu.h"
 #include "platform/environment.h"
@@ -31,6 +32,7 @@ struct Nvrtc {
   ANYTILE_IMPORT(nvrtcGetPTX);
   ANYTILE_IMPORT(nvrtcGetCUBINSize);
   ANYTILE_IMPORT(nvrtcGetCUBIN);
+  ANYTILE_IMPORT_IF_PRESENT(nvrtcSetFlowCallback);  // 12.8
 
   void check(nvrtcResult result) const {
     if (result != NVRTC_SUCCESS) fail("NVRTC failed: {}", nvrtcGetErrorString(result));
@@ -103,18 +105,24 @@ class Program {
  public:
   Program(const Nvrtc& api, const std::string& source, const char* file_name) : api_(api) {
     api_.check(api_.nvrtcCreateProgram(&program_, source.c_str(), file_name, 0, nullptr, nullptr));
+    owner_.reset(program_, [&api](nvrtcProgram program) { api.nvrtcDestroyProgram(&program); });
   }
-  Program(const Program&) = delete;
-  Program& operator=(const Program&) = delete;
-  ~Program() { api_.nvrtcDestroyProgram(&program_); }
 
   /// Before compiling, so that `symbol_of` can answer after.
   void ask_for(const std::string& name) const {
     api_.check(api_.nvrtcAddNameExpression(program_, name.c_str()));
   }
-  bool compile(const std::vector<const char*>& options) const {
-    return api_.nvrtcCompileProgram(program_, static_cast<int>(options.size()), options.data()) ==
-           NVRTC_SUCCESS;
+
+  bool compile(std::vector<std::string> options) const {
+    return run_interruptibly([*this, options = std::move(options)] {
+      std::vector<const char*> words;
+      words.reserve(options.size());
+      for (const std::string& option : options) words.push_back(option.c_str());
+      const auto cancels = [](void* /*payload*/, void* /*reserved*/) -> int { return is_stop_requested(); };
+      if (api_.nvrtcSetFlowCallback) api_.nvrtcSetFlowCallback(program_, cancels, nullptr);
+      return api_.nvrtcCompileProgram(program_, static_cast<int>(words.size()), words.data()) ==
+             NVRTC_SUCCESS;
+    });
   }
 
   std::string symbol_of(const std::string& name) const {
@@ -142,6 +150,7 @@ class Program {
 
   const Nvrtc& api_;
   nvrtcProgram program_ = nullptr;
+  std::shared_ptr<void> owner_;  ///< An interrupted compilation keeps its share.
 };
 
 class NvrtcCompiler final : public Compiler {
@@ -162,15 +171,15 @@ class NvrtcCompiler final : public Compiler {
   }
 
  private:
-  std::vector<const char*> options() const {
+  std::vector<std::string> options() const {
     // 177 and 550 are about variables and labels that go unused.
-    std::vector<const char*> all{architecture_.c_str(), "--fmad=false", "--diag-suppress=177,550"};
-    if (api_.toolkit.version >= 12040) all.push_back("-minimal");
+    std::vector<std::string> all{architecture_, "--fmad=false", "--diag-suppress=177,550"};
+    if (api_.toolkit.version >= 12040) all.emplace_back("-minimal");
     // For source lines, NVRTC copies the working directory into PTX without escaping it.
     if (std::error_code gone;
         line_info_ == LineInfo::With &&
         std::filesystem::current_path(gone).native().find_first_of("\"\\\n") == std::string::npos)
-      all.push_back("-lineinfo");
+      all.emplace_back("-lineinfo");
     return all;
   }
 
@@ -191,9 +200,8 @@ const Toolkit& toolkit_of(const std::string& library) { return load_nvrtc(librar
 Image compile_kernel(const std::string& library, const Architecture& target, const std::string& source,
                      const std::string& name, const std::vector<std::string>& options) {
   const Program program(load_nvrtc(library), source, "source.cu");
-  const std::string architecture = "-arch=" + target.name();
-  std::vector<const char*> flags{architecture.c_str()};
-  for (const std::string& option : options) flags.push_back(option.c_str());
+  std::vector<std::string> flags{"-arch=" + target.name()};
+  flags.insert(flags.end(), options.begin(), options.end());
   program.ask_for(name);
   if (!program.compile(flags)) fail("kernel '{}' does not compile:\n{}", name, program.log());
   return {target.is_virtual ? program.ptx() : program.cubin(), program.symbol_of(name)};

@@ -44,13 +44,27 @@ struct Image {
   std::string symbol;
 };
 
+struct LoadedFunction {
+  void* handle = nullptr;
+  std::shared_ptr<void> module;  ///< When its last owner goes, it is unloaded after the launches in flight.
+};
+
+/// Zeroed host memory that kernels can write, and that lasts as long as the process.
+struct MappedMemory {
+  void* on_host;
+  uint64_t on_device;
+};
+
 /// A user's `__global__` function, once it is loaded.
 struct ThreadFunction {
-  void* handle = nullptr;
+  LoadedFunction function;
   std::optional<std::vector<size_t>> parameter_bytes;  ///< If they can be found out.
   int most_threads = 0;
   int most_shared_bytes = 0;
 };
+
+/// Which streams of a device to wait for.
+enum class Streams : uint8_t { All, Default };
 
 /// Those that take a `StreamState` need it to have been entered. Each throws if the vendor's library fails.
 class GpuApi {
@@ -62,8 +76,11 @@ class GpuApi {
   /// This thread's, or the first.
   virtual int current_device() const = 0;
   virtual int device_of(void* stream) const = 0;
-  /// Waits for this thread's device. A program that has not used it is not made to.
-  virtual void synchronize_if_used() const = 0;
+  /// Whether anyone in this process has started the vendor's library. Asking does not start it.
+  virtual bool is_in_use() const = 0;
+  /// Waits for this thread's current device, and for the others that it has launched on. A thread that has
+  /// none waits for every device in use.
+  virtual void synchronize_thread(Streams streams) const = 0;
 
   /// Makes the stream's device current, and fills in the rest. Throws if the stream is another device's.
   virtual void enter(StreamState& state) const = 0;
@@ -80,6 +97,8 @@ class GpuApi {
   /// Whether those may be fewer than a device of this name has.
   virtual bool is_confined(const StreamState& state) const = 0;
   virtual bool is_capturing(const StreamState& state) const = 0;
+  /// If the stream is capturing, keeps `resource` for as long as the graph can be launched.
+  virtual void keep_for_graph(const StreamState& state, const std::shared_ptr<void>& resource) const = 0;
   virtual void synchronize(const StreamState& state) const = 0;
 
   virtual std::shared_ptr<void> record_event(const StreamState& state) const = 0;
@@ -90,13 +109,16 @@ class GpuApi {
 
   /// Zeros, on the device or pinned on the host. Freeing them waits for the device.
   virtual std::shared_ptr<void> allocate(const StreamState& state, uint64_t bytes, bool is_pinned) const = 0;
-  virtual uint64_t allocate_in_order(const StreamState& state, uint64_t bytes) const = 0;
-  virtual void free_in_order(void* stream, uint64_t address) const = 0;
+  /// For the work that is queued on the stream while it is owned. Neither allocating nor freeing waits.
+  virtual std::shared_ptr<void> allocate_in_order(const StreamState& state, uint64_t bytes) const = 0;
+  virtual MappedMemory map_host_page(const StreamState& state) const = 0;
+  /// Of the last cache before the device's memory.
+  virtual int64_t cache_bytes(const StreamState& state) const = 0;
   /// In stream order, without waiting. A single row may lie anywhere, whatever its ends say.
   virtual void copy(const StreamState& state, const Rectangle& rectangle) const = 0;
 
   virtual std::unique_ptr<GpuKernel> make_kernel(std::string code, codegen::LaunchPlan plan) const = 0;
-  /// For good. `name` is for messages.
+  /// `name` is for messages.
   virtual ThreadFunction load(const StreamState& state, const Image& image,
                               const std::string& name) const = 0;
   virtual void launch(const StreamState& state, void* function, const ThreadLaunch& launch,

@@ -11,8 +11,8 @@ namespace anytile::platform {
 /// Of the y and z of one launch.
 constexpr int64_t kMaxGridExtent = 65535;
 
-/// A compiled tile kernel. It is loaded wherever it is launched, and stays there, because a launch in flight
-/// or a captured graph may outlive this object.
+/// A compiled tile kernel. It is loaded wherever it is launched. Its code stays there until this object, its
+/// launches and the graphs that captured them are all gone.
 class GpuKernel {
  public:
   virtual ~GpuKernel() = default;

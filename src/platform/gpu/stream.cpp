@@ -1,8 +1,6 @@
 #include "platform/gpu/stream.h"
 
-#include <list>
-#include <mutex>
-
+#include "ir/support.h"
 #include "platform/cuda/gpu.h"
 #include "platform/hip/hip.h"
 
@@ -27,11 +25,10 @@ std::string to_string(Gpu gpu) {
 const GpuApi& api_of(Vendor vendor) { return vendor == Vendor::Nvidia ? cuda::api() : hip::api(); }
 
 void StreamScope::upload(uint64_t to, std::string_view bytes) const {
-  if (is_capturing()) {  // Every replay reads them, and nothing says when the graph is gone.
-    static std::mutex mutex;
-    static std::list<std::string> kept;
-    const std::lock_guard lock(mutex);
-    bytes = kept.emplace_back(bytes);
+  if (is_capturing()) {  // Every replay reads them.
+    const auto kept = std::make_shared<std::string>(bytes);
+    keep_for_graph(kept);
+    bytes = *kept;
   }
   enqueue_copy(one_row(to, reinterpret_cast<uint64_t>(bytes.data()), bytes.size()));
 }
@@ -62,6 +59,21 @@ void Event::hold_up(const Stream& stream) const {
 
 double Event::seconds_since(const Event& start) const {
   return api_->milliseconds_between(start.handle_.get(), handle_.get()) / 1e3;
+}
+
+void finish_before_host_work(void* stream) {
+  for (const Vendor vendor : {Vendor::Nvidia, Vendor::Amd}) {
+    const GpuApi& api = api_of(vendor);
+    if (!api.is_in_use()) continue;
+    if (!stream)
+      return api.synchronize_thread(Streams::Default);  // Entering the default stream might open a device.
+    const StreamScope scope({vendor, api.device_of(stream)}, stream);
+    if (scope.is_capturing())
+      fail(
+          "a CUDA graph cannot capture a launch on host arrays; move them to the GPU, or launch it outside "
+          "the graph");
+    return scope.synchronize();
+  }
 }
 
 std::shared_ptr<void> allocate(Gpu gpu, uint64_t bytes, bool is_pinned) {

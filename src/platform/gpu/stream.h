@@ -11,7 +11,7 @@ class StreamScope {
  public:
   /// As in CUDA's runtime, a thread that had no context keeps a `context` that is given.
   StreamScope(Gpu gpu, void* stream, void* context = nullptr)
-      : api_(api_of(gpu.vendor)), state_{gpu.index, stream, context} {
+      : vendor_(gpu.vendor), api_(api_of(vendor_)), state_{gpu.index, stream, context} {
     api_.enter(state_);
   }
   StreamScope(const StreamScope&) = delete;
@@ -22,6 +22,7 @@ class StreamScope {
 
   const GpuApi& api() const { return api_; }
   const StreamState& state() const { return state_; }
+  Gpu gpu() const { return {vendor_, state_.device}; }
   int device() const { return state_.device; }
   void* stream() const { return state_.stream; }
 
@@ -29,6 +30,7 @@ class StreamScope {
   int multiprocessors() const { return api_.multiprocessors(state_); }
   bool is_confined() const { return api_.is_confined(state_); }
   bool is_capturing() const { return api_.is_capturing(state_); }
+  void keep_for_graph(const std::shared_ptr<void>& resource) const { api_.keep_for_graph(state_, resource); }
   void synchronize() const { api_.synchronize(state_); }
 
   /// In stream order, without waiting. `bytes` are in pageable memory, and may be freed on return.
@@ -39,6 +41,7 @@ class StreamScope {
   void enqueue_copy(const Rectangle& rectangle) const { api_.copy(state_, rectangle); }
 
  private:
+  Vendor vendor_;
   const GpuApi& api_;
   StreamState state_;
 };
@@ -47,21 +50,12 @@ class StreamScope {
 class StreamBuffer {
  public:
   StreamBuffer(const StreamScope& scope, uint64_t bytes)
-      : api_(scope.api()),
-        stream_(scope.stream()),
-        address_(bytes > 0 ? api_.allocate_in_order(scope.state(), bytes) : 0) {}
-  StreamBuffer(const StreamBuffer&) = delete;
-  StreamBuffer& operator=(const StreamBuffer&) = delete;
-  ~StreamBuffer() {
-    if (address_) api_.free_in_order(stream_, address_);
-  }
+      : memory_(bytes > 0 ? scope.api().allocate_in_order(scope.state(), bytes) : nullptr) {}
 
-  uint64_t address() const { return address_; }
+  uint64_t address() const { return reinterpret_cast<uint64_t>(memory_.get()); }
 
  private:
-  const GpuApi& api_;
-  void* stream_;
-  uint64_t address_;
+  std::shared_ptr<void> memory_;
 };
 
 class Stream {
@@ -101,6 +95,9 @@ class Event {
   const GpuApi* api_;
   std::shared_ptr<void> handle_;
 };
+
+/// Waits for a stream of whichever vendor's library is in use, if any is, before the host does its next work.
+void finish_before_host_work(void* stream);
 
 /// Zeros, on the device or pinned on the host. Freeing them waits for the device.
 std::shared_ptr<void> allocate(Gpu gpu, uint64_t bytes, bool is_pinned);

@@ -33,7 +33,8 @@ void GpuThreadKernel::launch(const StreamScope& scope, const ThreadLaunch& launc
   }
   if (ir::block_count(grid) == 0) return;
   note_launch(name_);
-  scope.api().launch(scope.state(), loaded.handle, launch, const_cast<void**>(parameters.data()));
+  scope.keep_for_graph(loaded.function.module);
+  scope.api().launch(scope.state(), loaded.function.handle, launch, const_cast<void**>(parameters.data()));
 }
 
 }  // namespace anytile::platform

@@ -8,7 +8,7 @@
 
 namespace anytile::platform {
 
-/// A user's `__global__` function. Like a `GpuKernel`, it stays wherever it is launched.
+/// A user's `__global__` function. It is loaded and unloaded as a `GpuKernel` is.
 class GpuThreadKernel {
  public:
   /// `image_for` is asked once for each context, with its device. `name` is for messages.

@@ -1,6 +1,7 @@
 #include <cstring>
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "ir/support.h"
 #include "platform/gpu/kernel.h"
@@ -15,6 +16,9 @@ hipStream_t stream_of(const StreamState& state) { return static_cast<hipStream_t
 
 bool is_default_stream(void* stream) { return reinterpret_cast<size_t>(stream) <= hipStreamPerThread; }
 
+/// The devices that this thread has launched on while they were not its current one.
+thread_local std::set<int> visited_devices;
+
 int attribute_of(hipFunction_t function, hipFunction_attribute attribute) {
   int value = 0;
   check(runtime().hipFuncGetAttribute(&value, attribute, function), "query the kernel");
@@ -26,36 +30,38 @@ class Kernel final : public GpuKernel {
   Kernel(std::string code, codegen::LaunchPlan plan)
       : image_{std::move(code), plan.entry}, plan_(std::move(plan)) {}
 
-  bool load(const StreamScope& scope) const override { return loaded_for(scope).function != nullptr; }
+  bool load(const StreamScope& scope) const override { return loaded_for(scope).function.handle != nullptr; }
 
   bool launch(const StreamScope& scope, const ir::Grid& users_grid, ir::Arguments arguments) const override {
     const ir::Grid grid = plan_.grid_for(users_grid);
-    const Loaded loaded = loaded_for(scope);
+    const Loaded& loaded = loaded_for(scope);
+    scope.keep_for_graph(loaded.function.module);
     const ir::Grid launched =
         plan_.resident ? ir::Grid{std::min(ir::block_count(grid), loaded.resident_blocks), 1, 1} : grid;
     EntryLaunch(scope, plan_, grid, launched, arguments).run([&](const ir::Grid& blocks, void** parameters) {
-      launch_function(loaded.function, blocks, {plan_.threads, 1, 1}, plan_.shared_bytes, scope.stream(),
-                      parameters);
+      launch_function(static_cast<hipFunction_t>(loaded.function.handle), blocks, {plan_.threads, 1, 1},
+                      plan_.shared_bytes, scope.stream(), parameters);
     });
     return true;
   }
 
  private:
   struct Loaded {
-    hipFunction_t function;
+    LoadedFunction function;
     int64_t resident_blocks;
   };
 
-  Loaded loaded_for(const StreamScope& scope) const {
+  const Loaded& loaded_for(const StreamScope& scope) const {
     const std::lock_guard lock(mutex_);
     if (const auto found = loaded_.find(scope.device()); found != loaded_.end()) return found->second;
-    hipFunction_t function = load_function(image_, plan_.entry);
+    const LoadedFunction code = load_function(scope.state(), image_, plan_.entry);
+    auto* const function = static_cast<hipFunction_t>(code.handle);
     int per_multiprocessor = 0;
     check(runtime().hipModuleOccupancyMaxActiveBlocksPerMultiprocessor(&per_multiprocessor, function,
                                                                        plan_.threads, plan_.shared_bytes),
           "query the kernel");
     return loaded_[scope.device()] = {
-               function, resident_blocks(plan_, int64_t{per_multiprocessor} * scope.multiprocessors())};
+               code, resident_blocks(plan_, int64_t{per_multiprocessor} * scope.multiprocessors())};
   }
 
   Image image_;
@@ -91,8 +97,20 @@ class Api final : public GpuApi {
     return device;
   }
 
-  void synchronize_if_used() const override {
-    if (is_in_use()) check(runtime().hipDeviceSynchronize(), "finish the GPU's work");
+  bool is_in_use() const override { return hip::is_in_use(); }
+
+  /// Every thread has a current device here.
+  void synchronize_thread(Streams streams) const override {
+    const auto wait = [&] {
+      check(streams == Streams::All ? runtime().hipDeviceSynchronize()
+                                    : runtime().hipStreamSynchronize(nullptr),
+            "finish the GPU's work");
+    };
+    wait();
+    for (const int device : visited_devices) {
+      const StreamScope scope({Vendor::Amd, device}, nullptr);
+      wait();
+    }
   }
 
   void enter(StreamState& state) const override {
@@ -104,6 +122,7 @@ class Api final : public GpuApi {
     if (before == state.device) return;
     check(runtime().hipSetDevice(state.device), fmt::format("open hip:{}", state.device));
     state.undo = before;
+    visited_devices.insert(state.device);
   }
 
   void leave(const StreamState& state) const override { runtime().hipSetDevice(*state.undo); }
@@ -130,10 +149,15 @@ class Api final : public GpuApi {
   /// A partition of an MI300 has the name of the whole.
   bool is_confined(const StreamState& /*state*/) const override { return true; }
 
-  bool is_capturing(const StreamState& state) const override {
-    hipStreamCaptureStatus status = hipStreamCaptureStatusNone;
-    check(runtime().hipStreamIsCapturing(stream_of(state), &status), "query the stream");
-    return status != hipStreamCaptureStatusNone;
+  bool is_capturing(const StreamState& state) const override { return hip::is_capturing(state); }
+
+  /// It is kept for good.
+  void keep_for_graph(const StreamState& state, const std::shared_ptr<void>& resource) const override {
+    if (!is_capturing(state)) return;
+    static std::mutex mutex;
+    static auto& kept = *new std::set<std::shared_ptr<void>>;
+    const std::lock_guard lock(mutex);
+    kept.insert(resource);
   }
 
   void synchronize(const StreamState& state) const override {
@@ -192,15 +216,21 @@ class Api final : public GpuApi {
     return memory;
   }
 
-  uint64_t allocate_in_order(const StreamState& state, uint64_t bytes) const override {
+  std::shared_ptr<void> allocate_in_order(const StreamState& state, uint64_t bytes) const override {
     void* address = nullptr;
     check(runtime().hipMallocAsync(&address, bytes, stream_of(state)), "allocate GPU memory");
-    return reinterpret_cast<uint64_t>(address);
+    return {address, [stream = stream_of(state)](void* owned) { runtime().hipFreeAsync(owned, stream); }};
   }
 
-  void free_in_order(void* stream, uint64_t address) const override {
-    runtime().hipFreeAsync(reinterpret_cast<void*>(address), static_cast<hipStream_t>(stream));
+  MappedMemory map_host_page(const StreamState& /*state*/) const override {
+    constexpr size_t kBytes = 4096;
+    void* page = nullptr;
+    check(runtime().hipHostMalloc(&page, kBytes, hipHostMallocPortable), "map host memory");
+    return {std::memset(page, 0, kBytes), reinterpret_cast<uint64_t>(page)};
   }
+
+  /// The runtime reports L2, but not the Infinity Cache behind it. This is the largest Radeon's.
+  int64_t cache_bytes(const StreamState& /*state*/) const override { return 128 << 20; }
 
   void copy(const StreamState& state, const Rectangle& rectangle) const override {
     const auto& [from, to, bytes, rows] = rectangle;
@@ -217,8 +247,9 @@ class Api final : public GpuApi {
   }
 
   ThreadFunction load(const StreamState& state, const Image& image, const std::string& name) const override {
-    hipFunction_t function = load_function(image, name);
-    return {function, parameter_bytes(image.bytes, image.symbol),
+    const LoadedFunction code = load_function(state, image, name);
+    auto* const function = static_cast<hipFunction_t>(code.handle);
+    return {code, parameter_bytes(image.bytes, image.symbol),
             attribute_of(function, HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK),
             properties_of(state.device).shared_bytes -
                 attribute_of(function, HIP_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)};

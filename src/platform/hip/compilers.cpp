@@ -3,6 +3,7 @@
 #include <map>
 #include <mutex>
 
+#include "ir/interrupts.h"
 #include "ir/support.h"
 #include "platform/compiler_identity.h"
 #include "platform/environment.h"
@@ -80,10 +81,8 @@ class Program {
  public:
   Program(const Hiprtc& api, const std::string& source, const char* file_name) : api_(api) {
     api_.check(api_.hiprtcCreateProgram(&program_, source.c_str(), file_name, 0, nullptr, nullptr));
+    owner_.reset(program_, [&api](hiprtcProgram program) { api.hiprtcDestroyProgram(&program); });
   }
-  Program(const Program&) = delete;
-  Program& operator=(const Program&) = delete;
-  ~Program() { api_.hiprtcDestroyProgram(&program_); }
 
   /// Before compiling, so that `symbol_of` can answer after.
   void ask_for(const std::string& name) const {
@@ -91,11 +90,13 @@ class Program {
   }
   bool compile(const std::vector<std::string>& options) const {
     require_usable_temporary_folder();
-    std::vector<const char*> words;
-    words.reserve(options.size());
-    for (const std::string& option : options) words.push_back(option.c_str());
-    return api_.hiprtcCompileProgram(program_, static_cast<int>(words.size()), words.data()) ==
-           HIPRTC_SUCCESS;
+    return run_interruptibly([*this, options] {
+      std::vector<const char*> words;
+      words.reserve(options.size());
+      for (const std::string& option : options) words.push_back(option.c_str());
+      return api_.hiprtcCompileProgram(program_, static_cast<int>(words.size()), words.data()) ==
+             HIPRTC_SUCCESS;
+    });
   }
 
   std::string symbol_of(const std::string& name) const {
@@ -121,6 +122,7 @@ class Program {
 
   const Hiprtc& api_;
   hiprtcProgram program_ = nullptr;
+  std::shared_ptr<void> owner_;  ///< An interrupted compilation keeps its share.
 };
 
 /// The files of AMD's maths library that a target needs, if it is installed.

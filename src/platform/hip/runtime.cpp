@@ -1,14 +1,9 @@
 #include "platform/hip/runtime.h"
 
-#include <link.h>
-
-#include <cstring>
-#include <list>
-#include <mutex>
-
 #include "ir/support.h"
 #include "platform/errors.h"
 #include "platform/gpu/faults.h"
+#include "platform/gpu/retired.h"
 #include "platform/hip/hip.h"
 #include "platform/hip/rocm.h"
 
@@ -57,11 +52,8 @@ const Runtime& runtime() {
 }
 
 bool is_in_use() try {
-  // Asking the loader by name would search the disk at each call, on machines that have no such library.
-  const auto is_runtime = [](dl_phdr_info* loaded, size_t /*bytes*/, void* /*data*/) -> int {
-    return std::strstr(loaded->dlpi_name, kLibrary) != nullptr;
-  };
-  if (dl_iterate_phdr(is_runtime, nullptr) == 0) return false;
+  static LibraryWatch library(kLibrary);
+  if (!library.is_loaded()) return false;
   runtime();
   return true;
 } catch (const Error&) {
@@ -87,19 +79,32 @@ Properties properties_of(int device) {
   return gpu;
 }
 
-hipFunction_t load_function(const Image& image, const std::string& name) {
-  static std::mutex mutex;
-  static auto& kept = *new std::list<std::string>;  // A module refers to its image, and does not copy it.
-  const std::lock_guard lock(mutex);
-  std::list<std::string> own{image.bytes};
+bool is_capturing(const StreamState& state) {
+  hipStreamCaptureStatus status = hipStreamCaptureStatusNone;
+  check(runtime().hipStreamIsCapturing(static_cast<hipStream_t>(state.stream), &status), "query the stream");
+  return status != hipStreamCaptureStatusNone;
+}
+
+LoadedFunction load_function(const StreamState& state, const Image& image, const std::string& name) {
+  if (!is_capturing(state)) release_retired();
+  const auto bytes =
+      std::make_shared<std::string>(image.bytes);  // A module refers to them, and makes no copy.
   hipModule_t module = nullptr;
-  check(runtime().hipModuleLoadData(&module, own.front().c_str()), fmt::format("load kernel '{}'", name));
+  check(runtime().hipModuleLoadData(&module, bytes->c_str()), fmt::format("load kernel '{}'", name));
+  const std::shared_ptr<void> unloader(module, [bytes, device = state.device](hipModule_t owned) {
+    const Runtime& api = entry_points();
+    int before = 0;
+    api.hipGetDevice(&before);
+    api.hipSetDevice(device);
+    if (api.hipDeviceSynchronize() == hipSuccess) api.hipModuleUnload(owned);
+    api.hipSetDevice(before);
+  });
+  // Waiting for the device would spoil a capture, and a kernel may be dropped during one.
+  std::shared_ptr<void> owner(module, [unloader](void* /*module*/) { retire(unloader); });
   hipFunction_t function = nullptr;
-  const hipError_t found = runtime().hipModuleGetFunction(&function, module, image.symbol.c_str());
-  if (found != hipSuccess) runtime().hipModuleUnload(module);
-  check(found, fmt::format("find kernel '{}', whose symbol is mangled unless it is extern \"C\"", name));
-  kept.splice(kept.end(), own);
-  return function;
+  check(runtime().hipModuleGetFunction(&function, module, image.symbol.c_str()),
+        fmt::format("find kernel '{}', whose symbol is mangled unless it is extern \"C\"", name));
+  return {function, std::move(owner)};
 }
 
 void launch_function(hipFunction_t function, const ir::Grid& blocks, const ir::Grid& threads,

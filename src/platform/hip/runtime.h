@@ -58,8 +58,10 @@ bool is_in_use();
 /// Throws "cannot `action`: the runtime's reason" unless `result` is success.
 void check(hipError_t result, std::string_view action);
 
-/// Loads a code object on the current device, for good. `name` is for messages.
-hipFunction_t load_function(const Image& image, const std::string& name);
+/// Loads a code object on the current device. `name` is for messages.
+LoadedFunction load_function(const StreamState& state, const Image& image, const std::string& name);
+
+bool is_capturing(const StreamState& state);
 
 /// Enqueues it.
 void launch_function(hipFunction_t function, const ir::Grid& blocks, const ir::Grid& threads,

@@ -5,25 +5,33 @@
 #include <cstdint>
 #include <functional>
 
+#include "codegen/generate.h"
+
 namespace anytile::platform::host {
+
+/// What a running block calls now and then.
+class Poller {
+ public:
+  /// Returns whether the block must stop.
+  virtual bool poll(codegen::PollReason reason) noexcept = 0;
+
+ protected:
+  ~Poller() = default;
+};
 
 struct Blocks {
   int64_t count;
-  bool in_any_order;  ///< Otherwise they start in ascending order.
+  bool may_wait;  ///< For each other. They then start in ascending order, one to a call of `run`.
   int64_t workspace_bytes;
-  /// The workspace is as LaunchPlan says.
-  std::function<void(int64_t first, int64_t end, char* workspace)> run;
+  /// The workspace is as LaunchPlan says. What this throws ends the launch.
+  std::function<void(int64_t first, int64_t end, char* workspace, Poller& poller)> run;
 };
 
-/// Returns when all are done. `threads` is zero for as many as there are processors to run on.
+/// Returns when all are done, or have stopped for a failure or an interrupt. `threads` is zero for as many as
+/// there are processors to run on.
 ///
 /// Work too short to pay for waking a thread stays on this one. `seconds_for_a_block` helps to foresee that:
 /// it starts as zero, and is kept from launch to launch.
 void run_blocks(const Blocks& blocks, int threads, std::atomic<float>& seconds_for_a_block);
-
-/// A thread that runs a long launch calls `check` between blocks, ten times a second. What that throws ends
-/// the launch, once the blocks that have started are done.
-void check_for_interrupts_with(void (*check)());
-void check_for_interrupts();
 
 }  // namespace anytile::platform::host

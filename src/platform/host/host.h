@@ -28,11 +28,8 @@ class Kernel {
   void launch(const ir::Grid& users_grid, ir::Arguments arguments, int threads) const;
 
  private:
-  using Entry = void (*)(const uint64_t* arguments, const int64_t* grid, int64_t first_block,
-                         int64_t end_block, char* workspace);
-
   SharedLibrary library_;
-  Entry entry_;
+  codegen::CpuEntry entry_;
   codegen::LaunchPlan plan_;
   mutable std::atomic<float> seconds_for_a_block_ = 0;
 };

@@ -10,6 +10,10 @@
 #include <mutex>
 #include <thread>
 
+#include "ir/float_mode.h"
+#include "ir/interrupts.h"
+#include "ir/scope_exit.h"
+
 namespace anytile::platform::host {
 namespace {
 
@@ -33,8 +37,7 @@ class Worker {
     sigfillset(&all);
     for (const int fault : {SIGSEGV, SIGBUS, SIGILL, SIGFPE}) sigdelset(&all, fault);
     pthread_sigmask(SIG_SETMASK, &all, &old);
-    const std::unique_ptr<sigset_t, void (*)(sigset_t*)> restore(
-        &old, [](sigset_t* mask) { pthread_sigmask(SIG_SETMASK, mask, nullptr); });
+    const ScopeExit restore([&] { pthread_sigmask(SIG_SETMASK, &old, nullptr); });
     thread_ = std::thread([this] { serve(); });
     pthread_setname_np(thread_.native_handle(), "anytile");
   }
@@ -46,8 +49,9 @@ class Worker {
     enter(State::Offered);
   }
 
-  void withdraw_or_await() {
-    if (!change(State::Offered, State::Idle)) await(State::Idle);
+  void withdraw_or_await(const std::function<void()>& meanwhile) {
+    if (change(State::Offered, State::Idle)) return;
+    while (!await(State::Idle, kBetweenInterruptChecks)) meanwhile();
   }
 
  private:
@@ -62,20 +66,22 @@ class Worker {
     changed_.notify_all();
   }
 
-  void await(State state) {
+  /// Returns whether the state came in time.
+  bool await(State state, std::chrono::milliseconds timeout) {
     const auto start = std::chrono::steady_clock::now();
     while (std::chrono::steady_clock::now() - start < kStayAwake)
-      if (state_ == state) return;
+      if (state_ == state) return true;
     std::unique_lock lock(mutex_);
     ++sleepers_;
-    changed_.wait(lock, [&] { return state_ == state; });
+    const bool came = changed_.wait_for(lock, timeout, [&] { return state_ == state; });
     --sleepers_;
+    return came;
   }
 
   [[noreturn]] void serve() {
+    const DefaultFloatMode mode;
     for (;;) {
-      await(State::Offered);
-      if (!change(State::Offered, State::Busy)) continue;
+      if (!await(State::Offered, std::chrono::hours(1)) || !change(State::Offered, State::Busy)) continue;
       (*work_)(number_);
       enter(State::Idle);
     }
@@ -93,7 +99,7 @@ class Worker {
 
 /// Never destroyed: its threads sleep until the process ends.
 struct Pool {
-  std::mutex turn;
+  std::timed_mutex turn;
   std::deque<Worker> workers;
 };
 
@@ -114,21 +120,16 @@ int available_threads() {
                                  : static_cast<int>(std::thread::hardware_concurrency());
 }
 
-void run_on_threads(int threads, const std::function<void(int)>& work) {
+void run_on_threads(int threads, const std::function<void(int)>& work,
+                    const std::function<void()>& meanwhile) {
   if (threads <= 1) return work(0);
   auto& [turn, workers] = pool();
-  const std::lock_guard one_caller(turn);
+  const auto one_caller = lock_interruptibly(turn);
   while (std::ssize(workers) < threads - 1) workers.emplace_back(static_cast<int>(workers.size()) + 1);
   const cpu_set_t processors = allowed_processors();
   for (int i = 0; i < threads - 1; ++i) workers[i].offer(work, processors);
-  std::exception_ptr failure;
-  try {
-    work(0);
-  } catch (...) {
-    failure = std::current_exception();
-  }
-  for (int i = 0; i < threads - 1; ++i) workers[i].withdraw_or_await();
-  if (failure) std::rethrow_exception(failure);
+  work(0);
+  for (int i = 0; i < threads - 1; ++i) workers[i].withdraw_or_await(meanwhile);
 }
 
 }  // namespace anytile::platform::host

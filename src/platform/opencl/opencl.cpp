@@ -2,9 +2,12 @@
 
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
+#include <unistd.h>
 
 #include <map>
 
+#include "codegen/emit/atomics.h"
+#include "ir/interrupts.h"
 #include "ir/support.h"
 #include "platform/errors.h"
 #include "platform/shared_library.h"
@@ -72,6 +75,7 @@ cl_device_id find_device() {
 }
 
 struct Session {
+  pid_t process = getpid();
   cl_device_id device = find_device();
   cl_context context = nullptr;
   cl_command_queue queue = nullptr;
@@ -87,6 +91,10 @@ struct Session {
 
 const Session& session() {
   static const Session opened;
+  if (opened.process != getpid())  // The driver's threads were not copied, so a launch would never end.
+    fail(
+        "the opencl backend cannot be used in a process that was forked after its first use; start processes "
+        "with the \"spawn\" method");
   return opened;
 }
 
@@ -96,6 +104,24 @@ T device_info(cl_device_info what) {
   check(api().clGetDeviceInfo(session().device, what, sizeof value, &value, nullptr),
         "query the OpenCL device");
   return value;
+}
+
+/// The options with which generated code has a fence across the whole device. OpenCL 1.2's own orders memory
+/// only within a work-group.
+std::optional<std::string> device_fence_options() {
+  // OpenCL 3.0's names for these are hidden from a program that targets 1.2.
+  constexpr cl_device_info kFenceCapabilities = 0x1064;
+  constexpr cl_bitfield kAcquireRelease = 1 << 1, kDeviceScope = 1 << 5,
+                        kNeeded = kAcquireRelease | kDeviceScope;
+  constexpr cl_uint kNvidia = 0x10de;
+  using Text = std::array<char, 1024>;
+  const std::string version = device_info<Text>(CL_DEVICE_VERSION).data();
+  if (version.starts_with("OpenCL 2.")) return "-cl-std=CL2.0";
+  if (!version.starts_with("OpenCL 1.") &&
+      (device_info<cl_bitfield>(kFenceCapabilities) & kNeeded) == kNeeded)
+    return "-cl-std=CL3.0";
+  if (device_info<cl_uint>(CL_DEVICE_VENDOR_ID) == kNvidia) return "-cl-std=CL1.2 -DTAKES_PTX";
+  return std::nullopt;
 }
 
 std::string build_log(cl_program program) {
@@ -114,7 +140,10 @@ std::shared_ptr<void> build(const std::string& source, const std::string& option
   cl_program program = api().clCreateProgramWithSource(session().context, 1, &text, nullptr, &status);
   check(status, "create an OpenCL program");
   const std::shared_ptr<void> owner(program, api().clReleaseProgram);
-  if (api().clBuildProgram(program, 1, &session().device, options.c_str(), nullptr, nullptr) != CL_SUCCESS)
+  const auto compile = [owner, program, options, device = session().device] {
+    return api().clBuildProgram(program, 1, &device, options.c_str(), nullptr, nullptr);
+  };
+  if (run_interruptibly(compile) != CL_SUCCESS)
     throw Failure(fmt::format("{}:\n{}", complaint, build_log(program)));
   cl_kernel kernel = api().clCreateKernel(program, name.c_str(), &status);
   check(status, fmt::format("find kernel '{}' in its source", name));
@@ -130,7 +159,8 @@ cl_ulong time_of(cl_event launch, cl_profiling_info moment) {
   return nanoseconds;
 }
 
-void run(cl_kernel kernel, const ir::Grid& blocks, const ir::Grid& threads) {
+/// A driver may finish compiling a kernel at its first launch, so that one can be interrupted.
+void run(cl_kernel kernel, const ir::Grid& blocks, const ir::Grid& threads, bool is_interruptible) {
   std::array<size_t, 3> local{}, global{};
   for (size_t axis = 0; axis < 3; ++axis) {
     local[axis] = threads[axis];
@@ -143,7 +173,8 @@ void run(cl_kernel kernel, const ir::Grid& blocks, const ir::Grid& threads) {
     fail("the OpenCL device cannot run this kernel in blocks of ({}) threads", fmt::join(threads, ", "));
   check(status, "launch the kernel");
   const std::shared_ptr<void> owner(event, api().clReleaseEvent);
-  if (const cl_int outcome = api().clFinish(session().queue))
+  const auto finish = [queue = session().queue] { return api().clFinish(queue); };
+  if (const cl_int outcome = is_interruptible ? run_interruptibly(finish) : finish())
     throw Fault(fmt::format("running the kernel gave OpenCL error {}", outcome));
   kernel_nanoseconds += time_of(event, CL_PROFILING_COMMAND_END) - time_of(event, CL_PROFILING_COMMAND_START);
 }
@@ -224,6 +255,8 @@ codegen::Target native_target(std::string_view name) {
   return target;
 }
 
+bool has_device_fence() { return device_fence_options().has_value(); }
+
 double kernel_seconds() { return static_cast<double>(kernel_nanoseconds) / 1e9; }
 
 Buffer::Buffer(uint64_t bytes) {
@@ -252,8 +285,10 @@ void Buffer::read(void* to, uint64_t offset, uint64_t bytes) const {
 Kernel::Kernel(const std::string& source, codegen::LaunchPlan plan) : plan_(std::move(plan)) {
   const bool rounds_correctly = (device_info<cl_device_fp_config>(CL_DEVICE_SINGLE_FP_CONFIG) &
                                  CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0;
-  const char* options =
-      rounds_correctly ? "-cl-std=CL1.2 -w -cl-fp32-correctly-rounded-divide-sqrt" : "-cl-std=CL1.2 -w";
+  const bool has_fence = source.find(codegen::kDeviceFence) != std::string::npos;
+  const std::string options =
+      fmt::format("{} -w{}", (has_fence ? device_fence_options() : std::nullopt).value_or("-cl-std=CL1.2"),
+                  rounds_correctly ? " -cl-fp32-correctly-rounded-divide-sqrt" : "");
   kernel_ = build<Rejection>(source, options, plan_.entry, "the OpenCL driver rejected generated code");
 }
 
@@ -276,7 +311,7 @@ void Kernel::launch(const Buffer& buffer, uint64_t workspace_offset, const ir::G
     pass(sizeof(cl_uint), extent);
   pass(sizeof(cl_ulong), workspace_offset);
   pass(sizeof(cl_mem), reinterpret_cast<uint64_t>(buffer.memory_.get()));
-  run(kernel, launched(grid), {plan_.threads, 1, 1});
+  run(kernel, launched(grid), {plan_.threads, 1, 1}, !std::exchange(has_run_, true));
 }
 
 void ThreadKernel::launch(const ThreadLaunch& launch) const {
@@ -317,7 +352,7 @@ void ThreadKernel::launch(const ThreadLaunch& launch) const {
            argument.is_array ? "an array" : fmt::format("a value of {} bytes", argument.bytes));
   }
   if (ir::block_count(launch.grid) == 0) return;
-  run(kernel, launch.grid, launch.block);
+  run(kernel, launch.grid, launch.block, false);  // It works in the caller's memory.
   buffers.write_back();
 }
 

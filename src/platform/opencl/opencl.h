@@ -15,6 +15,9 @@ const void* device_handle();
 /// The one named, with the device's own limits. Given no name, it emulates warps on a CPU device.
 codegen::Target native_target(std::string_view name);
 
+/// Whether one work-group can acquire what another has released.
+bool has_device_fence();
+
 /// A clock that runs only while one of this thread's kernels does, as the device timed them. So it leaves out
 /// the copies that every launch has.
 double kernel_seconds();
@@ -48,6 +51,7 @@ class Kernel {
   codegen::LaunchPlan plan_;
   std::shared_ptr<void> kernel_;
   mutable std::mutex mutex_;  ///< A kernel object holds its arguments.
+  mutable bool has_run_ = false;
 };
 
 /// A user's `__kernel` function, built at its first launch. Its arrays are in the host's memory.

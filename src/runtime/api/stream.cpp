@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "ir/support.h"
+#include "platform/gpu/deferred_errors.h"
 #include "runtime/kernel_variants.h"
 #include "runtime/recorded_kernel.h"
 #include "runtime/thread_program.h"
@@ -39,6 +40,7 @@ bool Event::is_done() const { return !marker_->gpu || marker_->gpu->is_done(); }
 
 void Event::synchronize() const {
   if (marker_->gpu) marker_->gpu->synchronize();
+  platform::raise_deferred_errors();
 }
 
 double Event::seconds_since(const Event& start) const {
@@ -106,6 +108,7 @@ void Stream::wait(const Event& event) const {
 
 void Stream::synchronize() const {
   if (queue_->gpu) queue_->gpu->synchronize();
+  platform::raise_deferred_errors();
 }
 
 std::vector<double> Stream::benchmark(const std::vector<std::function<void()>>& functions, int rounds,

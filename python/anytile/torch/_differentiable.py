@@ -3,23 +3,12 @@
 Shapes are checked by the kernels, so the functions that allocate outputs take any.
 """
 
-import itertools
-
 import torch
 from torch import Tensor
 
 from anytile._core import ops as kernels
-from anytile.torch import custom_op
-
-
-@torch.compiler.disable
-def call_untraced(name: str, *args: object) -> object:
-    """For a kernel that is no operator. The compiler would otherwise trace the allocation of its result."""
-    return getattr(kernels, name)(*args)
-
-
-def _working_type(x: Tensor) -> torch.dtype:
-    return torch.float64 if x.dtype == torch.float64 else torch.float32
+from anytile.torch._custom_op import custom_op
+from anytile.torch._results import product, working_type
 
 
 def _activate(x: Tensor, activation: str, out: Tensor) -> None:
@@ -110,18 +99,11 @@ def _matmul(a: Tensor, b: Tensor, bias: Tensor | None, activation: str | None, o
     return kernels.matmul(a, b, out, bias, activation, None, None)
 
 
-def _empty_product(a: Tensor, b: Tensor) -> Tensor:
-    pairs = itertools.zip_longest(reversed(a.shape[:-2]), reversed(b.shape[:-2]), fillvalue=1)
-    batch = [of_b if of_a == 1 else of_a for of_a, of_b in pairs]
-    shape = (*reversed(batch), *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ()))
-    return a.new_empty(shape, dtype=torch.bfloat16 if a.dtype.itemsize == 1 else a.dtype)
-
-
 def _sum_product_into(a: Tensor, b: Tensor, out: Tensor) -> None:
     """It sums over the axes along which `out` was broadcast."""
     shape = (*torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *out.shape[-2:])
     out = out[(None,) * (len(shape) - out.ndim)]
-    total = out if out.shape == shape else out.new_empty(shape, dtype=_working_type(out))
+    total = out if out.shape == shape else out.new_empty(shape, dtype=working_type(out))
     _matmul(a, b, None, None, total)
     for axis, extent in enumerate(out.shape):
         if extent != shape[axis]:
@@ -164,11 +146,11 @@ activate = custom_op("anytile::activate", _activate, outputs=_LIKE_X, backward=_
 softmax = custom_op("anytile::softmax", _softmax, outputs=_LIKE_X, backward=_softmax_backward)
 layer_norm = custom_op("anytile::layer_norm", _layer_norm, outputs=_LIKE_X, backward=_layer_norm_backward)
 rms_norm = custom_op("anytile::rms_norm", _rms_norm, outputs=_LIKE_X, backward=_rms_norm_backward)
-matmul = custom_op("anytile::matmul", _matmul, outputs={"out": _empty_product}, backward=_matmul_backward)
+matmul = custom_op("anytile::matmul", _matmul, outputs={"out": product}, backward=_matmul_backward)
 cross_entropy = custom_op(
     "anytile::cross_entropy",
     _cross_entropy,
-    outputs={"out": lambda logits: logits.new_empty(logits.shape[:-1], dtype=_working_type(logits))},
+    outputs={"out": lambda logits: logits.new_empty(logits.shape[:-1], dtype=working_type(logits))},
     backward=_cross_entropy_backward,
 )
 attention = custom_op(
@@ -176,7 +158,7 @@ attention = custom_op(
     _attention,
     outputs={
         "out": lambda q, v: q.new_empty((*q.shape[:-1], *v.shape[-1:])),
-        "logsumexp": lambda q: q.new_empty(q.shape[:-1], dtype=_working_type(q)),
+        "logsumexp": lambda q: q.new_empty(q.shape[:-1], dtype=working_type(q)),
     },
     backward=_attention_backward,
 )

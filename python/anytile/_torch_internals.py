@@ -1,0 +1,28 @@
+"""What the binding asks PyTorch at every call, with all the private names that this takes."""
+
+import torch
+from torch.autograd import forward_ad
+from torch.utils._device import DeviceContext
+
+Tensor, Parameter = torch.Tensor, torch.nn.Parameter
+is_grad_enabled = torch.is_grad_enabled
+is_autocast_enabled = torch._C._is_any_autocast_enabled
+increment_version = torch._C._increment_version
+has_function_mode = torch._C._is_torch_function_mode_enabled
+
+TRACERS = (torch._C._len_torch_dispatch_stack, torch._C._are_functorch_transforms_active, torch._C._is_tracing)
+"""Each says whether something records or transforms the operators that run."""
+
+DUAL_LEVEL = "_current_level"
+"""The attribute of `forward_ad` that is not negative while there are forward derivatives."""
+
+
+def has_watching_function_mode() -> bool:
+    """`torch.set_default_device` is a mode too, but only for functions that make tensors."""
+    return not all(isinstance(mode, DeviceContext) for mode in torch.overrides._get_current_function_mode_stack())
+
+
+def has_tangent(arguments: tuple[object, ...]) -> bool:
+    return getattr(forward_ad, DUAL_LEVEL) >= 0 and any(
+        isinstance(x, Tensor) and forward_ad.unpack_dual(x).tangent is not None for x in arguments
+    )

@@ -1,0 +1,217 @@
+"""Every function of anytile.ops as a PyTorch operator, for the calls that PyTorch must see.
+
+`torch.ops.anytile.NAME` returns its result, and `torch.ops.anytile.NAME_out` writes to its arguments.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from anytile import _core
+from anytile._core import Error
+from anytile.torch import _differentiable, _results
+from anytile.torch._custom_op import ByName, Values, define_operator
+
+_WRITTEN = ("out", "transposed", "chosen_scale", "seen")
+_HALF_RANGE = 2**63
+_DISPATCHER = 2
+"""What `_core.watcher_of` gives when more than autocast is watching."""
+
+
+class _Operation:
+    """`signature` lists the arguments of the kernel's binding, as a schema does, with two more types.
+
+    An `Operand` is a tensor or a number, and an `Unsigned` has 64 bits. A schema has neither.
+    """
+
+    def __init__(
+        self, name: str, signature: str, result: Callable[..., Tensor] | None = None, operator: str = ""
+    ) -> None:
+        self.name = name
+        self.kinds = {key: kind for kind, key in (part.split() for part in signature.split(", "))}
+        self.arrays = [key for key, kind in self.kinds.items() if kind.startswith(("Tensor", "Operand"))]
+        self.written = [key for key in self.kinds if key in _WRITTEN]
+        schema = {}
+        for key, kind in self.kinds.items():
+            schema[key] = {"Operand": "Tensor?", "Unsigned": "SymInt"}.get(kind, kind)
+            if kind == "Operand":
+                schema[f"{key}_number"] = "Scalar?"
+        self.parameters = list(schema)
+        self.in_place = define_operator(f"anytile::{name}_out", schema, self._write, mutated=self.written)
+
+        self.inputs = {key: kind for key, kind in schema.items() if key not in self.written}
+        self.functional = result and define_operator(
+            f"anytile::{operator or name}", self.inputs, self._run, results=1, fake=ByName(result)
+        )
+
+    def encode(self, values: Values) -> Values:
+        encoded = dict(values)
+        for key, kind in self.kinds.items():
+            value = values[key]
+            if kind == "Operand":
+                encoded[key], encoded[f"{key}_number"] = (value, None) if _is_array(value) else (None, value)
+            elif kind == "Unsigned":
+                if not 0 <= value < 2 * _HALF_RANGE:
+                    raise Error(f"{self.name}: {key} is {value}, and must be an integer from 0 up to 2**64")
+                encoded[key] = value - _HALF_RANGE
+        return encoded
+
+    def _run(self, values: Values) -> Any:
+        def decode(key: str) -> Any:
+            value = values.get(key)
+            if self.kinds[key] == "Unsigned":
+                return values[key] + _HALF_RANGE
+            return values.get(f"{key}_number") if value is None else value
+
+        return getattr(_core.ops, self.name)(*map(decode, self.kinds))
+
+    def _write(self, values: Values) -> None:
+        self._run(values)
+
+
+def _each(names: str, signature: str, result: Callable[..., Tensor] | None = None) -> list[_Operation]:
+    return [_Operation(name, signature, result) for name in names.split()]
+
+
+_REDUCTION = "Tensor x, Tensor out, int? axis, bool keepdims"
+_OPERATIONS = {
+    operation.name: operation
+    for operation in [
+        *_each(
+            "add subtract multiply divide maximum minimum",
+            "Operand a, Operand b, Tensor out",
+            _results.arithmetic,
+        ),
+        _Operation("copy", "Tensor x, Tensor out", _results.like),
+        _Operation("transpose", "Tensor x, Tensor out, int axis0, int axis1", _results.transposed),
+        _Operation("sum", _REDUCTION, _results.sums),
+        *_each("mean max min", _REDUCTION, _results.reduced),
+        *_each("argmax argmin", _REDUCTION, _results.places),
+        _Operation("cumsum", "Tensor x, Tensor out, int axis", _results.running_sums),
+        _Operation("embedding", "Tensor table, Tensor indices, Tensor out", _results.entries),
+        _Operation("rotary", "Tensor x, Tensor cos, Tensor sin, Tensor out, bool interleaved", _results.like),
+        _Operation(
+            "conv2d",
+            "Tensor x, Tensor weight, Tensor? bias, Tensor out, "
+            "int[] stride, int[] padding, int[] dilation, int groups",
+            _results.convolved,
+        ),
+        *_each(
+            "max_pool2d avg_pool2d",
+            "Tensor x, Tensor out, int[] size, int[] stride, int[] padding",
+            _results.pooled,
+        ),
+        _Operation("fft", "Tensor x, Tensor out, bool inverse", _results.spectrum),
+        *_each("random_bits uniform normal", "Tensor out, Unsigned seed, Unsigned offset"),
+        _Operation(
+            "quantize",
+            "Tensor x, Tensor? out, Tensor? transposed, Tensor chosen_scale, Tensor? history, Tensor? seen",
+        ),
+        # The rest return their results through _DIFFERENTIABLE.
+        _Operation("activate", "Tensor x, Tensor out, str activation"),
+        _Operation("softmax", "Tensor x, Tensor out, int axis"),
+        _Operation("layer_norm", "Tensor x, Tensor? weight, Tensor? bias, Tensor out, float eps"),
+        _Operation("rms_norm", "Tensor x, Tensor? weight, Tensor out, float eps"),
+        _Operation("cross_entropy", "Tensor logits, Tensor targets, Tensor out, int ignore_index"),
+        _Operation(
+            "matmul",
+            "Tensor a, Tensor b, Tensor out, Tensor? bias, str? activation, Tensor? scale_a, Tensor? scale_b",
+            _results.product,
+            operator="matmul_with_scales",
+        ),
+        _Operation(
+            "attention",
+            "Tensor q, Tensor k, Tensor v, Tensor out, "
+            "bool causal, float? scale, Tensor? lengths, Tensor? logsumexp",
+        ),
+    ]
+}
+
+_DIFFERENTIABLE = {
+    "activate": (_differentiable.activate, ("x", "activation")),
+    "softmax": (_differentiable.softmax, ("x", "axis")),
+    "layer_norm": (_differentiable.layer_norm, ("x", "weight", "bias", "eps")),
+    "rms_norm": (_differentiable.rms_norm, ("x", "weight", "eps")),
+    "cross_entropy": (_differentiable.cross_entropy, ("logits", "targets", "ignore_index")),
+    "matmul": (_differentiable.matmul, ("a", "b", "bias", "activation")),
+    "attention": (_differentiable.attention, ("q", "k", "v", "lengths", "causal", "scale")),
+}
+
+# What autocast does to the nearest of PyTorch's own operators.
+_IN_LOWER_PRECISION = ("matmul", "attention", "conv2d")
+_IN_FLOAT32_ON_CPU = ("cross_entropy", "fft")
+_IN_FLOAT32_ON_GPU = ("cross_entropy", "softmax", "layer_norm", "sum", "cumsum")
+_CASTABLE = (torch.float16, torch.bfloat16, torch.float32)
+
+
+def call(name: str, args: tuple[Any, ...]) -> Any:
+    """What `_core.ops.NAME(*args)` does, where PyTorch can see it."""
+    operation = _OPERATIONS[name]
+    values = dict(zip(operation.kinds, args, strict=True))
+    arrays = [values[key] for key in operation.arrays if _is_array(values[key])]
+    for x in arrays:
+        if isinstance(x, torch.fx.Proxy):
+            return x.tracer.create_proxy("call_function", call, (name, args), {})
+    if not arrays or not all(isinstance(x, Tensor) for x in arrays):
+        return _call_with_other_arrays(operation, values)
+
+    returns = all(values[key] is None for key in operation.written)
+    if returns:
+        values = _autocast(operation, values, arrays[0].device.type)
+    if not torch.compiler.is_compiling() and _core.watcher_of(tuple(values.values())) < _DISPATCHER:
+        return getattr(_core.ops, name)(*values.values())
+    if returns and name in _DIFFERENTIABLE and values.get("scale_a") is None and values.get("scale_b") is None:
+        operator, inputs = _DIFFERENTIABLE[name]
+        result = operator(*[values[key] for key in inputs])
+        return result[0] if name == "attention" else result
+
+    if torch.is_grad_enabled() and any(x.requires_grad for x in arrays):
+        raise Error(
+            f"{name}: an argument requires a gradient, and this call has no backward pass; "
+            "detach it, or use torch.no_grad()"
+        )
+    encoded = operation.encode(values)
+    if returns and operation.functional:
+        return operation.functional(*[encoded[key] for key in operation.inputs])
+    operation.in_place(*[encoded[key] for key in operation.parameters])
+    return values["out"]
+
+
+def _is_array(value: object) -> bool:
+    return isinstance(value, Tensor | torch.fx.Proxy) or (
+        value is not None and not isinstance(value, int | float) and hasattr(value, "__dlpack__")
+    )
+
+
+@torch.compiler.disable
+def _call_with_other_arrays(operation: _Operation, values: Values) -> Any:
+    """Arrays of other libraries are viewed as tensors, if the result is one."""
+    if _core.watcher_of(tuple(values.values())) < _DISPATCHER:
+        return getattr(_core.ops, operation.name)(*values.values())
+    arrays = {key: values[key] for key in operation.arrays if _is_array(values[key])}
+    if not isinstance(arrays.get("out", next(iter(arrays.values()), None)), Tensor):
+        raise Error(
+            f"{operation.name}: PyTorch is following the tensors of this call, and would lose them in a result "
+            "of another library; pass only tensors"
+        )
+    viewed = {key: x if isinstance(x, Tensor) else torch.from_dlpack(x) for key, x in arrays.items()}
+    return call(operation.name, tuple((values | viewed).values()))
+
+
+def _autocast(operation: _Operation, values: Values, device: str) -> Values:
+    if device == "meta" or not torch.is_autocast_enabled(device):
+        return values
+    cast = [key for key in operation.arrays if getattr(values[key], "dtype", None) in _CASTABLE]
+    if operation.name in _IN_LOWER_PRECISION:
+        dtype = torch.get_autocast_dtype(device)
+        cast = [key for key in cast if not key.startswith("scale_")]
+    elif operation.name in (_IN_FLOAT32_ON_CPU if device == "cpu" else _IN_FLOAT32_ON_GPU):
+        dtype = torch.float32
+    elif operation.kinds.get("a") == "Operand" and cast:
+        dtype = functools.reduce(torch.promote_types, [values[key].dtype for key in cast])
+    else:
+        return values
+    return values | {key: values[key].to(dtype) for key in cast}

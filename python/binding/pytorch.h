@@ -1,0 +1,14 @@
+// What PyTorch expects of code that works on its tensors behind its back.
+#pragma once
+
+#include "binding/arrays.h"
+
+namespace anytile::python {
+
+/// Before a launch writes to an array. It bumps a tensor's version, so that autograd notices the write. It
+/// throws if the array is an input of an operator that has not declared that it mutates it.
+void announce_write(nb::handle array);
+
+void bind_pytorch(nb::module_& module);
+
+}  // namespace anytile::python
