@@ -6,10 +6,16 @@
 
 namespace anytile::ops {
 
-/// `exp2` is quicker, but rounding its argument costs the last bits, which only a 16-bit `result` can spare.
 template <typename T>
-Tile<T, 2> sigmoid(const Tile<T, 2>& x, DType result) {
-  return 1 / (1 + (bytes_of(result) <= 2 ? exp2(x * -std::numbers::log2e) : exp(-x)));
+Tile<T, 2> sigmoid(const Tile<T, 2>& x) {
+  return 1 / (1 + exp2(x * -std::numbers::log2e));
+}
+
+/// Rounding the argument of the quicker `exp2` costs the last bits, which only a 16-bit `result` can spare.
+/// GELU's argument is rounded anyway.
+template <typename T>
+Tile<T, 2> silu_gate(const Tile<T, 2>& x, DType result) {
+  return bytes_of(result) <= 2 ? sigmoid(x) : 1 / (1 + exp(-x));
 }
 
 template <typename T>
@@ -26,8 +32,8 @@ Tile<T, 2> activated(const Tile<T, 2>& x, Activation activation, DType result) {
   switch (activation) {
     case Activation::Relu: return maximum(x, 0, {.propagate_nan = true});
     case Activation::Gelu: return x * normal_distribution(x);
-    case Activation::GeluTanh: return x * sigmoid(x * (x * x * kGeluCubic + kGeluLinear), result);
-    case Activation::Silu: return x * sigmoid(x, result);
+    case Activation::GeluTanh: return x * sigmoid(x * (x * x * kGeluCubic + kGeluLinear));
+    case Activation::Silu: return x * silu_gate(x, result);
     default: return x;
   }
 }
@@ -44,9 +50,9 @@ Tile<T, 2> through_activation(const Tile<T, 2>& grad, const Tile<T, 2>& x, Activ
     case Activation::Relu: return where(x <= 0, 0, grad);
     case Activation::Gelu: return grad * (normal_distribution(x) + x * kDensityAtZero * exp(x * x * -0.5));
     case Activation::GeluTanh:
-      return through_gate(sigmoid(x * (x * x * kGeluCubic + kGeluLinear), result),
+      return through_gate(sigmoid(x * (x * x * kGeluCubic + kGeluLinear)),
                           x * x * (3 * kGeluCubic) + kGeluLinear);
-    case Activation::Silu: return through_gate(sigmoid(x, result), 1);
+    case Activation::Silu: return through_gate(silu_gate(x, result), 1);
     default: return grad;
   }
 }

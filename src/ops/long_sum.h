@@ -17,16 +17,19 @@ inline bool needs_runs(DType result, int64_t trips) {
   return is_float(result) && bytes_of(result) >= 4 && trips > int64_t{2} * kTripsInRun;
 }
 
-/// The same, for a loop of MMAs into an accumulator of so many elements.
-///
-/// The code generator of `cpu` makes runs of such a loop by itself. On a GPU, a second accumulator takes
-/// registers and each run restarts the pipeline, so only small tiles of f32 with a very long K have runs.
-/// Large tiles are chosen for large outputs, which NVIDIA's libraries also sum in one accumulator.
+/// The same, for a kernel whose accumulators take many of its registers. On a GPU, second ones lower the
+/// occupancy, so only a very long sum of f32 gets them.
+inline bool affords_runs(const Hardware& hardware, DType result, int64_t trips) {
+  constexpr int kLeastTripsOnGpu = 256;
+  if (!hardware.is_gpu() || hardware.is_emulated) return needs_runs(result, trips);
+  return result == DType::Float32 && trips > kLeastTripsOnGpu;
+}
+
+/// The same, for a loop of MMAs into an accumulator of so many elements. The code generator of `cpu` makes
+/// runs of such a loop by itself, and a GPU has no registers for a second large tile.
 inline bool mma_needs_runs(const Hardware& hardware, DType operands, int64_t trips, int elements) {
-  constexpr int kMostElements = 64 * 64, kLeastTrips = 256;
-  if (hardware.kind == Hardware::Kind::Cpu || !needs_runs(operands, trips)) return false;
-  if (!hardware.is_gpu() || hardware.is_emulated) return true;
-  return operands == DType::Float32 && elements <= kMostElements && trips > kLeastTrips;
+  const bool has_room = !hardware.is_gpu() || hardware.is_emulated || elements <= 64 * 64;
+  return hardware.kind != Hardware::Kind::Cpu && has_room && affords_runs(hardware, operands, trips);
 }
 
 /// Calls `step` for each number from `first` up to `end`, and with `has_runs`, `end_run` after each run.

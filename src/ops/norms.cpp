@@ -44,20 +44,20 @@ class Moments {
  private:
   Matrix mean_square() const {
     return rows_.mean([&](const Int& piece) {
-      const Matrix terms = correction_ ? where(rows_.is_inside(piece), centred(piece), 0) : centred(piece);
+      const Matrix terms = deviations_(piece);
       return terms * terms;
     });
   }
 
+  /// The corrected two-pass algorithm, which also sets `correction_`.
   Matrix corrected_variance() {
-    Matrix variance = mean_square();
-    correction_.emplace(zeros<T>({mean_.shape(0), 1}));
+    const Matrix square = mean_square();
+    const auto overflows = square == INFINITY;
+    Matrix& correction = correction_.emplace(zeros<T>({mean_.shape(0), 1}));
     // The error is in the mean's last places, which matter only if the row's spread is smaller than the mean.
-    if_(max(astype<int>(mean_ * mean_ > variance || variance == INFINITY)) > 0, [&] {
-      *correction_ = rows_.mean(deviations_);
-      variance = mean_square();
-    });
-    return variance;
+    if_(max(astype<int>(mean_ * mean_ > square || overflows)) > 0,
+        [&] { correction = rows_.mean(deviations_); });
+    return where(overflows, square, maximum(square - correction * correction, 0, {.propagate_nan = true}));
   }
 
   const Rows<T>& rows_;
@@ -165,8 +165,8 @@ void sum_for_weights(Call& call, const Tensor& grad, const Tensor& x, const Tens
     return out && shares > 1 ? call.scratch(working_type(x.type), {shares, x.extent(1)}) : with_axis(out, 0);
   };
   const Tensor for_weight = partial(grad_weight), for_bias = partial(grad_bias);
-  const bool has_runs =
-      needs_runs((grad_weight ? grad_weight : grad_bias).type, x.extent(0) / tile.rows / shares);
+  const bool has_runs = affords_runs(call.hardware(), (grad_weight ? grad_weight : grad_bias).type,
+                                     x.extent(0) / tile.rows / shares);
   with_float_for(x.type, [&]<typename T>(T) {
     call.launch("norm_weights", norm_weights_kernel<T>, {across, shares}, grad, x, means, factors, for_weight,
                 for_bias, tile, has_runs);

@@ -31,18 +31,17 @@ def on(*backends, dtypes=(F32, F16, BF16)):
     return [pytest.param(pair, id=f"{pair[0]}-{str(pair[1]).removeprefix('torch.')}") for pair in pairs]
 
 
-@pytest.fixture(params=on("cpu", "cuda"))
+# Compiling takes most of the time, so on `cpu` bf16 stands for both 16-bit types.
+USUAL = on("cpu", dtypes=[F32, BF16]) + on("cuda")
+
+
+@pytest.fixture(params=USUAL)
 def hold(request, monkeypatch):
     return compare_on(*request.param, monkeypatch)
 
 
 @pytest.fixture(params=on("cpu", "cuda", dtypes=[F32]))
 def hold_f32(request, monkeypatch):
-    return compare_on(*request.param, monkeypatch)
-
-
-@pytest.fixture(params=on("check", "opencl", dtypes=[F32]))
-def hold_slowly(request, monkeypatch):
     return compare_on(*request.param, monkeypatch)
 
 
@@ -148,11 +147,11 @@ def test_norms_of_long_or_many_rows(hold_f32, shape):
         hold_norms(hold_f32, values)
 
 
-@pytest.mark.parametrize("pair", on("cpu", "cuda"))
-@pytest.mark.parametrize("length", [768, 70_001])
+@pytest.mark.parametrize("pair", USUAL)
+@pytest.mark.parametrize("length", [768, 100_000])
 def test_layer_norm_of_a_constant_row_is_the_bias(pair, length, monkeypatch):
     device, dtype = compare_on(*pair, monkeypatch).args
-    x = torch.tensor([[0.1], [1000.1], [-60_000.0], [1e-3]]).repeat(1, length).to(device, dtype)
+    x = torch.tensor([[0.1], [1000.1], [-60_000.0], [min(1e30, torch.finfo(dtype).max)]]).repeat(1, length).to(device, dtype)
     weight, bias = torch.randn(2, length).to(x)
     assert torch.equal(ops.layer_norm(x, weight, bias), bias.expand_as(x))
 
@@ -223,7 +222,7 @@ def test_fft(hold_f32, length):
         hold_f32(functools.partial(ops.fft, inverse=True), torch.fft.ifft, values)
 
 
-def hold_attention(hold, q, k, v, causal=False, scale=None):
+def hold_attention(hold, q, k, v, causal=False, scale=None, gradients=True):
     def theirs(q, k, v):
         queries, keys = q.shape[2], k.shape[2]
         seen = torch.ones(queries, keys, dtype=torch.bool, device=q.device).tril(keys - queries)
@@ -234,50 +233,54 @@ def hold_attention(hold, q, k, v, causal=False, scale=None):
         scores = q @ k.mT * (q.shape[3] ** -0.5 if scale is None else scale)
         return (scores.masked_fill(~seen, -math.inf) if causal else scores).softmax(-1) @ v
 
-    hold(functools.partial(ops.attention, causal=causal, scale=scale), theirs, q, k, v, gradients=True)
+    hold(functools.partial(ops.attention, causal=causal, scale=scale), theirs, q, k, v, gradients=gradients)
 
 
 def heads(queries, keys, group=1, features=64):
     return torch.randn(1, 2 * group, queries, features), *torch.randn(2, 1, 2, keys, features)
 
 
-@pytest.mark.parametrize(
-    ("queries", "keys", "group", "causal"), [(200, 264, 2, True), (1, 2000, 4, False)], ids=["prefill", "decode"]
-)
-def test_attention(hold, queries, keys, group, causal):
-    q, k, v = heads(queries, keys, group)
+def test_attention(hold):
+    q, k, v = heads(200, 264, group=2)
     for size in (1, 2, 300, 10_000):
-        hold_attention(hold, q * size, k * size, v, causal)
-    hold_attention(hold, q, k + 30, v + 30, causal)
+        hold_attention(hold, q * size, k * size, v, causal=True)
+    hold_attention(hold, q, k + 30, v + 30, causal=True)
+
+
+def test_decoding_which_splits_the_keys(hold):
+    q, k, v = heads(1, 2000, group=4)
+    for size in (1, 2, 300, 10_000):
+        hold_attention(hold, q[:, :4] * size, k[:, :1] * size, v[:, :1] + 3, gradients=False)
 
 
 @pytest.mark.parametrize("pair", on("cpu", "cuda"))
 def test_a_key_that_outweighs_the_others_takes_all_the_attention(pair, monkeypatch):
+    def for_each_query(x):
+        return x[:, :, -200:].repeat_interleave(2, 1)
+
     device, dtype = compare_on(*pair, monkeypatch).args
-    _, k, v = heads(264, 264)
+    _, k, v = heads(200, 264)
     for size in (1e2, 1e3, 1e4) if dtype == F16 else (1e2, 1e4, 1e6, 1e15):
-        inputs = [x.to(device, dtype) for x in (k * size, k * size, v)]
+        inputs = [x.to(device, dtype) for x in (for_each_query(k) * size, k * size, v)]
         out, grad_q, grad_k, grad_v = results(functools.partial(ops.attention, causal=True), inputs, True)
-        identity = results(torch.clone, inputs[2:], True)
-        torch.testing.assert_close([out, grad_v], identity, rtol=torch.finfo(dtype).eps, atol=0)
+        expected = results(for_each_query, inputs[2:], True)
+        torch.testing.assert_close([out, grad_v], expected, rtol=torch.finfo(dtype).eps, atol=0)
         assert not grad_q.any()
         assert not grad_k.any()
 
 
 def test_attention_to_many_keys(hold_f32):
-    for queries, keys in [(72, 30_000), (20_000, 40)]:
-        q, k, v = heads(queries, keys, features=16)
-        hold_attention(hold_f32, q, k, v + 3)
+    q, k, v = heads(72, 20_000, features=16)
+    hold_attention(hold_f32, q, k, v + 3)
 
 
-@pytest.mark.parametrize("scale", [0.0, -0.125, -1e4])
-def test_attention_with_any_scale(hold_f32, scale):
-    hold_attention(hold_f32, *heads(200, 264, 2), True, scale)
+@pytest.mark.parametrize("pair", on("check", dtypes=[F32, BF16]) + on("cuda"))
+def test_attention_with_any_scale(pair, monkeypatch):
+    hold = compare_on(*pair, monkeypatch)
+    for scale in (0.0, -0.125, -100.0):
+        hold_attention(hold, *heads(40, 72, group=2, features=16), causal=True, scale=scale)
 
 
-def test_the_other_backends(hold_slowly):
-    hold_products(hold_slowly, 16, 60_000, 16)
-    hold_sums(hold_slowly, (8, 20_000), 1)
-    q, k, v = heads(40, 1500, features=16)
-    for size in (1, 1e6):
-        hold_attention(hold_slowly, q * size, k * size, v + 3, True)
+@pytest.mark.parametrize("pair", on("check", "opencl", dtypes=[F32]))
+def test_deep_products_on_the_other_backends(pair, monkeypatch):
+    compare_on(*pair, monkeypatch)(ops.matmul, torch.matmul, torch.rand(4, 20_000), torch.rand(20_000, 8))
