@@ -1,4 +1,4 @@
-"""Every private name of PyTorch that the stand-in uses."""
+"""Every private name of PyTorch that the stand-in uses, apart from those of operators."""
 
 import functools
 import os
@@ -19,6 +19,7 @@ DEVICE_KEY, AUTOGRAD_KEY, AUTOCAST_KEY = "PrivateUse1", "AutogradPrivateUse1", "
 NESTED_KEY = "NestedTensorPrivateUse1"
 
 _C = torch._C
+DEVICE_TYPE = int(_C._autograd.DeviceType.PrivateUse1)
 _registered: list[object] = []  # PyTorch holds no reference to these.
 _of_thread = threading.local()
 

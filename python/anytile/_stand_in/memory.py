@@ -1,6 +1,7 @@
 """The stand-in's memory: each device storage points into a CPU storage that it keeps alive."""
 
 import threading
+import weakref
 from typing import Any
 
 import torch
@@ -17,38 +18,42 @@ _SET_STORAGE = torch.ops.aten.set_.source_Storage_storage_offset
 _empty = torch.empty
 
 
+class _Allocation:
+    def __init__(self, host: Any) -> None:
+        self.host = host
+        usage.count(self)
+
+
 class Usage:
-    """Bytes in use on the device."""
+    """Bytes in use on the device. It needs no finaliser written in Python, which would swallow Ctrl-C."""
 
     def __init__(self) -> None:
-        self._lock = threading.RLock()  # The garbage collector may free a tensor during `add`.
-        self.current = self.peak = 0
+        self._lock = threading.RLock()
+        self._sizes: dict[weakref.ref[_Allocation], int] = {}
+        self._freed: list[weakref.ref[_Allocation]] = []
+        self._current = self.peak = 0
 
-    def add(self, size: int) -> None:
+    @property
+    def current(self) -> int:
         with self._lock:
-            self.current += size
-            self.peak = max(self.peak, self.current)
+            while self._freed:
+                self._current -= self._sizes.pop(self._freed.pop(), 0)
+            return self._current
+
+    def count(self, allocation: _Allocation) -> None:
+        """When it is new, or has changed size."""
+        size = -(-allocation.host.nbytes() // _BLOCK_BYTES) * _BLOCK_BYTES
+        key = weakref.ref(allocation, self._freed.append)
+        with self._lock:
+            self._current = self.current + size - self._sizes.get(key, 0)
+            self._sizes[key] = size
+            self.peak = max(self.peak, self._current)
 
     def reset_peak(self) -> None:
-        with self._lock:
-            self.peak = self.current
+        self.peak = self.current
 
 
 usage = Usage()
-
-
-class _Allocation:
-    def __init__(self, host: Any) -> None:
-        self.host, self._counted, self._usage = host, 0, usage
-        self.recount()
-
-    def recount(self) -> None:
-        size = -(-self.host.nbytes() // _BLOCK_BYTES) * _BLOCK_BYTES
-        self._usage.add(size - self._counted)
-        self._counted = size
-
-    def __del__(self) -> None:
-        self._usage.add(-self._counted)
 
 
 def is_device(device: Any) -> bool:
@@ -77,7 +82,7 @@ def _has_moved(storage: Any) -> bool:
 def _follow(storage: Any) -> None:
     host = host_storage(storage)
     internals.repoint(storage, host.data_ptr(), host.nbytes())
-    storage.anytile_allocation.recount()
+    usage.count(storage.anytile_allocation)
 
 
 def follow_host(tensor: Any, storage: Any, host: Any) -> Any:

@@ -7,10 +7,9 @@ from typing import Any
 
 import torch
 
-from anytile._stand_in.internals import require_first_gpu
-from anytile._stand_in.patching import intercept_constructor, replace_in, returning
+from anytile._stand_in.internals import DEVICE_TYPE, require_first_gpu
+from anytile._stand_in.patching import intercept_constructor, refusing, replace_in, returning
 
-_STAND_IN = 20  # c10::DeviceType::PrivateUse1
 _ids = itertools.count(1)
 _of_thread = threading.local()
 
@@ -21,7 +20,7 @@ class Stream(torch.Stream):  # type: ignore[misc]
     def __new__(cls, device: Any = None, priority: int = 0, *, stream_id: int | None = None) -> "Stream":
         require_first_gpu(device)
         number = next(_ids) if stream_id is None else stream_id
-        stream: Stream = super().__new__(cls, stream_id=number, device_index=0, device_type=_STAND_IN)
+        stream: Stream = super().__new__(cls, stream_id=number, device_index=0, device_type=DEVICE_TYPE)
         stream.priority = priority
         return stream
 
@@ -61,6 +60,8 @@ class Event(torch.Event):  # type: ignore[misc]
         self._is_timed = enable_timing
         self._seconds: float | None = None
 
+    cuda_event = 0
+    ipc_handle = from_ipc_handle = refusing("sharing an event with another process")
     synchronize = wait = returning(None)
     query = returning(True)
 
