@@ -16,9 +16,10 @@ set(CMAKE_CXX_FLAGS_RELEASE -O2)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-find_program(CMAKE_CXX_COMPILER_LAUNCHER ccache)
-if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
-  unset(CMAKE_CXX_COMPILER_LAUNCHER CACHE)
+find_program(CCACHE ccache)
+if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+  # Otherwise it caches nothing that uses a precompiled header.
+  set(CMAKE_CXX_COMPILER_LAUNCHER env CCACHE_SLOPPINESS=pch_defines,time_macros ${CCACHE})
 endif()
 
 include(cmake/dependencies.cmake)
@@ -37,9 +38,10 @@ list(FILTER core_sources EXCLUDE REGEX "/cli/main\\.cpp$")
 add_library(anytile_core STATIC ${core_sources})
 target_link_libraries(anytile_core PUBLIC anytile_settings PRIVATE CLI11::CLI11 headers::xxhash headers::opencl
                       headers::cuda headers::nvrtc headers::nvml headers::json Threads::Threads ${CMAKE_DL_LIBS})
+target_precompile_headers(anytile_core PRIVATE cmake/precompiled.h)
 
 # What users link. Of anytile, it exports only the API of include/anytile.
-add_library(anytile SHARED $<FILTER:$<TARGET_OBJECTS:anytile_core>,EXCLUDE,/cli/>)
+add_library(anytile SHARED $<FILTER:$<TARGET_OBJECTS:anytile_core>,EXCLUDE,/cli/|cmake_pch>)
 add_library(anytile::anytile ALIAS anytile)
 set_target_properties(anytile PROPERTIES LINKER_LANGUAGE CXX SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
 target_compile_features(anytile PUBLIC cxx_std_20)
@@ -55,6 +57,7 @@ if(ANYTILE_PYTHON)
   nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${binding_sources})
   target_include_directories(_core PRIVATE python)
   target_link_libraries(_core PRIVATE anytile_core headers::dlpack)
+  target_precompile_headers(_core PRIVATE cmake/precompiled.h)
 endif()
 
 include(cmake/install.cmake)
@@ -80,6 +83,7 @@ if(ANYTILE_TESTS)
   target_compile_definitions(anytile_tests PRIVATE ANYTILE_TESTS_DIR="${PROJECT_SOURCE_DIR}/tests")
   target_link_libraries(anytile_tests PRIVATE random_kernels GTest::gtest_main headers::cuda)
   target_compile_options(anytile_tests PRIVATE -O0)  # Optimising them would take longer than running them.
+  target_precompile_headers(anytile_tests PRIVATE cmake/precompiled.h <gtest/gtest.h>)
 
   add_library(hip_stand_in MODULE tests/runtime/hip/stand_in.cpp)
   target_link_libraries(hip_stand_in PRIVATE anytile_settings ${CMAKE_DL_LIBS})

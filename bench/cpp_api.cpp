@@ -9,7 +9,7 @@
 #include "kernels.h"
 #include "platform/cuda/driver.h"
 #include "platform/files.h"
-#include "runtime/bundle.h"
+#include "runtime/bundle/bundle.h"
 
 using namespace anytile;
 

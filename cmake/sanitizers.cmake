@@ -1,9 +1,10 @@
 # Programs that the Makefile builds with sanitizers, each from no more sources than it needs.
-file(GLOB reader_sources CONFIGURE_DEPENDS src/ir/*.cpp src/bytecode/*.cpp)
-add_library(anytile_readers STATIC EXCLUDE_FROM_ALL ${reader_sources} src/runtime/bundle_file.cpp src/runtime/digest.cpp)
+file(GLOB reader_sources CONFIGURE_DEPENDS src/support/*.cpp src/ir/*.cpp src/frontend/bytecode/*.cpp)
+add_library(anytile_readers STATIC EXCLUDE_FROM_ALL ${reader_sources} src/runtime/bundle/bundle_file.cpp src/runtime/cache/digest.cpp)
 target_link_libraries(anytile_readers PUBLIC anytile_settings PRIVATE headers::xxhash)
 
-file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS src/passes/*.cpp src/codegen/*.cpp)
+file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS src/analysis/*.cpp src/transform/*.cpp src/codegen/*.cpp
+     src/cpu/*.cpp src/gpu/*.cpp src/compiler/*.cpp)
 add_library(anytile_compiler STATIC EXCLUDE_FROM_ALL ${compiler_sources})
 target_link_libraries(anytile_compiler PUBLIC anytile_readers)
 

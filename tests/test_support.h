@@ -2,8 +2,8 @@
 
 #include <gtest/gtest.h>
 
-#include "ir/support.h"
 #include "ir/text.h"
+#include "support/support.h"
 
 namespace anytile {
 

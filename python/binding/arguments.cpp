@@ -5,7 +5,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "binding/pytorch.h"
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace anytile::python {
 namespace {
@@ -254,7 +254,7 @@ nb::list Arguments::describe() const {
   return parameters;
 }
 
-void Arguments::prepare_writes(const passes::MemoryEffects& effects) const {
+void Arguments::prepare_writes(const analysis::MemoryEffects& effects) const {
   for (size_t i = 0; i < arrays_.size(); ++i) {
     if (!effects.writes(signature_.arrays[i].origin())) continue;
     if (arrays_[i].is_read_only)
@@ -264,7 +264,7 @@ void Arguments::prepare_writes(const passes::MemoryEffects& effects) const {
   }
 }
 
-void Arguments::write_back(const passes::MemoryEffects& effects) const {
+void Arguments::write_back(const analysis::MemoryEffects& effects) const {
   for (size_t i = 0; i < arrays_.size(); ++i)
     if (arrays_[i].aligned_copy.is_valid() && effects.writes(signature_.arrays[i].origin()))
       arrays_[i].object[nb::ellipsis()] = arrays_[i].aligned_copy;

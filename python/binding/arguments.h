@@ -4,8 +4,8 @@
 
 #include "binding/arrays.h"
 #include "ir/launch.h"
-#include "runtime/compiled_kernel.h"
-#include "runtime/specialisation.h"
+#include "runtime/launch/compiled_kernel.h"
+#include "runtime/launch/specialisation.h"
 
 namespace anytile::python {
 
@@ -48,9 +48,9 @@ class Arguments {
   }
 
   /// Throws unless the arrays that the kernel writes may be written, and announces that they will be.
-  void prepare_writes(const passes::MemoryEffects& effects) const;
+  void prepare_writes(const analysis::MemoryEffects& effects) const;
   /// For the arrays that had to be copied to align them.
-  void write_back(const passes::MemoryEffects& effects) const;
+  void write_back(const analysis::MemoryEffects& effects) const;
 
  private:
   enum class Kind : char { Array, Scalar, Constant, Tuple, List };

@@ -6,9 +6,9 @@
 
 #include <span>
 
-#include "ir/support.h"
-#include "language/numbers.h"
+#include "frontend/cpp/numbers.h"
 #include "platform/cuda/gpu.h"
+#include "support/support.h"
 
 namespace anytile::python {
 namespace {

@@ -9,7 +9,7 @@
 #include "anytile/detail/arguments.h"
 #include "binding/launch_stream.h"
 #include "ir/type.h"
-#include "runtime/device.h"
+#include "runtime/launch/device.h"
 
 namespace anytile::python {
 

@@ -6,8 +6,8 @@
 #include <atomic>
 #include <thread>
 
-#include "ir/interrupts.h"
 #include "platform/gpu/retired.h"
+#include "support/interrupts.h"
 
 namespace anytile::python {
 namespace {

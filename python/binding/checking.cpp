@@ -8,7 +8,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "binding/calls.h"
-#include "runtime/watcher.h"
+#include "runtime/debug/watcher.h"
 
 namespace nb = nanobind;
 

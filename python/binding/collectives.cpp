@@ -7,7 +7,7 @@
 #include "binding/calls.h"
 #include "binding/pytorch.h"
 #include "collective/group.h"
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace anytile::python {
 namespace {

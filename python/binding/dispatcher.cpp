@@ -6,14 +6,14 @@
 
 #include "binding/calls.h"
 #include "binding/stored_arguments.h"
-#include "bytecode/reader.h"
 #include "codegen/choices.h"
-#include "ir/support.h"
-#include "passes/passes.h"
+#include "frontend/bytecode/reader.h"
 #include "platform/gpu/stream.h"
-#include "runtime/kernel_variants.h"
-#include "runtime/once_map.h"
-#include "runtime/specialise.h"
+#include "runtime/bundle/kernel_variants.h"
+#include "runtime/cache/once_map.h"
+#include "runtime/launch/specialise.h"
+#include "support/support.h"
+#include "transform/passes.h"
 
 namespace anytile::python {
 namespace {
@@ -107,7 +107,7 @@ ir::Function Dispatcher::export_function(nb::handle kernel, const Arguments& arg
         "cuda-tile gave kernel '{}' {} parameters where anytile expects {}; install a version that anytile "
         "supports",
         name_, function.body.arguments.size(), arguments.parameter_count());
-  if (arguments.has_negative_stride()) passes::forget_lower_bounds(function);
+  if (arguments.has_negative_stride()) transform::forget_lower_bounds(function);
   return function;
 }
 
@@ -220,7 +220,7 @@ std::vector<Trial> Dispatcher::tune(nb::handle stream, nb::handle kernel, const 
                  arguments.signature(),
                  {arguments.words().begin(), arguments.words().end()},
                  arrays};
-    arguments.prepare_writes(passes::MemoryEffects(candidate.function));
+    arguments.prepare_writes(analysis::MemoryEffects(candidate.function));
     candidates.push_back(&candidate);
     destination = destination_for(backend_name, arrays, queue);
   }
@@ -234,7 +234,7 @@ std::vector<Trial> Dispatcher::tune(nb::handle stream, nb::handle kernel, const 
   }
   const Configuration& best =
       *std::next(configurations.begin(), static_cast<int64_t>(trials[0].configuration));
-  best.arguments.write_back(passes::MemoryEffects(best.candidate.function));
+  best.arguments.write_back(analysis::MemoryEffects(best.candidate.function));
   return trials;
 }
 
@@ -250,7 +250,7 @@ void Dispatcher::lend_launch(nb::handle stream, nb::handle grid, nb::handle kern
                                      arguments.signature(),
                                      {arguments.words().begin(), arguments.words().end()},
                                      arrays};
-  const passes::MemoryEffects effects(candidate.function);
+  const analysis::MemoryEffects effects(candidate.function);
   if (runs) arguments.prepare_writes(effects);
   {
     const Unlocked unlocked;

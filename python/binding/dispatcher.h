@@ -4,8 +4,8 @@
 
 #include "anytile/bundle.h"
 #include "binding/arguments.h"
-#include "runtime/timing.h"
-#include "runtime/tuning.h"
+#include "runtime/tune/timing.h"
+#include "runtime/tune/tuning.h"
 
 namespace anytile::python {
 

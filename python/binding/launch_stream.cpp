@@ -1,8 +1,8 @@
 #include "binding/launch_stream.h"
 
 #include "binding/arrays.h"
-#include "ir/support.h"
 #include "platform/gpu/stream.h"
+#include "support/support.h"
 
 namespace anytile::python {
 namespace {

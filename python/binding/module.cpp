@@ -20,7 +20,7 @@
 #include "cli/command_line.h"
 #include "explain/explain.h"
 #include "platform/cuda/gpu.h"
-#include "runtime/profile.h"
+#include "runtime/debug/profile.h"
 
 namespace nb = nanobind;
 using namespace anytile;

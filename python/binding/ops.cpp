@@ -9,10 +9,10 @@
 #include "binding/calls.h"
 #include "binding/dispatcher.h"
 #include "binding/pytorch.h"
-#include "ir/support.h"
 #include "ops/allocator.h"
 #include "ops/tensors.h"
 #include "platform/gpu/stream.h"
+#include "support/support.h"
 
 namespace anytile::python {
 namespace {

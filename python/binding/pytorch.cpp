@@ -4,8 +4,8 @@
 
 #include "binding/calls.h"
 #include "ir/launch.h"
-#include "ir/scope_exit.h"
-#include "ir/support.h"
+#include "support/scope_exit.h"
+#include "support/support.h"
 
 namespace anytile::python {
 namespace {

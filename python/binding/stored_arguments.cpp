@@ -2,8 +2,8 @@
 
 #include "binding/arguments.h"
 #include "binding/pytorch.h"
-#include "ir/support.h"
-#include "language/numbers.h"
+#include "frontend/cpp/numbers.h"
+#include "support/support.h"
 
 namespace anytile::python {
 

@@ -6,7 +6,7 @@
 #include "anytile/stream.h"
 #include "binding/arrays.h"
 #include "binding/calls.h"
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace anytile::python {
 namespace {

@@ -1,6 +1,6 @@
 #include "check/access.h"
 
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace anytile::check {
 namespace {
@@ -24,8 +24,8 @@ class Access {
       : context_(context),
         block_(block),
         op_(op),
-        type_(context.function.type(passes::accessed_tile(op))),
-        tile_(block.values[passes::accessed_tile(op)]),
+        type_(context.function.type(analysis::accessed_tile(op))),
+        tile_(block.values[analysis::accessed_tile(op)]),
         bits_(ir::bit_width(type_.scalar())),
         is_load_(op.family() == ir::Family::Read),
         is_inside_(find_targets(context, block, op, targets)),
@@ -125,11 +125,11 @@ class Access {
   /// Fills the result with what its elements are if they are not accessed.
   void start_result() {
     Tile& result = block_.values[op_.result()];
-    const ir::Value fallback = passes::masked_result(op_);
+    const ir::Value fallback = analysis::masked_result(op_);
     const auto size = static_cast<size_t>(type_.size());
     result.reset(size);
     if (targets_.size() == size) return;
-    const ir::Type& location = context_.function.type(passes::accessed_location(op_));
+    const ir::Type& location = context_.function.type(analysis::accessed_location(op_));
     if (fallback)
       result = block_.values[fallback];
     else
@@ -137,8 +137,9 @@ class Access {
     if (is_load_ && !fallback && !location.padding && is_inside_) {
       size_t first = 0;
       while (first < targets_.size() && targets_[first].element == first) ++first;
-      const ir::Value base =
-          op_.code == Opcode::LoadView ? passes::accessed_view(context_.dataflow, op_).base : op_.operands[0];
+      const ir::Value base = op_.code == Opcode::LoadView
+                                 ? analysis::accessed_view(context_.dataflow, op_).base
+                                 : op_.operands[0];
       block_.causes[op_.result().id] = {.element = first, .array = block_.values[base].shadow(first).origin};
       result.shadows.assign(size, Shadow{.source = op_.result().id, .taint = Taint::Padding});
     }

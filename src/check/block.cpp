@@ -1,6 +1,6 @@
 #include "check/block.h"
 
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace anytile::check {
 

@@ -1,11 +1,11 @@
 // The state of a launch that is being checked, and of each of its blocks.
 #pragma once
 
+#include "analysis/dataflow.h"
 #include "check/comparison.h"
 #include "check/findings.h"
 #include "check/races.h"
 #include "check/taint.h"
-#include "passes/dataflow.h"
 
 namespace anytile::check {
 
@@ -18,8 +18,8 @@ struct Context {
   const ir::Arguments arguments;
   Findings& findings;
   const ChosenBlocks blocks{grid, settings.options.blocks};
-  const passes::Dataflow dataflow{function};
-  const passes::MemoryEffects effects{function};
+  const analysis::Dataflow dataflow{function};
+  const analysis::MemoryEffects effects{function};
   const Memory memory{function, effects, signature, arguments};
   Races races{dataflow, memory, blocks.size()};
   std::optional<Comparison> comparison = {};

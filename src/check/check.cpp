@@ -4,8 +4,8 @@
 #include <list>
 
 #include "check/interpreter.h"
-#include "ir/float_mode.h"
-#include "ir/support.h"
+#include "support/float_mode.h"
+#include "support/support.h"
 
 namespace anytile::check {
 namespace {

@@ -1,7 +1,7 @@
 #include "check/comparison.h"
 
-#include "ir/support.h"
-#include "passes/views.h"
+#include "analysis/views.h"
+#include "support/support.h"
 
 namespace anytile::check {
 namespace {
@@ -19,7 +19,7 @@ std::optional<AtomicMode> commuting_mode(const ir::Op& op) {
 
 double Comparison::bound_of(const Written& written) const {
   if (written.terms.count == 0) return written.error;
-  const ir::Scalar scalar = function_.type(passes::accessed_tile(*written.op)).scalar();
+  const ir::Scalar scalar = function_.type(analysis::accessed_tile(*written.op)).scalar();
   return written.error + error_of_sum(written.terms, precision_of(scalar), scalar);
 }
 
@@ -36,7 +36,7 @@ void Comparison::note_update(int64_t key, const ir::Op& op, uint32_t block, uint
   // Elements of one tile have no order either.
   if (!commutes && written.op && (written.block != block || written.op == &op)) error = INFINITY;
   if (!commutes) written = {.error = bound_of(written)};
-  if (const ir::Scalar scalar = function_.type(passes::accessed_tile(op)).scalar();
+  if (const ir::Scalar scalar = function_.type(analysis::accessed_tile(op)).scalar();
       mode == AtomicMode::AddF) {
     if (written.terms.count == 0) written.terms.add(ir::decode_float(scalar, old), written.error);
     written.terms.add(ir::decode_float(scalar, operand), error);

@@ -1,6 +1,6 @@
 // Reductions and scans.
 #include "check/interpreter.h"
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace anytile::check {
 

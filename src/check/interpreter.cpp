@@ -1,8 +1,8 @@
 // Control flow. Regions are kept on a stack of the block's own, so that a block that waits can be left.
 #include "check/interpreter.h"
 
-#include "ir/interrupts.h"
-#include "ir/support.h"
+#include "support/interrupts.h"
+#include "support/support.h"
 
 namespace anytile::check {
 namespace {

@@ -38,7 +38,7 @@ class Interpreter {
 
   const ir::Type& type(ir::Value value) const { return function_.type(value); }
   Tile& tile(ir::Value value) const { return block_->values[value]; }
-  int64_t integer(passes::Dimension dimension) const { return integer_of(function_, *block_, dimension); }
+  int64_t integer(analysis::Dimension dimension) const { return integer_of(function_, *block_, dimension); }
   void set_integer(ir::Value value, uint64_t n) const;
   void bind(std::span<const ir::Value> to, std::span<const ir::Value> from);
   void report(const Fault& fault) const { context_.findings.add(fault, block_->id); }

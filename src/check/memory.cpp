@@ -2,8 +2,8 @@
 
 #include <cstring>
 
-#include "ir/support.h"
-#include "passes/views.h"
+#include "analysis/views.h"
+#include "support/support.h"
 
 namespace anytile::check {
 namespace {
@@ -151,7 +151,7 @@ std::string Box::describe(const Array& array) const {
                      fmt::join(slices, ", "));
 }
 
-Memory::Memory(const ir::Function& function, const passes::MemoryEffects& effects,
+Memory::Memory(const ir::Function& function, const analysis::MemoryEffects& effects,
                const ir::Signature& signature, ir::Arguments arguments) {
   std::map<size_t, int> members;
   for (const ir::ArrayParameter& array : signature.arrays)
@@ -177,7 +177,7 @@ Memory::Memory(const ir::Function& function, const passes::MemoryEffects& effect
       narrowest_bits =
           std::min(narrowest_bits, std::max(4, ir::bit_width(function.type(op.result()).scalar())));
     if (!op.is_access()) return;
-    const std::set<size_t>& origins = effects.origins(passes::accessed_location(op));
+    const std::set<size_t>& origins = effects.origins(analysis::accessed_location(op));
     if (is_plain(op)) plain.insert(origins.begin(), origins.end());
     for (const ir::ArrayParameter& parameter : signature.arrays)
       if (Array& array = arrays_.at(parameter.pointer + 1);

@@ -4,9 +4,9 @@
 #include <map>
 #include <unordered_map>
 
+#include "analysis/memory_effects.h"
 #include "check/tile.h"
 #include "ir/launch.h"
-#include "passes/memory_effects.h"
 
 namespace anytile::check {
 
@@ -100,7 +100,7 @@ inline bool is_plain(const ir::Op& access) {
 /// The arrays of one launch. Every access must hit an element of the one that its pointer derives from.
 class Memory {
  public:
-  Memory(const ir::Function& function, const passes::MemoryEffects& effects, const ir::Signature& signature,
+  Memory(const ir::Function& function, const analysis::MemoryEffects& effects, const ir::Signature& signature,
          ir::Arguments arguments);
 
   /// Null for a pointer that derives from no array.

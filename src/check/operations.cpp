@@ -1,8 +1,8 @@
 // The operations that neither branch nor fold.
 #include "check/interpreter.h"
 #include "check/products.h"
-#include "ir/support.h"
-#include "passes/message_log.h"
+#include "support/support.h"
+#include "transform/message_log.h"
 
 namespace anytile::check {
 
@@ -46,7 +46,7 @@ void Interpreter::execute(const Op& op) {
       return;
     case Opcode::IndexSpaceShape:
     case Opcode::TensorShape: {
-      const passes::View view = passes::resolve_view(context_.dataflow, op.operands[0]);
+      const analysis::View view = analysis::resolve_view(context_.dataflow, op.operands[0]);
       for (size_t axis = 0; axis < view.axes.size(); ++axis)
         set_integer(op.results[axis], ceil_div(integer(view.axes[axis].extent), view.axes[axis].step));
       return;
@@ -89,7 +89,7 @@ void Interpreter::print(const Op& op) const {
   std::vector<uint64_t> elements;
   for (const Value value : op.list())
     elements.insert(elements.end(), tile(value).bits.begin(), tile(value).bits.end());
-  const std::string text = passes::format_print(function_, op, elements);
+  const std::string text = transform::format_print(function_, op, elements);
   std::fwrite(text.data(), 1, text.size(), stdout);
   std::fflush(stdout);
 }
@@ -141,7 +141,7 @@ void Interpreter::check_assertion(const Op& op) const {
     };
     detail = fmt::format("{} {} {} is false", side(0), kSymbols[test->attrs.get(Attr::Predicate)], side(1));
   }
-  report({Kind::Assert, &op, passes::describe_failed_assertion(op, element), detail, element});
+  report({Kind::Assert, &op, transform::describe_failed_assertion(op, element), detail, element});
   throw Stop{};
 }
 

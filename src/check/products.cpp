@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "check/tolerance.h"
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace anytile::check {
 namespace {

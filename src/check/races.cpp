@@ -1,10 +1,10 @@
 #include "check/races.h"
 
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace anytile::check {
 
-Races::Races(const passes::Dataflow& dataflow, const Memory& memory, int64_t blocks) : blocks_(blocks) {
+Races::Races(const analysis::Dataflow& dataflow, const Memory& memory, int64_t blocks) : blocks_(blocks) {
   ir::walk(dataflow.function().body, [&](const ir::Op& op) {
     if (!op.is_access()) return;
     site_numbers_[&op] = sites_.size();

@@ -11,8 +11,8 @@
 
 #include <memory>
 
+#include "analysis/dataflow.h"
 #include "check/memory.h"
-#include "passes/dataflow.h"
 
 namespace anytile::check {
 
@@ -38,7 +38,7 @@ class Races {
     uint32_t block;
   };
 
-  Races(const passes::Dataflow& dataflow, const Memory& memory, int64_t blocks);
+  Races(const analysis::Dataflow& dataflow, const Memory& memory, int64_t blocks);
 
   /// Comes before `touch`, and after any `acquire` of the same access.
   void begin(Standing& standing, const ir::Op& access);

@@ -4,7 +4,7 @@
 #include <map>
 #include <sstream>
 
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace anytile::check {
 namespace {

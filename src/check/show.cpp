@@ -1,7 +1,7 @@
 #include "check/show.h"
 
-#include "ir/support.h"
-#include "passes/views.h"
+#include "analysis/views.h"
+#include "support/support.h"
 
 namespace anytile::check {
 namespace {
@@ -47,7 +47,7 @@ void Show::choose(std::string_view name) {
     if (location.empty() || (owner && owner->family() != Family::Control) || op.family() == Family::Control)
       return;
     if (op.family() == Family::Write && op.results.size() == 1)
-      computed.insert({&op, {name, location, passes::accessed_tile(op)}});
+      computed.insert({&op, {name, location, analysis::accessed_tile(op)}});
     for (const ir::Value value : op.results) {
       const bool leaves = std::ranges::any_of(context_.dataflow.users(value), [&](const Op* user) {
         return user->family() == Family::Control || user->family() == Family::Terminator ||

@@ -5,8 +5,8 @@
 #include <mutex>
 #include <sstream>
 
-#include "ir/plain_text.h"
-#include "ir/support.h"
+#include "support/plain_text.h"
+#include "support/support.h"
 
 namespace anytile::check {
 namespace {

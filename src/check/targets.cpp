@@ -1,6 +1,6 @@
 #include "check/targets.h"
 
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace anytile::check {
 namespace {
@@ -13,7 +13,7 @@ class Finder {
       : context_(context),
         block_(block),
         op_(op),
-        type_(context.function.type(passes::accessed_tile(op))),
+        type_(context.function.type(analysis::accessed_tile(op))),
         bits_(ir::bit_width(type_.scalar())),
         bytes_(type_.element.bytes()),
         is_load_(op.family() == ir::Family::Read),
@@ -22,7 +22,7 @@ class Finder {
   }
 
   void through_view() {
-    const passes::View view = passes::accessed_view(context_.dataflow, op_);
+    const analysis::View view = analysis::accessed_view(context_.dataflow, op_);
     const Shadow base = block_.values[view.base].shadow(0);
     const Array* array = context_.memory.find(base.origin);
     rely_on(Use::Address, base, std::nullopt, array);
@@ -33,8 +33,8 @@ class Finder {
   }
 
   void through_pointers() {
-    const Tile& pointers = block_.values[passes::accessed_location(op_)];
-    const ir::Value mask_value = passes::access_mask(op_);
+    const Tile& pointers = block_.values[analysis::accessed_location(op_)];
+    const ir::Value mask_value = analysis::access_mask(op_);
     const Tile everywhere{{1}};
     const Tile& mask = mask_value ? block_.values[mask_value] : everywhere;
     const Array* array = nullptr;
@@ -63,7 +63,7 @@ class Finder {
   /// For each axis, the positions in the tile that are inside the view, each with its offset in elements.
   using Offsets = std::vector<std::vector<std::pair<int64_t, int64_t>>>;
 
-  int64_t integer(passes::Dimension dimension) const {
+  int64_t integer(analysis::Dimension dimension) const {
     return integer_of(context_.function, block_, dimension);
   }
   ir::Shape coordinates(size_t element) const {
@@ -88,9 +88,9 @@ class Finder {
   }
 
   /// False if no element is inside.
-  bool find_offsets(const passes::ViewAxis& along, size_t axis, const Array* array,
+  bool find_offsets(const analysis::ViewAxis& along, size_t axis, const Array* array,
                     Offsets::value_type& offsets) {
-    const bool is_sparse = context_.function.type(passes::accessed_location(op_)).sparse_axis == axis;
+    const bool is_sparse = context_.function.type(analysis::accessed_location(op_)).sparse_axis == axis;
     const Tile& indices = block_.values[along.index];
     const int width = ir::bit_width(context_.function.type(along.index).scalar());
     for (const ir::Value value : {along.extent.value, along.stride.value})
@@ -103,7 +103,7 @@ class Finder {
                   tiles = ceil_div(extent, along.step);
     const auto start = static_cast<int64_t>(static_cast<uint64_t>(index) * along.step);
     // Only a view with a sparse axis allows a tile wholly outside it.
-    if (!context_.function.type(passes::accessed_location(op_)).sparse_axis &&
+    if (!context_.function.type(analysis::accessed_location(op_)).sparse_axis &&
         (index < 0 || index >= tiles)) {
       report_outside(
           array, ir::Shape(type_.rank()),
@@ -167,7 +167,7 @@ class Finder {
 
 }  // namespace
 
-int64_t integer_of(const ir::Function& function, const Block& block, passes::Dimension dimension) {
+int64_t integer_of(const ir::Function& function, const Block& block, analysis::Dimension dimension) {
   if (!dimension.value) return dimension.constant;
   return sign_extend(block.values[dimension.value].at(0),
                      ir::bit_width(function.type(dimension.value).scalar()));
@@ -175,7 +175,7 @@ int64_t integer_of(const ir::Function& function, const Block& block, passes::Dim
 
 bool find_targets(Context& context, const Block& block, const Op& access, std::vector<Target>& targets) {
   Finder finder(context, block, access, targets);
-  passes::is_view_access(access) ? finder.through_view() : finder.through_pointers();
+  analysis::is_view_access(access) ? finder.through_view() : finder.through_pointers();
   return !finder.is_outside();
 }
 
@@ -190,13 +190,13 @@ void inherit_from_indices(const Context& context, const Block& block, const Op& 
       if (index.error > 0) result.own_shadow(i).error = INFINITY;
     }
   };
-  if (passes::is_view_access(load)) {
+  if (analysis::is_view_access(load)) {
     for (size_t axis = 0; axis < type.rank(); ++axis)
       inherit(load.list()[axis], ir::row_major_strides(type.shape)[axis]);
     return;
   }
-  inherit(passes::access_mask(load), 1);
-  const Tile& pointers = block.values[passes::accessed_location(load)];
+  inherit(analysis::access_mask(load), 1);
+  const Tile& pointers = block.values[analysis::accessed_location(load)];
   for (size_t i = 0; context.comparison && i < result.size(); ++i)
     if (pointers.shadow(i).error > 0) result.own_shadow(i).error = INFINITY;
 }

@@ -1,8 +1,8 @@
 // Where the elements of an access lie.
 #pragma once
 
+#include "analysis/views.h"
 #include "check/block.h"
-#include "passes/views.h"
 
 namespace anytile::check {
 
@@ -14,7 +14,7 @@ struct Target {
   size_t element;
 };
 
-int64_t integer_of(const ir::Function& function, const Block& block, passes::Dimension dimension);
+int64_t integer_of(const ir::Function& function, const Block& block, analysis::Dimension dimension);
 
 /// Finds the elements of an access that are neither masked nor beyond the edge of its view, in order. Reports
 /// addresses that are tainted, and leaves out those that are outside their array. Returns false

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace anytile::check {
 namespace {

@@ -2,21 +2,22 @@
 
 #include <CLI/CLI.hpp>
 
-#include "bytecode/reader.h"
+#include "analysis/memory_effects.h"
 #include "check/settings.h"
+#include "compiler/generate.h"
 #include "explain/explain.h"
+#include "frontend/bytecode/reader.h"
 #include "inventory/inventory.h"
-#include "ir/support.h"
 #include "ir/text.h"
-#include "passes/memory_effects.h"
 #include "platform/cuda/images.h"
 #include "platform/files.h"
-#include "runtime/binary_cache.h"
-#include "runtime/bundle.h"
-#include "runtime/device.h"
-#include "runtime/failures.h"
-#include "runtime/saved_launch.h"
-#include "runtime/tuning_store.h"
+#include "runtime/bundle/bundle.h"
+#include "runtime/cache/binary_cache.h"
+#include "runtime/debug/saved_launch.h"
+#include "runtime/launch/device.h"
+#include "runtime/launch/failures.h"
+#include "runtime/tune/tuning_store.h"
+#include "support/support.h"
 
 namespace anytile::cli {
 namespace {
@@ -58,7 +59,7 @@ runtime::Bundle read_kernels(const Request& request) {
 void inspect(const Request& request, std::ostream& out) {
   for (const runtime::Variant& variant : read_kernels(request).variants) {
     const ir::Function& kernel = variant.function;
-    const passes::MemoryEffects effects(kernel);
+    const analysis::MemoryEffects effects(kernel);
     std::vector<size_t> written;
     for (size_t i = 0; i < kernel.body.arguments.size(); ++i)
       if (effects.writes(i)) written.push_back(i);
@@ -78,7 +79,7 @@ std::string compile_one(const Request& request, const ir::Function& kernel, cons
                         std::ostream& errors) try {
   const runtime::Options options = runtime::Options::from_environment();
   const codegen::Target target = runtime::target_for(target_name);
-  passes::Dump dump = options.dump_for(kernel.name);
+  transform::Dump dump = options.dump_for(kernel.name);
   if (request.dump)
     dump = [&](std::string_view stage, std::string_view text) {
       errors << "// ---- " << stage << '\n' << text;

@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "codegen/generate.h"
-#include "ir/support.h"
+#include "compiler/generate.h"
+#include "support/support.h"
 
 namespace anytile::codegen {
 namespace {

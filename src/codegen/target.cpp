@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace anytile::codegen {
 namespace {

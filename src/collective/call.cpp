@@ -1,9 +1,9 @@
 #include "collective/call.h"
 
-#include "ir/support.h"
-#include "language/numbers.h"
-#include "runtime/device.h"
-#include "runtime/flat_arguments.h"
+#include "frontend/cpp/numbers.h"
+#include "runtime/launch/device.h"
+#include "runtime/launch/flat_arguments.h"
+#include "support/support.h"
 
 namespace anytile::collective {
 namespace {

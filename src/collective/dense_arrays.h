@@ -1,7 +1,7 @@
 #pragma once
 
 #include "collective/call.h"
-#include "runtime/queue.h"
+#include "runtime/launch/queue.h"
 
 namespace anytile::collective {
 

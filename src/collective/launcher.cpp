@@ -2,8 +2,8 @@
 
 #include <charconv>
 
-#include "ir/support.h"
 #include "platform/environment.h"
+#include "support/support.h"
 
 namespace anytile::collective {
 namespace {

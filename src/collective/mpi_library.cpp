@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "collective/launcher.h"
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace anytile::collective::mpi {
 namespace {

@@ -3,8 +3,8 @@
 #include <chrono>
 #include <thread>
 
-#include "ir/interrupts.h"
-#include "ir/support.h"
+#include "support/interrupts.h"
+#include "support/support.h"
 
 namespace anytile::collective {
 

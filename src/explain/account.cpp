@@ -2,11 +2,11 @@
 
 #include <set>
 
+#include "analysis/views.h"
 #include "codegen/choices.h"
-#include "codegen/cpu/microkernel.h"
-#include "codegen/gpu/matrix_layouts.h"
+#include "cpu/microkernel.h"
+#include "gpu/layout/matrix_layouts.h"
 #include "inventory/units.h"
-#include "passes/views.h"
 
 namespace anytile::explain {
 namespace {
@@ -37,11 +37,11 @@ std::string name_of(const ir::Function& function, const Op& op) {
     return format("{} {}[{}]", verb, ir::name_of(type.scalar()), fmt::join(type.shape, ", "));
   };
   if (op.is_access()) {
-    const bool is_load = op.family() == ir::Family::Read, is_tiled = passes::is_view_access(op);
+    const bool is_load = op.family() == ir::Family::Read, is_tiled = analysis::is_view_access(op);
     return with_type(op.is_atomic() ? "atomic"
                      : is_load      ? (is_tiled ? "load" : "gather")
                                     : (is_tiled ? "store" : "scatter"),
-                     passes::accessed_tile(op));
+                     analysis::accessed_tile(op));
   }
   if (codegen::gpu::is_product(op)) {
     const codegen::gpu::ProductShape shape = codegen::gpu::product_shape(function, op);
@@ -54,7 +54,7 @@ std::string name_of(const ir::Function& function, const Op& op) {
 }
 
 Obstacle lack_of_neighbours(const Op& access) {
-  if (passes::is_view_access(access))
+  if (analysis::is_view_access(access))
     return {"no axis of its tile is known to be contiguous in memory",
             "pass an array with a stride of 1 along a long axis of the tile"};
   return {"its indices are not known to be consecutive",
@@ -115,7 +115,7 @@ void Account::add_cpu_product(const Op& product) {
 }
 
 void Account::on_cpu_access(const Op& access, int64_t run, bool is_in_place) {
-  const ir::Type& tile = function_.type(passes::accessed_tile(access));
+  const ir::Type& tile = function_.type(analysis::accessed_tile(access));
   const bool is_load = access.family() == ir::Family::Read;
   const std::string operation = name_of(function_, access);
   sheet_.line_at(access.location)
@@ -130,7 +130,7 @@ void Account::on_cpu_access(const Op& access, int64_t run, bool is_in_place) {
   if (run == 1)
     sheet_.notes.push_back({access.location, format("the {} moves one element at a time", operation),
                             lack_of_neighbours(access)});
-  else if (is_load && !is_in_place && passes::is_view_access(access))
+  else if (is_load && !is_in_place && analysis::is_view_access(access))
     sheet_.notes.push_back(
         {access.location, format("the {} is not read where it lies", operation),
          tile.scalar() == ir::Scalar::I1

@@ -1,7 +1,7 @@
 #include "anytile/explain.h"
 #include "explain/explain.h"
-#include "runtime/queue.h"
-#include "runtime/recorded_kernel.h"
+#include "runtime/launch/queue.h"
+#include "runtime/launch/recorded_kernel.h"
 
 namespace anytile {
 

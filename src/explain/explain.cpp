@@ -1,15 +1,16 @@
 #include "explain/explain.h"
 
+#include "analysis/views.h"
 #include "codegen/choices.h"
+#include "compiler/generate.h"
 #include "explain/account.h"
 #include "explain/machine_code.h"
 #include "explain/work.h"
 #include "inventory/measure.h"
 #include "inventory/units.h"
-#include "passes/views.h"
-#include "runtime/bundle.h"
-#include "runtime/failures.h"
-#include "runtime/native_target.h"
+#include "runtime/bundle/bundle.h"
+#include "runtime/launch/failures.h"
+#include "runtime/launch/native_target.h"
 
 namespace anytile::explain {
 namespace {
@@ -40,15 +41,15 @@ std::string grid_of(const codegen::Target& target, const codegen::LaunchPlan& pl
   return format("{}", fmt::join(parts, "; "));
 }
 
-void add_masks(const passes::Dataflow& dataflow, const Work* work, Sheet& sheet) {
+void add_masks(const analysis::Dataflow& dataflow, const Work* work, Sheet& sheet) {
   for (auto& [place, line] : sheet.lines)
     for (Step& step : line.steps) {
       if (!step.access) continue;
       const Op& access = *dataflow.definition(step.access);
-      const bool is_tiled = passes::is_view_access(access);
-      std::string masked = is_tiled                      ? "masked at the array's edges"
-                           : passes::access_mask(access) ? "masked by element"
-                                                         : "none masked off";
+      const bool is_tiled = analysis::is_view_access(access);
+      std::string masked = is_tiled                        ? "masked at the array's edges"
+                           : analysis::access_mask(access) ? "masked by element"
+                                                           : "none masked off";
       if (work && work->accesses.contains(step.access) && work->accesses.at(step.access).is_known) {
         const Work::Elements& elements = work->accesses.at(step.access);
         const double share = 1 - elements.enabled / elements.all;
@@ -69,12 +70,12 @@ struct Traffic {
   double least = 0;      ///< If each byte of an array were read once and written once at most.
 };
 
-Traffic traffic_of(const passes::Dataflow& dataflow, const Work& work, const runtime::Candidate& launch) {
-  const passes::MemoryEffects effects(dataflow.function());
+Traffic traffic_of(const analysis::Dataflow& dataflow, const Work& work, const runtime::Candidate& launch) {
+  const analysis::MemoryEffects effects(dataflow.function());
   std::map<std::pair<std::set<size_t>, ir::Family>, double> by_array;
   for (const auto& [result, elements] : work.accesses) {
     const Op& access = *dataflow.definition(result);
-    const ir::Value location = passes::accessed_location(access);
+    const ir::Value location = analysis::accessed_location(access);
     by_array[{effects.origins(location), access.family()}] +=
         elements.enabled * ir::byte_size(dataflow.function().type(location).scalar());
   }
@@ -168,7 +169,7 @@ Sheet explain(const ir::Function& function, const runtime::NativeTarget& named,
                                                  is_cpu ? "thread" : "resident block"));
   add_machine_code(function, target, generated, sheet);
 
-  const passes::Dataflow dataflow(account.function());
+  const analysis::Dataflow dataflow(account.function());
   const std::optional<Work> work =
       launch ? std::optional(count_work(account.function(), plan.grid_for(launch->grid), launch->words))
              : std::nullopt;

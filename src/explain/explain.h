@@ -2,7 +2,7 @@
 #pragma once
 
 #include "explain/sheet.h"
-#include "runtime/tuning.h"
+#include "runtime/tune/tuning.h"
 
 namespace anytile::explain {
 

@@ -1,9 +1,9 @@
 // Reads a ThreadProgram back, statement by statement.
-#include "codegen/gpu/access_pattern.h"
-#include "codegen/gpu/layout_assignment.h"
-#include "codegen/gpu/printer.h"
 #include "explain/account.h"
 #include "explain/instructions.h"
+#include "gpu/emit/printer.h"
+#include "gpu/layout/access_pattern.h"
+#include "gpu/transform/layout_assignment.h"
 #include "inventory/units.h"
 
 namespace anytile::explain {
@@ -81,7 +81,7 @@ class Reader {
   }
 
   const ir::Type& tile_of(const Op& op) const {
-    return kernel_.function.type(op.is_access()   ? passes::accessed_tile(op)
+    return kernel_.function.type(op.is_access()   ? analysis::accessed_tile(op)
                                  : is_product(op) ? op.result()
                                                   : op.operands[0]);
   }
@@ -143,11 +143,11 @@ class Reader {
                         "pass an array whose start and strides are such multiples"};
     const int64_t bytes = tile_of(access).element.bytes();
     int64_t run = 1;
-    if (passes::is_view_access(access)) {
-      for (const passes::ViewAxis& axis : passes::accessed_view(kernel_.dataflow, access).axes)
+    if (analysis::is_view_access(access)) {
+      for (const analysis::ViewAxis& axis : analysis::accessed_view(kernel_.dataflow, access).axes)
         if (axis.stride.is(1)) run = std::max(run, axis.tile);
     } else {
-      for (const passes::AxisFacts& axis : kernel_.facts[access.operands[0]].axes)
+      for (const analysis::AxisFacts& axis : kernel_.facts[access.operands[0]].axes)
         run = std::max(run, axis.contiguity);
     }
     if (run == 1) return lack_of_neighbours(access);

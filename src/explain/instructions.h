@@ -2,7 +2,7 @@
 // explanation.
 #pragma once
 
-#include "codegen/gpu/thread_program.h"
+#include "gpu/thread/thread_program.h"
 
 namespace anytile::explain {
 

@@ -6,9 +6,10 @@
 #include <cstring>
 #include <sstream>
 
+#include "compiler/generate.h"
 #include "inventory/units.h"
 #include "platform/cuda/targets.h"
-#include "runtime/binary_cache.h"
+#include "runtime/cache/binary_cache.h"
 
 namespace anytile::explain {
 namespace {

@@ -1,7 +1,7 @@
 // What only the platform's compiler knows: registers, spills, and the instructions of each line.
 #pragma once
 
-#include "codegen/generate.h"
+#include "codegen/generated_kernel.h"
 #include "explain/sheet.h"
 
 namespace anytile::explain {

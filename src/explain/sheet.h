@@ -2,8 +2,8 @@
 #pragma once
 
 #include "check/source.h"
-#include "codegen/gpu/layout.h"
 #include "codegen/note.h"
+#include "gpu/layout/layout.h"
 
 namespace anytile::explain {
 

@@ -2,11 +2,11 @@
 
 #include <cmath>
 
-#include "codegen/gpu/matrix_layouts.h"
-#include "codegen/gpu/tile_sources.h"
+#include "analysis/views.h"
+#include "gpu/layout/matrix_layouts.h"
+#include "gpu/transform/tile_sources.h"
 #include "ir/arithmetic.h"
-#include "ir/support.h"
-#include "passes/views.h"
+#include "support/support.h"
 
 namespace anytile::explain {
 namespace {
@@ -66,7 +66,7 @@ class Counter {
   const ir::Type& type(Value value) const { return function_.type(value); }
   int width(Value value) const { return ir::bit_width(type(value).scalar()); }
   void set(Value value, int64_t number) { values_[value] = {number & low_bits(width(value))}; }
-  std::optional<int64_t> number(passes::Dimension dimension) const {
+  std::optional<int64_t> number(analysis::Dimension dimension) const {
     if (!dimension.value) return dimension.constant;
     const Elements& elements = values_[dimension.value];
     return elements.empty() ? std::nullopt : std::optional(sign_extend(elements[0], width(dimension.value)));
@@ -79,13 +79,13 @@ class Counter {
         std::copy_n(op.operands.begin(), ir::info(op.code).single_operands(), std::back_inserter(pending));
       if (op.code == Opcode::MakeTensorView)
         pending.insert(pending.end(), op.operands.begin(), op.operands.end());
-      if (passes::is_view_access(op))
+      if (analysis::is_view_access(op))
         pending.insert(pending.end(), op.list().begin(), op.list().end());
       else if (op.is_access())
-        pending.push_back(passes::access_mask(op));
+        pending.push_back(analysis::access_mask(op));
     });
     std::multimap<Value, Value> sources;
-    for (const passes::Flow& flow : passes::control_flows(function_)) sources.emplace(flow.to, flow.from);
+    for (const analysis::Flow& flow : analysis::control_flows(function_)) sources.emplace(flow.to, flow.from);
     while (!pending.empty()) {
       const Value value = pending.back();
       pending.pop_back();
@@ -123,7 +123,7 @@ class Counter {
     const std::optional<int64_t> condition = number({op.operands[0]});
     if (!condition) {
       work_.is_guessed = true;
-      guessed_jumps_ += passes::may_jump_out(op);
+      guessed_jumps_ += analysis::may_jump_out(op);
       for (const ir::Block& region : op.regions) run(region, weight / 2);
       assign(op.results, {});
       return nullptr;
@@ -156,7 +156,7 @@ class Counter {
       spent_ += std::ssize(op.body().ops);
       return run(op.body(), weight * trip.weight);
     };
-    if (trips && !passes::may_jump_out(op) &&
+    if (trips && !analysis::may_jump_out(op) &&
         std::ranges::none_of(op.carried(), [&](Value value) { return is_needed_[value]; })) {
       for (const Sample trip : sample(*trips, spent_ < kBudget ? kSampledTrips : 1)) run_trip(trip);
       return nullptr;
@@ -184,7 +184,7 @@ class Counter {
         set(op.results[axis], (op.code == Opcode::BlockId ? block_ : grid_)[axis]);
     } else if (op.code == Opcode::IndexSpaceShape || op.code == Opcode::TensorShape) {
       assign(op.results, {});
-      const passes::View view = passes::resolve_view(dataflow_, op.operands[0]);
+      const analysis::View view = analysis::resolve_view(dataflow_, op.operands[0]);
       for (size_t axis = 0; axis < view.axes.size(); ++axis)
         if (const std::optional<int64_t> extent = number(view.axes[axis].extent))
           set(op.results[axis], ceil_div(*extent, view.axes[axis].step));
@@ -219,15 +219,15 @@ class Counter {
 
   /// The part of an access's elements that it moves.
   std::optional<double> enabled_share(const Op& access) const {
-    if (!passes::is_view_access(access)) {
-      const Value mask = passes::access_mask(access);
+    if (!analysis::is_view_access(access)) {
+      const Value mask = analysis::access_mask(access);
       if (!mask) return 1;
       if (values_[mask].empty()) return std::nullopt;
       return static_cast<double>(std::ranges::count(values_[mask], 1)) /
              static_cast<double>(values_[mask].size());
     }
     double share = 1;
-    for (const passes::ViewAxis& axis : passes::accessed_view(dataflow_, access).axes) {
+    for (const analysis::ViewAxis& axis : analysis::accessed_view(dataflow_, access).axes) {
       const std::optional<int64_t> extent = number(axis.extent), index = number({axis.index});
       if (!extent || !index) return std::nullopt;
       const double room =
@@ -242,8 +242,8 @@ class Counter {
     if (op.is_access()) {
       const std::optional<double> share = enabled_share(op);
       Work::Elements& elements = work_.accesses[op.result()];
-      elements.all += size(passes::accessed_tile(op));
-      elements.enabled += size(passes::accessed_tile(op)) * share.value_or(1);
+      elements.all += size(analysis::accessed_tile(op));
+      elements.enabled += size(analysis::accessed_tile(op)) * share.value_or(1);
       elements.is_known &= share.has_value();
     } else if (codegen::gpu::is_product(op)) {
       const ir::Type& first = type(op.operands[0]);
@@ -257,7 +257,7 @@ class Counter {
   }
 
   const ir::Function& function_;
-  const passes::Dataflow dataflow_;
+  const analysis::Dataflow dataflow_;
   ir::Grid grid_, block_ = {};
   ir::ValueMap<bool> is_needed_;
   ir::ValueMap<Elements> values_;

@@ -7,12 +7,12 @@
 
 #include <fstream>
 
-#include "codegen/gpu/matrix_instructions.h"
-#include "codegen/gpu/matrix_layouts.h"
+#include "gpu/layout/matrix_instructions.h"
+#include "gpu/layout/matrix_layouts.h"
 #include "platform/host/host.h"
 #include "platform/host/thread_pool.h"
 #include "platform/opencl/opencl.h"
-#include "runtime/options.h"
+#include "runtime/launch/options.h"
 
 namespace anytile::inventory {
 namespace {

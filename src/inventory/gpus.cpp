@@ -5,7 +5,7 @@
 #include "platform/hip/hip.h"
 #include "platform/hip/runtime.h"
 #include "platform/nvml/nvml.h"
-#include "runtime/native_target.h"
+#include "runtime/launch/native_target.h"
 
 namespace anytile::inventory {
 namespace {

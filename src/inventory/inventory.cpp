@@ -7,9 +7,9 @@
 #include "platform/cuda/gpu.h"
 #include "platform/hip/hip.h"
 #include "platform/nvml/nvml.h"
-#include "runtime/binary_cache.h"
-#include "runtime/bundle.h"
-#include "runtime/device.h"
+#include "runtime/bundle/bundle.h"
+#include "runtime/cache/binary_cache.h"
+#include "runtime/launch/device.h"
 
 namespace anytile::inventory {
 namespace {

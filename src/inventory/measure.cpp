@@ -9,9 +9,9 @@
 #include "anytile/reductions.h"
 #include "anytile/stream.h"
 #include "inventory/facts.h"
-#include "ir/support.h"
 #include "platform/opencl/opencl.h"
-#include "runtime/native_target.h"
+#include "runtime/launch/native_target.h"
+#include "support/support.h"
 
 namespace anytile::inventory {
 namespace {

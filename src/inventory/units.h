@@ -4,7 +4,7 @@
 #include <array>
 #include <string>
 
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace anytile::inventory {
 

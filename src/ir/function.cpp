@@ -1,6 +1,6 @@
 #include "ir/function.h"
 
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace anytile::ir {
 

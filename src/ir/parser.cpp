@@ -1,11 +1,11 @@
 #include <map>
 
-#include "ir/allowance.h"
 #include "ir/builder.h"
-#include "ir/plain_text.h"
 #include "ir/scanner.h"
 #include "ir/text.h"
 #include "ir/verifier.h"
+#include "support/allowance.h"
+#include "support/plain_text.h"
 
 namespace anytile::ir {
 namespace {

@@ -1,7 +1,7 @@
 #include <cmath>
 
-#include "ir/support.h"
 #include "ir/text.h"
+#include "support/support.h"
 
 namespace anytile::ir {
 namespace {

@@ -3,7 +3,7 @@
 #include <array>
 #include <cmath>
 
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace anytile::ir {
 namespace {

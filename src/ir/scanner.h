@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace anytile::ir {
 

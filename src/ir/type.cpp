@@ -4,7 +4,7 @@
 #include <functional>
 #include <numeric>
 
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace anytile::ir {
 namespace {

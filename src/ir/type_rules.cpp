@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace anytile::ir {
 namespace {

@@ -1,7 +1,7 @@
 #include "ir/verifier.h"
 
-#include "ir/support.h"
 #include "ir/type_rules.h"
+#include "support/support.h"
 
 namespace anytile::ir {
 namespace {

@@ -2,8 +2,8 @@
 
 #include "ops/allocator.h"
 #include "platform/gpu/deferred_errors.h"
-#include "runtime/queue.h"
-#include "runtime/recorded_kernel.h"
+#include "runtime/launch/queue.h"
+#include "runtime/launch/recorded_kernel.h"
 
 namespace anytile::ops {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "ir/support.h"
 #include "ops/hardware.h"
 #include "ops/range_check.h"
+#include "support/support.h"
 
 namespace anytile::ops {
 

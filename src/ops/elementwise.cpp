@@ -1,4 +1,4 @@
-#include "language/numbers.h"
+#include "frontend/cpp/numbers.h"
 #include "ops/activations.h"
 #include "ops/call.h"
 

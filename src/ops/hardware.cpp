@@ -2,8 +2,8 @@
 
 #include "platform/gpu/stream.h"
 #include "platform/host/thread_pool.h"
-#include "runtime/native_target.h"
-#include "runtime/once_map.h"
+#include "runtime/cache/once_map.h"
+#include "runtime/launch/native_target.h"
 
 namespace anytile::ops {
 

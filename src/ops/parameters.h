@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ops/typeless.h"
-#include "runtime/once_map.h"
+#include "runtime/cache/once_map.h"
 
 namespace anytile::ops {
 

@@ -2,10 +2,10 @@
 
 #include <numeric>
 
+#include "frontend/cpp/numbers.h"
 #include "ir/launch.h"
-#include "ir/support.h"
-#include "language/numbers.h"
-#include "runtime/flat_arguments.h"
+#include "runtime/launch/flat_arguments.h"
+#include "support/support.h"
 
 namespace anytile::ops {
 namespace {

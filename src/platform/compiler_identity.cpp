@@ -4,9 +4,9 @@
 #include <map>
 #include <sstream>
 
-#include "ir/support.h"
 #include "platform/files.h"
 #include "platform/programs.h"
+#include "support/support.h"
 
 namespace anytile::platform {
 

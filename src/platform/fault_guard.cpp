@@ -5,8 +5,8 @@
 #include <csetjmp>
 #include <csignal>
 
-#include "ir/scope_exit.h"
 #include "platform/errors.h"
+#include "support/scope_exit.h"
 
 namespace anytile::platform {
 namespace {

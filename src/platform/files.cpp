@@ -11,8 +11,8 @@
 #include <cstring>
 #include <random>
 
-#include "ir/support.h"
 #include "platform/environment.h"
+#include "support/support.h"
 
 namespace anytile::platform {
 namespace {

@@ -9,8 +9,8 @@
 #include <sstream>
 
 #include <csignal>
-#include "ir/interrupts.h"
-#include "ir/support.h"
+#include "support/interrupts.h"
+#include "support/support.h"
 
 namespace anytile::platform {
 

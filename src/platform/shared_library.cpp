@@ -5,7 +5,7 @@
 
 #include <cstring>
 
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace anytile::platform {
 

@@ -1,6 +1,6 @@
 #include "api_support.h"
 #include "platform/files.h"
-#include "runtime/binary_cache.h"
+#include "runtime/cache/binary_cache.h"
 
 namespace anytile {
 namespace {

@@ -1,6 +1,6 @@
 #include "fuzz/mutation.h"
 
-#include "codegen/generate.h"
+#include "compiler/generate.h"
 #include "platform/files.h"
 #include "test_support.h"
 

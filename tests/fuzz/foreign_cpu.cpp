@@ -3,9 +3,10 @@
 #include <cstring>
 #include <sstream>
 
-#include "ir/support.h"
+#include "compiler/generate.h"
 #include "platform/files.h"
 #include "platform/host/host.h"
+#include "support/support.h"
 
 namespace anytile::fuzz {
 namespace {

@@ -1,7 +1,7 @@
 // Running a kernel's code for a processor other than this one.
 #pragma once
 
-#include "codegen/generate.h"
+#include "codegen/generated_kernel.h"
 
 namespace anytile::fuzz {
 

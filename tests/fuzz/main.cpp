@@ -11,12 +11,12 @@
 #include "anytile/check.h"
 #include "fuzz/foreign_cpu.h"
 #include "fuzz/random_kernel.h"
-#include "ir/support.h"
 #include "ir/text.h"
 #include "ir/verifier.h"
 #include "platform/files.h"
-#include "runtime/bundle.h"
-#include "runtime/compiled_kernel.h"
+#include "runtime/bundle/bundle.h"
+#include "runtime/launch/compiled_kernel.h"
+#include "support/support.h"
 
 namespace anytile::fuzz {
 namespace {

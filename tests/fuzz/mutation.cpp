@@ -2,10 +2,10 @@
 
 #include <random>
 
-#include "codegen/generate.h"
-#include "ir/support.h"
+#include "compiler/generate.h"
 #include "ir/text.h"
 #include "ir/verifier.h"
+#include "support/support.h"
 
 namespace anytile::fuzz {
 namespace {

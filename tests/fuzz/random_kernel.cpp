@@ -2,8 +2,8 @@
 
 #include <random>
 
-#include "ir/support.h"
-#include "passes/rewriter.h"
+#include "support/support.h"
+#include "transform/rewriter.h"
 
 namespace anytile::fuzz {
 namespace {
@@ -14,7 +14,7 @@ using ir::Scalar;
 using ir::Shape;
 using ir::Type;
 using ir::Value;
-using passes::Rewriter;
+using transform::Rewriter;
 
 constexpr std::array kScalars{Scalar::F32, Scalar::F32,      Scalar::F16,   Scalar::BF16, Scalar::I32,
                               Scalar::I32, Scalar::I8,       Scalar::I16,   Scalar::I64,  Scalar::F64,

@@ -1,7 +1,7 @@
 #include <cstring>
 
-#include "runtime/specialisation.h"
-#include "runtime/staging.h"
+#include "runtime/launch/specialisation.h"
+#include "runtime/launch/staging.h"
 #include "test_support.h"
 
 namespace anytile::runtime {

@@ -1,4 +1,4 @@
-#include "runtime/binary_cache.h"
+#include "runtime/cache/binary_cache.h"
 
 #include <sys/stat.h>
 #include <unistd.h>

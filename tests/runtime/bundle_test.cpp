@@ -1,10 +1,10 @@
-#include "runtime/bundle.h"
+#include "runtime/bundle/bundle.h"
 
 #include "api_support.h"
-#include "bytecode/writer.h"
+#include "frontend/bytecode/writer.h"
 #include "kernels.h"
-#include "runtime/digest.h"
-#include "runtime/native_target.h"
+#include "runtime/cache/digest.h"
+#include "runtime/launch/native_target.h"
 
 namespace anytile {
 namespace {

@@ -1,4 +1,4 @@
-#include "runtime/cache_folder.h"
+#include "runtime/cache/cache_folder.h"
 
 #include "platform/files.h"
 #include "test_support.h"

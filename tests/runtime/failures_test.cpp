@@ -1,4 +1,4 @@
-#include "runtime/failures.h"
+#include "runtime/launch/failures.h"
 
 #include <sys/mman.h>
 

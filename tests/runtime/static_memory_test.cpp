@@ -1,4 +1,4 @@
-#include "runtime/compiled_kernel.h"
+#include "runtime/launch/compiled_kernel.h"
 #include "test_support.h"
 
 namespace anytile::runtime {

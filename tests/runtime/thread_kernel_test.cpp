@@ -2,8 +2,8 @@
 #include "platform/cuda/images.h"
 #include "platform/hip/code_object.h"
 #include "platform/hip/hip.h"
-#include "runtime/binary_cache.h"
-#include "runtime/bundle.h"
+#include "runtime/bundle/bundle.h"
+#include "runtime/cache/binary_cache.h"
 
 namespace anytile {
 namespace {

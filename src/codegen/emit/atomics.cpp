@@ -1,7 +1,7 @@
 #include "codegen/emit/atomics.h"
 
 #include "codegen/emit/scalar.h"
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace anytile::codegen {
 namespace {

@@ -1,7 +1,7 @@
 #include "codegen/emit/lowering.h"
 
 #include "codegen/emit/atomics.h"
-#include "ir/interrupts.h"
+#include "support/interrupts.h"
 
 namespace anytile::codegen {
 
@@ -10,7 +10,7 @@ using ir::Op;
 using ir::Opcode;
 using ir::Value;
 
-Lowering::Lowering(const passes::Dataflow& dataflow, Dialect dialect)
+Lowering::Lowering(const analysis::Dataflow& dataflow, Dialect dialect)
     : dataflow_(dataflow), dialect_(dialect), scalars_(dataflow.function()) {
   for (const Value parameter : dataflow.function().body.arguments) scalars_[parameter] = name(parameter);
 }
@@ -75,19 +75,19 @@ void Lowering::lower_scalar_op(const Op& op) {
     for (const Value operand : op.operands) operands.push_back(scalar(operand));
     define_scalar(op.result(), elementwise(dialect_, function(), op, operands));
   } else {
-    const passes::View view = passes::resolve_view(dataflow_, op.operands[0]);
+    const analysis::View view = analysis::resolve_view(dataflow_, op.operands[0]);
     for (size_t axis = 0; axis < view.axes.size(); ++axis)
       define_scalar(op.results[axis], format("((u64){0} + {1} - 1) / {1}", dimension(view.axes[axis].extent),
                                              view.axes[axis].step));
   }
 }
 
-Expr Lowering::dimension(passes::Dimension dimension) const {
+Expr Lowering::dimension(analysis::Dimension dimension) const {
   return dimension.value ? as_signed(type(dimension.value).scalar(), scalar(dimension.value))
                          : std::to_string(dimension.constant);
 }
 
-Expr Lowering::room_along(const passes::ViewAxis& axis) {
+Expr Lowering::room_along(const analysis::ViewAxis& axis) {
   const auto is_wide = [&](Value value) { return type(value).scalar() == ir::Scalar::I64; };
   const bool wide = is_wide(axis.index) ||
                     (axis.extent.value ? is_wide(axis.extent.value) : axis.extent.constant > INT32_MAX);
@@ -96,10 +96,10 @@ Expr Lowering::room_along(const passes::ViewAxis& axis) {
                     dimension({axis.index}), axis.tile));
 }
 
-TileWindow Lowering::open_window(const passes::View& view) {
+TileWindow Lowering::open_window(const analysis::View& view) {
   TileWindow window;
   std::vector<Expr> offsets{"0"}, fits{"1"};
-  for (const passes::ViewAxis& axis : view.axes) {
+  for (const analysis::ViewAxis& axis : view.axes) {
     const Expr index = dimension({axis.index});
     window.strides.push_back(axis.stride.value ? "(i64)" + dimension(axis.stride)
                                                : format("{}l", axis.stride.constant));
@@ -150,7 +150,7 @@ void Lowering::declare(std::span<const Value> values) {
 }
 
 void Lowering::assign(std::span<const Value> variables, std::span<const Value> sources) {
-  std::vector<passes::Flow> tiles;
+  std::vector<analysis::Flow> tiles;
   std::vector<std::pair<Value, Expr>> pending;
   for (size_t i = 0; i < variables.size(); ++i) {
     if (is_scalar(variables[i]))

@@ -2,10 +2,10 @@
 
 #include <functional>
 
+#include "analysis/views.h"
 #include "codegen/emit/prelude.h"
 #include "codegen/emit/scalar.h"
-#include "ir/support.h"
-#include "passes/views.h"
+#include "support/support.h"
 
 namespace anytile::codegen {
 
@@ -37,14 +37,14 @@ struct TileWindow {
 /// The generated code may use `block_x`, `grid_x` and so on, and jump to the label `next_block`.
 class Lowering {
  public:
-  Lowering(const passes::Dataflow& dataflow, Dialect dialect);
+  Lowering(const analysis::Dataflow& dataflow, Dialect dialect);
   Lowering(const Lowering&) = delete;
   Lowering& operator=(const Lowering&) = delete;
   virtual ~Lowering() = default;
 
   const ir::Type& type(ir::Value value) const { return function().type(value); }
   const ir::Function& function() const { return dataflow_.function(); }
-  const passes::Dataflow& dataflow() const { return dataflow_; }
+  const analysis::Dataflow& dataflow() const { return dataflow_; }
   bool is_scalar(ir::Value value) const { return type(value).is_tile() && type(value).size() == 1; }
   const Expr& scalar(ir::Value value) const { return scalars_[value]; }
   static std::string name(ir::Value value) { return fmt::format("v{}", value.id); }
@@ -75,8 +75,8 @@ class Lowering {
   const std::vector<Helper>& helpers() const { return helpers_; }
 
   /// See TileWindow::room.
-  Expr room_along(const passes::ViewAxis& axis);
-  TileWindow open_window(const passes::View& view);
+  Expr room_along(const analysis::ViewAxis& axis);
+  TileWindow open_window(const analysis::View& view);
   /// totals = f(first, second), by the function of a reduction or scan. `totals` may be among the inputs.
   void combine(const ir::Op& op, std::span<const Expr> first, std::span<const Expr> second,
                std::span<const Expr> totals);
@@ -93,7 +93,7 @@ class Lowering {
   virtual void declare_tile(ir::Value value) = 0;
   virtual void alias_tile(ir::Value value, ir::Value variable) = 0;
   /// All at once: a source may depend on any of the variables.
-  virtual void assign_tiles(std::span<const passes::Flow> flows) = 0;
+  virtual void assign_tiles(std::span<const analysis::Flow> flows) = 0;
 
   /// Gives these scalars other names, and `names` the ones that they had.
   void exchange_scalars(std::map<ir::Value, Expr>& names) {
@@ -109,7 +109,7 @@ class Lowering {
   virtual void start_iteration(const ir::Op& /*loop*/) {}
 
   Dialect dialect() const { return dialect_; }
-  Expr dimension(passes::Dimension dimension) const;
+  Expr dimension(analysis::Dimension dimension) const;
 
  private:
   void lower_scalar_op(const ir::Op& op);
@@ -119,7 +119,7 @@ class Lowering {
   void declare(std::span<const ir::Value> values);
   void assign(std::span<const ir::Value> variables, std::span<const ir::Value> sources);
 
-  const passes::Dataflow& dataflow_;
+  const analysis::Dataflow& dataflow_;
   Dialect dialect_;
   ir::ValueMap<Expr> scalars_;
   std::vector<const ir::Op*> loops_;

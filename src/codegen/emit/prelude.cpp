@@ -3,7 +3,7 @@
 #include <map>
 #include <vector>
 
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace anytile::codegen {
 namespace {

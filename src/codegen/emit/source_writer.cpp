@@ -1,6 +1,6 @@
 #include "codegen/emit/source_writer.h"
 
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace anytile::codegen {
 namespace {

@@ -5,12 +5,12 @@
 #include <mutex>
 #include <set>
 
-#include "ir/support.h"
 #include "platform/cuda/driver.h"
 #include "platform/cuda/gpu.h"
 #include "platform/cuda/graphs.h"
 #include "platform/cuda/kernel.h"
 #include "platform/cuda/partitions.h"
+#include "support/support.h"
 
 namespace anytile::platform::cuda {
 namespace {

@@ -2,11 +2,11 @@
 
 #include <unistd.h>
 
-#include "ir/support.h"
 #include "platform/cuda/gpu.h"
 #include "platform/errors.h"
 #include "platform/gpu/faults.h"
 #include "platform/gpu/retired.h"
+#include "support/support.h"
 
 namespace anytile::platform::cuda {
 namespace {

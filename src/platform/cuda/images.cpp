@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace anytile::platform::cuda {
 namespace {

@@ -1,8 +1,8 @@
 #include "platform/cuda/kernel.h"
 
-#include "ir/support.h"
 #include "platform/cuda/driver.h"
 #include "platform/cuda/partitions.h"
+#include "support/support.h"
 
 namespace anytile::platform::cuda {
 namespace {

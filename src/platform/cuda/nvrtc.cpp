@@ -4,13 +4,13 @@
 #include <map>
 #include <mutex>
 
-#include "ir/interrupts.h"
-#include "ir/support.h"
 #include "platform/cuda/gpu.h"
 #include "platform/environment.h"
 #include "platform/errors.h"
 #include "platform/files.h"
 #include "platform/shared_library.h"
+#include "support/interrupts.h"
+#include "support/support.h"
 
 namespace anytile::platform::cuda {
 namespace {

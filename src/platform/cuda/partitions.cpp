@@ -4,8 +4,8 @@
 #include <mutex>
 #include <numeric>
 
-#include "ir/support.h"
 #include "platform/cuda/driver.h"
+#include "support/support.h"
 
 namespace anytile::platform::cuda {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <charconv>
 
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace anytile::platform::cuda {
 namespace {

@@ -3,7 +3,7 @@
 #include <atomic>
 #include <mutex>
 
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace anytile::platform {
 namespace {

@@ -3,8 +3,8 @@
 #include <array>
 #include <mutex>
 
-#include "ir/support.h"
 #include "platform/errors.h"
+#include "support/support.h"
 
 namespace anytile::platform {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "codegen/generate.h"
+#include "codegen/generated_kernel.h"
 #include "platform/gpu/faults.h"
 #include "platform/gpu/stream.h"
 

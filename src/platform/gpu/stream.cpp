@@ -1,8 +1,8 @@
 #include "platform/gpu/stream.h"
 
-#include "ir/support.h"
 #include "platform/cuda/gpu.h"
 #include "platform/hip/hip.h"
+#include "support/support.h"
 
 namespace anytile::platform {
 namespace {

@@ -1,7 +1,7 @@
 #include "platform/gpu/thread_kernel.h"
 
-#include "ir/support.h"
 #include "platform/gpu/kernel.h"
+#include "support/support.h"
 
 namespace anytile::platform {
 

@@ -3,11 +3,11 @@
 #include <mutex>
 #include <set>
 
-#include "ir/support.h"
 #include "platform/gpu/kernel.h"
 #include "platform/hip/code_object.h"
 #include "platform/hip/hip.h"
 #include "platform/hip/runtime.h"
+#include "support/support.h"
 
 namespace anytile::platform::hip {
 namespace {

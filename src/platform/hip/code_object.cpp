@@ -2,7 +2,7 @@
 
 #include <elf.h>
 
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace anytile::platform::hip {
 namespace {

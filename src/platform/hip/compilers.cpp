@@ -3,8 +3,6 @@
 #include <map>
 #include <mutex>
 
-#include "ir/interrupts.h"
-#include "ir/support.h"
 #include "platform/compiler_identity.h"
 #include "platform/environment.h"
 #include "platform/errors.h"
@@ -13,6 +11,8 @@
 #include "platform/hip/hip.h"
 #include "platform/hip/rocm.h"
 #include "platform/programs.h"
+#include "support/interrupts.h"
+#include "support/support.h"
 
 namespace anytile::platform::hip {
 namespace {

@@ -1,11 +1,11 @@
 #include "platform/hip/runtime.h"
 
-#include "ir/support.h"
 #include "platform/errors.h"
 #include "platform/gpu/faults.h"
 #include "platform/gpu/retired.h"
 #include "platform/hip/hip.h"
 #include "platform/hip/rocm.h"
+#include "support/support.h"
 
 namespace anytile::platform::hip {
 namespace {

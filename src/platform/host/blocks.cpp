@@ -3,13 +3,13 @@
 #include <chrono>
 #include <vector>
 
-#include "ir/float_mode.h"
-#include "ir/scope_exit.h"
-#include "ir/support.h"
 #include "platform/errors.h"
 #include "platform/host/thread_pool.h"
 #include "platform/host/waiting_blocks.h"
 #include "platform/host/workspace.h"
+#include "support/float_mode.h"
+#include "support/scope_exit.h"
+#include "support/support.h"
 
 namespace anytile::platform::host {
 namespace {

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <functional>
 
-#include "codegen/generate.h"
+#include "codegen/generated_kernel.h"
 
 namespace anytile::platform::host {
 

@@ -1,11 +1,11 @@
 #include <gnu/libc-version.h>
 
-#include "ir/support.h"
 #include "platform/compiler_identity.h"
 #include "platform/errors.h"
 #include "platform/files.h"
 #include "platform/host/host.h"
 #include "platform/programs.h"
+#include "support/support.h"
 
 namespace anytile::platform::host {
 namespace {

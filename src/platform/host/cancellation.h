@@ -4,7 +4,7 @@
 #include <exception>
 #include <thread>
 
-#include "ir/interrupts.h"
+#include "support/interrupts.h"
 
 namespace anytile::platform::host {
 

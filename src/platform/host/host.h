@@ -4,7 +4,7 @@
 #include <atomic>
 #include <memory>
 
-#include "codegen/generate.h"
+#include "codegen/generated_kernel.h"
 #include "ir/launch.h"
 #include "platform/compiler.h"
 #include "platform/shared_library.h"

@@ -1,10 +1,10 @@
 #include <atomic>
 
-#include "ir/support.h"
 #include "platform/fault_guard.h"
 #include "platform/files.h"
 #include "platform/host/blocks.h"
 #include "platform/host/host.h"
+#include "support/support.h"
 
 namespace anytile::platform::host {
 namespace {

@@ -7,8 +7,8 @@
 #include <cpuid.h>
 #endif
 
-#include "ir/support.h"
 #include "platform/host/host.h"
+#include "support/support.h"
 
 namespace anytile::platform::host {
 namespace {

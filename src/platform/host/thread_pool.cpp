@@ -10,9 +10,9 @@
 #include <mutex>
 #include <thread>
 
-#include "ir/float_mode.h"
-#include "ir/interrupts.h"
-#include "ir/scope_exit.h"
+#include "support/float_mode.h"
+#include "support/interrupts.h"
+#include "support/scope_exit.h"
 
 namespace anytile::platform::host {
 namespace {

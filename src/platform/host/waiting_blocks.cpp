@@ -2,10 +2,10 @@
 
 #include <list>
 
-#include "ir/support.h"
 #include "platform/errors.h"
 #include "platform/host/fiber.h"
 #include "platform/host/workspace.h"
+#include "support/support.h"
 
 namespace anytile::platform::host {
 namespace {

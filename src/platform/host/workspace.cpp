@@ -2,7 +2,7 @@
 
 #include <sys/mman.h>
 
-#include "ir/support.h"
+#include "support/support.h"
 
 namespace anytile::platform::host {
 

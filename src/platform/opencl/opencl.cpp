@@ -7,10 +7,10 @@
 #include <map>
 
 #include "codegen/emit/atomics.h"
-#include "ir/interrupts.h"
-#include "ir/support.h"
 #include "platform/errors.h"
 #include "platform/shared_library.h"
+#include "support/interrupts.h"
+#include "support/support.h"
 
 namespace anytile::platform::opencl {
 namespace {

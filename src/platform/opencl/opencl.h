@@ -4,7 +4,7 @@
 #include <memory>
 #include <mutex>
 
-#include "codegen/generate.h"
+#include "codegen/generated_kernel.h"
 #include "platform/thread_launch.h"
 
 namespace anytile::platform::opencl {

@@ -2,9 +2,9 @@
 
 #include <cstdlib>
 
-#include "ir/support.h"
 #include "platform/gpu/stream.h"
-#include "runtime/device.h"
+#include "runtime/launch/device.h"
+#include "support/support.h"
 
 namespace anytile::detail {
 

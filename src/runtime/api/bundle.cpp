@@ -1,8 +1,8 @@
 #include "anytile/bundle.h"
 
-#include "ir/support.h"
 #include "platform/files.h"
-#include "runtime/kernel_variants.h"
+#include "runtime/bundle/kernel_variants.h"
+#include "support/support.h"
 
 namespace anytile {
 

@@ -1,8 +1,8 @@
 #include "anytile/check.h"
 
-#include "ir/support.h"
-#include "runtime/compiled_kernel.h"
-#include "runtime/saved_launch.h"
+#include "runtime/debug/saved_launch.h"
+#include "runtime/launch/compiled_kernel.h"
+#include "support/support.h"
 
 namespace anytile {
 

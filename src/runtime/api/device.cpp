@@ -2,9 +2,9 @@
 
 #include <charconv>
 
-#include "ir/support.h"
 #include "platform/cuda/gpu.h"
-#include "runtime/device.h"
+#include "runtime/launch/device.h"
+#include "support/support.h"
 
 namespace anytile {
 

@@ -1,6 +1,6 @@
 #include "anytile/kernel.h"
 
-#include "runtime/recorded_kernel.h"
+#include "runtime/launch/recorded_kernel.h"
 
 namespace anytile::detail {
 

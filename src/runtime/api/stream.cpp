@@ -2,11 +2,11 @@
 
 #include <cmath>
 
-#include "ir/support.h"
 #include "platform/gpu/deferred_errors.h"
-#include "runtime/kernel_variants.h"
-#include "runtime/recorded_kernel.h"
-#include "runtime/thread_program.h"
+#include "runtime/bundle/kernel_variants.h"
+#include "runtime/launch/recorded_kernel.h"
+#include "runtime/launch/thread_program.h"
+#include "support/support.h"
 
 namespace anytile {
 namespace {

@@ -1,12 +1,12 @@
 #include "anytile/thread_kernel.h"
 
-#include "ir/support.h"
 #include "platform/cuda/gpu.h"
 #include "platform/cuda/images.h"
 #include "platform/hip/code_object.h"
 #include "platform/hip/hip.h"
-#include "runtime/native_target.h"
-#include "runtime/thread_program.h"
+#include "runtime/launch/native_target.h"
+#include "runtime/launch/thread_program.h"
+#include "support/support.h"
 
 namespace anytile {
 namespace {

@@ -1,9 +1,9 @@
-#include "runtime/tuning.h"
+#include "runtime/tune/tuning.h"
 
 #include <cstdio>
 
-#include "runtime/queue.h"
-#include "runtime/recorded_kernel.h"
+#include "runtime/launch/queue.h"
+#include "runtime/launch/recorded_kernel.h"
 
 namespace anytile {
 

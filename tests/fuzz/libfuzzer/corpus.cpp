@@ -1,12 +1,13 @@
 // fuzz_corpus FOLDER [IR_FILE...]
 //
 // Writes the files' kernels, and some random ones, in the form that each fuzzer starts from.
+#include "compiler/generate.h"
 #include "fuzz/random_kernel.h"
-#include "ir/support.h"
 #include "ir/text.h"
 #include "platform/files.h"
-#include "runtime/bundle.h"
-#include "runtime/digest.h"
+#include "runtime/bundle/bundle.h"
+#include "runtime/cache/digest.h"
+#include "support/support.h"
 
 int main(int count, char** words) try {
   using namespace anytile;

@@ -1,11 +1,11 @@
 // fuzz_readers --bytecode|--text|--bundle [libFuzzer's arguments]
 //
 // A reader throws `Error`, or gives kernels that the writers can store and the readers take back.
-#include "bytecode/encoder.h"
-#include "bytecode/reader.h"
+#include "frontend/bytecode/encoder.h"
+#include "frontend/bytecode/reader.h"
 #include "ir/text.h"
-#include "runtime/bundle.h"
-#include "runtime/digest.h"
+#include "runtime/bundle/bundle.h"
+#include "runtime/cache/digest.h"
 
 namespace anytile::fuzz {
 namespace {

@@ -1,0 +1,86 @@
+// What a backend generates: source text, and what a platform needs to launch it.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "codegen/note.h"
+#include "codegen/target.h"
+#include "ir/launch.h"
+
+namespace anytile::codegen {
+
+/// A number that the host knows at launch: a kernel parameter's value if there is one, else `constant`.
+struct HostValue {
+  std::optional<size_t> parameter;
+  int64_t constant = 0;
+  bool operator==(const HostValue&) const = default;
+};
+
+/// How to build one TMA descriptor. Axis 0 is the contiguous one.
+struct TensorMapPlan {
+  size_t base_parameter = 0;
+  int element_bytes = 0;
+  std::vector<HostValue> extents;
+  std::vector<HostValue> strides;  ///< In elements.
+  std::vector<uint32_t> box;
+  int swizzle_bytes = 0;
+  bool rounds_to_tf32 = false;
+  bool operator==(const TensorMapPlan&) const = default;
+};
+
+/// Why a block on the CPU calls its host.
+enum class PollReason : uint8_t {
+  Works,    ///< It has run for about a millisecond.
+  Waits,    ///< It may be waiting for another block.
+  Stalled,  ///< It still waits, and has seen nothing change since its last call.
+};
+
+/// Returns nonzero to have the entry return at once. Other blocks may run on the thread meanwhile.
+using CpuPoll = int32_t (*)(void* host, int32_t reason);
+using CpuEntry = void (*)(const uint64_t* arguments, const int64_t* grid, int64_t first_block,
+                          int64_t end_block, char* workspace, CpuPoll poll, void* host);
+
+/// What a platform needs, besides the compiled source, to run it.
+///
+/// The first byte of a `CpuEntry`'s workspace is zero at its first use in a launch, and from then on the
+/// workspace is as the call before left it.
+///
+/// A GPU entry takes the kernel's parameters; five u32, the grid's x, y and z and the y and z of this
+/// launch's first block; the address of the workspace; and then the tensor maps and the counter
+/// (CUDA) or the buffer that addresses are offsets into (OpenCL).
+struct LaunchPlan {
+  std::string entry;
+  std::vector<int> parameter_bytes;
+  size_t fastest_axis = 0;  ///< The axis of the user's grid that the generated code takes for x.
+  /// For each CPU thread or resident GPU block. It depends on tile sizes alone.
+  int64_t workspace_bytes = 0;
+
+  int threads = 1;
+  int64_t shared_bytes = 0;
+  /// Resident blocks that share their loads. The kernel also runs in clusters of one, as an odd grid needs.
+  int cluster = 1;
+  int blocks_per_tile_block = 1;  ///< Where a cluster shares out the tiles of one block of the grid.
+  /// Resident blocks draw their work from a u32 counter, which is zero before and after a launch.
+  bool takes_counter = false;
+  /// It waits for the launch before it, so it may start while that one finishes.
+  bool starts_early = false;
+  /// Launch only as many blocks as run at once, along x: each works through its share of the grid. On a
+  /// CPU, each thread may have a range of its own; otherwise blocks start in ascending order.
+  bool resident = false;
+  std::vector<TensorMapPlan> tensor_maps;
+
+  ir::Grid grid_for(ir::Grid users) const {
+    std::swap(users[0], users[fastest_axis]);
+    return users;
+  }
+};
+
+struct GeneratedKernel {
+  std::string source;
+  LaunchPlan plan;
+  Notes notes;
+};
+
+}  // namespace anytile::codegen

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "support/allowance.h"
+
+namespace anytile::bytecode {
+
+constexpr std::string_view kMagic{"\x7fTileIR\0", 8};
+
+inline bool is_bytecode(std::string_view file) { return file.starts_with(kMagic); }
+
+/// Reads and verifies the kernels of a Tile IR bytecode file, versions 13.1 to 13.5.
+std::vector<ir::Function> read(std::string_view file);
+/// For one that is part of a larger file.
+std::vector<ir::Function> read(std::string_view file, ir::Allowance& allowance);
+
+}  // namespace anytile::bytecode

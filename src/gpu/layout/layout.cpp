@@ -1,0 +1,114 @@
+#include "gpu/layout/layout.h"
+
+#include "support/support.h"
+
+namespace anytile::codegen::gpu {
+namespace {
+
+constexpr int kVectorBytes = 16;
+constexpr int kBankRowBytes = 128;  // 32 banks of 4 bytes
+
+/// Appends each of `candidates` that is new, until there are `limit`.
+void extend(std::vector<uint32_t>& order, const std::vector<uint32_t>& candidates, int limit) {
+  for (const uint32_t position : candidates)
+    if (position != 0 && std::ssize(order) < limit && !contains(order, position)) order.push_back(position);
+}
+
+}  // namespace
+
+LinearMap Layout::threads() const {
+  LinearMap map = lanes;
+  map.bases.insert(map.bases.end(), warps.bases.begin(), warps.bases.end());
+  return map;
+}
+
+Layout Layout::compact() const {
+  Layout smaller = *this;
+  std::erase(smaller.registers.bases, 0);
+  return smaller;
+}
+
+Layout Layout::leading_with(const std::vector<uint32_t>& positions) const {
+  Layout sorted = *this;
+  std::ranges::stable_sort(sorted.registers.bases, {}, [&](uint32_t base) {
+    return std::ranges::find(positions, base) - positions.begin();
+  });
+  return sorted;
+}
+
+LinearMap Layout::registers_for(const Layout& wanted) const {
+  LinearMap map = wanted.registers;
+  for (uint32_t& base : map.bases) base = registers.source_of(base);
+  return map;
+}
+
+std::vector<uint32_t> axis_bits(const ir::Shape& shape, size_t axis) {
+  const int64_t stride = ir::row_major_strides(shape)[axis];
+  std::vector<uint32_t> bits;
+  for (int64_t step = 1; step < shape[axis]; step *= 2) bits.push_back(step * stride);
+  return bits;
+}
+
+LinearMap coordinate_map(const ir::Shape& shape, size_t axis) {
+  const LinearMap along{axis_bits(shape, axis)};
+  LinearMap map = LinearMap::identity(exponent_of(ir::size_of(shape)));
+  for (uint32_t& base : map.bases) base = along.source_of(base);
+  return map;
+}
+
+LinearMap dropping_axis(const ir::Shape& shape, size_t axis) {
+  const int64_t stride = ir::row_major_strides(shape)[axis];
+  LinearMap map = LinearMap::identity(exponent_of(ir::size_of(shape)));
+  for (uint32_t& base : map.bases)
+    if (base >= stride) base = base / (stride * shape[axis]) * stride;
+  return map;
+}
+
+Layout blocked_layout(const std::vector<uint32_t>& positions, int64_t width, ThreadShape threads) {
+  size_t next = 0;
+  const auto deal = [&](LinearMap& map, int64_t bits) {
+    for (; bits > 0; --bits) map.bases.push_back(next < positions.size() ? positions[next++] : 0);
+  };
+  Layout layout;
+  deal(layout.registers,
+       std::min<int64_t>(exponent_of(width), std::ssize(positions) - exponent_of(threads.threads())));
+  deal(layout.lanes, exponent_of(threads.lanes));
+  deal(layout.warps, exponent_of(threads.warps));
+  deal(layout.registers, static_cast<int64_t>(positions.size() - next));
+  return layout;
+}
+
+Layout default_layout(int64_t size, ThreadShape threads) {
+  return blocked_layout(LinearMap::identity(exponent_of(size)).bases, 4, threads);
+}
+
+LinearMap exchange_offsets(const Layout& writer, const Layout& reader, int element_bytes, bool read_often) {
+  // Offset bits, lowest first: one access, then the rest of a row of banks, then the rows.
+  std::vector<uint32_t> order;
+  const int vector_limit = exponent_of(kVectorBytes / element_bytes),
+            row_bits = exponent_of(kBankRowBytes / element_bytes);
+  extend(order, reader.registers.masked(writer.registers.reach()).bases, vector_limit);
+  const int writer_vector_bits = static_cast<int>(order.size());
+  if (read_often) extend(order, reader.registers.bases, vector_limit);
+  const size_t vector_bits = order.size();
+  extend(order, reader.lanes.bases, row_bits);
+  extend(order, writer.threads().bases, INT32_MAX);
+  extend(order, writer.registers.bases, INT32_MAX);
+
+  const LinearMap positions{order};
+  LinearMap offsets = LinearMap::identity(static_cast<int>(std::bit_width(positions.reach())));
+  for (uint32_t& base : offsets.bases) base = positions.source_of(base);
+
+  // Lanes that write together but to different rows each flip a bank bit that no other lane varies.
+  std::vector<uint32_t> together;
+  extend(together, writer.lanes.bases, row_bits - writer_vector_bits);
+  size_t bank = vector_bits;
+  for (const uint32_t position : together) {
+    if (positions.source_of(position) >> row_bits == 0) continue;
+    while (static_cast<int>(bank) < row_bits && contains(together, order[bank])) ++bank;
+    if (static_cast<int>(bank) < row_bits) offsets.bases[exponent_of(position)] ^= 1U << bank++;
+  }
+  return offsets;
+}
+
+}  // namespace anytile::codegen::gpu

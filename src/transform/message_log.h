@@ -1,0 +1,49 @@
+// print and assert, for every compiled backend at once.
+//
+// `log_messages` gives a kernel that has either one more parameter, a pointer to a log, and turns them
+// into atomics and stores. The host zeroes the log's header before a launch and reads it after. In i64
+// words, the log holds:
+//
+//   - how many words of records the kernel wanted to write;
+//   - for each message, 0, or the complement of (block << 24 | element) for its first failed assertion;
+//   - the records: a message's number plus one, then the bits of each element that it prints.
+#pragma once
+
+#include "ir/launch.h"
+#include "transform/passes.h"
+
+namespace anytile::transform {
+
+void log_messages(ir::Function& function);
+
+/// The text of a `print`, given the bits of all its operands' elements.
+std::string format_print(const ir::Function& function, const ir::Op& print,
+                         std::span<const uint64_t> elements);
+/// Throws unless the format has a number's conversion for each operand.
+void require_valid_format(const ir::Function& function, const ir::Op& print);
+std::string describe_failed_assertion(const ir::Op& assertion, const ir::Shape& element);
+
+/// Reads the log of a kernel, as it was before `log_messages`.
+class MessageLog {
+ public:
+  static constexpr int64_t kRecordWords = int64_t{1} << 22;
+
+  explicit MessageLog(const ir::Function& function);
+
+  bool empty() const { return messages_.empty(); }
+  int64_t header_words() const { return 1 + std::ssize(messages_); }
+  int64_t words() const { return empty() ? 0 : header_words() + (has_print_ ? kRecordWords : 0); }
+  int64_t number_of(const ir::Op& message) const;
+
+  /// `records` are the first `wanted` words of them, or as many as the log holds.
+  std::string printed(std::span<const uint64_t> records, uint64_t wanted) const;
+  /// Throws for the failed assertion of the lowest block, if there is one.
+  void require_no_failure(std::span<const uint64_t> header, const ir::Grid& grid) const;
+
+ private:
+  const ir::Function& function_;
+  std::vector<const ir::Op*> messages_;
+  bool has_print_ = false;
+};
+
+}  // namespace anytile::transform

@@ -1,0 +1,53 @@
+// The target-independent passes.
+#pragma once
+
+#include <functional>
+#include <string_view>
+
+#include "ir/function.h"
+
+namespace anytile::transform {
+
+/// Throws unless every backend can run the kernel, naming the first thing that they cannot.
+void require_supported(const ir::Function& function);
+
+/// Code generators recurse along a chain of tiles that come from one another element by element.
+void require_short_chains(const ir::Function& function);
+
+/// Rewrites the rarer operations in terms of the others, which are all that code generators know.
+void expand(ir::Function& function);
+
+/// Turns accesses to 4-bit elements into accesses to the bytes that hold them.
+void address_nibbles(ir::Function& function);
+
+/// Folds constants, applies identities and merges equal pure operations.
+void simplify(ir::Function& function);
+
+/// Removes what no effect depends on, down to single values carried by loops and branches.
+void remove_dead_code(ir::Function& function);
+
+/// The same, keeping only the control flow and what the operations chosen by `is_root` depend on.
+void slice(ir::Function& function, const std::function<bool(const ir::Op&)>& is_root);
+
+/// cuTile's front end always assumes that strides are not negative. This takes that back.
+void forget_lower_bounds(ir::Function& function);
+
+/// Blocks start in order of x, so x should be the axis along which they are neighbours in memory.
+/// Exchanges that axis with x and returns it; the launch must exchange the grid's extents to match.
+size_t order_blocks(ir::Function& function);
+
+struct Pass {
+  std::string_view name;
+  void (*run)(ir::Function&);
+};
+
+/// In the order in which `optimise` runs them.
+std::span<const Pass> pipeline();
+
+/// Receives the text of a kernel after each stage of compiling it.
+using Dump = std::function<void(std::string_view stage, std::string_view text)>;
+
+/// Runs the pipeline, verifying after each pass.
+void optimise(ir::Function& function, const Dump& dump = {});
+
+}  // namespace anytile::transform

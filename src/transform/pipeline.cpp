@@ -1,0 +1,47 @@
+#include <array>
+
+#include "ir/text.h"
+#include "ir/verifier.h"
+#include "support/interrupts.h"
+#include "support/support.h"
+#include "transform/message_log.h"
+#include "transform/passes.h"
+#include "transform/static_memory.h"
+
+namespace anytile::transform {
+
+std::span<const Pass> pipeline() {
+  static constexpr std::array kPasses{
+      // First, so that what they add is simplified too.
+      Pass{"place-static-memory", [](ir::Function& function) { place_static_memory(function); }},
+      Pass{"log-messages", log_messages},
+      Pass{"expand", expand},
+      // After `expand`, which leaves no access to a view of them.
+      Pass{"address-nibbles", address_nibbles},
+      Pass{"simplify", simplify},
+      // Last, because backends decide what to fuse and what to update in place by counting uses.
+      Pass{"remove-dead-code", remove_dead_code},
+  };
+  return kPasses;
+}
+
+void optimise(ir::Function& function, const Dump& dump) {
+  if (dump) dump("input", ir::print(function));
+  for (const Pass& pass : pipeline()) {
+    check_for_interrupts();
+    pass.run(function);
+    try {
+      ir::verify(function);
+    } catch (const Error& error) {
+      throw std::logic_error(fmt::format("after the pass {}, {}", pass.name, error.what()));
+    }
+    if (dump) dump(pass.name, ir::print(function));
+  }
+  require_short_chains(function);
+}
+
+void forget_lower_bounds(ir::Function& function) {
+  ir::walk(function.body, [](ir::Op& op) { op.attrs.erase(ir::Attr::Lower); });
+}
+
+}  // namespace anytile::transform

@@ -1,0 +1,123 @@
+#include "transform/rewriter.h"
+
+#include "support/support.h"
+
+namespace anytile::transform {
+namespace {
+
+using ir::Attr;
+using ir::Opcode;
+using ir::Scalar;
+using ir::Type;
+using ir::Value;
+
+ir::Block rewrite_block(ir::Function& function, const ir::Block& original,
+                        const std::function<bool(const ir::Op&, Rewriter&)>& replace) {
+  ir::Block block{original.arguments, {}};
+  Rewriter rewriter(function, block);
+  for (const ir::Op& op : original.ops) {
+    rewriter.set_location(op.location);
+    if (replace(op, rewriter)) continue;
+    ir::Op& kept =
+        block.ops.emplace_back(ir::Op{op.code, op.operands, op.results, op.attrs, {}, op.location});
+    for (const ir::Block& region : op.regions)
+      kept.regions.push_back(rewrite_block(function, region, replace));
+  }
+  return block;
+}
+
+}  // namespace
+
+Value Rewriter::constant(Scalar scalar, int64_t bits) {
+  return make(Opcode::Constant, {}, Type::tile(scalar),
+              {{Attr::Values, ir::Integers{static_cast<int64_t>(bits & low_bits(ir::bit_width(scalar)))}}});
+}
+
+Value Rewriter::reshape(Value value, ir::Shape shape) {
+  return make(Opcode::Reshape, {value}, Type::tile(type(value).element, std::move(shape)));
+}
+
+Value Rewriter::broadcast(Value value, const ir::Shape& shape) {
+  if (type(value).size() == 1) value = reshape(value, ir::Shape(shape.size(), 1));
+  return make(Opcode::Broadcast, {value}, Type::tile(type(value).element, shape));
+}
+
+Value Rewriter::along(Value row, size_t axis, size_t rank) {
+  ir::Shape shape(rank, 1);
+  shape[axis] = type(row).size();
+  return reshape(row, shape);
+}
+
+Value Rewriter::convert(Opcode code, Value value, Scalar to, ir::Attributes attrs) {
+  return make(code, {value}, Type::tile(to, type(value).shape), std::move(attrs));
+}
+
+Value Rewriter::resize(Value value, Scalar to, bool is_signed) {
+  const int growth = ir::bit_width(to) - ir::bit_width(type(value).scalar());
+  return growth == 0  ? value
+         : growth < 0 ? convert(Opcode::TruncI, value, to)
+                      : convert(Opcode::ExtI, value, to, {{Attr::Signed, is_signed}});
+}
+
+ir::Shape Rewriter::common_shape(std::initializer_list<Value> values) const {
+  ir::Shape shape;
+  for (const Value value : values) {
+    const ir::Shape own = type(value).shape;
+    shape.resize(std::max(shape.size(), own.size()), 1);
+    for (size_t axis = 0; axis < own.size(); ++axis) shape[axis] = std::max(shape[axis], own[axis]);
+  }
+  return shape;
+}
+
+Value Rewriter::binary(Opcode code, Value a, Value b, ir::Attributes attrs) {
+  const ir::Shape shape = common_shape({a, b});
+  const ir::Element element = code == Opcode::CmpI ? ir::Element{Scalar::I1} : type(a).element;
+  return make(code, {broadcast(a, shape), broadcast(b, shape)}, Type::tile(element, shape), std::move(attrs));
+}
+
+Value Rewriter::compare(ir::Predicate predicate, Value a, Value b) {
+  return binary(Opcode::CmpI, a, b, {{Attr::Predicate, static_cast<int64_t>(predicate)}});
+}
+
+Value Rewriter::select(Value condition, Value a, Value b) {
+  const ir::Shape shape = common_shape({condition, a, b});
+  return make(Opcode::Select, {broadcast(condition, shape), broadcast(a, shape), broadcast(b, shape)},
+              Type::tile(type(a).element, shape));
+}
+
+Value Rewriter::block_number() {
+  const std::vector<Type> three(3, Type::tile(Scalar::I32));
+  const std::vector<Value> id = add(Opcode::BlockId, {}, three), grid = add(Opcode::GridSize, {}, three);
+  Value number = id[2];
+  for (const size_t axis : {1, 0})
+    number = binary(Opcode::AddI, binary(Opcode::MulI, number, grid[axis]), id[axis]);
+  return resize(number, Scalar::I64, false);
+}
+
+Value Rewriter::reduce(Opcode code, Value value, int64_t axis, uint64_t identity,
+                       const ir::Attributes& attrs) {
+  Type result = type(value);
+  result.shape.erase(result.shape.begin() + axis);
+  ir::Block body;
+  Builder combiner(function_, body);
+  const Type scalar = Type::tile(result.element);
+  combiner.add(
+      Opcode::Yield,
+      combiner.add(code, {combiner.add_argument(scalar), combiner.add_argument(scalar)}, {scalar}, attrs));
+  return add(Opcode::Reduce, {value}, {result},
+             {{Attr::Axis, axis}, {Attr::Identities, ir::Integers{static_cast<int64_t>(identity)}}},
+             {body})[0];
+}
+
+void rewrite(ir::Function& function, const ir::Function& original,
+             const std::function<bool(const ir::Op&, Rewriter&)>& replace) {
+  function.body.ops = rewrite_block(function, original.body, replace).ops;
+}
+
+Scalar integer_like(Scalar scalar) {
+  for (const Scalar integer : {Scalar::I1, Scalar::I4, Scalar::I8, Scalar::I16, Scalar::I32})
+    if (ir::bit_width(integer) == ir::bit_width(scalar)) return integer;
+  return Scalar::I64;
+}
+
+}  // namespace anytile::transform

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <functional>
+
+#include "ir/builder.h"
+
+namespace anytile::transform {
+
+/// A builder with the shorthand that rewrites need. Operands of `binary` and the like are broadcast.
+class Rewriter : public ir::Builder {
+ public:
+  Rewriter(ir::Function& function, ir::Block& block)
+      : Builder(function, block), function_(function), block_(block) {}
+
+  /// A copy, because adding values moves the types.
+  ir::Type type(ir::Value value) const { return function_.type(value); }
+  ir::Function& function() const { return function_; }
+
+  ir::Value make(ir::Opcode code, std::vector<ir::Value> operands, const ir::Type& type,
+                 ir::Attributes attrs = {}) {
+    return add(code, std::move(operands), {type}, std::move(attrs))[0];
+  }
+  ir::Value constant(ir::Scalar scalar, int64_t bits);
+  ir::Value reshape(ir::Value value, ir::Shape shape);
+  /// From a single element, or from a tile of the same rank.
+  ir::Value broadcast(ir::Value value, const ir::Shape& shape);
+  /// A row, laid along `axis` of a tile of this rank.
+  ir::Value along(ir::Value row, size_t axis, size_t rank);
+  ir::Value iota(ir::Scalar scalar, int64_t length) {
+    return make(ir::Opcode::Iota, {}, ir::Type::tile(scalar, {length}));
+  }
+  /// Element by element, to another element type.
+  ir::Value convert(ir::Opcode code, ir::Value value, ir::Scalar to, ir::Attributes attrs = {});
+  /// An integer at another width.
+  ir::Value resize(ir::Value value, ir::Scalar to, bool is_signed);
+  ir::Value binary(ir::Opcode code, ir::Value a, ir::Value b, ir::Attributes attrs = {});
+  /// As unsigned integers.
+  ir::Value compare(ir::Predicate predicate, ir::Value a, ir::Value b);
+  ir::Value select(ir::Value condition, ir::Value a, ir::Value b);
+  /// As an i64, with x fastest.
+  ir::Value block_number();
+  /// Folds an axis away with one operation.
+  ir::Value reduce(ir::Opcode code, ir::Value value, int64_t axis, uint64_t identity,
+                   const ir::Attributes& attrs = {});
+
+  /// Makes the results of the last operation added those of the one being replaced.
+  void replace_results_of(const ir::Op& op) { block_.ops.back().results = op.results; }
+
+ private:
+  ir::Shape common_shape(std::initializer_list<ir::Value> values) const;
+
+  ir::Function& function_;
+  ir::Block& block_;
+};
+
+/// Offers each operation to `replace`, which either adds others in its place and returns true, or returns
+/// false. `original` is a copy of `function` that stays put, so analyses of it hold throughout.
+void rewrite(ir::Function& function, const ir::Function& original,
+             const std::function<bool(const ir::Op&, Rewriter&)>& replace);
+
+/// The integer type of the same width.
+ir::Scalar integer_like(ir::Scalar scalar);
+
+}  // namespace anytile::transform

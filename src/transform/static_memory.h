@@ -1,0 +1,28 @@
+// Memory that a kernel has without being given it: globals, and what each block allocates.
+#pragma once
+
+#include "ir/function.h"
+
+namespace anytile::transform {
+
+struct GlobalPlace {
+  /// The name, size and a hash of the initial value. A bundle of version 1 does not say which module each
+  /// kernel came from, so globals that are defined differently are kept apart.
+  std::string key;
+  size_t offset, bytes;
+};
+
+/// One allocation: the globals, then a part for each block of the grid.
+struct StaticMemory {
+  std::string globals;  ///< Their initial bytes.
+  std::vector<GlobalPlace> places;
+  int64_t bytes_per_block = 0;
+
+  bool empty() const { return globals.empty() && bytes_per_block == 0; }
+};
+
+/// Gives a kernel that has `get_global` or `alloca` one more parameter, which points to its static memory,
+/// and turns those operations into offsets from it.
+StaticMemory place_static_memory(ir::Function& function);
+
+}  // namespace anytile::transform
