@@ -10,8 +10,8 @@ namespace {
 using ir::Op;
 using ir::Opcode;
 using ir::Value;
-using transform::kAlongX;
-using transform::kAlongY;
+using analysis::kAlongX;
+using analysis::kAlongY;
 
 constexpr int64_t kLineBytes = 2 << 20, kMostBytes = 32 << 20, kMostSlotsInLine = 256;
 /// Kernels that number their blocks themselves tend to go down groups of eight.
@@ -93,7 +93,7 @@ class Planner {
       if (axes_[index] & kAlongX) factor.line_indices.push_back(index);
     }
     if (is_renumbered) return factor;
-    factor.repeats_along = (kAlongX | kAlongY | transform::kAlongZ) & ~axes_[value];
+    factor.repeats_along = (kAlongX | kAlongY | analysis::kAlongZ) & ~axes_[value];
     return factor.repeats_along ? std::optional(factor) : std::nullopt;
   }
 

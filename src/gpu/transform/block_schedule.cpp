@@ -8,8 +8,8 @@ using analysis::dependence_of;
 using ir::Op;
 using ir::Opcode;
 using ir::Value;
-using transform::kAlongX;
-using transform::kAlongY;
+using analysis::kAlongX;
+using analysis::kAlongY;
 
 BlockSchedule schedule_blocks(const KernelAnalysis& kernel, ThreadShape threads, const Choices& choices,
                               PipelinePlan& pipeline) {

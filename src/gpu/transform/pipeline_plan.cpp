@@ -3,6 +3,7 @@
 #include "gpu/transform/loop_variance.h"
 #include "gpu/transform/thread_shape.h"
 #include "support/support.h"
+#include "transform/passes.h"
 
 namespace anytile::codegen::gpu {
 namespace {
