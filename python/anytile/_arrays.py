@@ -42,7 +42,11 @@ def _empty_of_another(dtype: str, like: Any, shape: list[int]) -> Any:
 
 def adopt(like: Any, result: Any) -> Any:
     """What `empty` made and a kernel filled, as an array of a library that follows the array API standard."""
-    if not isinstance(result, np.ndarray) or isinstance(like, np.ndarray) or not hasattr(like, "__array_namespace__"):
+    if (
+        not isinstance(result, np.ndarray)
+        or isinstance(like, np.ndarray)
+        or not hasattr(like, "__array_namespace__")
+    ):
         return result
     library = like.__array_namespace__()
     # NumPy exports no type of ml_dtypes, such as bfloat16, by DLPack.

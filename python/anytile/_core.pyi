@@ -130,7 +130,12 @@ def tune(
     show: Callable[[str], None],
 ) -> list[tuple[int, tuple[int, int, int], float, bool, str]]: ...
 def time_launch(
-    stream: object, grid: Sequence[int], kernel: object, args: Sequence[object], seconds: float, flush_l2: bool
+    stream: object,
+    grid: Sequence[int],
+    kernel: object,
+    args: Sequence[object],
+    seconds: float,
+    flush_l2: bool,
 ) -> float: ...
 def watcher_of(arguments: tuple[object, ...], /) -> int: ...
 def run_as_operator(

@@ -116,7 +116,7 @@ def _launch(
 
 
 def _time_launch(stream: Any, grid: Any, kernel: Any, args: Any, flush_l2: bool = True) -> float:
-    """In microseconds. A tuner asks several times, but a launch that is checked is slow and needs only one."""
+    """In microseconds. A tuner asks several times, but a checked launch is slow and needs only one."""
     checked_times = vars(kernel).setdefault("_anytile_checked_times", {})
     key = (tuple(grid), tuple(_summary(argument) for argument in args))
     if key in checked_times:

@@ -10,7 +10,11 @@ is_autocast_enabled = torch._C._is_any_autocast_enabled
 increment_version = torch._C._increment_version
 has_function_mode = torch._C._is_torch_function_mode_enabled
 
-TRACERS = (torch._C._len_torch_dispatch_stack, torch._C._are_functorch_transforms_active, torch._C._is_tracing)
+TRACERS = (
+    torch._C._len_torch_dispatch_stack,
+    torch._C._are_functorch_transforms_active,
+    torch._C._is_tracing,
+)
 """Each says whether something records or transforms the operators that run."""
 
 DUAL_LEVEL = "_current_level"
@@ -19,7 +23,9 @@ DUAL_LEVEL = "_current_level"
 
 def has_watching_function_mode() -> bool:
     """`torch.set_default_device` is a mode too, but only for functions that make tensors."""
-    return not all(isinstance(mode, DeviceContext) for mode in torch.overrides._get_current_function_mode_stack())
+    return not all(
+        isinstance(mode, DeviceContext) for mode in torch.overrides._get_current_function_mode_stack()
+    )
 
 
 def has_tangent(arguments: tuple[object, ...]) -> bool:

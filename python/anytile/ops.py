@@ -219,16 +219,14 @@ def max_pool2d(
     x: Array, size: _Pair, *, stride: _Pair | None = None, padding: _Pair = 0, out: Array = None
 ) -> Array:
     """The stride is by default the size."""
-    return _call("max_pool2d", x, out, _pair(size), _pair(size if stride is None else stride), _pair(padding)
-    )
+    return _call("max_pool2d", x, out, _pair(size), _pair(size if stride is None else stride), _pair(padding))
 
 
 def avg_pool2d(
     x: Array, size: _Pair, *, stride: _Pair | None = None, padding: _Pair = 0, out: Array = None
 ) -> Array:
     """The padding counts as zeros."""
-    return _call("avg_pool2d", x, out, _pair(size), _pair(size if stride is None else stride), _pair(padding)
-    )
+    return _call("avg_pool2d", x, out, _pair(size), _pair(size if stride is None else stride), _pair(padding))
 
 
 def fft(x: Array, *, inverse: bool = False) -> Array:

@@ -151,7 +151,11 @@ def test_norms_of_long_or_many_rows(hold_f32, shape):
 @pytest.mark.parametrize("length", [768, 100_000])
 def test_layer_norm_of_a_constant_row_is_the_bias(pair, length, monkeypatch):
     device, dtype = compare_on(*pair, monkeypatch).args
-    x = torch.tensor([[0.1], [1000.1], [-60_000.0], [min(1e30, torch.finfo(dtype).max)]]).repeat(1, length).to(device, dtype)
+    x = (
+        torch.tensor([[0.1], [1000.1], [-60_000.0], [min(1e30, torch.finfo(dtype).max)]])
+        .repeat(1, length)
+        .to(device, dtype)
+    )
     weight, bias = torch.randn(2, length).to(x)
     assert torch.equal(ops.layer_norm(x, weight, bias), bias.expand_as(x))
 

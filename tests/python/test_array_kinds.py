@@ -22,7 +22,9 @@ def double(x, y, size: ct.Constant[int]):
 def test_numpy_integers_are_sizes(integer):
     x, two, one = np.arange(32, dtype=np.float32).reshape(1, 2, 4, 4), integer(2), integer(1)
     for size in (two, (two, two), np.full(2, two)):
-        assert np.array_equal(ops.max_pool2d(x, size, stride=one, padding=one), ops.max_pool2d(x, 2, stride=1, padding=1))
+        assert np.array_equal(
+            ops.max_pool2d(x, size, stride=one, padding=one), ops.max_pool2d(x, 2, stride=1, padding=1)
+        )
     assert ops.conv2d(x, x[0, :, None, :2, :2], stride=two, dilation=one, groups=two).shape == (1, 2, 2, 2)
     assert ops.transpose(ops.sum(x, one), one, two).shape == (1, 4, 4)
     assert np.array_equal(ops.uniform(np.empty(2), two, one), ops.uniform(np.empty(2), 2, 1))

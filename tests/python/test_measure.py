@@ -39,7 +39,14 @@ def test_assert_close_takes_matching_nan_and_empty_arrays():
 @pytest.mark.parametrize("unit", [1e-4, 1, 1e6])
 @pytest.mark.parametrize(
     "large",
-    [[-1e9], [1e30, -1e4, 3e6], [-1e4] * 100, [-1e9] * 10_000, [-1e9, -2e9] * 500, np.linspace(1e6, 1e7, 200)],
+    [
+        [-1e9],
+        [1e30, -1e4, 3e6],
+        [-1e4] * 100,
+        [-1e9] * 10_000,
+        [-1e9, -2e9] * 500,
+        np.linspace(1e6, 1e7, 200),
+    ],
     ids=["one", "a few", "half", "a mask", "two masks", "most"],
 )
 def test_assert_close_lets_no_large_values_excuse_the_rest(large, unit, dtype):

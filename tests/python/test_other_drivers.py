@@ -17,7 +17,10 @@ def run_on(tmp_path):
         names = re.findall(r"ANYTILE_IMPORT\((\w+)\)", (ROOT / "src/platform/cuda/driver.h").read_text())
         headers = re.search(r"cuda_INCLUDE_DIR:\w+=(.*)", (ROOT / "build/CMakeCache.txt").read_text())[1]
         renamed = re.findall(r"#define (cu\w+) +\S*?(cu\w+_v\d)", Path(headers, "cuda.h").read_text())
-        symbols = {dict(renamed).get(name, name) for name in names} | {"cuEventElapsedTime", "cuStreamGetCaptureInfo_v2"}
+        symbols = {dict(renamed).get(name, name) for name in names} | {
+            "cuEventElapsedTime",
+            "cuStreamGetCaptureInfo_v2",
+        }
         rest = "".join(f"__attribute__((weak)) int {name}() {{ return 0; }}\n" for name in symbols)
         flags = ["-shared", "-fPIC", f"-I{headers}", *(f"-D{name}={value}" for name, value in facts.items())]
         sources = [Path(__file__).with_name("launching_driver.c"), "-xc", "-"]

@@ -47,7 +47,9 @@ class ByInterface:
     def __init__(self, tensor, stream=None, **changes):
         self.tensor = tensor
         self.__cuda_array_interface__ = (
-            tensor.__cuda_array_interface__ | {"version": 3, "stream": stream and stream.cuda_stream} | changes
+            tensor.__cuda_array_interface__
+            | {"version": 3, "stream": stream and stream.cuda_stream}
+            | changes
         )
 
 

@@ -69,7 +69,9 @@ CALLS = {
     "avg_pool2d": lambda x: ops.avg_pool2d(x, (2, 3), stride=1),
     "uniform": lambda x: x + ops.uniform(torch.empty_like(x), 2**64 - 1, 5),
     "normal": lambda x: x + ops.normal(torch.empty_like(x), 1),
-    "random_bits": lambda x: x + ops.random_bits(torch.empty_like(x, dtype=torch.uint32), 1).view(torch.int32),
+    "random_bits": lambda x: (
+        x + ops.random_bits(torch.empty_like(x, dtype=torch.uint32), 1).view(torch.int32)
+    ),
     "quantize": quantized,
     "out": lambda x: ops.softmax(x, out=torch.empty_like(x)) + 1,
     "in place": lambda x: ops.add(y := 2 * x, 1, out=y) + y,

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 import anytile
-from conftest import run_python
 import kernels
+from conftest import run_python
 
 
 @ct.kernel

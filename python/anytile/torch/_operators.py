@@ -163,7 +163,12 @@ def call(name: str, args: tuple[Any, ...]) -> Any:
         values = _autocast(operation, values, arrays[0].device.type)
     if not torch.compiler.is_compiling() and _core.watcher_of(tuple(values.values())) < _DISPATCHER:
         return getattr(_core.ops, name)(*values.values())
-    if returns and name in _DIFFERENTIABLE and values.get("scale_a") is None and values.get("scale_b") is None:
+    if (
+        returns
+        and name in _DIFFERENTIABLE
+        and values.get("scale_a") is None
+        and values.get("scale_b") is None
+    ):
         operator, inputs = _DIFFERENTIABLE[name]
         result = operator(*[values[key] for key in inputs])
         return result[0] if name == "attention" else result
@@ -194,8 +199,8 @@ def _call_with_other_arrays(operation: _Operation, values: Values) -> Any:
     arrays = {key: values[key] for key in operation.arrays if _is_array(values[key])}
     if not isinstance(arrays.get("out", next(iter(arrays.values()), None)), Tensor):
         raise Error(
-            f"{operation.name}: PyTorch is following the tensors of this call, and would lose them in a result "
-            "of another library; pass only tensors"
+            f"{operation.name}: PyTorch is following the tensors of this call, and would lose them in a "
+            "result of another library; pass only tensors"
         )
     viewed = {key: x if isinstance(x, Tensor) else torch.from_dlpack(x) for key, x in arrays.items()}
     return call(operation.name, tuple((values | viewed).values()))
