@@ -7,11 +7,11 @@
 namespace anytile::codegen::cpu {
 namespace {
 
+using analysis::kAlongX;
+using analysis::kAlongY;
 using ir::Op;
 using ir::Opcode;
 using ir::Value;
-using analysis::kAlongX;
-using analysis::kAlongY;
 
 constexpr int64_t kLineBytes = 2 << 20, kMostBytes = 32 << 20, kMostSlotsInLine = 256;
 /// Kernels that number their blocks themselves tend to go down groups of eight.

@@ -5,11 +5,11 @@
 namespace anytile::codegen::gpu {
 
 using analysis::dependence_of;
+using analysis::kAlongX;
+using analysis::kAlongY;
 using ir::Op;
 using ir::Opcode;
 using ir::Value;
-using analysis::kAlongX;
-using analysis::kAlongY;
 
 BlockSchedule schedule_blocks(const KernelAnalysis& kernel, ThreadShape threads, const Choices& choices,
                               PipelinePlan& pipeline) {
