@@ -7,8 +7,11 @@
 //   i                 contiguity 1024, and each run starts at a multiple of 1024
 //   i < n             constancy 16, convexity 1024
 //   offset(p, i)      contiguity 1024, and each run starts at a multiple of 16 bytes if p does
+//   i / 192           constancy 64, and `i % 192` has contiguity 64, if both round down as Python's do
 //
-// Contiguity is modulo 2^width, because integers wrap. Widening keeps only the runs that cannot wrap.
+// Contiguity is modulo 2^width, because integers wrap. Extending to a wider type keeps only the runs that
+// cannot wrap. What a loop carries has the facts that hold in every iteration. The results of an operation
+// that the analysis does not know have none.
 #pragma once
 
 #include "analysis/views.h"
@@ -20,6 +23,8 @@ struct AxisFacts {
   int64_t divisibility = 1;  ///< Of the first element of each contiguous run; in bytes for pointers.
   int64_t constancy = 1;     ///< The elements are equal.
   int64_t convexity = 1;     ///< Of a mask: if two elements are true, so are all between.
+
+  bool operator==(const AxisFacts&) const = default;
 };
 
 struct TileFacts {
@@ -31,6 +36,7 @@ struct TileFacts {
 
   /// The divisibility of the first element of each aligned run of `run` elements along `axis`.
   int64_t divisibility_at(size_t axis, int64_t run) const;
+  bool operator==(const TileFacts&) const = default;
 };
 
 class IndexFacts {

@@ -20,6 +20,10 @@ void expand(ir::Function& function);
 /// Turns accesses to 4-bit elements into accesses to the bytes that hold them.
 void address_nibbles(ir::Function& function);
 
+/// Computes what a `for` loop only advances by an invariant step from the loop's counter, instead of carrying
+/// it.
+void rewrite_inductions(ir::Function& function);
+
 /// Folds constants, applies identities and merges equal pure operations.
 void simplify(ir::Function& function);
 

@@ -18,6 +18,7 @@ std::span<const Pass> pipeline() {
       Pass{"expand", expand},
       // After `expand`, which leaves no access to a view of them.
       Pass{"address-nibbles", address_nibbles},
+      Pass{"rewrite-inductions", rewrite_inductions},
       Pass{"simplify", simplify},
       // Last, because backends decide what to fuse and what to update in place by counting uses.
       Pass{"remove-dead-code", remove_dead_code},

@@ -111,6 +111,7 @@ class Simplifier {
       case Opcode::ShrI:
       case Opcode::Offset: return other_than(0, false);
       case Opcode::MulI: return other_than(1, true);
+      case Opcode::DivI: return type(op.result()).scalar() == ir::Scalar::I1 ? Value{} : other_than(1, false);
       case Opcode::AndI: return other_than(low_bits(ir::bit_width(type(op.result()).scalar())), true);
       case Opcode::Select: {
         const std::optional<uint64_t> condition = splat(op.operands[0]);

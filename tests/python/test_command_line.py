@@ -95,6 +95,7 @@ def test_dump_shows_each_pass(command, bytecode):
         "log-messages",
         "expand",
         "address-nibbles",
+        "rewrite-inductions",
         "simplify",
         "remove-dead-code",
         "order-blocks",
