@@ -10,13 +10,15 @@ namespace {
 TEST(Generate, WhatPassesTheVerifierCompiles) {
   for (const auto& seed : std::filesystem::directory_iterator(ANYTILE_TESTS_DIR "/fuzz/seeds")) {
     const std::string original = platform::read_file(seed);
-    int changed = 0;
+    EXPECT_TRUE(fuzz::compile_or_refuse(original)) << seed;
+    int changed = 0, compiled = 0;
     for (uint64_t round = 0; round < 20; ++round) {
       const std::string text = fuzz::valid_mutation(fuzz::valid_mutation(original, round), ~round);
       changed += text != ir::print(parse_one(original), {.locations = false});
-      ASSERT_NO_THROW(fuzz::compile_or_refuse(text)) << text;
+      ASSERT_NO_THROW(compiled += fuzz::compile_or_refuse(text)) << text;
     }
     EXPECT_GT(changed, 15);
+    EXPECT_GT(compiled, 10) << seed;
   }
 }
 

@@ -1,9 +1,10 @@
 // anytile_fuzz BACKEND FIRST_SEED COUNT
 //
 // Runs random kernels on a backend and on `check`. A kernel that differs is shrunk, and written with its
-// arguments to fuzz-BACKEND-SEED.ir. Seeds from 1,000,000 on aim at the pipelines and clusters of Hopper.
-// BACKEND may also be a target of another CPU, such as armv8-a or x86-64-v4-amx. For the target of a
-// GPU, such as gfx942 or sm_75, the kernels are only compiled.
+// arguments to fuzz-BACKEND-SEED.ir. Seeds from 500,000 on aim at the passes that rewrite addresses, and
+// those from 1,000,000 on at the pipelines and clusters of Hopper. BACKEND may also be a target of another
+// CPU, such as armv8-a or x86-64-v4-amx. For the target of a GPU, such as gfx942 or sm_75, the kernels are
+// only compiled.
 #include <cmath>
 #include <cstring>
 #include <random>
@@ -22,7 +23,7 @@ namespace anytile::fuzz {
 namespace {
 
 constexpr int64_t kGuardElements = 64;
-constexpr uint64_t kFirstPipelineSeed = 1000000;
+constexpr uint64_t kFirstAddressSeed = 500000, kFirstPipelineSeed = 1000000;
 
 /// An array, with its gaps and some elements on either side.
 class Memory {
@@ -70,18 +71,36 @@ class Memory {
   std::vector<char> storage_;
 };
 
+bool is_foreign_cpu(const std::string& backend) {
+  return backend.starts_with("x86") || backend.starts_with("arm");
+}
+
 std::vector<Memory> run(const RandomKernel& kernel, const std::string& backend) {
   std::vector<Memory> memories;
-  memories.reserve(kernel.arrays.size());
   ir::Signature signature;
   std::vector<uint64_t> words;
-  for (const RandomArray& array : kernel.arrays) {
-    signature.arrays.push_back({std::to_string(memories.size()), words.size(), 2, array.scalar});
+  const auto add = [&](const RandomArray& array, std::optional<size_t> list) {
+    signature.arrays.push_back({std::to_string(memories.size()), words.size(), 2, array.scalar, false, list});
     words.push_back(memories.emplace_back(array, words.size()).address());
     for (const ir::Shape* numbers : {&array.extents, &array.strides})
       words.insert(words.end(), numbers->begin(), numbers->end());
+  };
+  std::map<size_t, const RandomArray*> lists;
+  for (const RandomArray& array : kernel.arrays) {
+    if (array.list_length == 0) {
+      add(array, {});
+    } else {
+      lists[words.size()] = &array;
+      words.insert(words.end(), {0, static_cast<uint64_t>(array.list_length)});
+    }
   }
-  if (backend.starts_with("x86") || backend.starts_with("arm")) {
+  // The words of a list's members follow all the parameters.
+  for (const auto& [pointer, array] : lists) {
+    const size_t first = words.size();
+    for (int64_t i = 0; i < array->list_length; ++i) add(*array, pointer);
+    signature.lists.push_back({pointer, first, words.size() - first});
+  }
+  if (is_foreign_cpu(backend)) {
     std::vector<Region> regions;
     regions.reserve(memories.size());
     for (size_t i = 0; i < memories.size(); ++i)
@@ -118,25 +137,34 @@ std::string fault_of(const RandomKernel& kernel, const std::string& backend) try
 
 bool passes(uint64_t seed, const std::string& backend) {
   std::mt19937_64 random(seed);
-  const Focus focus = seed < kFirstPipelineSeed ? Focus::Language : Focus::Pipelines;
+  const Focus focus = seed < kFirstAddressSeed    ? Focus::Language
+                      : seed < kFirstPipelineSeed ? Focus::Addresses
+                                                  : Focus::Pipelines;
   auto blocks = static_cast<int64_t>(1 + random() % 4);
-  std::vector<uint64_t> steps(focus == Focus::Language ? 2 + random() % 9 : 1 + random() % 4 / 3);
+  std::vector<uint64_t> steps(focus == Focus::Language    ? 2 + random() % 9
+                              : focus == Focus::Addresses ? 1 + random() % 3
+                                                          : 1 + random() % 4 / 3);
   if (focus == Focus::Pipelines && backend == "cuda" && random() % 8 == 0) blocks += 270;
   for (uint64_t& step : steps) step = random();
-  std::string fault = fault_of(random_kernel(steps, blocks, focus), backend);
+  // Another CPU gets copies of the arrays, and the pointers in a list would not follow them.
+  const auto kernel_of = [&](const std::vector<uint64_t>& chosen) {
+    return random_kernel(chosen, blocks, focus, !is_foreign_cpu(backend));
+  };
+  std::string fault = fault_of(kernel_of(steps), backend);
   if (fault.empty()) return true;
 
   for (size_t i = steps.size(); i-- > 0 && steps.size() > 1;) {
     std::vector<uint64_t> fewer = steps;
     fewer.erase(fewer.begin() + static_cast<int64_t>(i));
-    if (std::string still = fault_of(random_kernel(fewer, blocks, focus), backend); !still.empty())
+    if (std::string still = fault_of(kernel_of(fewer), backend); !still.empty())
       std::tie(steps, fault) = std::pair(fewer, still);
   }
-  const RandomKernel kernel = random_kernel(steps, blocks, focus);
+  const RandomKernel kernel = kernel_of(steps);
   std::string text = fmt::format("// {} blocks; {}\n", blocks, fault.substr(0, fault.find('\n')));
   for (const RandomArray& array : kernel.arrays)
-    text += fmt::format("// {}[{}] strides [{}] misaligned by {}\n", ir::name_of(array.scalar),
-                        fmt::join(array.extents, ","), fmt::join(array.strides, ","), array.misalignment);
+    text += fmt::format("// {}[{}] strides [{}] misaligned by {}{}\n", ir::name_of(array.scalar),
+                        fmt::join(array.extents, ","), fmt::join(array.strides, ","), array.misalignment,
+                        array.list_length ? fmt::format(", a list of {}", array.list_length) : "");
   const std::string path = fmt::format("fuzz-{}-{}.ir", backend, seed);
   platform::write_file(path, text + ir::print(kernel.function));
   fmt::print("{}: {}\n", path, fault);

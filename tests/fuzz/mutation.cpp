@@ -164,15 +164,17 @@ std::string valid_mutation(std::string_view text, uint64_t seed) try {
   return std::string(text);
 }
 
-void compile_or_refuse(std::string_view text) {
+bool compile_or_refuse(std::string_view text) {
+  bool is_compiled = true;
   for (const char* target : {"x86-64-v3", "sm_90a", "sm_80", "opencl", "opencl-warps"}) {
     try {
       for (const ir::Function& kernel : ir::parse(text))
         codegen::generate(kernel, codegen::target_named(target));
     } catch (const Error&) {
-      // Refused cleanly.
+      is_compiled = false;
     }
   }
+  return is_compiled;
 }
 
 }  // namespace anytile::fuzz

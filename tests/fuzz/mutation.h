@@ -11,6 +11,7 @@ namespace anytile::fuzz {
 std::string valid_mutation(std::string_view text, uint64_t seed);
 
 /// Takes IR text down each path through the code generators. Any exception that escapes is their fault.
-void compile_or_refuse(std::string_view text);
+/// Returns whether every target compiled it.
+bool compile_or_refuse(std::string_view text);
 
 }  // namespace anytile::fuzz

@@ -14,11 +14,13 @@ struct RandomArray {
   ir::Shape extents, strides;
   int64_t misalignment = 0;  ///< In elements, from a 16-byte boundary.
   bool holds_small_integers = false;
+  int64_t list_length = 0;  ///< If not 0, the parameter is a list of that many such arrays.
 };
 
 enum class Focus : uint8_t {
   Language,
-  Pipelines,  ///< Loops of products, many blocks, and very long rows.
+  Addresses,  ///< Gathers, strided views, short rows, and what loops advance.
+  Pipelines,  ///< Loops of MMAs with operands of every kind, persistent loops, and very long rows.
 };
 
 struct RandomKernel {
@@ -28,6 +30,7 @@ struct RandomKernel {
 };
 
 /// A kernel is grown by steps, each from a seed of its own, so leaving some out still gives a kernel.
-RandomKernel random_kernel(const std::vector<uint64_t>& steps, int64_t blocks, Focus focus = Focus::Language);
+RandomKernel random_kernel(const std::vector<uint64_t>& steps, int64_t blocks, Focus focus = Focus::Language,
+                           bool may_take_lists = true);
 
 }  // namespace anytile::fuzz
