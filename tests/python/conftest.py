@@ -12,6 +12,7 @@ import anytile
 
 ROOT = Path(__file__).parents[2]
 ROCM = Path(os.environ.get("ROCM_PATH", "/opt/rocm"))
+OCLGRIND = Path("/usr/lib/oclgrind/liboclgrind-rt-icd.so")
 BACKENDS = ["check", "cpu", "opencl", "cuda", "hip"]
 # Optimising emulated warps would take PoCL most of the suite's time.
 os.environ.setdefault("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable")

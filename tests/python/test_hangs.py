@@ -7,7 +7,7 @@ import textwrap
 
 import pytest
 
-from conftest import installed, require
+from conftest import OCLGRIND
 
 PROLOGUE = """
 import os, signal, sys, threading, time
@@ -202,8 +202,9 @@ def test_opencl_in_a_forked_child_raises(python, opencl):
     """)
 
 
-def test_an_opencl_device_with_no_acquire_refuses_a_lock_but_not_a_histogram(tmp_path):
-    require("opencl")
+def test_an_opencl_device_with_no_acquire_refuses_a_lock_but_not_a_histogram(python):
+    if not OCLGRIND.exists():
+        pytest.skip("Oclgrind is not installed")
     script = """
         @ct.kernel
         def count(total):
@@ -215,8 +216,7 @@ def test_an_opencl_device_with_no_acquire_refuses_a_lock_but_not_a_histogram(tmp
         with pytest.raises(anytile.Error, match="acquire and release"):
             meet(1, backend="opencl")
     """
-    (tmp_path / "script.py").write_text(PROLOGUE + textwrap.dedent(script))
-    subprocess.run([installed("oclgrind", in_ci=True), sys.executable, tmp_path / "script.py"], check=True)
+    python(script, OCL_ICD_VENDORS=str(OCLGRIND))
 
 
 def test_kernels_keep_subnormal_numbers_whatever_the_callers_mode(python):

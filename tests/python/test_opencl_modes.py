@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from conftest import OCLGRIND
+
 SAMPLE = [
     "test_language.py::test_loop_swaps_and_transposes_what_it_carries[opencl]",
     "test_language.py::test_block_sees_its_own_stores_in_a_loop[opencl]",
@@ -17,9 +19,6 @@ SAMPLE = [
     "test_example_kernels.py::test_matmul[opencl-matmul-bfloat16-"
     "(72, 40, 56)-(64, 16, 16)-transposed dense transposed]",
 ]
-
-
-OCLGRIND = Path("/usr/lib/oclgrind/liboclgrind-rt-icd.so")
 
 
 def run_sample(tests, **environment):

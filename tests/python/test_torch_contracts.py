@@ -111,7 +111,10 @@ class Model(torch.nn.Module):
 @pytest.mark.parametrize(
     "trace",
     [
-        torch.jit.trace,
+        pytest.param(
+            lambda function, example: torch.jit.trace(function, example),
+            marks=pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this PyTorch has no jit.trace"),
+        ),
         lambda function, _: torch.fx.symbolic_trace(function),
         lambda _, example: torch.export.export(Model(), (example,)).module(),
         lambda function, _: torch.compile(function, fullgraph=True, dynamic=True, backend="aot_eager"),
