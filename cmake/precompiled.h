@@ -1,11 +1,11 @@
 // The headers that most files include. Parsing them once halves the time of a build.
+// <chrono> is left out: from GCC 13 on it declares std::format, which makes `using fmt::format` ambiguous.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <chrono>
 #include <cmath>
 #include <deque>
 #include <filesystem>

@@ -5,7 +5,6 @@
 
 namespace anytile::codegen {
 
-using fmt::format;
 using ir::Op;
 using ir::Opcode;
 using ir::Value;
@@ -29,9 +28,10 @@ void Lowering::define_scalar(Value value, const Expr& initial) {
 Expr Lowering::generated_element(const Op& op, const Expr& position) const {
   const ir::Scalar element = type(op.result()).scalar();
   if (op.code == Opcode::Iota)
-    return narrow(element, format("({})({})", c_type({working_type(element)}), position));
+    return narrow(element, fmt::format("({})({})", c_type({working_type(element)}), position));
   const ir::Integers& values = op.attrs.integers(ir::Attr::Values);
-  return values.size() == 1 ? literal(element, values[0]) : format("{}[{}]", name(op.result()), position);
+  return values.size() == 1 ? literal(element, values[0])
+                            : fmt::format("{}[{}]", name(op.result()), position);
 }
 
 void Lowering::lower_block(const ir::Block& block) {
@@ -69,7 +69,7 @@ void Lowering::lower_scalar_op(const Op& op) {
   } else if (op.code == Opcode::BlockId || op.code == Opcode::GridSize) {
     for (size_t axis = 0; axis < 3; ++axis)
       scalars_[op.results[axis]] =
-          format("{}_{}", op.code == Opcode::BlockId ? "block" : "grid", "xyz"[axis]);
+          fmt::format("{}_{}", op.code == Opcode::BlockId ? "block" : "grid", "xyz"[axis]);
   } else if (op.is_elementwise()) {
     std::vector<Expr> operands;
     for (const Value operand : op.operands) operands.push_back(scalar(operand));
@@ -77,8 +77,8 @@ void Lowering::lower_scalar_op(const Op& op) {
   } else {
     const analysis::View view = analysis::resolve_view(dataflow_, op.operands[0]);
     for (size_t axis = 0; axis < view.axes.size(); ++axis)
-      define_scalar(op.results[axis], format("((u64){0} + {1} - 1) / {1}", dimension(view.axes[axis].extent),
-                                             view.axes[axis].step));
+      define_scalar(op.results[axis], fmt::format("((u64){0} + {1} - 1) / {1}",
+                                                  dimension(view.axes[axis].extent), view.axes[axis].step));
   }
 }
 
@@ -92,8 +92,8 @@ Expr Lowering::room_along(const analysis::ViewAxis& axis) {
   const bool wide = is_wide(axis.index) ||
                     (axis.extent.value ? is_wide(axis.extent.value) : axis.extent.constant > INT32_MAX);
   return let("i32", "room",
-             format("at_room_i{}({}, {}, {})", wide ? 64 : 32, dimension(axis.extent),
-                    dimension({axis.index}), axis.tile));
+             fmt::format("at_room_i{}({}, {}, {})", wide ? 64 : 32, dimension(axis.extent),
+                         dimension({axis.index}), axis.tile));
 }
 
 TileWindow Lowering::open_window(const analysis::View& view) {
@@ -102,17 +102,17 @@ TileWindow Lowering::open_window(const analysis::View& view) {
   for (const analysis::ViewAxis& axis : view.axes) {
     const Expr index = dimension({axis.index});
     window.strides.push_back(axis.stride.value ? "(i64)" + dimension(axis.stride)
-                                               : format("{}l", axis.stride.constant));
+                                               : fmt::format("{}l", axis.stride.constant));
     window.room.push_back(room_along(axis));
-    offsets.push_back(format("(u64){} * {} * {}", index, axis.tile, window.strides.back()));
-    fits.push_back(format("{} == {}", window.room.back(), axis.tile));
+    offsets.push_back(fmt::format("(u64){} * {} * {}", index, axis.tile, window.strides.back()));
+    fits.push_back(fmt::format("{} == {}", window.room.back(), axis.tile));
   }
   const size_t first = view.axes.empty() ? 0 : 1;
   window.origin =
       let("address", "origin",
-          format("{} + (i64)(({}) * {})", scalar(view.base),
-                 fmt::join(std::span(offsets).subspan(first), " + "), ir::byte_size(view.scalar)));
-  window.is_whole = format("{}", fmt::join(std::span(fits).subspan(first), " && "));
+          fmt::format("{} + (i64)(({}) * {})", scalar(view.base),
+                      fmt::join(std::span(offsets).subspan(first), " + "), ir::byte_size(view.scalar)));
+  window.is_whole = fmt::format("{}", fmt::join(std::span(fits).subspan(first), " && "));
   return window;
 }
 
@@ -121,8 +121,8 @@ Expr Lowering::atomic_call(const Op& op, const std::function<Expr(Value)>& eleme
   const Expr first = op.code == Opcode::LoadPtr ? "0" : element_of(op.operands[1]);
   const Expr second = op.code == Opcode::AtomicCas ? element_of(op.operands[2]) : "0";
   const std::string helper = add_helper(atomic_helper(dialect_, op, type(op.operands[0]).scalar()));
-  return format("{}((GLOBAL u8*)({}{}), {}, {})", helper, dialect_ == Dialect::OpenCl ? "memory + " : "",
-                pointer, first, second);
+  return fmt::format("{}((GLOBAL u8*)({}{}), {}, {})", helper, dialect_ == Dialect::OpenCl ? "memory + " : "",
+                     pointer, first, second);
 }
 
 void Lowering::combine(const Op& op, std::span<const Expr> first, std::span<const Expr> second,
@@ -164,7 +164,7 @@ void Lowering::assign(std::span<const Value> variables, std::span<const Value> s
 
 void Lowering::lower_if(const Op& op) {
   declare(op.results);
-  open(ScopeKind::Branch, format("if ({})", scalar(op.operands[0])));
+  open(ScopeKind::Branch, fmt::format("if ({})", scalar(op.operands[0])));
   lower_block(op.regions[0]);
   otherwise();
   lower_block(op.regions[1]);
@@ -178,11 +178,12 @@ Lowering::Counting Lowering::counting(const Op& loop, const Expr& counter) const
   };
   const Expr &lower = scalar(loop.operands[0]), &upper = scalar(loop.operands[1]),
              &step = scalar(loop.operands[2]);
-  const Expr goes_on = format("{} < {}", ordered(counter), ordered(upper));
+  const Expr goes_on = fmt::format("{} < {}", ordered(counter), ordered(upper));
   if (dataflow_.splat(loop.operands[2]) == 1) return {lower, goes_on, "++" + counter};
   // A longer step could wrap past the upper bound, so the last one is cut short.
-  return {format("{} > 0 ? {} : {}", ordered(step), lower, upper), goes_on,
-          format("{2} = ({0})({1} - {2}) > {3} ? {2} + {3} : {1}", c_type({integer}), upper, counter, step)};
+  return {
+      fmt::format("{} > 0 ? {} : {}", ordered(step), lower, upper), goes_on,
+      fmt::format("{2} = ({0})({1} - {2}) > {3} ? {2} + {3} : {1}", c_type({integer}), upper, counter, step)};
 }
 
 void Lowering::lower_loop(const Op& op) {
@@ -191,8 +192,8 @@ void Lowering::lower_loop(const Op& op) {
   if (op.code == Opcode::For) {
     const Value counter = op.body().arguments[0];
     const Counting count = counting(op, scalars_[counter] = name(counter));
-    open(ScopeKind::Loop, format("for ({} {} = {}; {}; {})", c_type(type(counter).element), name(counter),
-                                 count.first, count.goes_on, count.advance));
+    open(ScopeKind::Loop, fmt::format("for ({} {} = {}; {}; {})", c_type(type(counter).element),
+                                      name(counter), count.first, count.goes_on, count.advance));
   } else {
     declare(op.results);
     open(ScopeKind::Loop, "for (;;)");
