@@ -48,6 +48,14 @@ def run_python(script, **environment):
     ).stdout
 
 
+def wheel_nvrtc():
+    """NVIDIA's wheels share one package, whose parts may be in several environments."""
+    paths = (Path(folder, "lib/libnvrtc.so.13") for folder in pytest.importorskip("nvidia.cu13").__path__)
+    return next((str(path) for path in paths if path.exists()), None) or pytest.skip(
+        "NVRTC's wheel is missing"
+    )
+
+
 def nvidia_tool(name):
     """Runs one of NVIDIA's programs, from where CI installs it or from PATH."""
     search = f"{ROOT / 'build/tools/nvidia/cu13/bin'}{os.pathsep}{os.environ['PATH']}"

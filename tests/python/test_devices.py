@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from conftest import ROOT
+from conftest import ROOT, wheel_nvrtc
 
 COMMAND = ROOT / "build/anytile"
 
@@ -41,7 +41,7 @@ def libraries(tmp_path_factory):
     shutil.copy(present / "libcuda.so.1", present / "libnvidia-ml.so.1")
     for name in ("libcuda.so.1", "libnvidia-ml.so.1"):
         (absent / name).touch()
-    nvrtc = pytest.importorskip("nvidia.cu13").__path__[0] + "/lib/libnvrtc.so.13"
+    nvrtc = wheel_nvrtc()
     quick = {
         "ANYTILE_NVRTC": nvrtc,
         "ANYTILE_HIP_COMPILER": "/none",

@@ -192,14 +192,15 @@ def test_functions_of_atexit_can_still_use_their_threads():
 
 
 def test_opencl_in_a_forked_child_raises(python, opencl):
-    python("""
+    script = """
         meet(1, backend="opencl")
         if os.fork() == 0:
             with pytest.raises(anytile.Error, match="spawn"):
                 meet(1, backend="opencl")
             os._exit(0)
         assert os.wait()[1] == 0
-    """)
+    """
+    python(script, PYTHONWARNINGS="ignore:This process:DeprecationWarning")  # Python 3.12 warns of the fork.
 
 
 def test_an_opencl_device_with_no_acquire_refuses_a_lock_but_not_a_histogram(python):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from conftest import ROOT, run_python
+from conftest import ROOT, run_python, wheel_nvrtc
 
 
 @pytest.fixture
@@ -68,13 +68,13 @@ def test_grids_and_clusters_follow_a_share_of_mps(run_on):
 
 
 def test_a_driver_of_cuda_12_0_loads_and_names_what_it_lacks(run_on):
-    script = """
+    script = f"""
             print(anytile.Stream().multiprocessors)
             try:
                 anytile.Stream(multiprocessors=8)
             except anytile.Error as error:
                 print(error, flush=True)
-            os.environ["ANYTILE_NVRTC"] = __import__("nvidia.cu13").cu13.__path__[0] + "/lib/libnvrtc.so.13"
+            os.environ["ANYTILE_NVRTC"] = {wheel_nvrtc()!r}
             launch((1,), kernels.vector_add, [8] * 3, 8)
     """
     count, confined, launched = run_on(script, VERSION=12000, CAPABILITY=80, MULTIPROCESSORS=108, SHARE=108)

@@ -97,9 +97,9 @@ def test_custom_operators_get_their_cuda_kernels():
     def twice(x: torch.Tensor) -> torch.Tensor:
         return x * 2
 
-    library = torch.library.Library("unchanged", "FRAGMENT")
-    library.define("thrice(Tensor x) -> Tensor")
-    library.impl("thrice", lambda x: x * 3, "CUDA")
+    # With no Library of our own: PyTorch 2.11 cannot load Inductor once one has been dropped.
+    torch.library.define("unchanged::thrice", "(Tensor x) -> Tensor")
+    torch.library.impl("unchanged::thrice", "cuda", lambda x: x * 3)
     twice.register_autocast("cuda", torch.float16)
     with torch.autocast("cuda"):
         out = torch.ops.unchanged.thrice(twice(torch.ones(1, device="cuda")))
