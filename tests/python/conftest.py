@@ -51,9 +51,7 @@ def run_python(script, **environment):
 def wheel_nvrtc():
     """NVIDIA's wheels share one package, whose parts may be in several environments."""
     paths = (Path(folder, "lib/libnvrtc.so.13") for folder in pytest.importorskip("nvidia.cu13").__path__)
-    return next((str(path) for path in paths if path.exists()), None) or pytest.skip(
-        "NVRTC's wheel is missing"
-    )
+    return next((str(path) for path in paths if path.exists()), None) or pytest.skip("NVRTC is missing")
 
 
 def nvidia_tool(name):
