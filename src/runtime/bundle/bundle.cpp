@@ -32,12 +32,6 @@ std::vector<ExampleArray> examples_of(const ir::Signature& signature, std::span<
   return examples;
 }
 
-void forget_source_folders(ir::Function& function) {
-  ir::walk(function.body, [](ir::Op& op) {
-    for (ir::SourceLine& place : op.location) place.file.erase(0, place.file.rfind('/') + 1);
-  });
-}
-
 codegen::Target target_for(std::string_view name) {
   if (name == "cpu") return platform::host::native_target(Options::from_environment().cpu_target);
   const std::optional<Architecture> nvidia = Architecture::named(name);

@@ -106,6 +106,12 @@ bool is_sound(const codegen::LaunchPlan& plan) {
 
 }  // namespace
 
+void forget_source_folders(ir::Function& function) {
+  ir::walk(function.body, [](ir::Op& op) {
+    for (ir::SourceLine& place : op.location) place.file.erase(0, place.file.rfind('/') + 1);
+  });
+}
+
 bool is_bundle(std::string_view file) { return file.starts_with(kMagic); }
 
 std::string write_bundle(const Bundle& bundle) {
