@@ -64,6 +64,7 @@ class LongSum {
   void end_run() {
     const auto sum = *earlier_ + run_;
     const auto lost = run_ - (sum - *earlier_);
+    // NOLINTNEXTLINE(misc-redundant-expression): it tests for a finite number
     run_ = where(sum - sum == 0, lost, 0);  // Of an infinite sum, it would be NaN.
     *earlier_ = sum;
   }
