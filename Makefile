@@ -25,7 +25,7 @@ run: build
 test:
 	@$(SETUP) test
 	POCL_EXTRA_BUILD_FLAGS=-cl-opt-disable build/anytile_tests --gtest_brief=1
-	cd build && ./anytile_fuzz cpu 0 60 && ./anytile_fuzz cpu 500000 30 && ./anytile_fuzz opencl 0 8
+	cd build && ./anytile_fuzz cpu 0 60 && ./anytile_fuzz cpu 500000 30 && ./anytile_fuzz cpu 900000 8 && ./anytile_fuzz opencl 0 8
 	cd build && POCL_EXTRA_BUILD_FLAGS=-cl-opt-disable ANYTILE_OPENCL_TARGET=opencl ./anytile_fuzz opencl 0 30
 	cd build && for gpu in warps sm_89 gfx942 gfx1100; do \
 	  POCL_EXTRA_BUILD_FLAGS=-cl-opt-disable ANYTILE_OPENCL_TARGET=opencl-$$gpu ./anytile_fuzz opencl 1000000 6 || exit; \

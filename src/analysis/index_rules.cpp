@@ -46,16 +46,6 @@ int64_t aligned_run(const TileFacts& facts, size_t axis, int width) {
   return std::min({facts.axes[axis].contiguity, facts.axes[axis].divisibility, half_range});
 }
 
-/// The longest runs along `axis` that are contiguous without wrapping, as signed or unsigned.
-int64_t unwrapped_run(const TileFacts& facts, size_t axis, const ir::Type& type, bool is_signed) {
-  const AxisFacts& along = facts.axes[axis];
-  const TileFacts whole = unknown_facts(type);
-  const bool cannot_wrap =
-      is_signed ? facts.lowest > whole.lowest || facts.highest < whole.highest : facts.lowest >= 0;
-  const int64_t half_range = int64_t{1} << std::min(ir::bit_width(type.scalar()) - 1, kMaxDivisibilityBits);
-  return std::min({along.contiguity, cannot_wrap ? along.contiguity : along.divisibility, half_range});
-}
-
 /// Infers the facts of one result, starting from none.
 class Rule {
  public:
@@ -418,6 +408,15 @@ class Rule {
 }  // namespace
 
 int64_t divisibility_of(int64_t n) { return int64_t{1} << exponent_of(n | kMaxDivisibility); }
+
+int64_t unwrapped_run(const TileFacts& facts, size_t axis, const ir::Type& type, bool is_signed) {
+  const AxisFacts& along = facts.axes[axis];
+  const TileFacts whole = unknown_facts(type);
+  const bool cannot_wrap =
+      is_signed ? facts.lowest > whole.lowest || facts.highest < whole.highest : facts.lowest >= 0;
+  const int64_t half_range = int64_t{1} << std::min(ir::bit_width(type.scalar()) - 1, kMaxDivisibilityBits);
+  return std::min({along.contiguity, cannot_wrap ? along.contiguity : along.divisibility, half_range});
+}
 
 TileFacts unknown_facts(const ir::Type& type) {
   TileFacts facts{std::vector<AxisFacts>(type.rank())};

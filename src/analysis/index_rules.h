@@ -9,6 +9,9 @@ namespace anytile::analysis {
 /// The largest power of two that divides `n`, up to a limit that also stands for zero.
 int64_t divisibility_of(int64_t n);
 
+/// The longest runs along `axis` that are contiguous without wrapping, as signed or unsigned.
+int64_t unwrapped_run(const TileFacts& facts, size_t axis, const ir::Type& type, bool is_signed);
+
 /// What holds for any value of this type.
 TileFacts unknown_facts(const ir::Type& type);
 

@@ -15,6 +15,8 @@ namespace {
 
 /// Each block of a cluster that acts as one gets a copy of all that is written to shared memory.
 constexpr int64_t kMaxCopiedBytes = 16 << 10;
+/// 128 x 256 in f32, which is half of an SM's registers.
+constexpr int64_t kMaxAccumulatorBytes = 128 << 10;
 
 void choose_instructions(const ir::Function& function, const Target& target, Schedule& schedule,
                          Notes& notes) {
@@ -89,6 +91,7 @@ GeneratedKernel generate(const ir::Function& given, const Target& target, const 
                          Inspector* inspector) {
   const Choices choices = target.dialect != Dialect::OpenCl ? pinned_choices(given) : Choices{};
   ir::Function function = given;
+  transform::split_large_tiles(function, kMaxAccumulatorBytes, dump);
   if (target.matrix_unit != MatrixUnit::None) choose_product_forms(function, target);
   const CostModel costs(KernelAnalysis(function), target);
   if (target.has_wgmma) {

@@ -24,6 +24,13 @@ void address_nibbles(ir::Function& function);
 /// it.
 void rewrite_inductions(ir::Function& function);
 
+/// Turns gathers and scatters into accesses to views, where their addresses are affine in the tile's axes and
+/// their masks are bounds.
+void raise_affine_accesses(ir::Function& function);
+
+/// Merges a view's last axis with the one before it, where its rows are dense and shorter than a vector.
+void merge_short_axes(ir::Function& function);
+
 /// Folds constants, applies identities and merges equal pure operations.
 void simplify(ir::Function& function);
 
@@ -50,6 +57,13 @@ std::span<const Pass> pipeline();
 
 /// Receives the text of a kernel after each stage of compiling it.
 using Dump = std::function<void(std::string_view stage, std::string_view text)>;
+
+/// Verifies and dumps what the pass of this name has made.
+void finish_pass(std::string_view name, const ir::Function& function, const Dump& dump);
+
+/// Computes each MMA whose accumulator has more than `most_bytes` in a loop over pieces that do not, where
+/// the work is separable. The size depends on the target, so a code generator runs this after `optimise`.
+void split_large_tiles(ir::Function& function, int64_t most_bytes, const Dump& dump = {});
 
 /// Runs the pipeline, verifying after each pass.
 void optimise(ir::Function& function, const Dump& dump = {});

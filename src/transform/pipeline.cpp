@@ -20,10 +20,23 @@ std::span<const Pass> pipeline() {
       Pass{"address-nibbles", address_nibbles},
       Pass{"rewrite-inductions", rewrite_inductions},
       Pass{"simplify", simplify},
+      // After `simplify`, which folds the paddings and strides that are constants.
+      Pass{"raise-affine-accesses", raise_affine_accesses},
+      // After raising, which makes views that it can merge.
+      Pass{"merge-short-axes", merge_short_axes},
       // Last, because backends decide what to fuse and what to update in place by counting uses.
       Pass{"remove-dead-code", remove_dead_code},
   };
   return kPasses;
+}
+
+void finish_pass(std::string_view name, const ir::Function& function, const Dump& dump) {
+  try {
+    ir::verify(function);
+  } catch (const Error& error) {
+    throw std::logic_error(fmt::format("after the pass {}, {}", name, error.what()));
+  }
+  if (dump) dump(name, ir::print(function));
 }
 
 void optimise(ir::Function& function, const Dump& dump) {
@@ -31,12 +44,7 @@ void optimise(ir::Function& function, const Dump& dump) {
   for (const Pass& pass : pipeline()) {
     check_for_interrupts();
     pass.run(function);
-    try {
-      ir::verify(function);
-    } catch (const Error& error) {
-      throw std::logic_error(fmt::format("after the pass {}, {}", pass.name, error.what()));
-    }
-    if (dump) dump(pass.name, ir::print(function));
+    finish_pass(pass.name, function, dump);
   }
   require_short_chains(function);
 }

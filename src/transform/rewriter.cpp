@@ -109,6 +109,48 @@ Value Rewriter::reduce(Opcode code, Value value, int64_t axis, uint64_t identity
              {body})[0];
 }
 
+void Rewriter::replace_with_view_access(const ir::Op& access, Value base,
+                                        std::span<const analysis::ViewAxis> axes,
+                                        std::optional<ir::Padding> padding) {
+  Type tensor{Type::Kind::TensorView, {type(base).scalar()}};
+  std::vector<Value> numbers{base};
+  const auto number = [&](analysis::Dimension dimension) {
+    if (dimension.value) numbers.push_back(dimension.value);
+    return dimension.value ? ir::kDynamic : dimension.constant;
+  };
+  for (const analysis::ViewAxis& axis : axes) tensor.extents.push_back(number(axis.extent));
+  for (const analysis::ViewAxis& axis : axes) tensor.strides.push_back(number(axis.stride));
+  Type partition = tensor;
+  partition.kind = Type::Kind::PartitionView;
+  partition.padding = padding;
+  for (const analysis::ViewAxis& axis : axes) {
+    partition.order.push_back(std::ssize(partition.shape));
+    partition.shape.push_back(axis.tile);
+  }
+
+  std::vector<Value> operands{
+      make(Opcode::MakePartitionView, {make(Opcode::MakeTensorView, numbers, tensor)}, partition),
+      access.token()};
+  for (const analysis::ViewAxis& axis : axes) operands.push_back(axis.index);
+  ir::Attributes attrs = access.attrs;
+  attrs.erase(Attr::InBounds);
+  const Value tile = analysis::accessed_tile(access);
+  if (access.family() == ir::Family::Write) {
+    operands.insert(operands.begin(), reshape(tile, partition.shape));
+    return append({Opcode::StoreView, operands, access.results, attrs, {}, access.location});
+  }
+  const Value loaded = function_.new_value(Type::tile(partition.element, partition.shape));
+  append({Opcode::LoadView, operands, {loaded, access.results[1]}, attrs, {}, access.location});
+  append({Opcode::Reshape, {loaded}, {tile}, {}, {}, access.location});
+}
+
+int nesting_of(const ir::Block& block) {
+  int deepest = 0;
+  for (const ir::Op& op : block.ops)
+    for (const ir::Block& region : op.regions) deepest = std::max(deepest, 1 + nesting_of(region));
+  return deepest;
+}
+
 void rewrite(ir::Function& function, const ir::Function& original,
              const std::function<bool(const ir::Op&, Rewriter&)>& replace) {
   function.body.ops = rewrite_block(function, original.body, replace).ops;

@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "analysis/views.h"
 #include "ir/builder.h"
 
 namespace anytile::transform {
@@ -43,6 +44,12 @@ class Rewriter : public ir::Builder {
   ir::Value reduce(ir::Opcode code, ir::Value value, int64_t axis, uint64_t identity,
                    const ir::Attributes& attrs = {});
 
+  void append(ir::Op op) { block_.ops.push_back(std::move(op)); }
+  /// Replaces a plain load or store with one of the tile at the indices of `axes` in their view. That tile
+  /// holds the same elements in the same order, but may have another shape.
+  void replace_with_view_access(const ir::Op& access, ir::Value base,
+                                std::span<const analysis::ViewAxis> axes, std::optional<ir::Padding> padding);
+
   /// Makes the results of the last operation added those of the one being replaced.
   void replace_results_of(const ir::Op& op) { block_.ops.back().results = op.results; }
 
@@ -57,6 +64,9 @@ class Rewriter : public ir::Builder {
 /// false. `original` is a copy of `function` that stays put, so analyses of it hold throughout.
 void rewrite(ir::Function& function, const ir::Function& original,
              const std::function<bool(const ir::Op&, Rewriter&)>& replace);
+
+/// How many regions enclose the innermost operation of `block`.
+int nesting_of(const ir::Block& block);
 
 /// The integer type of the same width.
 ir::Scalar integer_like(ir::Scalar scalar);

@@ -1,10 +1,10 @@
 // anytile_fuzz BACKEND FIRST_SEED COUNT
 //
 // Runs random kernels on a backend and on `check`. A kernel that differs is shrunk, and written with its
-// arguments to fuzz-BACKEND-SEED.ir. Seeds from 500,000 on aim at the passes that rewrite addresses, and
-// those from 1,000,000 on at the pipelines and clusters of Hopper. BACKEND may also be a target of another
-// CPU, such as armv8-a or x86-64-v4-amx. For the target of a GPU, such as gfx942 or sm_75, the kernels are
-// only compiled.
+// arguments to fuzz-BACKEND-SEED.ir. Seeds from 500,000 on aim at the passes that rewrite addresses, those
+// from 900,000 on at splitting accumulators, and those from 1,000,000 on at the pipelines and clusters of
+// Hopper. BACKEND may also be a target of another CPU, such as armv8-a or x86-64-v4-amx. For the target of a
+// GPU, such as gfx942 or sm_75, the kernels are only compiled.
 #include <cmath>
 #include <cstring>
 #include <random>
@@ -18,12 +18,13 @@
 #include "runtime/bundle/bundle.h"
 #include "runtime/launch/compiled_kernel.h"
 #include "support/support.h"
+#include "transform/passes.h"
 
 namespace anytile::fuzz {
 namespace {
 
 constexpr int64_t kGuardElements = 64;
-constexpr uint64_t kFirstAddressSeed = 500000, kFirstPipelineSeed = 1000000;
+constexpr uint64_t kFirstAddressSeed = 500000, kFirstSplitSeed = 900000, kFirstPipelineSeed = 1000000;
 
 /// An array, with its gaps and some elements on either side.
 class Memory {
@@ -113,7 +114,14 @@ std::vector<Memory> run(const RandomKernel& kernel, const std::string& backend) 
   return memories;
 }
 
-std::string fault_of(const RandomKernel& kernel, const std::string& backend) try {
+/// With pieces so small that most MMAs are split, on any backend.
+RandomKernel split_finely(RandomKernel kernel) {
+  transform::optimise(kernel.function);
+  transform::split_large_tiles(kernel.function, 2048);
+  return kernel;
+}
+
+std::string fault_of(const RandomKernel& kernel, const std::string& backend, bool splits) try {
   ir::verify(kernel.function);
   if (backend.starts_with("gfx") || backend.starts_with("sm_")) {
     runtime::Variant variant{kernel.function};
@@ -126,7 +134,7 @@ std::string fault_of(const RandomKernel& kernel, const std::string& backend) try
   const Report report =
       check_launches([&] { expected = run(kernel, "check"); }, {.ignore = {"division", "wrap"}});
   if (!report.findings.empty()) return report.text();
-  const std::vector<Memory> actual = run(kernel, backend);
+  const std::vector<Memory> actual = run(splits ? split_finely(kernel) : kernel, backend);
   for (size_t i = 0; i < actual.size(); ++i)
     if (const std::string difference = actual[i].first_difference(expected[i]); !difference.empty())
       return fmt::format("array {}: {}", i, difference);
@@ -137,9 +145,9 @@ std::string fault_of(const RandomKernel& kernel, const std::string& backend) try
 
 bool passes(uint64_t seed, const std::string& backend) {
   std::mt19937_64 random(seed);
-  const Focus focus = seed < kFirstAddressSeed    ? Focus::Language
-                      : seed < kFirstPipelineSeed ? Focus::Addresses
-                                                  : Focus::Pipelines;
+  const Focus focus = seed < kFirstAddressSeed ? Focus::Language
+                      : seed < kFirstSplitSeed ? Focus::Addresses
+                                               : Focus::Pipelines;
   auto blocks = static_cast<int64_t>(1 + random() % 4);
   std::vector<uint64_t> steps(focus == Focus::Language    ? 2 + random() % 9
                               : focus == Focus::Addresses ? 1 + random() % 3
@@ -150,13 +158,14 @@ bool passes(uint64_t seed, const std::string& backend) {
   const auto kernel_of = [&](const std::vector<uint64_t>& chosen) {
     return random_kernel(chosen, blocks, focus, !is_foreign_cpu(backend));
   };
-  std::string fault = fault_of(kernel_of(steps), backend);
+  const bool splits = seed >= kFirstSplitSeed && seed < kFirstPipelineSeed;
+  std::string fault = fault_of(kernel_of(steps), backend, splits);
   if (fault.empty()) return true;
 
   for (size_t i = steps.size(); i-- > 0 && steps.size() > 1;) {
     std::vector<uint64_t> fewer = steps;
     fewer.erase(fewer.begin() + static_cast<int64_t>(i));
-    if (std::string still = fault_of(kernel_of(fewer), backend); !still.empty())
+    if (std::string still = fault_of(kernel_of(fewer), backend, splits); !still.empty())
       std::tie(steps, fault) = std::pair(fewer, still);
   }
   const RandomKernel kernel = kernel_of(steps);

@@ -97,6 +97,8 @@ def test_dump_shows_each_pass(command, bytecode):
         "address-nibbles",
         "rewrite-inductions",
         "simplify",
+        "raise-affine-accesses",
+        "merge-short-axes",
         "remove-dead-code",
         "order-blocks",
         "source",

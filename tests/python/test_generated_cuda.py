@@ -215,7 +215,7 @@ def test_attention_on_ampere_has_one_barrier_in_its_loop(compile_ptx):
 
 @pytest.mark.parametrize(
     ("target", "tile", "stages"),
-    [("sm_80", (128, 256, 64), 3), ("sm_86", (128, 256, 64), 2), ("sm_86", (256, 256, 64), None)],
+    [("sm_80", (128, 256, 64), 3), ("sm_86", (128, 256, 64), 2), ("sm_86", (128, 256, 128), None)],
 )
 def test_a_ring_fits_the_targets_own_shared_memory(command, ir_file, target, tile, stages):
     done = command(

@@ -11,6 +11,7 @@ namespace {
 void run_named(std::string_view name, ir::Function& function) {
   if (name == "all") return optimise(function);
   if (name == "order-blocks") return static_cast<void>(order_blocks(function));
+  if (name == "split-large-tiles") return split_large_tiles(function, 128 * 256 * 4);
   const auto pass = std::ranges::find(pipeline(), name, &Pass::name);
   ASSERT_TRUE(pass != pipeline().end()) << name;
   pass->run(function);
