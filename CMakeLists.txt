@@ -58,6 +58,11 @@ if(ANYTILE_PYTHON)
   target_include_directories(_core PRIVATE python)
   target_link_libraries(_core PRIVATE anytile_core headers::dlpack)
   target_precompile_headers(_core PRIVATE cmake/precompiled.h)
+  # mypy finds it here, through pyproject.toml.
+  set(core_stub ${PROJECT_BINARY_DIR}/stubs/anytile/_core.pyi)
+  file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/stubs/anytile)
+  nanobind_add_stub(core_stub MODULE _core OUTPUT ${core_stub} PYTHON_PATH $<TARGET_FILE_DIR:_core> DEPENDS _core
+                    PATTERN_FILE ${PROJECT_SOURCE_DIR}/python/binding/stub_patterns.txt)
 endif()
 
 include(cmake/install.cmake)
@@ -69,10 +74,15 @@ target_link_libraries(bench_cpp_api PRIVATE anytile::anytile anytile_core header
 
 if(ANYTILE_TESTS)
   file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/*.cpp)
-  list(FILTER test_sources EXCLUDE REGEX "/tests/(fuzz|runtime/hip)/")
+  list(FILTER test_sources EXCLUDE REGEX "/tests/(fuzz|simulator|runtime/hip)/")
   add_library(random_kernels STATIC tests/fuzz/random_kernel.cpp tests/fuzz/mutation.cpp)
   target_include_directories(random_kernels PUBLIC tests)
   target_link_libraries(random_kernels PUBLIC anytile_core)
+  file(GLOB simulator_sources CONFIGURE_DEPENDS tests/simulator/*.cpp)
+  add_library(gpu_simulator STATIC ${simulator_sources})
+  target_include_directories(gpu_simulator PUBLIC tests)
+  target_link_libraries(gpu_simulator PUBLIC anytile_core)
+  target_link_libraries(random_kernels PUBLIC gpu_simulator)
   add_executable(anytile_fuzz tests/fuzz/main.cpp tests/fuzz/foreign_cpu.cpp)
   target_link_libraries(anytile_fuzz PRIVATE random_kernels)
   add_executable(fuzz_corpus tests/fuzz/libfuzzer/corpus.cpp)

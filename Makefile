@@ -31,6 +31,8 @@ test:
 	  POCL_EXTRA_BUILD_FLAGS=-cl-opt-disable ANYTILE_OPENCL_TARGET=opencl-$$gpu ./anytile_fuzz opencl 1000000 6 || exit; \
 	done
 	cd build && ./anytile_fuzz armv8-a 100 6 && ./anytile_fuzz x86-64-v4-amx 200 4 && ./anytile_fuzz x86-64-v4-amx 1000000 2
+	cd build && ./anytile_fuzz simulated-sm_90a 0 100 && ./anytile_fuzz simulated-sm_90a 1000000 60
+	cd build && for gpu in sm_80 sm_75; do ./anytile_fuzz simulated-$$gpu 1000000 15 || exit; done
 	cd build && for gpu in sm_75 gfx90a gfx942 gfx1100; do ./anytile_fuzz $$gpu 0 6 || exit; done
 	cd build && for seed in $(FUZZ_REGRESSIONS); do ./anytile_fuzz cpu $$seed 1 || exit; done
 	$(BIN)/python -m pytest -q -n auto --maxprocesses=8
@@ -60,7 +62,7 @@ bench:
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE PYTHONPATH=examples $(BIN)/python bench/cpu.py
 	PYTHONPATH=examples $(BIN)/python bench/checking.py
 	PYTHONPATH=examples/models $(BIN)/python bench/generation.py
-	! nvidia-smi -L >/dev/null 2>&1 || for script in "hopper.py build/hopper" speed.py older_targets.py opencl.py library_gpu.py; do \
+	! nvidia-smi -L >/dev/null 2>&1 || for script in "hopper.py build/hopper" speed.py spellings.py older_targets.py opencl.py library_gpu.py; do \
 	  PYTHONPATH=examples $(BIN)/python bench/$$script || exit; \
 	done
 	cmake --build build --target bench_cpp_api

@@ -18,7 +18,7 @@ namespace {
 template <typename T, size_t Rank>
 Buffer<T, Rank> random_buffer(const Stream& stream, const Shape<Rank>& shape) {
   Buffer<T, Rank> buffer(stream.device(), shape);
-  // An odd period, so that rows differ.
+  // The numbers repeat with an odd period, so that rows differ.
   const std::vector<float> numbers = example::random_numbers(100003);
   const std::vector<T> period(numbers.begin(), numbers.end());
   std::vector<T> all(buffer.size());
@@ -77,10 +77,11 @@ void compare_twins(const Stream& stream, const Bundle& twins, int add_rows, int 
   const std::tuple rows{random_buffer<T, 2>(stream, {softmax_rows, 4096}),
                         Buffer<T, 2>(stream.device(), {softmax_rows, 4096})};
   compare("softmax", kernels::softmax<T>, {softmax_rows}, rows, 1, 4096);
-  const auto factors = three(T(), size, size);
-  compare("matmul", kernels::matmul<T>, {size / 128, size / tn}, factors, 128, tn, 64);
-  compare("matmul_banded", kernels::matmul_banded<T>, {size / 128 * (size / tn)}, factors, 128, tn, 64);
-  compare("matmul_transposed", kernels::matmul_transposed<T>, {size / 128, size / tn}, factors, 128, tn, 64);
+  const auto operands = three(T(), size, size);
+  compare("matmul", kernels::matmul<T>, {size / 128, size / tn}, operands, 128, tn, 64);
+  compare("matmul_grouped_order", kernels::matmul_grouped_order<T>, {size / 128 * (size / tn)}, operands, 128,
+          tn, 64);
+  compare("matmul_transposed", kernels::matmul_transposed<T>, {size / 128, size / tn}, operands, 128, tn, 64);
   const auto heads = [&] { return random_buffer<T, 3>(stream, {size / 128, size, 128}); };
   compare("attention", kernels::attention<T>, {size / 128, size / 128},
           std::tuple{heads(), heads(), heads(), heads()}, 128, true, 128, 128);
@@ -107,8 +108,8 @@ void time_loading(const Stream& stream, int tn) {
              std::filesystem::file_size(folder / "matmul"), to_string(code), first * 1e3, later * 1e3);
 }
 
-/// The host's time for a launch, in bursts too short to fill the GPU's queue. The driver launches the same
-/// code.
+/// The host's time for a launch, in bursts too short to fill the GPU's queue. The baseline launches the same
+/// code through the driver.
 void time_launching(const Stream& stream) {
   namespace cuda = platform::cuda;
   constexpr int kBurst = 100, kRounds = 301;
@@ -143,7 +144,7 @@ void time_launching(const Stream& stream) {
                               static_cast<unsigned>(code.plan.shared_bytes),
                               stream.cuda_stream(),
                               &early,
-                              code.plan.starts_early};
+                              code.plan.is_dependent_launch};
 
   const auto time = [&](const auto& launch) {
     return 1e6 / kBurst *

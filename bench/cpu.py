@@ -71,23 +71,23 @@ class Suite:
         for m, n, k in [(1024, 1024, 1024), (2048, 2048, 2048), (2000, 2056, 2028)]:
             a, b, c = random(m, k), random(k, n), random(m, n)
             peer = functools.partial(np.matmul, a.numpy(), b.numpy(), out=c.numpy())
-            yield from self._product(f"matmul f32 {m}x{n}x{k}", kernels.matmul, a, b, c, {"OpenBLAS": [peer]})
+            yield from self._matmul(f"matmul f32 {m}x{n}x{k}", kernels.matmul, a, b, c, {"OpenBLAS": [peer]})
 
     def other_matmuls(self, side: int = 2048) -> Results:
         a, b, c = (random(side, side) for _ in range(3))
         for name, kernel, right in [
-            ("blocks renumbered", kernels.matmul_banded, b),
-            ("second factor transposed", kernels.matmul_transposed, b.T),
+            ("grouped rasterisation", kernels.matmul_grouped_order, b),
+            ("B transposed", kernels.matmul_transposed, b.T),
         ]:
             peer = functools.partial(np.matmul, a.numpy(), right.numpy(), out=c.numpy())
-            yield from self._product(f"matmul f32, {name}", kernel, a, right, c, {"OpenBLAS": [peer]})
+            yield from self._matmul(f"matmul f32, {name}", kernel, a, right, c, {"OpenBLAS": [peer]})
 
     def bf16(self, side: int = 2048) -> Results:
         a, b, c = (random(side, side, dtype=torch.bfloat16) for _ in range(3))
         ways = _ways_to_multiply_bf16(a, b, c)
-        yield from self._product(f"matmul bf16 {side}", kernels.matmul, a, b, c, {"PyTorch": ways})
+        yield from self._matmul(f"matmul bf16 {side}", kernels.matmul, a, b, c, {"PyTorch": ways})
 
-    def _product(
+    def _matmul(
         self,
         name: str,
         kernel: Any,
@@ -97,7 +97,7 @@ class Suite:
         peers: dict[str, list[Call]],
     ) -> Results:
         rows, columns = (-(-extent // step) for extent, step in zip(c.shape, MATMUL_TILE, strict=False))
-        grid = (rows * columns,) if kernel is kernels.matmul_banded else (rows, columns)
+        grid = (rows * columns,) if kernel is kernels.matmul_grouped_order else (rows, columns)
         ours = launcher(kernel, grid, a, b.T if kernel is kernels.matmul_transposed else b, c, *MATMUL_TILE)
         yield from self.race(name, ours, c, a.double() @ b.double(), peers, flops=2 * c.numel() * len(b))
 

@@ -170,8 +170,8 @@ def long_softmax() -> Results:
     yield _along_rows("softmax", 262144)
 
 
-def other_products(side: int = 4096) -> Results:
-    """The peer does only the products, and none of the work around them."""
+def other_matmuls(side: int = 4096) -> Results:
+    """The peer does only the matmuls, and none of the work around them."""
     x, residual, out, bias = random(side, side), random(side, side), random(side, side), random(side)
     weights, exact, flops = random(4, side, side) / math.sqrt(side), x.float(), 2 * side**3
     w, v, both = weights[0], weights[1], torch.cat([weights[0], weights[1]], 1)

@@ -36,7 +36,7 @@ ROWS: list[tuple[str, Measure, Callable[[list[float]], float], float | None]] = 
     ("Attention / cuDNN", workloads.attentions, statistics.geometric_mean, 0.9),
     ("Memory-bound / copy", workloads.memory_bound, min, 0.93),
     ("Softmax, long rows / copy", workloads.long_softmax, min, 0.85),
-    ("Other kernels / bare products", workloads.other_products, statistics.geometric_mean, None),
+    ("Other kernels / bare products", workloads.other_matmuls, statistics.geometric_mean, None),
     ("Cached launch / Triton", overheads.cached_launch, min, 2.0),
     ("Cold compile / Triton", overheads.cold_compiles, statistics.geometric_mean, 0.7),
 ]

@@ -13,7 +13,7 @@ def on_gpu() -> Iterator[anytile.Result]:
     yield run.add(kernels.vector_add_gather, (2**28,), (1024,))
     yield run.add(kernels.matrix_add_gather, (2**14, 2**14), (8, 128))
     for side in (4096, 8192):
-        for kernel in (kernels.matmul_banded, kernels.matmul_transposed):
+        for kernel in (kernels.matmul_grouped_order, kernels.matmul_transposed):
             yield run.matmul(kernel, (side, side, side), "bfloat16", (128, 256, 64))
 
 

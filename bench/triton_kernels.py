@@ -31,13 +31,13 @@ def matmul(
     tn: tl.constexpr,
     tk: tl.constexpr,
 ) -> None:
-    """On tensor descriptors, with blocks in bands of 8 tile rows. A smaller grid makes it persistent."""
+    """On tensor descriptors, rasterised in groups of 8 tile rows. A smaller grid makes it persistent."""
     rows, columns = tl.cdiv(m, tm), tl.cdiv(n, tn)
     for block in tl.range(tl.program_id(0), rows * columns, tl.num_programs(0)):
         i, j = tl.swizzle2d(block // columns, block % columns, rows, columns, 8)
         total = tl.zeros((tm, tn), tl.float32)
-        for depth in range(0, k, tk):
-            total = tl.dot(a.load([i * tm, depth]), b.load([depth, j * tn]), total)
+        for k_start in range(0, k, tk):
+            total = tl.dot(a.load([i * tm, k_start]), b.load([k_start, j * tn]), total)
         c.store([i * tm, j * tn], total.to(tl.bfloat16))
 
 

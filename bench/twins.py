@@ -14,7 +14,7 @@ import kernels
 
 def twins(on_gpu: bool) -> anytile.Bundle:
     """The tiles and types are those of cpp_api.cpp."""
-    dtype, product = (ml_dtypes.bfloat16, (128, 256, 64)) if on_gpu else (np.float32, (128, 128, 64))
+    dtype, matmul_tile = (ml_dtypes.bfloat16, (128, 256, 64)) if on_gpu else (np.float32, (128, 128, 64))
 
     def arrays(count: int, rank: int, dtype: Any = np.float32) -> list[Any]:
         return [np.zeros((8,) * rank, dtype) for _ in range(count)]
@@ -24,9 +24,9 @@ def twins(on_gpu: bool) -> anytile.Bundle:
         (kernels.vector_add_gather, *arrays(3, 1), 1024),
         (kernels.matrix_add_gather, *arrays(3, 2), 8, 128),
         (kernels.softmax, *arrays(2, 2, dtype), 1, 4096),
-        (kernels.matmul, *arrays(3, 2, dtype), *product),
-        (kernels.matmul_banded, *arrays(3, 2, dtype), *product),
-        (kernels.matmul_transposed, *arrays(3, 2, dtype), *product),
+        (kernels.matmul, *arrays(3, 2, dtype), *matmul_tile),
+        (kernels.matmul_grouped_order, *arrays(3, 2, dtype), *matmul_tile),
+        (kernels.matmul_transposed, *arrays(3, 2, dtype), *matmul_tile),
         (kernels.attention, *arrays(4, 3, dtype), 128, True, 128, 128),
     ]
     bundles = [anytile.specialise(kernel, args) for kernel, *args in launches]

@@ -17,6 +17,7 @@ set_source_files_properties(src/platform/cuda/nvrtc.cpp src/collective/nccl.cpp 
 set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN/lib)
 set_target_properties(anytile PROPERTIES INSTALL_RPATH $ORIGIN)
 install(TARGETS _core DESTINATION .)
+install(FILES ${core_stub} DESTINATION .)
 get_target_property(fmt_type fmt::fmt TYPE)
 if(fmt_type STREQUAL SHARED_LIBRARY)
   install(IMPORTED_RUNTIME_ARTIFACTS fmt::fmt LIBRARY DESTINATION lib)

@@ -43,12 +43,12 @@ def matmul(a: ct.Array, b: ct.Array, c: ct.Array, tm: Size, tn: Size, tk: Size) 
 
 
 @ct.kernel
-def matmul_banded(a: ct.Array, b: ct.Array, c: ct.Array, tm: Size, tn: Size, tk: Size) -> None:
-    """c = a @ b, on a one-dimensional grid whose blocks go down bands of 16 tile rows."""
-    blocks_in_band = 16 * ct.cdiv(c.shape[1], tn)
-    first_row = ct.bid(0) // blocks_in_band * 16
+def matmul_grouped_order(a: ct.Array, b: ct.Array, c: ct.Array, tm: Size, tn: Size, tk: Size) -> None:
+    """c = a @ b, on a one-dimensional grid with grouped rasterisation, in groups of 16 tile rows."""
+    blocks_in_group = 16 * ct.cdiv(c.shape[1], tn)
+    first_row = ct.bid(0) // blocks_in_group * 16
     height = min(ct.cdiv(c.shape[0], tm) - first_row, 16)
-    within = ct.bid(0) % blocks_in_band
+    within = ct.bid(0) % blocks_in_group
     i, j = first_row + within % height, within // height
     total = ct.zeros((tm, tn), ct.float32)
     for k in range(ct.num_tiles(a, 1, (tm, tk))):
@@ -117,13 +117,13 @@ def transpose(x: ct.Array, y: ct.Array, tile_rows: Size, tile_columns: Size) -> 
 def matmul_low_precision(
     a: ct.Array, b: ct.Array, c: ct.Array, fast: ct.Constant[bool], tm: Size, tn: Size, tk: Size
 ) -> None:
-    """c = a @ b, with f32 factors rounded to tf32. With `fast`, FP8 tensor cores do all the adding."""
+    """c = a @ b, with f32 operands rounded to tf32. With `fast`, FP8 tensor cores do all the accumulation."""
     i, j = ct.bid(0), ct.bid(1)
-    factor = ct.tfloat32 if a.dtype == ct.float32 else a.dtype
+    operand_type = ct.tfloat32 if a.dtype == ct.float32 else a.dtype
     total = ct.zeros((tm, tn), ct.float32)
     for k in range(ct.num_tiles(a, 1, (tm, tk))):
-        left = ct.load(a, (i, k), (tm, tk), padding_mode=ZERO).astype(factor)
-        right = ct.load(b, (k, j), (tk, tn), padding_mode=ZERO).astype(factor)
+        left = ct.load(a, (i, k), (tm, tk), padding_mode=ZERO).astype(operand_type)
+        right = ct.load(b, (k, j), (tk, tn), padding_mode=ZERO).astype(operand_type)
         total = ct.mma(left, right, total, use_fast_acc=fast)
     ct.store(c, (i, j), total.astype(c.dtype))
 
@@ -139,7 +139,7 @@ def attention(
     tm: Size,
     tn: Size,
 ) -> None:
-    """On arrays of [head, position, feature], with a block for each tm queries of each head."""
+    """On arrays of [head, position, feature], with a tile block for each tm queries of each head."""
     i, head = ct.bid(0), ct.bid(1)
     scale = LOG2_E * features**-0.5
     queries = ct.load(q, (head, i, 0), (1, tm, features), padding_mode=ZERO).reshape((tm, features))

@@ -39,7 +39,7 @@ def main() -> None:
         run.add(kernels.matrix_add_gather, (side, side), (1, min(side, 1024))),
         *(
             run.matmul(kernel, (side, side, side), dtype, tile)
-            for kernel in (kernels.matmul, kernels.matmul_banded, kernels.matmul_transposed)
+            for kernel in (kernels.matmul, kernels.matmul_grouped_order, kernels.matmul_transposed)
         ),
         run.softmax((side, min(side, 4096)), dtype),
     ]

@@ -78,7 +78,7 @@ class Workloads:
         )
         right = b.T if transposed else b
         rows, columns = _grid((m, n), tile[:2])
-        grid = (rows * columns,) if kernel is kernels.matmul_banded else (rows, columns)
+        grid = (rows * columns,) if kernel is kernels.matmul_grouped_order else (rows, columns)
         return self._measure(
             f"{_name(kernel)} {dtype} {_size(size)}",
             self._launcher(kernel, grid, a, b, c, *tile),

@@ -44,13 +44,13 @@ void matmul(Matrix<T> a, Matrix<T> b, Matrix<T> c, int tm, int tn, int tk) {
   store(c, {i, j}, astype<T>(total));
 }
 
-/// c = a @ b, on a one-dimensional grid whose blocks go down bands of 16 tile rows.
+/// c = a @ b, on a one-dimensional grid with grouped rasterisation, in groups of 16 tile rows.
 template <typename T>
-void matmul_banded(Matrix<T> a, Matrix<T> b, Matrix<T> c, int tm, int tn, int tk) {
-  auto blocks_in_band = 16 * ceil_div(c.shape(1), tn);
-  auto first_row = block_id(0) / blocks_in_band * 16;
+void matmul_grouped_order(Matrix<T> a, Matrix<T> b, Matrix<T> c, int tm, int tn, int tk) {
+  auto blocks_in_group = 16 * ceil_div(c.shape(1), tn);
+  auto first_row = block_id(0) / blocks_in_group * 16;
   auto height = minimum(ceil_div(c.shape(0), tm) - first_row, 16);
-  auto within = block_id(0) % blocks_in_band;
+  auto within = block_id(0) % blocks_in_group;
   auto i = first_row + within % height, j = within / height;
   auto total = zeros<float>({tm, tn});
   for (auto k : range(num_tiles(a, 1, {tm, tk}))) {
@@ -83,7 +83,7 @@ void softmax(Matrix<T> x, Matrix<T> y, int tile_rows, int tile_columns) {
   store(y, index, astype<T>(weights / sum(weights, 1, keepdims)));
 }
 
-/// On arrays of [head, position, feature], with a block for each tm queries of each head.
+/// On arrays of [head, position, feature], with a tile block for each tm queries of each head.
 template <typename T>
 void attention(Array<T, 3> q, Array<T, 3> k, Array<T, 3> v, Array<T, 3> out, int features, bool causal,
                int tm, int tn) {

@@ -17,7 +17,7 @@ int main() try {
     store(x, {block_id(0)}, numbers);
   });
 
-  // Only copies of pinned memory run while the host goes on.
+  // Only copies of pinned memory are asynchronous.
   const auto input = Buffer<float, 1>::pinned(device, {chunks * chunk}),
              output = Buffer<float, 1>::pinned(device, {chunks * chunk});
   const std::array streams{Stream(device), Stream(device)};

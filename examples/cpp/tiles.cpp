@@ -50,7 +50,7 @@ int main() try {
   };
   const int64_t tiles = ceil_div(n, 64);
   const auto matmul = kernel("matmul", kernels::matmul<float>),
-             banded = kernel("matmul_banded", kernels::matmul_banded<float>),
+             grouped = kernel("matmul_grouped_order", kernels::matmul_grouped_order<float>),
              transposed = kernel("matmul_transposed", kernels::matmul_transposed<float>);
   run(
       "matmul",
@@ -59,7 +59,7 @@ int main() try {
       },
       multiplied);
   run(
-      "matmul_banded", [&](auto& c) { stream.launch(banded, {tiles * tiles}, a, b, c, 64, 64, 32); },
+      "matmul_grouped_order", [&](auto& c) { stream.launch(grouped, {tiles * tiles}, a, b, c, 64, 64, 32); },
       multiplied);
   run(
       "matmul_transposed",

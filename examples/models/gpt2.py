@@ -30,7 +30,7 @@ class Gpt2:
 
         def pair(name: str) -> tuple[Array, Array]:
             weight = self._place(named[f"{name}.weight"])
-            # A product with one row is quickest when each of its sums runs along memory.
+            # A matmul with one row is quickest when the weight is K-major.
             return ops.transpose(weight).T if weight.ndim == 2 else weight, self._place(named[f"{name}.bias"])
 
         parts = ["ln_1", "attn.c_attn", "attn.c_proj", "ln_2", "mlp.c_fc", "mlp.c_proj"]
@@ -42,7 +42,7 @@ class Gpt2:
 
     def _place(self, array: Array) -> Array:
         if self._device == "cpu":
-            return ops.copy(array)  # A file's arrays may lie anywhere.
+            return ops.copy(array)  # A file's arrays may be misaligned.
         import torch
 
         return torch.tensor(array, device=self._device)

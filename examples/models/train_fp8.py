@@ -1,6 +1,6 @@
 """Trains a small transformer from one start in bf16 and in FP8, and prints the losses.
 
-It learns to predict the bytes of Python's own library. Its products, norms, attention and loss are anytile's.
+It learns to predict the bytes of Python's own library. Its matmuls, norms, attention and loss are anytile's.
 """
 
 import argparse

@@ -1,4 +1,5 @@
-// Arrays inside a kernel, and the ways to read and write them. A block's accesses take effect in its order.
+// Arrays inside a kernel, and the ways to read and write them. A tile block's accesses take effect in program
+// order.
 #pragma once
 
 #include "anytile/tile.h"
@@ -18,7 +19,7 @@ class Array {
   static_assert(std::same_as<I, int32_t> || std::same_as<I, int64_t>,
                 "anytile: an array is indexed by int32_t or int64_t");
 
-  // Not moved, so that an assignment in a loop reaches each variable.
+  // There is no move, so that an assignment in a loop assigns to each of the array's variables.
   Array(const Array&) = default;
   Array& operator=(const Array&) = default;
 

@@ -11,7 +11,7 @@
 namespace anytile {
 namespace detail {
 
-/// Returns the axis, counted from the first.
+/// Returns the axis as a non-negative number.
 ANYTILE_API size_t checked_axis(int axis, size_t rank);
 ANYTILE_API void check_slice(int64_t start, int64_t stop, int64_t step, int64_t extent);
 ANYTILE_API std::shared_ptr<void> allocate(Device device, std::span<const int64_t> shape,
@@ -43,7 +43,7 @@ class View {
       : View(other.data(), other.shape(), other.strides(), other.device()) {}
 
   T* data() const { return data_; }
-  /// Whose memory it is in.
+  /// The device whose memory holds the array.
   Device device() const { return device_; }
   const Shape<Rank>& shape() const { return shape_; }
   const Shape<Rank>& strides() const { return strides_; }

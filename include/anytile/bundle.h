@@ -33,7 +33,8 @@ ANYTILE_API std::string to_string(const Code& code);
 /// takes.
 class ANYTILE_API StoredKernel {
  public:
-  /// Does all that a first launch with such arguments would before it runs, and says what would run.
+  /// Does all the work of a first launch with such arguments, short of running it, and says which code would
+  /// run.
   template <typename... X>
   Code prepare(Device device, X&&... arguments) const {
     return prepare_erased(device, detail::erase_all(arguments...));

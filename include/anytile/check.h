@@ -10,11 +10,11 @@
 namespace anytile {
 
 struct CheckOptions {
-  /// Those to run: "first", "last", "edges", or a block such as "3" or "3,1". None means all.
+  /// The tile blocks to run: "first", "last", "edges", or an id such as "3" or "3,1". Empty means all.
   std::vector<std::string> blocks = {};
   bool nan = false;        ///< Also find where a NaN or an infinity is made.
   bool unwritten = false;  ///< Also find the elements of outputs that no block writes.
-  /// Lines whose tiles to show, for the first block that is run, each as "file:line".
+  /// Lines whose tiles to show, for the first tile block that is run, each as "file:line".
   std::vector<std::string> show = {};
   std::vector<std::string> ignore = {};  ///< Kinds of finding, and lines as "file:line".
 };

@@ -35,7 +35,7 @@ enum class Collective : uint8_t {
   SendReceive,
 };
 
-/// A collective's arguments, other than its arrays. Each uses only some.
+/// A collective's arguments, other than its arrays. Each collective uses only some of them.
 struct Terms {
   Collective collective;
   Reduction reduction = Reduction::Sum;

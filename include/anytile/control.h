@@ -64,7 +64,7 @@ template <typename T, size_t Rank>
 Value condition_value(const Tile<T, Rank>& condition) {
   static_assert(std::same_as<T, bool>, "anytile: a condition must be a bool; compare with zero");
   static_assert(Rank == 0,
-                "anytile: a branch needs one bool for the whole block; use where, or reduce the tile");
+                "anytile: a branch needs one bool for the whole tile block; use where, or reduce the tile");
   return condition.value();
 }
 
@@ -116,9 +116,9 @@ void if_(const Tile<T, Rank>& condition, const std::function<void()>& then,
 
 /// Leaves the innermost loop of the kernel.
 inline void break_(detail::Here here = detail::Here()) { detail::jump_from(here, detail::Jump::Break); }
-/// Starts its next turn.
+/// Starts the next iteration of the innermost loop.
 inline void continue_(detail::Here here = detail::Here()) { detail::jump_from(here, detail::Jump::Continue); }
-/// Ends this block of the grid.
+/// Ends this tile block.
 inline void return_(detail::Here here = detail::Here()) { detail::jump_from(here, detail::Jump::Return); }
 
 /// `while_([&] { return x > 0; }, [&] { ... })`. The body is optional.
@@ -126,7 +126,7 @@ template <typename Condition>
 void while_(const Condition& condition, const std::function<void()>& body = {},
             detail::Here here = detail::Here()) {
   static_assert(std::is_invocable_v<Condition>,
-                "anytile: while_ takes its condition as a lambda, to evaluate it at each turn");
+                "anytile: while_ takes its condition as a lambda, to evaluate it in each iteration");
   detail::at(here);
   detail::begin_loop();
   if_(
@@ -148,7 +148,7 @@ void print_formatted(const detail::Printable& format, X... x) {
   detail::print(format.text, {detail::value_of(x)...});
 }
 
-/// Stops the block, and makes the launch throw, unless every element is true.
+/// Stops the tile block, and makes the launch throw, unless every element is true.
 template <typename T, size_t Rank>
 void assert_(const Tile<T, Rank>& condition, const std::string& message = {},
              detail::Here here = detail::Here()) {
@@ -157,13 +157,13 @@ void assert_(const Tile<T, Rank>& condition, const std::string& message = {},
   detail::require(condition.value(), message);
 }
 
-/// Waits until the launches before this one in its stream have finished.
+/// Waits until the launches before this one in its stream have finished, as in programmatic dependent launch.
 inline void grid_dependency_wait(detail::Here here = detail::Here()) {
   detail::at(here);
   detail::wait_for_prerequisites();
 }
 
-/// Lets the next launch of the stream start.
+/// Lets the next launch of the stream start, as in programmatic dependent launch.
 inline void grid_dependency_launch(detail::Here here = detail::Here()) {
   detail::at(here);
   detail::launch_dependents();

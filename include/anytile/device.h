@@ -33,7 +33,8 @@ class ANYTILE_API Device {
   int index() const { return index_; }
   /// As `named` takes it.
   std::string name() const;
-  /// The hardware and its target. Throws, with the cure, if the device cannot compile and run kernels.
+  /// Describes the hardware and its target. Throws, saying what to do, if the device cannot compile and run
+  /// kernels.
   std::string description() const;
 
   bool operator==(const Device&) const = default;

@@ -8,7 +8,7 @@
 namespace anytile {
 
 struct ExplainOptions {
-  /// As `anytile compile` takes it. By default that of `run_on`, or else of the preferred device.
+  /// A target that `anytile compile` takes. By default that of `run_on`, or else of the preferred device.
   std::string target = {};
   /// Also times the launch here, and places it on the device's roofline. The arrays end as one launch leaves
   /// them.
@@ -18,14 +18,14 @@ struct ExplainOptions {
 
 class ANYTILE_API Explanation {
  public:
-  /// Of a launch, given as to `Stream::launch`.
+  /// Explains a launch, which is given as to `Stream::launch`.
   template <typename... P, typename... X>
   Explanation(const ExplainOptions& options, const Kernel<P...>& kernel, const Grid& grid, X&&... arguments) {
     explain_erased(options, kernel.erased_, grid, kernel.erase(arguments...));
   }
 
   const std::string& text() const { return text_; }
-  /// One page that refers to nothing else.
+  /// A self-contained HTML page.
   const std::string& html() const { return html_; }
 
  private:

@@ -32,7 +32,7 @@ ANYTILE_BINARY(maximum, Maximum)
 ANYTILE_BINARY(minimum, Minimum)
 ANYTILE_UNARY(abs, Abs)
 
-// These take integers as float.
+// These convert integers to float.
 ANYTILE_BINARY(pow, Pow)
 ANYTILE_BINARY(atan2, Atan2)
 ANYTILE_UNARY(sqrt, Sqrt)
@@ -92,7 +92,7 @@ Tile<To, Rank> bitcast(const Tile<T, Rank>& x, detail::Here here = detail::Here(
   return Tile<To, Rank>(detail::bitcast(x.value(), detail::dtype_of<To>));
 }
 
-/// `x`, with a promise that lets accesses at it be wider.
+/// Returns `x`, with a promise that lets accesses at that index use wider vectors.
 template <std::integral T>
 Scalar<T> assume_divisible_by(const Scalar<T>& x, int64_t divisor, detail::Here here = detail::Here()) {
   detail::at(here);

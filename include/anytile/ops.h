@@ -12,7 +12,8 @@ class Allocator;
 
 namespace anytile::ops {
 
-/// A `View`, a `Buffer` or a contiguous container, of any element type and rank. `{}` is none.
+/// A `View`, a `Buffer` or a contiguous container, of any element type and rank. `{}` is a null tensor, for
+/// an argument that is left out.
 struct ANYTILE_API Tensor {
   static constexpr int kMaxRank = 16;
 
@@ -64,8 +65,7 @@ enum class Activation : uint8_t { None, Relu, Gelu, GeluTanh, Silu };
 struct Matmul {
   Tensor bias = {};  ///< [N]
   Activation activation = Activation::None;
-  Tensor scale_a = {},
-         scale_b = {};  ///< One number each, by which the product is multiplied before the bias.
+  Tensor scale_a = {}, scale_b = {};  ///< One number each, which scales a @ b before the bias is added.
 };
 
 struct Attention {
@@ -74,7 +74,7 @@ struct Attention {
   Tensor lengths = {};               ///< [batch]: how many keys of a cache are filled.
 };
 
-/// Each is for rows and then columns.
+/// Each field has a number for rows and then one for columns.
 struct Window {
   std::array<int, 2> stride = {1, 1}, padding = {0, 0}, dilation = {1, 1};
 };
@@ -90,7 +90,7 @@ void divide(const On& stream, const Operand& a, const Operand& b, const Tensor& 
 void maximum(const On& stream, const Operand& a, const Operand& b, const Tensor& out);
 void minimum(const On& stream, const Operand& a, const Operand& b, const Tensor& out);
 void activate(const On& stream, const Tensor& x, const Tensor& out, Activation activation);
-/// It broadcasts `x`, and converts it to the type of `out`.
+/// Broadcasts `x`, and converts it to the type of `out`.
 void copy(const On& stream, const Tensor& x, const Tensor& out);
 void transpose(const On& stream, const Tensor& x, const Tensor& out, int axis0 = -2, int axis1 = -1);
 
@@ -110,7 +110,7 @@ void argmin(const On& stream, const Tensor& x, const Tensor& out, std::optional<
             bool keep = false);
 
 // Along an axis, with `out` in the shape of `x`. The norms work along the last; `weight` and `bias` may be
-// none.
+// null.
 
 void cumsum(const On& stream, const Tensor& x, const Tensor& out, int axis = -1);
 void softmax(const On& stream, const Tensor& x, const Tensor& out, int axis = -1);
@@ -124,7 +124,7 @@ void cross_entropy(const On& stream, const Tensor& logits, const Tensor& targets
                    int64_t ignored = -100);
 /// `table` is [entries, features], `indices` [...] and `out` [..., features].
 void embedding(const On& stream, const Tensor& table, const Tensor& indices, const Tensor& out);
-/// Turns pairs of features by angles whose `cos` and `sin` broadcast to [..., features / 2]. A pair is
+/// Rotates pairs of features by angles whose `cos` and `sin` broadcast to [..., features / 2]. A pair is
 /// feature i of each half, or two neighbours.
 void rotary(const On& stream, const Tensor& x, const Tensor& cos, const Tensor& sin, const Tensor& out,
             bool interleaved = false);
@@ -154,13 +154,14 @@ void random_bits(const On& stream, const Tensor& out, uint64_t seed, uint64_t of
 void uniform(const On& stream, const Tensor& out, uint64_t seed, uint64_t offset = 0);
 void normal(const On& stream, const Tensor& out, uint64_t seed, uint64_t offset = 0);
 
-/// Writes the matrix `x / scale` in FP8 to `out`, `transposed` or both. The `scale` that it chooses takes the
-/// largest number of `history` to the type's limit, or with no history or one of zeros, the largest magnitude
-/// in `x`. `seen` gets that magnitude.
+/// Writes the matrix `x / scale` in FP8 to `out`, `transposed` or both. It chooses `scale` to map the largest
+/// number of `history` to the type's limit. With no history, or one of zeros, it maps the largest magnitude
+/// in `x` there. `seen` gets that magnitude.
 void quantize(const On& stream, const Tensor& x, const Tensor& out, const Tensor& transposed,
               const Tensor& scale, const Tensor& history = {}, const Tensor& seen = {});
 
-// Backward passes. `grad` is that of `out`. Of several results, those that are none are left out.
+// Backward passes. `grad` is the gradient of `out`. Where there are several results, the null ones are not
+// computed.
 
 void activate_backward(const On& stream, const Tensor& grad, const Tensor& x, const Tensor& grad_x,
                        Activation activation);

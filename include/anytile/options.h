@@ -43,8 +43,8 @@ struct Atomic {
 
 /// Advice on compiling a kernel. It never changes a result. Zero leaves a choice to the compiler.
 struct Hints {
-  int occupancy = 0;         ///< Blocks on each multiprocessor, up to 32.
-  int num_ctas = 0;          ///< Blocks in a cluster: a power of two up to 16.
+  int occupancy = 0;         ///< CTAs on each multiprocessor, up to 32.
+  int num_ctas = 0;          ///< CTAs in a cluster: a power of two up to 16.
   int num_worker_warps = 0;  ///< A power of two up to 32.
   std::string target = {};   ///< Such as "sm_90", if the advice is not for every target.
 };

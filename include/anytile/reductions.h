@@ -1,4 +1,4 @@
-// Reductions, scans and matrix products. They may combine elements in any grouping.
+// Reductions, scans and MMAs. They may combine elements in any grouping.
 #pragma once
 
 #include <utility>
@@ -37,7 +37,7 @@ auto fold(const Tile<T, Rank>& x, Along along, const Maths& options, Here here) 
   return Tile<TypeOf<type>, ResultRank>(combine(value_as(type, x), along, F, options));
 }
 
-/// One axis at a time. Those that are left are renumbered for the tile that this gives.
+/// Reduces one axis at a time, renumbering the remaining axes after each.
 template <Function F, size_t Count, typename T, size_t Rank, bool Keeps>
 auto fold_axes(const Tile<T, Rank>& x, const int* axes, KeepDims<Keeps> keeps, const Maths& options,
                Here here) {
@@ -168,65 +168,66 @@ auto scan(const Tile<T, Rank>& x, int axis, const Combine& function, N identity,
 
 namespace detail {
 
-/// The widest type in which products of this type are summed, or Other if it has no products.
-constexpr DType total_for(DType factor) {
-  if (factor == DType::Int8 || factor == DType::UInt8) return DType::Int32;
-  if (!is_float(factor) || factor > DType::Float8E5M2) return DType::Other;
-  return factor == DType::Float64 ? factor : DType::Float32;
+/// The widest accumulator type for operands of this type, or Other if no MMA takes them.
+constexpr DType accumulator_for(DType operand) {
+  if (operand == DType::Int8 || operand == DType::UInt8) return DType::Int32;
+  if (!is_float(operand) || operand > DType::Float8E5M2) return DType::Other;
+  return operand == DType::Float64 ? operand : DType::Float32;
 }
 
-template <size_t X, size_t Y, size_t Total>
-constexpr void check_ranks_of_product() {
-  static_assert(X >= 2 && Y >= 2 && X <= Total && Y <= Total && Total <= 3,
-                "anytile: a product needs matrices, or batches of them with a batch of totals");
+template <size_t X, size_t Y, size_t Accumulator>
+constexpr void check_ranks_of_mma() {
+  static_assert(X >= 2 && Y >= 2 && X <= Accumulator && Y <= Accumulator && Accumulator <= 3,
+                "anytile: an MMA needs matrices, or batches of them with a batch of accumulators");
 }
 
 }  // namespace detail
 
-/// `total + x @ y`. Factors of 8 bits may differ in sign or format. `fast` lets the products of 8-bit floats
-/// be summed with fewer bits.
+/// `accumulator + x @ y`. Operands of 8 bits may differ in sign or format. `fast` lets 8-bit floats be
+/// accumulated with fewer bits.
 template <typename X, size_t XRank, typename Y, size_t YRank, typename T, size_t Rank>
-Tile<T, Rank> mma(const Tile<X, XRank>& x, const Tile<Y, YRank>& y, const Tile<T, Rank>& total,
+Tile<T, Rank> mma(const Tile<X, XRank>& x, const Tile<Y, YRank>& y, const Tile<T, Rank>& accumulator,
                   bool fast = false, detail::Here here = detail::Here()) {
   using detail::DType;
   constexpr DType left = detail::dtype_of<X>, right = detail::dtype_of<Y>, sum = detail::dtype_of<T>;
-  static_assert(left == right ||
-                    (sizeof(X) == 1 && sizeof(Y) == 1 && detail::total_for(left) == detail::total_for(right)),
-                "anytile: the factors of mma must be of one element type; convert one with astype<T>(x)");
-  static_assert(sum == detail::total_for(left) ||
-                    (sum == DType::Float16 && (left == sum || (sizeof(X) == 1 && detail::is_float(left)))),
-                "anytile: mma sums 8-bit integers in int32_t, doubles in double, and other floats in float");
-  detail::check_ranks_of_product<XRank, YRank, Rank>();
+  static_assert(left == right || (sizeof(X) == 1 && sizeof(Y) == 1 &&
+                                  detail::accumulator_for(left) == detail::accumulator_for(right)),
+                "anytile: the operands of mma must be of one element type; convert one with astype<T>(x)");
+  static_assert(
+      sum == detail::accumulator_for(left) ||
+          (sum == DType::Float16 && (left == sum || (sizeof(X) == 1 && detail::is_float(left)))),
+      "anytile: mma accumulates 8-bit integers in int32_t, doubles in double, and other floats in float");
+  detail::check_ranks_of_mma<XRank, YRank, Rank>();
   detail::at(here);
-  return Tile<T, Rank>(detail::multiply_add(x.value(), y.value(), total.value(), {}, fast));
+  return Tile<T, Rank>(detail::multiply_add(x.value(), y.value(), accumulator.value(), {}, fast));
 }
 
-/// As `mma`, with each run of 16 or 32 elements along the depth of a factor multiplied by a scale.
+/// As `mma`, with each run of 16 or 32 elements along K of an operand multiplied by a scale.
 template <typename X, typename S, size_t XRank, size_t YRank, size_t Rank>
 Tile<float, Rank> mma_scaled(const Tile<X, XRank>& x, const Tile<S, XRank>& x_scale, const Tile<X, YRank>& y,
-                             const Tile<S, YRank>& y_scale, const Tile<float, Rank>& total,
+                             const Tile<S, YRank>& y_scale, const Tile<float, Rank>& accumulator,
                              detail::Here here = detail::Here()) {
   static_assert(sizeof(X) == 1 && sizeof(S) == 1 && detail::is_float(detail::dtype_of<X>) &&
                     detail::is_float(detail::dtype_of<S>),
-                "anytile: mma_scaled needs factors and scales that are floats of 8 bits or fewer");
-  detail::check_ranks_of_product<XRank, YRank, Rank>();
+                "anytile: mma_scaled needs operands and scales that are floats of 8 bits or fewer");
+  detail::check_ranks_of_mma<XRank, YRank, Rank>();
   detail::at(here);
-  return Tile<float, Rank>(
-      detail::multiply_add(x.value(), y.value(), total.value(), {x_scale.value(), y_scale.value()}, false));
+  return Tile<float, Rank>(detail::multiply_add(x.value(), y.value(), accumulator.value(),
+                                                {x_scale.value(), y_scale.value()}, false));
 }
 
-/// NumPy's `x @ y`, in the factors' common type.
+/// NumPy's `x @ y`, in the operands' common type.
 template <typename X, size_t XRank, typename Y, size_t YRank>
 auto matmul(const Tile<X, XRank>& x, const Tile<Y, YRank>& y, detail::Here here = detail::Here()) {
   constexpr detail::DType type = detail::checked_common_type<Tile<X, XRank>, Tile<Y, YRank>>();
-  static_assert(detail::total_for(type) != detail::DType::Other,
+  static_assert(detail::accumulator_for(type) != detail::DType::Other,
                 "anytile: matmul needs floats or 8-bit integers");
   static_assert(XRank >= 1 && XRank <= 3 && YRank >= 1 && YRank <= 3,
                 "anytile: matmul needs tiles of one to three axes");
   constexpr size_t rank = (XRank == 3 || YRank == 3 ? 3 : 2) - (XRank == 1) - (YRank == 1);
   detail::at(here);
   return Tile<detail::TypeOf<type>, rank>(
-      detail::multiply(detail::value_as(type, x), detail::value_as(type, y), detail::total_for(type)));
+      detail::multiply(detail::value_as(type, x), detail::value_as(type, y), detail::accumulator_for(type)));
 }
 
 }  // namespace anytile

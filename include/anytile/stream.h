@@ -13,7 +13,7 @@ struct Queue;
 struct Marker;
 }  // namespace runtime
 
-/// How many blocks a launch has along each axis. With none, it does nothing.
+/// How many tile blocks a launch has along each axis. With none, it does nothing.
 struct Grid {
   detail::Extent x, y = 1, z = 1;
 };
@@ -36,11 +36,11 @@ class ANYTILE_API Event {
 
 /// How a stream shares its GPU with others.
 struct StreamOptions {
-  /// As in CUDA, the waiting blocks of a stream with a lower number start first. It is clamped to the GPU's
+  /// As in CUDA, the pending CTAs of a stream with a lower number start first. It is clamped to the GPU's
   /// range, and means nothing on other devices.
   int priority = 0;
   /// Confines its kernels to this many of an NVIDIA GPU's multiprocessors, rounded up to what the GPU can set
-  /// apart. Such streams get different ones for as long as there are enough. Zero is for all.
+  /// apart. Such streams get different ones for as long as there are enough. Zero means all of them.
   int multiprocessors = 0;
 };
 
@@ -52,8 +52,8 @@ class ANYTILE_API Stream {
  public:
   explicit Stream(Device device = Device::preferred());
   Stream(Device device, const StreamOptions& options);
-  /// The caller's `cudaStream_t` or `CUstream`, which must outlive this. A default stream is that of the
-  /// current device.
+  /// Wraps the caller's `cudaStream_t` or `CUstream`, which must outlive this. A default stream is that of
+  /// the current device.
   static Stream borrow(CUstream_st* stream);
   /// The same, for a `hipStream_t`.
   static Stream borrow_hip(ihipStream_t* stream);
@@ -64,7 +64,8 @@ class ANYTILE_API Stream {
   /// The `hipStream_t`, likewise.
   ihipStream_t* hip_stream() const;
   int priority() const;
-  /// How many its kernels can run on, under any partition, MPS or MIG. Zero unless it is `cuda` or `hip`.
+  /// How many multiprocessors its kernels can run on, under any partition, MPS or MIG. Zero unless the device
+  /// is `cuda` or `hip`.
   int multiprocessors() const;
 
   /// An array is a `View`, a `Buffer` or a contiguous container. All are in one place; if the device cannot
@@ -90,9 +91,9 @@ class ANYTILE_API Stream {
     launch_erased(kernel, grid, block, detail::erase_all(arguments...));
   }
 
-  /// Between arrays of one shape that do not overlap, with any strides, wherever they are. A container stands
-  /// for a dense array of any shape. Between a GPU and the host, it overlaps other work only if the host's
-  /// memory is pinned.
+  /// Copies between arrays of one shape that do not overlap, with any strides, on any devices. A container
+  /// stands for a dense array of any shape. A copy between a GPU and the host overlaps other work only if the
+  /// host's memory is pinned.
   template <typename From, typename To>
   void copy(const From& from, To&& to) const {
     using Source = detail::Host<const From>;
@@ -124,7 +125,7 @@ class ANYTILE_API Stream {
   void synchronize() const;
 
   /// The median seconds that a call of each function takes, with its work on this stream. Each is warmed up,
-  /// and then they take turns for `rounds` rounds of about `seconds` each.
+  /// and then they are interleaved for `rounds` rounds of about `seconds` each.
   std::vector<double> benchmark(const std::vector<std::function<void()>>& functions, int rounds = 7,
                                 double seconds = 0.05) const;
 

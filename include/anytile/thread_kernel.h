@@ -7,8 +7,9 @@ namespace runtime {
 struct ThreadProgram;
 }  // namespace runtime
 
-/// A kernel that says what one thread does, for what tiles cannot say. An array is passed as the address of
-/// its first element. Any other argument is passed as its bytes, so it must be of the parameter's very type.
+/// A kernel that is written for one thread, for what tiles cannot express. An array is passed as the address
+/// of its first element. Any other argument is passed as its bytes, so it must have exactly the parameter's
+/// type.
 class ANYTILE_API ThreadKernel {
  public:
   /// A `__global__` function, which NVRTC compiles for each GPU that launches it. `name` is as in C++, such
@@ -32,7 +33,7 @@ class ANYTILE_API ThreadKernel {
   detail::Handle<const runtime::ThreadProgram> program_;
 };
 
-/// The threads of one block of a `ThreadKernel`.
+/// The shape of a `ThreadKernel`'s thread block (CTA).
 struct Block {
   detail::Extent x, y = 1, z = 1;
   /// For `extern __shared__`, or for a last `__local` parameter in OpenCL.

@@ -5,8 +5,8 @@
 
 namespace anytile {
 
-/// A block of numbers inside a kernel. The compiler knows its element type and rank; its extents, which are
-/// powers of two, are known when the kernel is recorded.
+/// A multidimensional array of numbers inside a kernel. The compiler knows its element type and rank; its
+/// extents, which are powers of two, are known when the kernel is recorded.
 ///
 /// Operators work element by element and broadcast as in NumPy. They mean what they do in C++, except that
 /// integers wrap, narrow ones stay narrow, and `&&` and `||` evaluate both sides.
@@ -28,7 +28,7 @@ class Tile {
   requires(Rank == 0 && detail::Traits<X>::rank == 0) Tile(X x, Here here = Here())
       : variable_((detail::at(here), detail::widened<T>(x))) {}
 
-  /// Takes a number, or a tile of a narrower type or lower rank, at this one's shape.
+  /// Assigns a number, or a tile of a narrower type or lower rank, broadcast to this tile's shape.
   template <detail::Operand X>
   Tile& operator=(X x) {
     static_assert(detail::Traits<X>::rank <= Rank,
@@ -96,7 +96,8 @@ class Tile {
 
   friend auto operator-(Located x) { return detail::plain<Function::Negate>(x.here, x.value); }
   friend auto operator~(Located x) { return detail::plain<Function::Not>(x.here, x.value); }
-  // These take one operand as it is, to be preferred to C++'s own.
+  // These take one operand without a conversion, so that overload resolution prefers them to the built-in
+  // operators.
   friend auto operator&&(const Tile& x, Located y) {
     return detail::logical<Function::And>(y.here, x, y.value);
   }

@@ -18,23 +18,24 @@ struct Trial {
 };
 
 struct TuningOptions {
-  /// To try with each configuration. If there are none, the compiler proposes some.
+  /// The choices to try with each configuration. If there are none, the compiler proposes some.
   std::vector<Choices> choices = {};
   bool show_progress = true;  ///< On standard error, if anything has to be timed.
 };
 
-/// Times launches that do the same work. Each time is stored, and is never taken again on such a device.
+/// Times launches that do the same work. Each timing is stored, and is never repeated on the same kind of
+/// device.
 class ANYTILE_API Tuner {
  public:
   explicit Tuner(const Stream& stream) : stream_(stream) {}
 
-  /// A configuration, given as to `Stream::launch`. Its arrays must live until `run` returns.
+  /// Adds a configuration, given as to `Stream::launch`. Its arrays must live until `run` returns.
   template <typename... P, typename... X>
   void add(const Kernel<P...>& kernel, const Grid& grid, X&&... arguments) {
     add_erased(kernel.erased_, grid, kernel.erase(arguments...));
   }
 
-  /// Returns the trials, the fastest first. The arrays end as one launch of that one leaves them.
+  /// Returns the trials, the fastest first. The arrays end as one launch of the fastest leaves them.
   std::vector<Trial> run(const TuningOptions& options = {}) const;
 
  private:

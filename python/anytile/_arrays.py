@@ -55,7 +55,7 @@ def adopt(like: Any, result: Any) -> Any:
 
 
 def _empty_of_numpy(dtype: np.dtype[Any], like: Any, shape: list[int]) -> Any:
-    """A large one starts a cache line, which NumPy's own do not, so that no vector straddles two."""
+    """Unlike NumPy's own, a large array is aligned to a cache line, so that no vector straddles two."""
     size = math.prod(shape) * dtype.itemsize
     if size < _LARGE_BYTES:
         return np.empty(shape, dtype)

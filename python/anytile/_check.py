@@ -36,7 +36,7 @@ def check(
     ignore: kinds of finding, such as "race", and lines.
     """
     launch = functools.partial(_core.launch, stream, grid, kernel, args)
-    is_nvidia = backend == "nvidia"  # Its launches pass anytile's runtime by.
+    is_nvidia = backend == "nvidia"  # Its launches bypass anytile's runtime.
     return _core.check_launches(
         lambda: launch(backend="check" if is_nvidia else backend),
         _options(blocks, nan, unwritten, show, ignore),

@@ -70,7 +70,7 @@ def export_bytecode(kernel: Any, arguments: list[Description]) -> bytes:
 
 
 def _remember_sources_without_files() -> None:
-    """Such as a notebook's cells. The front end has just read them, and a finding would quote them."""
+    """Keeps sources that have no file, such as a notebook's cells, so that findings can quote them."""
     for name, entry in list(linecache.cache.items()):
         if len(entry) == 4 and entry[1] is None:  # It has no time of modification.
             remember_source(name, "".join(entry[2]))

@@ -1,8 +1,6 @@
 """Checking and timing kernels."""
 
 import math
-import statistics
-import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +8,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from anytile._core import Error, synchronize
+from anytile import _core
 
 # Two units in the last place for the 16-bit types; room for a few dozen roundings in the others.
 _TOLERANCES = {"float64": 1e-12, "float32": 1e-5, "float16": 2e-3, "bfloat16": 1.6e-2}
@@ -42,7 +40,7 @@ def assert_close(actual: Any, expected: Any, *, rtol: float | None = None, atol:
 
 def _default_atol(expected: npt.NDArray[Any], rtol: float, dtype: np.dtype[Any]) -> float:
     sizes = np.abs(expected[np.isfinite(expected)].astype(np.result_type(expected, np.float64)))
-    # What rounding leaves of terms up to 1 that cancel altogether. Such results tell nothing of their terms.
+    # The rounding error left when terms of up to 1 cancel. Values this small say nothing about the scale.
     epsilon = float(np.finfo(dtype).eps) if dtype.kind == "f" else 0.0
     noise = 4 * epsilon * min(float(sizes.max(initial=0)), 1)
     typical = _typical_size(sizes[sizes > noise], sizes.size)
@@ -50,11 +48,11 @@ def _default_atol(expected: npt.NDArray[Any], rtol: float, dtype: np.dtype[Any])
 
 
 def _typical_size(sizes: npt.NDArray[np.float64], total: int) -> float:
-    """Of the magnitudes that are not zero, out of `total`. It is at most their root mean square."""
+    """At most the root mean square. `sizes` are the nonzero magnitudes of an array of `total` elements."""
     zeros = total - sizes.size
     while sizes.size > 0:
         quartile, median = np.quantile(sizes, [0.25, 0.5], method="lower")
-        # One value that fills much of the array is a mask, and what matters lies under it.
+        # One value that fills much of the array is a mask, such as -1e9, so use the smaller ones.
         is_like_median = np.abs(sizes - median) <= median / 50
         smaller = sizes[~is_like_median & (sizes < median)]
         is_mask = np.count_nonzero(is_like_median) >= min(sizes.size, max(2, sizes.size / 4))
@@ -91,29 +89,10 @@ def benchmark(
 ) -> dict[str, float]:
     """The median time of one call of each function, in seconds, GPU work included.
 
-    Each is warmed up, and then they take turns for `rounds` rounds of about `seconds` each, so that
+    Each is warmed up, and then they are interleaved for `rounds` rounds of about `seconds` each, so that
     all see the same clocks and temperature.
     """
-    if rounds < 1:
-        raise Error(f"rounds is {rounds}; it must be at least 1")
-    calls = {}
-    for name, function in functions.items():
-        _time_calls(function, 1)
-        calls[name] = math.ceil(seconds / _time_calls(function, 2)) or 1
-    times: dict[str, list[float]] = {name: [] for name in functions}
-    for _ in range(rounds):
-        for name, function in functions.items():
-            times[name].append(_time_calls(function, calls[name]))
-    return {name: statistics.median(samples) for name, samples in times.items()}
-
-
-def _time_calls(function: Callable[[], object], count: int) -> float:
-    synchronize()
-    start = time.perf_counter()
-    for _ in range(count):
-        function()
-    synchronize()
-    return (time.perf_counter() - start) / count
+    return dict(zip(functions, _core.benchmark(list(functions.values()), rounds, seconds), strict=True))
 
 
 @dataclass(frozen=True, kw_only=True)

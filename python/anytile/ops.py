@@ -121,7 +121,7 @@ def min(x: Array, axis: int | None = None, *, keepdims: bool = False, out: Array
 
 
 def argmax(x: Array, axis: int | None = None, *, keepdims: bool = False, out: Array = None) -> Array:
-    """The place of the first maximum, or of the first NaN."""
+    """The index of the first maximum, or of the first NaN."""
     return _call("argmax", _detached(x), out, axis, keepdims)
 
 
@@ -164,7 +164,7 @@ def embedding(table: Array, indices: Array, *, out: Array = None) -> Array:
 
 
 def rotary(x: Array, cos: Array, sin: Array, *, interleaved: bool = False, out: Array = None) -> Array:
-    """Turns feature i of each half of the last axis, or each two neighbours, by the angle of cos[..., i]."""
+    """Rotates pairs of features by the angle of cos[..., i]: feature i of each half, or two neighbours."""
     return _call("rotary", x, cos, sin, out, interleaved)
 
 
@@ -178,7 +178,7 @@ def matmul(
     scale_b: Array = None,
     out: Array = None,
 ) -> Array:
-    """activation(a @ b * scale_a * scale_b + bias). A product of FP8 is bfloat16, unless `out` is given."""
+    """activation(a @ b * scale_a * scale_b + bias). FP8 operands give bfloat16, unless `out` is given."""
     return _call("matmul", a, b, out, bias, activation, scale_a, scale_b)
 
 

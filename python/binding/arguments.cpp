@@ -5,12 +5,14 @@
 #include <nanobind/stl/vector.h>
 
 #include "binding/pytorch.h"
+#include "runtime/cache/once_map.h"
 #include "support/support.h"
 
 namespace anytile::python {
 namespace {
 
 using namespace nb::literals;
+using runtime::add_to_key;
 
 bool is_number(nb::handle value) { return PyLong_Check(value.ptr()) || PyFloat_Check(value.ptr()); }
 
@@ -39,12 +41,10 @@ nb::object plain_number(nb::handle value) {
 }
 
 Arguments::Arguments(const std::vector<Annotation>& parameters, nb::handle values, LaunchStream& stream)
-    : stream_(&stream) {
+    : FlatArguments(parameters.size()), stream_(&stream) {
   items_.reserve(parameters.size());
   arrays_.reserve(parameters.size());
-  signature_.arrays.reserve(parameters.size());
-  words_.reserve(8 * parameters.size());
-  key_.reserve(48 * parameters.size());
+  key_.reserve(16 * parameters.size());
   for (size_t i = 0; i < parameters.size(); ++i) {
     parameter_ = &parameters[i];
     try {
@@ -53,31 +53,24 @@ Arguments::Arguments(const std::vector<Annotation>& parameters, nb::handle value
       fail("argument '{}' {}", parameters[i].name, error.what());
     }
   }
-  for (ir::ArrayParameter& array : signature_.arrays) array.pointer += array.list ? words_.size() : 0;
-  for (ir::ListParameter& list : signature_.lists) list.first_word += words_.size();
-  words_.insert(words_.end(), list_words_.begin(), list_words_.end());
-  traits_ = runtime::traits_of(signature_, words_);
-  for (const Item& item : items_)
-    if (item.kind == Kind::Array || item.kind == Kind::List) add_to_key(traits_[item.array]);
+  finish();
 }
 
 void Arguments::add_list(const Annotation& annotation, nb::handle value) {
   const nb::tuple members = lists_.emplace_back(value);
   if (nb::len(members) == 0)
     fail("is an empty list, so the type of its arrays is unknown; pass at least one");
-  const size_t pointer = words_.size(), first_word = list_words_.size();
-  words_.insert(words_.end(), {0, members.size()});
-  std::optional<std::pair<const Dtype*, size_t>> kind;
+  append_list(members.size());
+  std::optional<Array> first;
   for (const nb::handle member : members) {
     std::optional<Array> array = read_array(member, *stream_);
     if (!array)
       fail("is a list that holds a {}; a list takes only arrays, so pass a tuple", class_name(member));
-    if (kind && *kind != std::pair(array->dtype, array->rank))
+    if (first && (first->dtype != array->dtype || first->rank != array->rank))
       fail("is a list of arrays that differ in type or rank; pass a tuple");
-    kind = {array->dtype, array->rank};
-    add_array(annotation, member, std::move(*array), pointer);
+    add_array(annotation, Kind::List, *array, first ? &*first : nullptr);
+    if (!first) first = std::move(array);
   }
-  signature_.lists.push_back({pointer, first_word, list_words_.size() - first_word});
 }
 
 void Arguments::add(const Annotation& annotation, nb::handle value) {
@@ -87,7 +80,7 @@ void Arguments::add(const Annotation& annotation, nb::handle value) {
   if (add_scalar(annotation, value)) return;
   if (PyList_Check(value.ptr())) return add_list(annotation, value);
   if (std::optional<Array> array = read_array(value, *stream_))
-    return add_array(annotation, value, std::move(*array));
+    return add_array(annotation, Kind::Array, *array);
   if (add_scalar(annotation, plain_number(value))) return;
   fail(
       "is a {}; pass an int, a float, a bool, a tuple, or a NumPy, PyTorch, CuPy, Numba or other DLPack "
@@ -101,8 +94,8 @@ void Arguments::add_tuple(const Annotation& annotation, nb::handle value) {
     fail("is a tuple of {}, but is annotated as a tuple of {}", length, annotation.members->size());
   if (++depth_ > kMaxTupleDepth) fail("has tuples nested more than {} deep", kMaxTupleDepth);
   items_.push_back({Kind::Tuple, value, &annotation});
-  add_to_key(Kind::Tuple);
-  add_to_key(length);
+  add_to_key(key_, Kind::Tuple);
+  add_to_key(key_, length);
   for (size_t i = 0; i < length; ++i)
     add(annotation.members ? (*annotation.members)[annotation.repeats ? 0 : i] : annotation,
         PyTuple_GetItem(value.ptr(), static_cast<Py_ssize_t>(i)));
@@ -119,9 +112,9 @@ void Arguments::add_constant(const Annotation& annotation, nb::handle value) {
   const bool is_integer = PyLong_CheckExact(constant.ptr()) && nb::try_cast(constant, bits);
   if (!is_integer)
     bits = is_float ? std::bit_cast<int64_t>(nb::cast<double>(constant)) : number_for(constant);
-  add_to_key(Kind::Constant);
-  add_to_key(is_integer ? 'i' : is_float ? 'f' : 'o');
-  add_to_key(bits);
+  add_to_key(key_, Kind::Constant);
+  add_to_key(key_, is_integer ? 'i' : is_float ? 'f' : 'o');
+  add_to_key(key_, bits);
 }
 
 bool Arguments::add_scalar(const Annotation& annotation, nb::handle value) {
@@ -129,10 +122,10 @@ bool Arguments::add_scalar(const Annotation& annotation, nb::handle value) {
   std::string_view dtype;
   if (PyBool_Check(value.ptr())) {
     dtype = "bool_";
-    words_.push_back(value.ptr() == Py_True);
+    append_word(value.ptr() == Py_True);
   } else if (PyFloat_Check(value.ptr())) {
     dtype = "float32";
-    words_.push_back(ir::encode_float(ir::Scalar::F32, PyFloat_AsDouble(value.ptr())));
+    append_word(ir::encode_float(ir::Scalar::F32, PyFloat_AsDouble(value.ptr())));
   } else {
     dtype = annotation.is_64_bit ? "int64" : "int32";
     int overflow = 0;
@@ -140,68 +133,66 @@ bool Arguments::add_scalar(const Annotation& annotation, nb::handle value) {
     if (overflow != 0) fail("does not fit in 64 bits");
     if (!annotation.is_64_bit && number != static_cast<int32_t>(number))
       fail("is {}, which does not fit in 32 bits; annotate it as ct.ScalarInt64", number);
-    words_.push_back(number);
+    append_word(number);
   }
   items_.push_back({Kind::Scalar, {}, &annotation, dtype});
-  add_to_key(Kind::Scalar);
-  add_to_key(dtype[0]);
+  add_to_key(key_, Kind::Scalar);
+  add_to_key(key_, dtype[0]);
   return true;
 }
 
-void Arguments::add_array(const Annotation& annotation, nb::handle value, Array array,
-                          std::optional<size_t> list) {
-  HeldArray& held = arrays_.emplace_back(HeldArray{value, {}, {}, array.is_read_only});
+void Arguments::add_array(const Annotation& annotation, Kind kind, Array& array, const Array* first) {
+  HeldArray& held = arrays_.emplace_back(HeldArray{array.object, {}, {}, array.is_read_only});
   if (!array.is_element_aligned) {
-    held.aligned_copy = value.attr("copy")();
+    held.aligned_copy = held.object.attr("copy")();
     array = *read_array(held.aligned_copy, *stream_);
   }
   held.keep_alive = std::move(array.keep_alive);
-  if (device_ && *device_ != array.device)
+  if (!is_all_on(array.device))
     fail("is on {}, but '{}' is on {}; move all arrays to one device", to_string(array.device),
-         signature_.arrays[0].name, to_string(*device_));
-  device_ = array.device;
+         signature().arrays[0].name, to_string(place()));
 
-  std::vector<uint64_t>& words = list ? list_words_ : words_;
   // A list is described by its first array, so that its length does not matter.
-  const bool is_described = !list || signature_.arrays.empty() || signature_.arrays.back().list != list;
-  if (is_described) {
-    items_.push_back(
-        {list ? Kind::List : Kind::Array, value, &annotation, array.dtype->name, signature_.arrays.size()});
-    add_to_key(items_.back().kind);
-    add_to_key(array.dtype->scalar);
-    add_to_key(array.dtype->dlpack_code);
-    add_to_key(static_cast<char>(array.rank));
+  if (!first) {
+    items_.push_back({kind, held.object, &annotation, array.dtype->name, signature().arrays.size()});
+    add_to_key(key_, kind);
+    add_to_key(key_, array.dtype->scalar);
+    add_to_key(key_, array.dtype->dlpack_code);
+    add_to_key(key_, static_cast<char>(array.rank));
   }
-  signature_.arrays.push_back({parameter_->name, words.size(), array.rank, array.dtype->scalar, false, list});
-  words.push_back(array.address);
   for (const bool is_stride : {false, true})
     for (size_t axis = 0; axis < array.rank; ++axis) {
       const int64_t number = (is_stride ? array.strides : array.extents)[axis];
       if (!annotation.is_64_bit && std::abs(number) > INT32_MAX)
         fail("has {} {} along axis {}, which does not fit in 32 bits; annotate it as ct.IndexedWithInt64",
              is_stride ? "stride" : "extent", number, axis);
-      const bool is_static =
-          names_axis(is_stride ? annotation.static_strides : annotation.static_extents, axis, array.rank);
-      if (is_static && is_described) add_to_key(number);
-      if (is_static && !is_described &&
-          words[words.size() - 1 - 2 * array.rank] != static_cast<uint64_t>(number))
+      if (!names_axis(is_stride ? annotation.static_strides : annotation.static_extents, axis, array.rank))
+        continue;
+      if (!first)
+        add_to_key(key_, number);
+      else if ((is_stride ? first->strides : first->extents)[axis] != number)
         fail("is a list of arrays that differ along axis {}, which is annotated as static", axis);
-      words.push_back(number);
     }
+  append_array({parameter_->name,
+                array.dtype->scalar,
+                array.address,
+                {array.extents.data(), array.rank},
+                {array.strides.data(), array.rank},
+                array.device});
 }
 
 bool Arguments::is_fixed(const Item& array, size_t axis, bool is_stride) const {
   const std::vector<int>& annotated =
       is_stride ? array.annotation->static_strides : array.annotation->static_extents;
-  if (is_stride && annotated.empty()) return (traits_[array.array].unit_strides >> axis & 1) != 0;
-  return names_axis(annotated, axis, signature_.arrays[array.array].rank);
+  if (is_stride && annotated.empty()) return (traits()[array.array].unit_strides >> axis & 1) != 0;
+  return names_axis(annotated, axis, signature().arrays[array.array].rank);
 }
 
 std::vector<size_t> Arguments::fixed_words() const {
   std::vector<size_t> fixed;
   for (const Item& item : items_) {
     if (item.kind != Kind::Array) continue;
-    const ir::ArrayParameter& array = signature_.arrays[item.array];
+    const ir::ArrayParameter& array = signature().arrays[item.array];
     for (size_t i = 0; i < 2 * array.rank; ++i)
       if (is_fixed(item, i % array.rank, i >= array.rank)) fixed.push_back(array.pointer + 1 + i);
   }
@@ -211,7 +202,7 @@ std::vector<size_t> Arguments::fixed_words() const {
 std::vector<size_t> Arguments::unsigned_parameters() const {
   std::vector<size_t> parameters;
   for (const Item& item : items_)
-    if (item.dtype.starts_with("uint")) parameters.push_back(signature_.arrays[item.array].origin());
+    if (item.dtype.starts_with("uint")) parameters.push_back(signature().arrays[item.array].origin());
   return parameters;
 }
 
@@ -225,16 +216,16 @@ nb::object Arguments::describe(size_t& item) const {
     return nb::make_tuple("tuple", members);
   }
 
-  const runtime::ArrayTraits& traits = traits_[next.array];
-  const ir::ArrayLayout layout(signature_.arrays[next.array], words_);
+  const runtime::ArrayTraits& traits = this->traits()[next.array];
+  const ir::ArrayLayout layout(signature().arrays[next.array], words());
   const Annotation& annotation = *next.annotation;
   const int vector = runtime::ArrayTraits::kVectorBytes / layout.element_bytes();
-  nb::list known_extents, known_strides, extent_factors, stride_factors, groups;
+  nb::list known_extents, known_strides, extent_divisors, stride_divisors, groups;
   for (size_t axis = 0; axis < layout.rank(); ++axis) {
     known_extents.append(is_fixed(next, axis, false) ? nb::cast(layout.extent(axis)) : nb::none());
     known_strides.append(is_fixed(next, axis, true) ? nb::cast(layout.stride(axis)) : nb::none());
-    extent_factors.append(traits.vector_extents >> axis & 1 ? vector : 1);
-    stride_factors.append(traits.vector_strides >> axis & 1 ? vector : 1);
+    extent_divisors.append(traits.vector_extents >> axis & 1 ? vector : 1);
+    stride_divisors.append(traits.vector_strides >> axis & 1 ? vector : 1);
   }
   if (traits.overlaps_another) groups.append(std::to_string(traits.overlap_group));
   const nb::handle make_dict(reinterpret_cast<PyObject*>(&PyDict_Type));
@@ -243,7 +234,7 @@ nb::object Arguments::describe(size_t& item) const {
       make_dict("dtype"_a = next.dtype, "ndim"_a = layout.rank(),
                 "index_dtype"_a = annotation.is_64_bit ? "int64" : "int32",
                 "shape_constant"_a = known_extents, "stride_constant"_a = known_strides,
-                "shape_divisible_by"_a = extent_factors, "stride_divisible_by"_a = stride_factors,
+                "shape_divisible_by"_a = extent_divisors, "stride_divisible_by"_a = stride_divisors,
                 "base_addr_divisible_by"_a = traits.is_aligned ? runtime::ArrayTraits::kVectorBytes : 1,
                 "alias_groups"_a = groups, "may_alias_internally"_a = traits.overlaps_itself));
 }
@@ -256,17 +247,17 @@ nb::list Arguments::describe() const {
 
 void Arguments::prepare_writes(const analysis::MemoryEffects& effects) const {
   for (size_t i = 0; i < arrays_.size(); ++i) {
-    if (!effects.writes(signature_.arrays[i].origin())) continue;
+    if (!effects.writes(signature().arrays[i].origin())) continue;
     if (arrays_[i].is_read_only)
       fail("argument '{}' is read-only, but the kernel stores to it; pass a writable array",
-           signature_.arrays[i].name);
+           signature().arrays[i].name);
     announce_write(arrays_[i].object);
   }
 }
 
 void Arguments::write_back(const analysis::MemoryEffects& effects) const {
   for (size_t i = 0; i < arrays_.size(); ++i)
-    if (arrays_[i].aligned_copy.is_valid() && effects.writes(signature_.arrays[i].origin()))
+    if (arrays_[i].aligned_copy.is_valid() && effects.writes(signature().arrays[i].origin()))
       arrays_[i].object[nb::ellipsis()] = arrays_[i].aligned_copy;
 }
 

@@ -2,10 +2,9 @@
 
 #include <algorithm>
 
+#include "analysis/memory_effects.h"
 #include "binding/arrays.h"
-#include "ir/launch.h"
-#include "runtime/launch/compiled_kernel.h"
-#include "runtime/launch/specialisation.h"
+#include "runtime/launch/flat_arguments.h"
 
 namespace anytile::python {
 
@@ -17,39 +16,32 @@ struct Annotation {
   std::vector<int> static_extents;  ///< Axes whose values are compiled in.
   std::vector<int> static_strides;
   std::optional<std::vector<Annotation>> members;  ///< Of a tuple.
-  bool repeats = false;                            ///< One member stands for any number.
+  bool repeats = false;                            ///< Any length: `members[0]` annotates them all.
 };
 
 /// The Python number that a NumPy scalar stands for; any other object as it is.
 nb::object plain_number(nb::handle value);
 
-/// The arguments of one launch, flattened.
-class Arguments {
+/// Checks and flattens the Python arguments of a cuTile kernel.
+class Arguments : public runtime::FlatArguments {
  public:
   Arguments(const std::vector<Annotation>& parameters, nb::handle values, LaunchStream& stream);
 
-  ir::Arguments words() const { return words_; }
-  size_t parameter_count() const { return words_.size() - list_words_.size(); }
-  const ir::Signature& signature() const { return signature_; }
-  /// The host, if there is no array.
-  runtime::Place place() const { return device_.value_or(runtime::Place{}); }
-
-  /// Equal for launches that can share a compiled kernel.
+  /// The types, constants and static dimensions. With the traits, they decide what the front end exports.
   const std::string& key() const { return key_; }
   /// What the front end needs to know, as a tree of the tuples that anytile._cutile reads.
   nb::list describe() const;
-  std::span<const runtime::ArrayTraits> traits() const { return traits_; }
-  /// The words of the extents and strides that `describe` has compiled in, apart from those of lists.
+  /// The indices in `words` of the extents and strides that are compiled in, apart from those of lists.
   std::vector<size_t> fixed_words() const;
   /// The parameters that lead to arrays of unsigned integers.
   std::vector<size_t> unsigned_parameters() const;
   bool has_negative_stride() const {
-    return std::ranges::any_of(traits_, &runtime::ArrayTraits::has_negative_stride);
+    return std::ranges::any_of(traits(), &runtime::ArrayTraits::has_negative_stride);
   }
 
   /// Throws unless the arrays that the kernel writes may be written, and announces that they will be.
   void prepare_writes(const analysis::MemoryEffects& effects) const;
-  /// For the arrays that had to be copied to align them.
+  /// Copies results back into the arrays that had to be copied to align them.
   void write_back(const analysis::MemoryEffects& effects) const;
 
  private:
@@ -60,7 +52,7 @@ class Arguments {
     nb::handle value;
     const Annotation* annotation;
     std::string_view dtype = {};
-    size_t array = 0;  ///< Its number, or that of a list's first.
+    size_t array = 0;  ///< Its index in the signature; for a list, its first array's.
   };
 
   struct HeldArray {
@@ -75,29 +67,19 @@ class Arguments {
   void add_list(const Annotation& annotation, nb::handle value);
   void add_constant(const Annotation& annotation, nb::handle value);
   bool add_scalar(const Annotation& annotation, nb::handle value);
-  void add_array(const Annotation& annotation, nb::handle value, Array array,
-                 std::optional<size_t> list = {});
+  /// For the later members of a list, `first` is its first. A misaligned `array` is replaced by a copy.
+  void add_array(const Annotation& annotation, Kind kind, Array& array, const Array* first = nullptr);
 
   /// Whether the front end is told this extent or stride.
   bool is_fixed(const Item& array, size_t axis, bool is_stride) const;
   nb::object describe(size_t& item) const;
-
-  template <typename T>
-  void add_to_key(const T& value) {
-    static_assert(std::has_unique_object_representations_v<T>);
-    key_.append(reinterpret_cast<const char*>(&value), sizeof value);
-  }
 
   LaunchStream* stream_;
   const Annotation* parameter_ = nullptr;  ///< The one being read.
   int depth_ = 0;
   std::vector<Item> items_;  ///< Each tuple before its members.
   std::vector<HeldArray> arrays_;
-  std::vector<uint64_t> words_, list_words_;
   std::vector<nb::tuple> lists_;  ///< Copies, which keep the arrays alive if another thread changes a list.
-  ir::Signature signature_;
-  std::vector<runtime::ArrayTraits> traits_;
-  std::optional<runtime::Place> device_;
   std::string key_;
 };
 

@@ -1,6 +1,6 @@
-// Calls from Python that outlast a moment: Ctrl-C stops them, and the interpreter's exit waits for them.
+// Long calls from Python: Ctrl-C stops them, and the interpreter's exit waits for them.
 //
-// Once the interpreter finalises, it ends any daemon thread that asks for its lock, wherever that thread is.
+// Once the interpreter finalises, it ends any daemon thread that asks for the GIL, wherever that thread is.
 // In the middle of a call that would abort the process. So the exit first stops those calls with SystemExit.
 #pragma once
 
@@ -8,7 +8,7 @@
 
 namespace anytile::python {
 
-/// Marks a call that may give up the interpreter's lock, or run Python code. It throws once the exit has
+/// Marks a call that may release the GIL, or run Python code. It throws once the exit has
 /// begun.
 class ActiveCall {
  public:
@@ -18,7 +18,7 @@ class ActiveCall {
   ~ActiveCall();
 };
 
-/// Gives up the interpreter's lock for as long as it lives.
+/// Releases the GIL for as long as it lives.
 class Unlocked {
  public:
   Unlocked() = default;

@@ -1,13 +1,15 @@
 #include "binding/checking.h"
 
-#include <nanobind/stl/array.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/function.h>
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include "binding/calls.h"
+#include "binding/readable.h"
 #include "runtime/debug/watcher.h"
 
 namespace nb = nanobind;
@@ -17,11 +19,6 @@ namespace {
 
 using namespace nb::literals;
 using Names = std::vector<std::string>;
-
-/// Source files need not be in UTF-8.
-nb::object readable(const std::string& text) {
-  return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
-}
 
 }  // namespace
 
@@ -35,8 +32,11 @@ void bind_checking(nb::module_& module) {
       .def_ro("kind", &Finding::kind)
       .def_ro("file", &Finding::file)
       .def_ro("line", &Finding::line)
-      .def_prop_ro("block", [](const Finding& finding) { return nb::tuple(nb::cast(finding.block)); })
-      .def_prop_ro("element", [](const Finding& finding) { return nb::tuple(nb::cast(finding.element)); })
+      .def_prop_ro("block", [](const Finding& finding) { return std::tuple_cat(finding.block); })
+      .def_prop_ro("element",
+                   [](const Finding& finding) {
+                     return nb::typed<nb::tuple, int, nb::ellipsis>(nb::tuple(nb::cast(finding.element)));
+                   })
       .def_ro("argument", &Finding::argument)
       .def_ro("count", &Finding::count)
       .def("__repr__", [](const Finding& finding) { return readable(finding.message); });
@@ -54,20 +54,24 @@ void bind_checking(nb::module_& module) {
 
   module.def(
       "check_launches",
-      [](nb::handle launches, const CheckOptions& options, std::function<void()> nvidia) {
+      [](const std::function<void()>& launches, const CheckOptions& options,
+         const std::optional<std::function<void()>>& nvidia) {
         runtime::Inquiry inquiry(options);
-        inquiry.nvidia = std::move(nvidia);
+        inquiry.nvidia = nvidia.value_or(nullptr);
         launches();
         return std::move(inquiry.report);
       },
       "launches"_a, "options"_a, "nvidia"_a.none(), nb::call_guard<ActiveCall>());
-  module.def("save_launch", &save_launch, "launch"_a, "file"_a, nb::call_guard<ActiveCall>());
+  module.def("save_launch", &save_launch, "launch"_a, "file"_a, nb::call_guard<ActiveCall>(),
+             nb::sig("def save_launch(launch: collections.abc.Callable[[], None], file: str | "
+                     "os.PathLike[str]) -> None"));
   module.def(
       "replay",
       [](const std::filesystem::path& file, const CheckOptions& options, std::string_view backend) {
         return replay(file, options, Device::named(backend));
       },
-      "file"_a, "options"_a, "backend"_a, nb::call_guard<Unlocked>());
+      "file"_a, "options"_a, "backend"_a, nb::call_guard<Unlocked>(),
+      nb::sig("def replay(file: str | os.PathLike[str], options: CheckOptions, backend: str) -> Report"));
   module.def("asks_to_compare",
              [](const std::string& text) { return check::Settings::parse(text).compares; });
   module.def("count_checked_launches", &runtime::count_checked_launches);

@@ -119,19 +119,27 @@ queued on stream, or else on the current stream of its arrays' library.)")
             run(group, {.collective = Collective::Reduce, .root = rank}, from, to, queue, name);
           },
           source, target, nb::kw_only(), op, root, stream,
+          nb::sig("def reduce(self, source: object, target: object, *, op: typing.Literal['sum', 'product', "
+                  "'min', 'max'] = 'sum', root: int = 0, stream: object = None) -> None"),
           "Combine the sources in the root's target. The other ranks' target may be None.")
       .def(
           "all_reduce",
           [](Group& group, handle from, handle to, std::string_view name, handle queue) {
             run(group, {Collective::AllReduce}, from, to, queue, name);
           },
-          source, target, nb::kw_only(), op, stream, "Combine the sources in every rank's target.")
+          source, target, nb::kw_only(), op, stream,
+          nb::sig("def all_reduce(self, source: object, target: object, *, op: typing.Literal['sum', "
+                  "'product', 'min', 'max'] = 'sum', stream: object = None) -> None"),
+          "Combine the sources in every rank's target.")
       .def(
           "reduce_scatter",
           [](Group& group, handle from, handle to, std::string_view name, handle queue) {
             run(group, {Collective::ReduceScatter}, from, to, queue, name);
           },
-          source, target, nb::kw_only(), op, stream, "Combine the wholes, and give each rank its part.")
+          source, target, nb::kw_only(), op, stream,
+          nb::sig("def reduce_scatter(self, source: object, target: object, *, op: typing.Literal['sum', "
+                  "'product', 'min', 'max'] = 'sum', stream: object = None) -> None"),
+          "Combine the wholes, and give each rank its part.")
       .def(
           "send",
           [](Group& group, handle from, int to_rank, handle queue) {

@@ -6,11 +6,9 @@
 
 #include "binding/calls.h"
 #include "binding/stored_arguments.h"
-#include "codegen/choices.h"
 #include "frontend/bytecode/reader.h"
 #include "platform/gpu/stream.h"
 #include "runtime/bundle/kernel_variants.h"
-#include "runtime/cache/once_map.h"
 #include "runtime/launch/specialise.h"
 #include "support/support.h"
 #include "transform/passes.h"
@@ -111,22 +109,32 @@ ir::Function Dispatcher::export_function(nb::handle kernel, const Arguments& arg
   return function;
 }
 
-const runtime::CompiledKernel& Dispatcher::find_or_compile(nb::handle kernel, const Arguments& arguments,
-                                                           runtime::Backend backend, int gpu,
-                                                           const Choices& choices) {
-  std::string key = arguments.key() + static_cast<char>(backend) + static_cast<char>(gpu);
-  if (choices != Choices{}) runtime::add_to_key(key, choices);
-  if (const auto found = compiled_.find(key); found != compiled_.end()) return *found->second;
+runtime::Candidate Dispatcher::candidate_for(nb::handle kernel, nb::handle grid,
+                                             const Arguments& arguments) const {
+  return {export_function(kernel, arguments),
+          read_grid(grid),
+          arguments.signature(),
+          {arguments.words().begin(), arguments.words().end()},
+          arguments.place()};
+}
 
+const runtime::CompiledKernel& Dispatcher::find_or_compile(nb::handle kernel, const Arguments& arguments,
+                                                           const runtime::Destination& destination,
+                                                           const Choices& choices) {
+  std::string key = runtime::kernel_key(destination, choices);
+  key += arguments.key();
+  runtime::add_traits_to_key(key, arguments);
+  if (const runtime::CompiledKernel* found = compiled_.find(key)) return *found;
+
+  // This compiles outside the entry's lock, which could deadlock with the GIL, or be held for good in a
+  // forked child. If two threads race, the first to finish wins.
   ir::Function function = export_function(kernel, arguments);
-  codegen::pin(function, choices);
   std::unique_ptr<runtime::CompiledKernel> compiled;
   {
     const Unlocked unlocked;
-    compiled = std::make_unique<runtime::CompiledKernel>(std::move(function), backend, gpu);
+    compiled = runtime::compile_kernel(std::move(function), destination, choices);
   }
-  // Another thread may have got there first, and be running its own.
-  return *compiled_.try_emplace(std::move(key), std::move(compiled)).first->second;
+  return compiled_.find_or_make(key, [&] { return std::move(compiled); });
 }
 
 nb::tuple Dispatcher::one_for_each_parameter(nb::handle values) const {
@@ -168,7 +176,7 @@ void Dispatcher::with_compiled(nb::handle stream, nb::handle grid, nb::handle ke
   const Arguments arguments(parameters_, tuple, queue);
   const runtime::Destination to = destination_for(backend_name, arguments.place(), queue);
 
-  const runtime::CompiledKernel& compiled = find_or_compile(kernel, arguments, to.backend, to.gpu, choices);
+  const runtime::CompiledKernel& compiled = find_or_compile(kernel, arguments, to, choices);
   arguments.prepare_writes(compiled.effects());
   {
     const Unlocked unlocked;
@@ -214,15 +222,10 @@ std::vector<Trial> Dispatcher::tune(nb::handle stream, nb::handle kernel, const 
     const nb::tuple tuple = one_for_each_parameter(values);
     auto& [kept, arguments, candidate] =
         configurations.emplace_back(Configuration{tuple, {parameters_, tuple, queue}});
-    const runtime::Place arrays = arguments.place();
-    candidate = {export_function(kernel, arguments),
-                 read_grid(grid),
-                 arguments.signature(),
-                 {arguments.words().begin(), arguments.words().end()},
-                 arrays};
+    candidate = candidate_for(kernel, grid, arguments);
     arguments.prepare_writes(analysis::MemoryEffects(candidate.function));
     candidates.push_back(&candidate);
-    destination = destination_for(backend_name, arrays, queue);
+    destination = destination_for(backend_name, arguments.place(), queue);
   }
   std::vector<Trial> trials;
   {
@@ -243,13 +246,8 @@ void Dispatcher::lend_launch(nb::handle stream, nb::handle grid, nb::handle kern
   const nb::tuple tuple = one_for_each_parameter(values);
   LaunchStream queue(stream, {&values, 1});
   const Arguments arguments(parameters_, tuple, queue);
-  const runtime::Place arrays = arguments.place();
-  const runtime::Destination destination = destination_for(backend_name, arrays, queue);
-  const runtime::Candidate candidate{export_function(kernel, arguments),
-                                     read_grid(grid),
-                                     arguments.signature(),
-                                     {arguments.words().begin(), arguments.words().end()},
-                                     arrays};
+  const runtime::Destination destination = destination_for(backend_name, arguments.place(), queue);
+  const runtime::Candidate candidate = candidate_for(kernel, grid, arguments);
   const analysis::MemoryEffects effects(candidate.function);
   if (runs) arguments.prepare_writes(effects);
   {

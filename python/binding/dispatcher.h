@@ -1,21 +1,19 @@
 #pragma once
 
-#include <unordered_map>
-
 #include "anytile/bundle.h"
 #include "binding/arguments.h"
+#include "runtime/cache/kernel_cache.h"
 #include "runtime/tune/timing.h"
 #include "runtime/tune/tuning.h"
 
 namespace anytile::python {
 
-/// The grid and the arguments of each.
+/// The grid and the arguments of each configuration to tune.
 using Launches = std::vector<std::pair<nb::object, nb::object>>;
 
 using LaunchUser = std::function<void(const runtime::Candidate&, const runtime::Destination&)>;
 
-/// The compiled specialisations of one cuTile kernel. It hangs on the kernel object and dies with it.
-/// The interpreter's lock guards it.
+/// The compiled specialisations of one cuTile kernel. The kernel object owns it, as an attribute.
 class Dispatcher {
  public:
   Dispatcher(std::string name, std::vector<Annotation> parameters)
@@ -41,18 +39,20 @@ class Dispatcher {
   nb::list describe(nb::handle values) const;
 
  private:
-  /// Calls `run(compiled, launch, destination)` without the interpreter's lock.
+  /// Calls `run(compiled, launch, destination)` without the GIL.
   template <typename Run>
   void with_compiled(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values,
                      nb::handle backend_name, const Choices& choices, const Run& run);
   nb::tuple one_for_each_parameter(nb::handle values) const;
   ir::Function export_function(nb::handle kernel, const Arguments& arguments) const;
+  runtime::Candidate candidate_for(nb::handle kernel, nb::handle grid, const Arguments& arguments) const;
   const runtime::CompiledKernel& find_or_compile(nb::handle kernel, const Arguments& arguments,
-                                                 runtime::Backend backend, int gpu, const Choices& choices);
+                                                 const runtime::Destination& destination,
+                                                 const Choices& choices);
 
   std::string name_;
   std::vector<Annotation> parameters_;
-  std::unordered_map<std::string, std::unique_ptr<runtime::CompiledKernel>> compiled_;
+  runtime::KernelCache compiled_;
 };
 
 /// anytile.launch. Python code runs only for a specialisation that is new to this process.
@@ -65,8 +65,8 @@ double time_launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::ha
 std::vector<Trial> tune(nb::handle stream, nb::handle kernel, const Launches& launches, nb::handle backend,
                         const std::vector<Choices>& choices, nb::handle show);
 
-/// Gives `use` all that a launch would take, without the interpreter's lock. Only if it `runs` may it write
-/// to arrays.
+/// Calls `use` with the launch's IR and arguments, without the GIL. It may write to the arrays only if
+/// `runs`.
 void lend_launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values, nb::handle backend,
                  bool runs, const LaunchUser& use);
 

@@ -17,8 +17,8 @@ std::optional<void*> first_current_stream(nb::handle value, Gpu gpu, int depth =
   return std::nullopt;
 }
 
-/// Returns whether it did. A graph cannot depend on work outside it, which is done by the time it is
-/// launched.
+/// Returns false, and does nothing, during a capture: a graph cannot wait for work outside it, and that work
+/// is done before the graph is launched.
 bool make_wait(void* waiter, void* awaited, Gpu gpu) {
   const platform::StreamScope first(gpu, awaited), second(gpu, waiter);
   if (first.is_capturing() || second.is_capturing()) return false;

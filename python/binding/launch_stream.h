@@ -27,7 +27,7 @@ class LaunchStream {
       : given_(read_stream(given)), values_(values) {}
   LaunchStream(const LaunchStream&) = delete;
   LaunchStream& operator=(const LaunchStream&) = delete;
-  /// Makes the streams that were followed wait for the launch in turn.
+  /// Makes the streams that the launch waited for wait for it in turn.
   ~LaunchStream();
 
   std::optional<void*> given() const { return given_; }

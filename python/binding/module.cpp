@@ -1,9 +1,12 @@
+// The module `_core`. stubgen writes its stub from these bindings. Where anytile checks an argument itself,
+// for the sake of better errors, C++ takes any object and an `nb::sig` gives the type.
 #include <nanobind/operators.h>
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <iostream>
@@ -15,17 +18,20 @@
 #include "binding/dispatcher.h"
 #include "binding/ops.h"
 #include "binding/pytorch.h"
+#include "binding/readable.h"
 #include "binding/stand_in.h"
 #include "binding/streams.h"
 #include "cli/command_line.h"
 #include "explain/explain.h"
 #include "platform/cuda/gpu.h"
 #include "runtime/debug/profile.h"
+#include "runtime/tune/benchmark.h"
 
 namespace nb = nanobind;
 using namespace anytile;
 using namespace nb::literals;
 using python::Annotation;
+using python::readable;
 
 namespace {
 
@@ -42,22 +48,43 @@ void bind_bundles(nb::module_& module) {
             return to_string(python::prepare(kernel, values, backend));
           },
           "args"_a, nb::kw_only(), "backend"_a = nb::none(), Active(),
+          nb::sig("def prepare(self, args: collections.abc.Sequence[object], *, backend: str | None = None) "
+                  "-> str"),
           R"(Load what a launch with such arguments would run, and name it: "machine code for sm_90a", "PTX for compute_80" or "Tile IR".)");
   nb::class_<Bundle>(module, "Bundle",
                      "Kernels as Tile IR, each with any code that was compiled for it. `+` joins two.")
-      .def_static("load", &Bundle::load, "file"_a, "Read a bundle, or a Tile IR bytecode file.")
+      .def_static("load", &Bundle::load, "file"_a,
+                  nb::sig("def load(file: str | os.PathLike[str]) -> Bundle"),
+                  "Read a bundle, or a Tile IR bytecode file.")
       .def("compile", &Bundle::compile, "targets"_a, nb::call_guard<python::Unlocked>(),
            R"(A bundle that also has code for these targets, such as "sm_90a", "compute_80" and "cpu".)")
       .def(nb::self + nb::self)  // NOLINT(misc-redundant-expression)
-      .def("save", &Bundle::save, "file"_a)
+      .def("save", &Bundle::save, "file"_a, nb::sig("def save(self, file: str | os.PathLike[str]) -> None"))
       .def(
           "bytecode", [](const Bundle& bundle) { return as_bytes(bundle.bytecode()); },
           "The kernels as a standard .tileirbc file.")
       .def("names", &Bundle::names)
       .def("kernel", &Bundle::kernel, "name"_a = "", "The name may be left out if there is only one.");
   module.def("specialise", &python::specialise, "kernel"_a, "args"_a, Active(),
+             nb::sig("def specialise(kernel: object, args: collections.abc.Sequence[object]) -> Bundle"),
              "A bundle of a cuTile kernel, for these constants and for arrays like these, which may be small "
              "and on the host.");
+}
+
+using Callable = nb::typed<nb::callable, nb::object()>;
+
+std::vector<double> benchmark(const std::vector<Callable>& callables, int rounds, double seconds) {
+  std::vector<std::function<void()>> functions;
+  functions.reserve(callables.size());
+  for (const Callable& callable : callables)
+    functions.emplace_back([&callable] {
+      callable();
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();  // A built-in function would not see Ctrl-C.
+    });
+  return runtime::benchmark(functions, rounds, seconds, [] {
+    const python::Unlocked unlocked;
+    runtime::synchronize();
+  });
 }
 
 void bind_tuning(nb::module_& module) {
@@ -75,15 +102,16 @@ void bind_tuning(nb::module_& module) {
         }
         return rows;
       },
-      "stream"_a.none(), "kernel"_a.none(), "launches"_a, "backend"_a.none(), "choices"_a, "show"_a,
-      Active());
+      "stream"_a.none(), "kernel"_a.none(), "launches"_a, "backend"_a.none(), "choices"_a, "show"_a, Active(),
+      nb::sig("def tune(stream: object, kernel: object, launches: collections.abc.Sequence[tuple[object, "
+              "object]], backend: str | None, choices: collections.abc.Sequence[Choices], show: "
+              "collections.abc.Callable[[str], None]) -> list[tuple[int, tuple[int, int, int], float, bool, "
+              "str]]"));
   module.def("time_launch", &python::time_launch, "stream"_a.none(), "grid"_a.none(), "kernel"_a.none(),
-             "args"_a.none(), "seconds"_a, "flush_l2"_a, Active());
-}
-
-/// Names and paths need not be in UTF-8.
-nb::object readable(const std::string& text) {
-  return nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
+             "args"_a.none(), "seconds"_a, "flush_l2"_a, Active(),
+             nb::sig("def time_launch(stream: object, grid: collections.abc.Sequence[int], kernel: object, "
+                     "args: collections.abc.Sequence[object], seconds: float, flush_l2: bool) -> float"));
+  module.def("benchmark", &benchmark, "functions"_a, "rounds"_a, "seconds"_a, Active());
 }
 
 void bind_explaining(nb::module_& module) {
@@ -99,15 +127,18 @@ void bind_explaining(nb::module_& module) {
         return nb::make_tuple(readable(explain::as_text(sheet)), readable(explain::as_html({&sheet, 1})));
       },
       "stream"_a.none(), "grid"_a.none(), "kernel"_a.none(), "args"_a.none(), "backend"_a.none(), "choices"_a,
-      "target"_a, "run"_a, Active());
+      "target"_a, "run"_a, Active(),
+      nb::sig("def explain(stream: object, grid: collections.abc.Sequence[int], kernel: object, args: "
+              "collections.abc.Sequence[object], backend: str | None, choices: Choices, target: str, run: "
+              "bool) -> tuple[str, str]"));
   module.def("start_profiling", &runtime::start_profiling);
   module.def("note_front_end", &runtime::note_front_end);
   module.def("profile_records", [] {
-    nb::list rows;
+    std::vector<std::tuple<nb::str, nb::str, std::string, std::string, double, int64_t, int64_t, double>>
+        rows;
     for (const runtime::ProfileRecord& record : runtime::profile_records())
-      rows.append(nb::make_tuple(readable(record.kernel), readable(record.place), record.device,
-                                 record.reason, record.compile_seconds, record.launches, record.untimed,
-                                 record.seconds));
+      rows.emplace_back(readable(record.kernel), readable(record.place), record.device, record.reason,
+                        record.compile_seconds, record.launches, record.untimed, record.seconds);
     return rows;
   });
 }
@@ -155,7 +186,9 @@ NB_MODULE(_core, module) {
       .def_rw("repeats", &Annotation::repeats);
   nb::class_<python::Dispatcher>(module, "Dispatcher")
       .def(nb::init<std::string, std::vector<Annotation>>())
-      .def("describe", &python::Dispatcher::describe);
+      .def("describe", &python::Dispatcher::describe,
+           nb::sig("def describe(self, args: collections.abc.Sequence[object], /) -> list[tuple[str, "
+                   "typing.Any]]"));
 
   bind_bundles(module);
   bind_tuning(module);
@@ -174,6 +207,9 @@ NB_MODULE(_core, module) {
       },
       "stream"_a.none(), "grid"_a.none(), "kernel"_a.none(), "args"_a.none(), nb::kw_only(),
       "backend"_a = nb::none(), "warps"_a = 0, "stages"_a = 0, "cluster"_a = 0, Active(),
+      nb::sig("def launch(stream: object, grid: collections.abc.Sequence[int], kernel: object, args: "
+              "collections.abc.Sequence[object], *, backend: str | None = None, warps: int = 0, stages: int "
+              "= 0, cluster: int = 0) -> None"),
       R"(Run a cuTile kernel on a grid of blocks. The first four arguments are those of cuda.tile.launch.
 
 stream may be None, for the current stream of the arrays' library. backend is "check", "cpu", "cuda",
@@ -183,10 +219,9 @@ and cluster pin the compiler's choices on a GPU.)");
              "Wait for all work on this thread's GPUs, or on every GPU in use if it has none.");
   module.def("has_gpu", &platform::cuda::has_gpu);
   module.def("find_devices", [] {
-    nb::list reports;
+    std::vector<std::tuple<std::string_view, bool, nb::str>> reports;
     for (const runtime::DeviceReport& report : runtime::find_devices())
-      reports.append(
-          nb::make_tuple(runtime::name_of(report.backend), report.is_usable, readable(report.description)));
+      reports.emplace_back(runtime::name_of(report.backend), report.is_usable, readable(report.description));
     return reports;
   });
   module.def("run_command_line", [](const std::vector<nb::bytes>& encoded) {

@@ -30,7 +30,7 @@ constexpr const char* kWanted =
     : std::same_as<P, double> || std::same_as<P, std::optional<double>> ? "a number"
                                                                         : "one integer";
 
-/// One call from Python. New arrays are of the library of its first.
+/// One call from Python. New arrays belong to the same library as its first array.
 class Operation final : public detail::Allocator {
  public:
   Operation(const char* name, std::span<const nb::handle> arguments)
@@ -105,7 +105,7 @@ class Operation final : public detail::Allocator {
 
   /// The array that `output` made, or null.
   nb::object result() {
-    // A library of immutable arrays takes this one for finished.
+    // A library of immutable arrays, such as JAX, assumes that the array is already filled.
     if (is_result_immutable_ && place_.gpu) {
       void* const stream = stream_.on(*place_.gpu);
       const Unlocked unlocked;

@@ -25,7 +25,7 @@ struct Internals {
 
 /// Null until the program has imported PyTorch.
 const Internals* internals() {
-  static const Internals* found = nullptr;  // Importing lets other threads in, so no static may wait for it.
+  static const Internals* found = nullptr;  // Importing releases the GIL, so a static's guard could deadlock.
   static const nb::handle torch = PyUnicode_InternFromString("torch");
   if (found) return found;
   if (const nb::handle module = PyDict_GetItem(PyImport_GetModuleDict(), torch.ptr());
@@ -84,7 +84,7 @@ struct Operator {
 
   void require_may_write(nb::handle array) const {
     const ir::ByteRange written = bytes_of(array);
-    // Two slices of one tensor may interleave, so one that may be written is not held against the other.
+    // Two slices of one tensor may interleave, so a declared write is allowed even if it overlaps an input.
     const bool is_declared = std::any_of(writable.begin(), writable.end(), [&](nb::handle each) {
       const ir::ByteRange allowed = bytes_of(each);
       return allowed.begin <= written.begin && written.end <= allowed.end;
@@ -111,7 +111,7 @@ void announce_write(nb::handle array) {
 }
 
 void bind_pytorch(nb::module_& module) {
-  module.def("watcher_of", &watcher_of);
+  module.def("watcher_of", &watcher_of, nb::sig("def watcher_of(arguments: tuple[object, ...], /) -> int"));
   module.def(
       "run_as_operator",
       [](std::string_view name, nb::dict inputs, nb::list writable, nb::handle function) {
@@ -120,7 +120,9 @@ void bind_pytorch(nb::module_& module) {
             [outer = std::exchange(running_operator, &running)] { running_operator = outer; });
         function();
       },
-      nb::call_guard<ActiveCall>());
+      nb::call_guard<ActiveCall>(),
+      nb::sig("def run_as_operator(name: str, inputs: dict[str, typing.Any], writable: list[typing.Any], "
+              "function: collections.abc.Callable[[], object], /) -> None"));
 }
 
 }  // namespace anytile::python

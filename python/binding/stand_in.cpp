@@ -22,7 +22,9 @@ nb::object never_raising(const nb::object& value, const nb::object& thread_state
 
 void bind_stand_in(nb::module_& module) {
   module.def("read_extension_device_as_host", &read_extension_device_as_host);
-  module.def("never_raising", &never_raising);
+  module.def("never_raising", &never_raising,
+             nb::sig("def never_raising(value: object, thread_state: object, /) -> "
+                     "collections.abc.Callable[[], typing.Any]"));
 }
 
 }  // namespace anytile::python

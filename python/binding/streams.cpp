@@ -1,5 +1,6 @@
 #include "binding/streams.h"
 
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
 
@@ -46,7 +47,7 @@ torch.cuda.ExternalStream(stream.cuda_stream), and keep this object for as long 
       .def_prop_ro("multiprocessors", &Stream::multiprocessors,
                    "How many its kernels can run on, under any partition, MPS or MIG.")
       .def_prop_ro("cuda_stream", &handle_of, "The handle. As in PyTorch, an AMD GPU's has this name too.")
-      .def("__cuda_stream__", [](const Stream& stream) { return nb::make_tuple(0, handle_of(stream)); })
+      .def("__cuda_stream__", [](const Stream& stream) { return std::pair(0, handle_of(stream)); })
       .def("synchronize", &Stream::synchronize, nb::call_guard<Unlocked>());
 }
 

@@ -15,7 +15,8 @@ using ir::Predicate;
 using ir::Value;
 __extension__ using Wide = __int128;
 
-/// Shared operands make a small expression a large tree, so the search gives up after this many steps.
+/// A small expression with shared operands can unfold into a large tree, so the search gives up after this
+/// many steps.
 constexpr int kMostSteps = 256;
 
 bool keeps_signed_value(const IndexFacts& facts, const Op& op) {
@@ -41,7 +42,8 @@ class Matcher {
  private:
   using Term = AffineAccess::Term;
 
-  /// A tile, with the axis of the access that each of its axes ends as. That of an axis of 1 means nothing.
+  /// A tile, with the axis of the access that each of its axes maps to. For an axis of extent 1, that entry
+  /// is meaningless.
   struct Placed {
     Value value;
     std::vector<size_t> axes;
@@ -68,7 +70,8 @@ class Matcher {
     return found;
   }
 
-  /// The axes of the operand of a rearrangement. Nothing for a reshape that does more than move axes of 1.
+  /// Maps `axes` back to the operand of a rearrangement. Nothing for a reshape that does more than add or
+  /// remove axes of extent 1.
   std::optional<std::vector<size_t>> operand_axes(const Op& op, const std::vector<size_t>& axes) const {
     const ir::Shape &from = type(op.operands[0]).shape, &to = type(op.result()).shape;
     if (op.code == Opcode::Broadcast) return axes;
@@ -144,7 +147,7 @@ class Matcher {
     const Op* op = unwrap(offsets);
     const std::optional<size_t> axis = counting_axis(offsets, true);
     const bool is_term = axis || is_uniform(offsets.value);
-    // A position that the mask tests stays whole, so that its limit can become the view's extent.
+    // A position that the mask tests is not split into terms, so that its limit can become the view's extent.
     const bool splits =
         op && (op->code == Opcode::AddI || op->code == Opcode::MulI) &&
         !(is_term && is_bounded(offsets.value)) &&

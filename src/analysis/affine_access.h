@@ -19,7 +19,7 @@ struct AffineAccess {
     std::vector<ir::Value> factors;
   };
 
-  /// `position < limit`, with a uniform limit. Along `axis` it holds for some first elements, and no others.
+  /// `position < limit`, with a uniform limit. Along `axis` it holds for a prefix of the elements.
   struct Bound {
     ir::Value position, limit;
     std::optional<size_t> axis;
@@ -38,7 +38,7 @@ struct AffineAccess {
 std::optional<AffineAccess> match_affine_access(const Dataflow& dataflow, const IndexFacts& facts,
                                                 const ir::Op& access);
 
-/// What holds the same signed numbers as `value`, before they were rearranged or extended.
+/// The value that holds the same signed numbers as `value`, before any rearrangement or extension.
 ir::Value source_of_integers(const Dataflow& dataflow, const IndexFacts& facts, ir::Value value);
 
 /// Whether an `addi` or `muli` gives the exact result for its operands, read as signed.

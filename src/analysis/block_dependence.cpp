@@ -26,7 +26,8 @@ ir::ValueMap<uint8_t> block_dependence(const ir::Function& function) {
       axes[value] |= more;
     };
     ir::walk(function.body, [&](const Op& op) {
-      const uint8_t inherited = dependence_of(axes, op.operands);
+      // What a loop carries reaches its results slot by slot, through the flows.
+      const uint8_t inherited = dependence_of(axes, op.deciding_operands());
       for (size_t i = 0; i < op.results.size(); ++i)
         add(op.results[i], op.code == Opcode::BlockId ? 1 << i : inherited);
       if (op.code == Opcode::For) add(op.body().arguments[0], axes[op.operands[0]] | axes[op.operands[2]]);

@@ -25,7 +25,7 @@ void collect_flows(const ir::Block& block, const ir::Op* parent, const ir::Op* l
 }
 
 bool jumps(const ir::Op& op, bool inside_own_loop) {
-  if (op.code == Opcode::Return) return true;
+  if (op.code == Opcode::Return || op.code == Opcode::TileBlock) return op.code == Opcode::Return;
   if (op.code == Opcode::Break || op.code == Opcode::Continue) return !inside_own_loop;
   for (const ir::Block& region : op.regions)
     for (const ir::Op& inner : region.ops)

@@ -15,7 +15,7 @@ struct Flow {
 
 std::vector<Flow> control_flows(const ir::Function& function);
 
-/// Whether `op`, or something inside it, leaves the block that holds `op` early.
+/// Whether `op`, or something inside it, leaves the IR block that holds `op` early.
 bool may_jump_out(const ir::Op& op);
 
 /// Valid until the function changes.
@@ -24,7 +24,7 @@ class Dataflow {
   explicit Dataflow(const ir::Function& function);
 
   const ir::Function& function() const { return function_; }
-  /// Null for an argument of a block.
+  /// Null for an argument of an IR block.
   const ir::Op* definition(ir::Value value) const { return entries_[value].definition; }
   const ir::Block* block_of(ir::Value value) const { return entries_[value].block; }
   /// Once for each operand that is `value`, in program order.
@@ -40,7 +40,7 @@ class Dataflow {
   ir::Value without_assumptions(ir::Value value) const;
   /// The bit pattern of every element, if `value` is such a constant.
   std::optional<uint64_t> splat(ir::Value value) const;
-  /// The axis of the grid along which `value` is the block's number.
+  /// The grid axis along which `value` is the tile block's id, if it is one.
   std::optional<size_t> grid_axis(ir::Value value) const;
   /// The index of the kernel parameter that `value` is.
   std::optional<size_t> parameter(ir::Value value) const;

@@ -10,8 +10,8 @@ using ir::Op;
 using ir::Opcode;
 using ir::Value;
 
-/// A loop nest is visited until what it carries stops changing. So that the time stays linear, a value that
-/// still changes after the first of these counts loses its facts, and after the second they all do.
+/// A loop nest is revisited until the facts of its carried values converge. To keep the time linear, a value
+/// that still changes after kPatientVisits loses its facts, and after kMostVisits they all do.
 constexpr int kPatientVisits = 4, kMostVisits = 8;
 
 /// Follows the control flow. A value that a loop carries starts with the facts of its initial value, and
@@ -21,7 +21,7 @@ class Analysis {
   Analysis(const ir::Function& function, ir::ValueMap<TileFacts>& facts)
       : function_(function), dataflow_(function), facts_(facts), is_reached_(function) {}
 
-  /// `parent` owns the block, and `loop` is the innermost loop around it. Either may be null.
+  /// `parent` owns the IR block, and `loop` is the innermost loop around it. Either may be null.
   void visit(const ir::Block& block, const Op* parent, const Op* loop) {
     for (const Op& op : block.ops) {
       if (op.code == Opcode::For || op.code == Opcode::Loop) {

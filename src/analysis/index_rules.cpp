@@ -75,7 +75,8 @@ class Rule {
   const ir::Type& type(Value value) const { return dataflow_.function().type(value); }
   const TileFacts& operand(size_t i) const { return facts_[op_.operands[i]]; }
   size_t rank() const { return result_.axes.size(); }
-  /// Of the integers that the operation works on, which a select has last.
+  /// The width of the integers that the operation works on. It asks the last operand, since a select's first
+  /// is the condition.
   int width() const { return ir::bit_width(type(op_.operands.back()).scalar()); }
   bool is_signed() const { return op_.attrs.flag(Attr::Signed); }
 
@@ -134,7 +135,7 @@ class Rule {
     }
   }
 
-  /// The facts of `value` once it is extended to a wider type, but for its range.
+  /// The facts of `value`, other than its range, once it is extended to a wider type.
   TileFacts extended(Value value, bool as_signed) const {
     TileFacts facts = facts_[value];
     for (size_t axis = 0; axis < facts.axes.size(); ++axis) {
@@ -171,7 +172,7 @@ class Rule {
     return std::min({aligned_run(x, axis, width()), y.divisibility, y.axes[axis].constancy});
   }
 
-  /// The result counts up as `x` does between multiples of `y`.
+  /// Records that the result is contiguous wherever `x` is, between multiples of `y`.
   void count_between_multiples(const TileFacts& x, const TileFacts& y) {
     for (size_t axis = 0; axis < rank(); ++axis) {
       AxisFacts& along = result_.axes[axis];
@@ -194,7 +195,7 @@ class Rule {
       raise_constancy(axis, run_between_multiples(a, b, axis));
     if (is_known(b) && is_power_of_two(b.lowest))
       result_.divisibility = std::max(a.divisibility / b.lowest, int64_t{1});
-    // Wide enough for any rounding. Division by zero gives 0.
+    // This range is wide enough for any rounding mode. Division by zero gives 0.
     const Wide least = std::max(y.lowest, Wide{1}), most = std::max(y.highest, least);
     const Wide lowest = x.lowest < 0 ? (x.lowest - least + 1) / least : y.lowest > 0 ? x.lowest / most : 0;
     set_range(result_, lowest, x.highest > 0 ? (x.highest + (rounds_down ? 0 : least - 1)) / least : 0);
@@ -305,7 +306,7 @@ class Rule {
     }
   }
 
-  /// Where the ranges of the operands do not overlap. Read as signed, true is -1.
+  /// Decides the comparison if the ranges of the operands do not overlap. Read as signed, true is -1.
   void decide_comparison(Predicate predicate) {
     const Range x = range(0), y = range(1);
     const bool or_equal = predicate == Predicate::LessEqual || predicate == Predicate::Greater;
@@ -321,7 +322,8 @@ class Rule {
     decide_comparison(predicate);
     for (const size_t side : {0, 1}) {
       const TileFacts &rising = operand(side), &bound = operand(1 - side);
-      // `rising < bound` changes between two multiples of the bound's divisor; `<=` one element later.
+      // `rising < bound` can change only at a multiple of the bound's divisibility. `<=` changes one element
+      // later.
       const bool changes_at_bound =
           side == 0 ? predicate == Predicate::Less || predicate == Predicate::GreaterEqual
                     : predicate == Predicate::Greater || predicate == Predicate::LessEqual;
@@ -344,7 +346,7 @@ class Rule {
     if (attrs.has(Attr::Upper)) result_.highest = std::min(result_.highest, attrs.get(Attr::Upper));
   }
 
-  /// Integer arithmetic on operands that are known exactly.
+  /// Folds integer arithmetic on operands that are known exactly. Returns whether it could.
   bool evaluate() {
     if (op_.family() != ir::Family::Integer) return false;
     std::array<uint64_t, 3> bits{};
@@ -469,6 +471,7 @@ TileFacts infer_facts(const Dataflow& dataflow, const ir::ValueMap<TileFacts>& f
   const ir::Type& type = dataflow.function().type(op.results[index]);
   TileFacts result = unknown_facts(type);
   if (!type.is_tile()) return result;
+  if (op.code == Opcode::ConvertLayout) return facts[op.operands[0]];
   Rule(dataflow, facts, op, result).apply(index);
   close(result, type);
   return result;

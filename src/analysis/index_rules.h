@@ -15,7 +15,7 @@ int64_t unwrapped_run(const TileFacts& facts, size_t axis, const ir::Type& type,
 /// What holds for any value of this type.
 TileFacts unknown_facts(const ir::Type& type);
 
-/// What holds for a value that may be either of two.
+/// The facts that hold for a value that may be either `a` or `b`.
 TileFacts join(const TileFacts& a, const TileFacts& b);
 
 /// Lets each fact strengthen the others.

@@ -16,7 +16,7 @@ bool conflicts(const ir::Op& access, uint8_t others) {
   return kind_of(access) == kWrite ? others != 0 : (others & kWrite) != 0;
 }
 
-/// The addresses of a list's arrays are loaded as integers, so an i64 keeps its origin too.
+/// The addresses of a list's arrays are loaded as integers, so origins are tracked through i64 too.
 bool holds_address(const ir::Type& type) {
   return type.is_tile() ? type.element.is_pointer || type.scalar() == ir::Scalar::I64 : !type.is_token();
 }
@@ -75,7 +75,7 @@ bool MemoryEffects::has_later_conflict(const ir::Op& access) const {
   return conflicts(access, facts_[access.results.back()].after);
 }
 
-bool MemoryEffects::is_stable(const ir::Op& load) const {
+bool MemoryEffects::is_read_only(const ir::Op& load) const {
   for (const size_t parameter : facts_[accessed_location(load)].origins)
     if (writes(parameter)) return false;
   // Arrays that overlap have different origins, but tokens order their accesses.

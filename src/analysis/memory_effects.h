@@ -23,7 +23,7 @@ class MemoryEffects {
 
   /// Whether what `load` reads stays the same all through the kernel. Such a load may be done
   /// early, late, twice or by other threads.
-  bool is_stable(const ir::Op& load) const;
+  bool is_read_only(const ir::Op& load) const;
 
  private:
   struct Facts {
@@ -36,11 +36,11 @@ class MemoryEffects {
   std::set<size_t> written_;
 };
 
-/// Whether the kernel loops on an atomic, as a lock does. Its blocks must then start in ascending order.
+/// Whether the kernel loops on an atomic, as a lock does. Its tile blocks must then start in ascending order.
 bool may_wait_for_other_blocks(const ir::Function& function);
 
-/// Whether the kernel's results may depend on one block acquiring what another has released. A histogram's do
-/// not, though its atomics acquire and release by default.
+/// Whether the kernel's results may depend on one tile block acquiring what another has released. A
+/// histogram's do not, though its atomics acquire and release by default.
 bool relies_on_acquire(const ir::Function& function);
 
 }  // namespace anytile::analysis

@@ -52,7 +52,9 @@ ir::Value masked_result(const ir::Op& access) {
 }
 
 ir::Value access_mask(const ir::Op& access) {
-  return access.operands[access.code == Opcode::LoadPtr ? 1 : access.operands.size() - 2];
+  return access.operands[access.code == Opcode::LoadPtr || access.code == Opcode::CopyPtr
+                             ? 1
+                             : access.operands.size() - 2];
 }
 
 }  // namespace anytile::analysis

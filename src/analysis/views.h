@@ -1,4 +1,4 @@
-// Views never pass through control flow, so backends read them off their definitions.
+// Views never pass through control flow, so backends can read them from their definitions.
 #pragma once
 
 #include "analysis/dataflow.h"
@@ -35,7 +35,8 @@ View accessed_view(const Dataflow& dataflow, const ir::Op& access);
 
 inline bool is_view_access(const ir::Op& op) {
   return op.code == ir::Opcode::LoadView || op.code == ir::Opcode::StoreView ||
-         op.code == ir::Opcode::AtomicReduceView;
+         op.code == ir::Opcode::AtomicReduceView || op.code == ir::Opcode::CopyView ||
+         op.code == ir::Opcode::PrefetchView;
 }
 
 /// The view or the pointers that an access goes through.

@@ -108,7 +108,7 @@ class Access {
         block_.id);
   }
 
-  /// For telling whether a loop only waits.
+  /// Hashes this access into the tile block's trace, which tells whether a loop only spins.
   void trace() {
     const bool is_atomic = op_.is_atomic(), reads = !is_store(op_);
     bool polls = false;
@@ -122,7 +122,7 @@ class Access {
     block_.polls += polls;
   }
 
-  /// Fills the result with what its elements are if they are not accessed.
+  /// Fills the result with the values of the elements that are masked or out of bounds.
   void start_result() {
     Tile& result = block_.values[op_.result()];
     const ir::Value fallback = analysis::masked_result(op_);
@@ -163,7 +163,7 @@ class Access {
     for (const Target& target : context_.comparison ? targets_ : targets_.first(0))
       context_.comparison->note_store(target.key, op_, block_.standing.block,
                                       tile_.shadow(target.element).error);
-    // An element that memory no longer holds was overwritten by another.
+    // If memory no longer holds an element's value, another element of this store overwrote it.
     const auto lost = std::ranges::find_if(targets_, [&](const Target& target) {
       return target.pointer.read(bits_) != tile_.bits[target.element];
     });
@@ -181,7 +181,8 @@ class Access {
         block_.id);
   }
 
-  /// Takes from `released` the keys of any compare-and-swap that fails, since that writes nothing.
+  /// Does an atomic update. A compare-and-swap that fails writes nothing, so its key is removed from
+  /// `released`.
   void update(std::vector<int64_t>& released) {
     const bool is_swap = op_.code == Opcode::AtomicCas;
     Tile* result = op_.results.size() > 1 ? &block_.values[op_.result()] : nullptr;
@@ -204,10 +205,10 @@ class Access {
   Block& block_;
   const Op& op_;
   const ir::Type& type_;
-  Tile& tile_;  ///< That is loaded or stored.
+  Tile& tile_;  ///< The tile that is loaded or stored.
   const int bits_;
   const bool is_load_;
-  const bool is_inside_;  ///< If not, that is the finding, and the zeros that it loads raise no more.
+  const bool is_inside_;  ///< If not, that is reported, and the zeros that it loads are not.
   const std::span<const Target> targets_;
 };
 

@@ -23,7 +23,7 @@ void report_taint(Context& context, const Block& block, const ir::Op& op, Use us
            describe(context.function, source, cause);
   };
 
-  // A division or a NaN is at fault where it arises, and the others where they are used.
+  // A division by zero or a NaN is reported where it arises, and the other taints where they are used.
   if (shadow.taint == Taint::DividedByZero || shadow.taint == Taint::NotFinite) {
     const bool is_division = shadow.taint == Taint::DividedByZero;
     const char* headline = is_division ? "integer division by zero"

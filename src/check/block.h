@@ -1,4 +1,4 @@
-// The state of a launch that is being checked, and of each of its blocks.
+// The state of a launch that is being checked, and of each of its tile blocks.
 #pragma once
 
 #include "analysis/dataflow.h"
@@ -25,7 +25,7 @@ struct Context {
   std::optional<Comparison> comparison = {};
 };
 
-/// A load that another block may change the result of.
+/// A load whose result another tile block may change.
 struct Poll {
   const ir::Op* op = nullptr;
   const Array* array = nullptr;
@@ -33,17 +33,18 @@ struct Poll {
   uint64_t bits = 0;
 };
 
-/// A block that has started. It can be left at the end of any turn of a loop, while others run.
+/// A tile block that has started. It can be suspended after any iteration of a loop, while others run.
 struct Block {
   /// A region that is being run.
   struct Frame {
     const ir::Op* owner;  ///< Null for the kernel's body.
     const ir::Block* region;
     size_t next = 0;
-    int64_t turns = 0;  ///< That a loop has finished.
-    // To tell whether a `loop` waits: the block's totals when this turn began, and the last turn's accesses.
+    int64_t iterations = 0;  ///< For a loop, how many it has finished.
+    // To tell whether a `loop` spins: the tile block's totals when this iteration began, and the hash of the
+    // last iteration's accesses.
     uint64_t trace_before = 0, polls_before = 0;
-    std::optional<uint64_t> last_turn = {};
+    std::optional<uint64_t> last_iteration = {};
   };
 
   explicit Block(const ir::Function& function) : values(function) {}
@@ -54,8 +55,8 @@ struct Block {
   Causes causes;
   std::vector<Frame> frames;
 
-  int open_loops = 0;  ///< Those of the frames that are a `loop`.
-  uint64_t trace = 0;  ///< A sum of hashes of the addresses and values that it has accessed in them.
+  int open_loops = 0;  ///< How many of the frames are a `loop`.
+  uint64_t trace = 0;  ///< A sum of hashes of the addresses and values that it has accessed in those loops.
   uint64_t polls = 0;
   Poll last_poll;
 };
@@ -68,13 +69,13 @@ inline uint64_t mixed(uint64_t hash, uint64_t word) {
 /// How a kernel relies on an element.
 enum class Use : uint8_t { Stored, Address, Mask, Branch, Assertion, LoopBound };
 
-/// Whether an element with this shadow may be used so.
+/// Whether an element with this shadow may be put to this use.
 inline bool is_fit_for(Use use, const Shadow& shadow) {
   if (shadow.taint != Taint::Overflowed && shadow.taint != Taint::Wrapped) return !shadow.is_tainted();
   return use != Use::Address && (use != Use::LoopBound || shadow.mixing == Mixing::Mixed);
 }
 
-/// Reports the taint of an element that is not.
+/// Reports the taint of an element that is not fit for its use.
 void report_taint(Context& context, const Block& block, const ir::Op& op, Use use, const Shadow& shadow,
                   const ir::Shape& element, const Array* array = nullptr,
                   std::optional<Pointer> pointer = {});

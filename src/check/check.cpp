@@ -1,4 +1,4 @@
-// Takes turns between the blocks of a launch, and looks at its outputs when they have ended.
+// Schedules the tile blocks of a launch, and looks at its outputs when they have ended.
 #include "check/check.h"
 
 #include <list>
@@ -19,7 +19,8 @@ int64_t room_for_blocks(const ir::Function& function) {
   return std::clamp<int64_t>((int64_t{1} << 30) / bytes, 256, 4096);
 }
 
-/// Blocks start in order and run to their end, unless they wait. Then others start, and all take turns.
+/// Tile blocks start in order and run to their end, unless they wait. Then more start, and all run
+/// round-robin.
 class Scheduler {
  public:
   Scheduler(Context& context, Show& show, Report& report)
@@ -30,15 +31,15 @@ class Scheduler {
     const int64_t room = room_for_blocks(context_.function);
     int64_t still_rounds = 0, quiet_rounds = 0;
     while (started_ < context_.blocks.size() || !running_.empty()) {
-      // Doubling keeps a barrier between all blocks from taking quadratic time.
+      // Doubling the number of running blocks keeps a grid-wide barrier from taking quadratic time.
       for (int64_t more = std::max<int64_t>(std::ssize(running_), 1);
            more > 0 && started_ < context_.blocks.size() && std::ssize(running_) < room; --more)
         start_next();
-      const Change change = take_turns();
+      const Change change = run_round();
       still_rounds = change == Change::None ? still_rounds + 1 : 0;
       quiet_rounds = change == Change::Progress ? 0 : quiet_rounds + 1;
-      // A round that repeats the last leaves memory as the last did, so from the second on nothing can
-      // change. A loop that counts its turns may still give up, and is given long to.
+      // A round that repeats the last one leaves memory as that did, so after two such rounds nothing can
+      // change. A loop that counts its iterations may still time out, so it gets many more rounds.
       if (still_rounds >= 2 ||
           (quiet_rounds >= kFewestRounds && quiet_rounds * std::ssize(running_) >= kPatience)) {
         report_deadlock(still_rounds >= 2 ? 0 : quiet_rounds);
@@ -69,7 +70,7 @@ class Scheduler {
     ++report_.checked_blocks;
   }
 
-  Change take_turns() {
+  Change run_round() {
     Change change = Change::None;
     for (auto next = running_.begin(); next != running_.end();) {
       const auto current = next++;
@@ -85,7 +86,7 @@ class Scheduler {
     return change;
   }
 
-  void report_deadlock(int64_t turns) {
+  void report_deadlock(int64_t iterations) {
     constexpr int64_t kListed = 4;
     const int64_t waiting = std::ssize(running_), unstarted = context_.blocks.size() - started_;
     if (stopped_ > 0 || !context_.blocks.are_all())
@@ -101,7 +102,7 @@ class Scheduler {
                                     poll.array->element_at(poll.pointer), ir::to_string(poll.op->location)));
     }
     if (waiting > kListed) lines.push_back(fmt::format("and {} more wait too", waiting - kListed));
-    if (turns > 0) lines.push_back(fmt::format("nothing has changed in {} turns", turns));
+    if (iterations > 0) lines.push_back(fmt::format("nothing has changed in {} iterations", iterations));
     const auto& [first, pause] = running_.front();
     context_.findings.add(
         {Kind::Deadlock,
@@ -126,7 +127,8 @@ class Scheduler {
   int64_t started_ = 0, stopped_ = 0;
 };
 
-/// An output is an array with a plain store. Atomics may well leave some elements as they are.
+/// Reports the unwritten elements of each array that has a plain store. Atomics may well leave some elements
+/// as they are.
 void find_unwritten(Context& context) {
   for (const auto& [origin, array] : context.memory.arrays()) {
     if (!array.first_write || array.first_write->is_atomic()) continue;

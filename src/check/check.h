@@ -8,7 +8,7 @@ namespace anytile::check {
 struct Task {
   const Settings& settings;
   Report& report;
-  const SourceText* source = nullptr;  ///< If it is not to be read from the kernel's files.
+  const SourceText* source = nullptr;  ///< Null to read it from the kernel's files.
   const Rival* rival = nullptr;
 };
 

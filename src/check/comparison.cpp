@@ -8,7 +8,8 @@ namespace {
 
 using ir::AtomicMode;
 
-/// Nothing for a write that depends on the order of the blocks.
+/// The mode of an atomic update that commutes. Nothing for a write whose outcome depends on the order of the
+/// tile blocks.
 std::optional<AtomicMode> commuting_mode(const ir::Op& op) {
   const auto mode = op.attrs.get<AtomicMode>(ir::Attr::AtomicMode);
   const bool is_update = op.code == ir::Opcode::AtomicRmw || op.code == ir::Opcode::AtomicReduceView;
@@ -33,7 +34,7 @@ void Comparison::note_update(int64_t key, const ir::Op& op, uint32_t block, uint
   Written& written = written_[key];
   const std::optional<AtomicMode> mode = commuting_mode(op);
   const bool commutes = mode && (!written.op || commuting_mode(*written.op) == mode);
-  // Elements of one tile have no order either.
+  // The elements of one tile are not ordered among themselves either.
   if (!commutes && written.op && (written.block != block || written.op == &op)) error = INFINITY;
   if (!commutes) written = {.error = bound_of(written)};
   if (const ir::Scalar scalar = function_.type(analysis::accessed_tile(op)).scalar();

@@ -10,7 +10,7 @@ namespace anytile::check {
 /// Another backend, which runs the same launch on another copy of the arrays.
 struct Rival {
   std::string name;
-  /// Runs it, and gives how many bytes its copy lies past `check`'s.
+  /// Runs the launch, and returns the offset in bytes from `check`'s copy of the arrays to its own.
   std::function<int64_t()> run;
 };
 
@@ -24,8 +24,8 @@ class Comparison {
   void note_update(int64_t key, const ir::Op& op, uint32_t block, uint64_t old, uint64_t operand,
                    double error);
   double error_of_load(int64_t key, uint32_t block);
-  /// The rival may write elsewhere in this array, or in any if it is null, because of an inexact value at
-  /// `op`.
+  /// Stops comparing this array, or all if it is null: an inexact value at `op` may make the rival write to
+  /// other elements.
   void give_up_on(const Array* array, const ir::Op& op) { given_up_.emplace(array, &op); }
 
   /// `is_whole` says whether every block ran to its end.
@@ -37,7 +37,7 @@ class Comparison {
     const ir::Op* op = nullptr;
     uint32_t block = 0;
     double error = 0;
-    Terms terms = {};  ///< That atomics added, in any order.
+    Terms terms = {};  ///< What atomics added to it, in any order.
   };
 
   double bound_of(const Written& written) const;

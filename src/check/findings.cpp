@@ -75,7 +75,7 @@ std::string Findings::message_for(const Fault& fault, const std::optional<ir::Gr
 }
 
 void Findings::add(const Fault& fault, const std::optional<ir::Grid>& block) {
-  // By line and not by operation, since the front end unrolls some loops.
+  // Findings are merged by source line and not by operation, since the front end unrolls some loops.
   std::string key = fmt::format("{} {}", name_of(fault.kind), fault.argument);
   for (const ir::SourceLine& place : places_of(fault)) key += fmt::format(" {}:{}", place.file, place.line);
   if (fault.op->location.empty()) key += fmt::format("{}", fmt::ptr(fault.op));

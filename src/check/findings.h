@@ -30,7 +30,7 @@ class Findings {
 
   /// `block` is nothing for a fault of the whole launch.
   void add(const Fault& fault, const std::optional<ir::Grid>& block);
-  /// Says that the report cannot vouch for something.
+  /// Lists something in the report as unchecked.
   void add_unchecked(std::string_view what);
   void add_compared(int64_t elements) { report_.compared += elements; }
   const SourceText& source();
@@ -44,9 +44,9 @@ class Findings {
   const Settings& settings_;
   std::optional<SourceText> source_;
   Report& report_;
-  size_t first_;                 ///< The report may hold those of earlier launches.
-  std::set<std::string> notes_;  ///< Those that the report lists as unchecked.
-  /// The number of each finding, by what it is and where. Nothing if it is suppressed.
+  size_t first_;                 ///< This launch's first finding. The report may hold earlier launches' too.
+  std::set<std::string> notes_;  ///< What the report already lists as unchecked.
+  /// The index of each finding in the report, by its kind and place. Nothing if it is suppressed.
   std::map<std::string, std::optional<size_t>> seen_;
 };
 

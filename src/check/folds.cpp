@@ -9,7 +9,8 @@ using ir::Op;
 using ir::Opcode;
 using ir::Shape;
 
-/// The function is written for scalars. Unless it branches, it is applied to whole tiles at once.
+/// Applies the combining function, which is written for scalars. Unless it branches, it runs on whole tiles
+/// at once.
 void Interpreter::combine(const Op& op, std::vector<Tile>& totals, std::span<const Tile> terms) {
   const ir::Block& body = op.body();
   const bool takes_tiles = std::ranges::all_of(body.ops, [](const Op& inner) {

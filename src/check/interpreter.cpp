@@ -1,4 +1,4 @@
-// Control flow. Regions are kept on a stack of the block's own, so that a block that waits can be left.
+// Control flow. Each tile block has its own stack of regions, so that one that waits can be suspended.
 #include "check/interpreter.h"
 
 #include "support/interrupts.h"
@@ -12,7 +12,7 @@ using ir::Opcode;
 using ir::Value;
 using Reason = Pause::Reason;
 
-constexpr int64_t kTurnsInARow = 1024;
+constexpr int64_t kIterationsInARow = 1024;
 
 /// Whether `branch` only decides how long a loop waits, as in taking a lock.
 bool only_waits(const Context& context, const Op& branch) {
@@ -54,9 +54,9 @@ Pause Interpreter::resume(Block& block) try {
   if (block.frames.empty()) return {*reason};
   Pause pause{*reason, block.frames.back().owner, block.trace - trace_before};
   for (const Block::Frame& frame : std::span(block.frames).subspan(1)) {
-    // A counted loop that has moved on is progress, whatever its turns do.
+    // If a `for` loop has advanced, that is progress, whatever its iterations do.
     pause.accesses = mixed(mixed(pause.accesses, reinterpret_cast<uint64_t>(frame.region)),
-                           frame.owner->code == Opcode::For ? frame.turns : 0);
+                           frame.owner->code == Opcode::For ? frame.iterations : 0);
     for (const Value carried : frame.region->arguments)
       for (const uint64_t bits : tile(carried).bits) pause.state = mixed(pause.state, bits);
   }
@@ -71,7 +71,7 @@ void Interpreter::set_integer(Value value, uint64_t n) const {
 }
 
 void Interpreter::bind(std::span<const Value> to, std::span<const Value> from) {
-  // A loop may pass its arguments on in another order.
+  // Goes through copies, because a loop may pass its arguments on in another order.
   passed_.resize(std::max(passed_.size(), from.size()));
   for (size_t i = 0; i < from.size(); ++i) passed_[i] = tile(from[i]);
   for (size_t i = 0; i < to.size(); ++i) std::swap(tile(to[i]), passed_[i]);
@@ -111,7 +111,7 @@ void Interpreter::enter(const Op& op) {
   }
   if (op.code == Opcode::For) {
     for (const Value bound : std::span(op.operands).first(3)) rely_on(op, use_of_bounds(op), bound);
-    if (!start_turn_of_for(op, 0)) return bind(op.results, op.list());
+    if (!start_iteration_of_for(op, 0)) return bind(op.results, op.list());
   }
   bind(op.carried(), op.list());
   block_->open_loops += op.code == Opcode::Loop;
@@ -120,7 +120,7 @@ void Interpreter::enter(const Op& op) {
 }
 
 /// Sets the counter, unless the loop has ended.
-bool Interpreter::start_turn_of_for(const Op& op, int64_t turn) const {
+bool Interpreter::start_iteration_of_for(const Op& op, int64_t iteration) const {
   const auto bound = [&](size_t i) {
     __extension__ using Wide = __int128;
     return op.attrs.flag(ir::Attr::UnsignedCompare) ? Wide{tile(op.operands[i]).at(0)}
@@ -131,9 +131,9 @@ bool Interpreter::start_turn_of_for(const Op& op, int64_t turn) const {
             fmt::format("the loop's step is {}, and must be positive", integer({op.operands[2]})), ""});
     throw Stop{};
   }
-  const auto counter = bound(0) + turn * bound(2);
+  const auto counter = bound(0) + iteration * bound(2);
   set_integer(op.body().arguments[0], static_cast<uint64_t>(counter));
-  // A start that was not reported as a bound may still reach an address.
+  // An overflowed lower bound that was not reported taints the counter, which may still reach an address.
   if (const Shadow start = tile(op.operands[0]).shadow(0);
       start.overflowed() && is_fit_for(use_of_bounds(op), start))
     tile(op.body().arguments[0]).own_shadow(0).take_taint(start);
@@ -151,35 +151,35 @@ std::optional<Reason> Interpreter::leave(const Op& terminator) {
   const Op& owner = *frame.owner;
   if (terminator.code == Opcode::Continue) {
     frame.next = 0;
-    ++frame.turns;
-    if (owner.code == Opcode::Loop) return end_turn_of_loop(frame, terminator);
-    if (start_turn_of_for(owner, frame.turns)) {
+    ++frame.iterations;
+    if (owner.code == Opcode::Loop) return end_iteration_of_loop(frame, terminator);
+    if (start_iteration_of_for(owner, frame.iterations)) {
       bind(owner.carried(), terminator.operands);
       return std::nullopt;
     }
   }
-  // `combine` reads what the function of a reduction yields.
+  // A reduction's results are not bound here: `combine` reads what its function yields.
   if (owner.family() == ir::Family::Control) bind(owner.results, terminator.operands);
   block_->open_loops -= owner.code == Opcode::Loop;
   frames.pop_back();
   return std::nullopt;
 }
 
-std::optional<Reason> Interpreter::end_turn_of_loop(Block::Frame& frame, const Op& next) {
+std::optional<Reason> Interpreter::end_iteration_of_loop(Block::Frame& frame, const Op& next) {
   const Op& loop = *frame.owner;
-  const uint64_t turn = block_->trace - std::exchange(frame.trace_before, block_->trace);
-  const bool repeats = std::exchange(frame.last_turn, turn) == turn,
+  const uint64_t iteration = block_->trace - std::exchange(frame.trace_before, block_->trace);
+  const bool repeats = std::exchange(frame.last_iteration, iteration) == iteration,
              polls = std::exchange(frame.polls_before, block_->polls) != block_->polls;
   if (repeats && !polls && std::ranges::equal(loop.carried(), next.operands, [&](Value a, Value b) {
         return tile(a).bits == tile(b).bits;
       })) {
     report({Kind::Deadlock, &loop, "this loop never ends",
-            "each turn does just what the one before did, and reads nothing that another block writes"});
+            "each iteration does just what the one before did, and reads nothing that another block writes"});
     throw Stop{};
   }
   bind(loop.carried(), next.operands);
   if (polls && repeats) return Reason::Waits;
-  return polls && frame.turns % kTurnsInARow == 0 ? std::optional(Reason::Busy) : std::nullopt;
+  return polls && frame.iterations % kIterationsInARow == 0 ? std::optional(Reason::Busy) : std::nullopt;
 }
 
 }  // namespace anytile::check

@@ -7,29 +7,30 @@
 
 namespace anytile::check {
 
-/// Why a block gave way.
+/// Why a tile block stopped running.
 struct Pause {
   enum class Reason : uint8_t {
     Finished,
     Stopped,  ///< By a fault that it cannot go on from.
-    Busy,     ///< It has looped for long on memory that others write, so they get a turn.
-    Waits,    ///< A turn of a loop accessed just what the turn before did.
+    Busy,     ///< It has long looped on memory that others write, so it yields to them.
+    Waits,    ///< An iteration of a loop accessed just what the one before did.
   };
 
   Reason reason;
   const ir::Op* loop = nullptr;
-  uint64_t accesses = 0;  ///< A hash of where it is, and of all that it accessed since it last gave way.
+  uint64_t accesses = 0;  ///< A hash of where it is, and of all that it accessed since it last paused.
   uint64_t state = 0;     ///< A hash of what its loops carry.
 };
 
-/// Runs blocks, one operation at a time. This is the reference for every other backend, so it shares none of
-/// their optimisations.
+/// Runs tile blocks, one operation at a time. This is the reference for every other backend, so it shares
+/// none of their optimisations.
 class Interpreter {
  public:
   Interpreter(Context& context, Show& show)
       : context_(context), function_(context.function), show_(show), arithmetic_(function_) {}
 
-  /// `place` is among the blocks that are run. `block` may have been another.
+  /// `place` is the tile block's index among those that are run. `block` may be reused from one that has
+  /// ended.
   void start(Block& block, uint32_t place) const;
   Pause resume(Block& block);
 
@@ -47,9 +48,9 @@ class Interpreter {
   // Control flow, in interpreter.cpp.
   std::optional<Pause::Reason> step();
   void enter(const ir::Op& op);
-  bool start_turn_of_for(const ir::Op& op, int64_t turn) const;
+  bool start_iteration_of_for(const ir::Op& op, int64_t iteration) const;
   std::optional<Pause::Reason> leave(const ir::Op& terminator);
-  std::optional<Pause::Reason> end_turn_of_loop(Block::Frame& frame, const ir::Op& next);
+  std::optional<Pause::Reason> end_iteration_of_loop(Block::Frame& frame, const ir::Op& next);
 
   // The other operations, in operations.cpp.
   void execute(const ir::Op& op);

@@ -189,7 +189,7 @@ Memory::Memory(const ir::Function& function, const analysis::MemoryEffects& effe
     array.is_written = effects.writes(array.parameter);
     array.has_plain_access = plain.contains(array.parameter);
     sorted.push_back(&array);
-    // Of arrays that start together, the larger is taken, so that a finding is never false.
+    // Of arrays that start at one address, the larger is taken, so that a finding is never false.
     uint32_t& largest = origins_.try_emplace(array.layout.address(), origin).first->second;
     if (array.range_.size() >= arrays_.at(largest).range_.size()) largest = origin;
   }

@@ -24,8 +24,8 @@ struct Pointer {
   bool operator==(const Pointer&) const = default;
 };
 
-/// An array of a launch. What `check` remembers of memory it keeps by *key*: a number for each element, which
-/// arrays that overlap share, and which skips the gaps of a strided view.
+/// An array of a launch. `check` tracks memory by *key*: a number for each element, which overlapping arrays
+/// share, and which skips the gaps of a strided view.
 class Array {
  public:
   static constexpr int64_t kOutside = -1;
@@ -51,11 +51,11 @@ class Array {
   const std::string name;
   const ir::Scalar scalar;
   const ir::ArrayLayout layout;
-  const size_t parameter;  ///< That it is reached through.
+  const size_t parameter;  ///< The kernel parameter that it is reached through.
 
   /// The first operation that may write to it. Null for the words of a list, and for globals.
   const ir::Op* first_write = nullptr;
-  // What the kernel's text may do to it, or to an array that overlaps it.
+  // Whether any operation may do this to the array, or to one that overlaps it.
   bool is_written = false;
   bool has_plain_access = false;
 
@@ -70,14 +70,15 @@ class Array {
     int64_t inner_reach, inner_count;  ///< Of the axes with smaller strides.
   };
 
-  /// The element that lies `offset` elements past the lowest, counting along the first `count` of `axes_`.
+  /// The number of the element that lies `offset` elements past the lowest address, counting along the first
+  /// `count` of `axes_`.
   int64_t number_at(int64_t offset, size_t count) const;
 
   ir::ByteRange range_;
   std::vector<Axis> axes_;  ///< By rising stride.
   bool has_gaps_ = false;
   bool keys_skip_gaps_ = false;
-  uint64_t key_address_ = 0;  ///< That of `first_key_`.
+  uint64_t key_address_ = 0;  ///< The address that has `first_key_`.
   int64_t first_key_ = 0;
   int key_shift_ = 0;  ///< From half bytes to keys.
 };
@@ -92,7 +93,7 @@ struct Box {
   std::string describe(const Array& array) const;
 };
 
-/// Whether other blocks may race with this access.
+/// Whether other tile blocks may race with this access: it is not atomic, or only of block scope.
 inline bool is_plain(const ir::Op& access) {
   return !access.is_atomic() || access.attrs.get<ir::MemoryScope>(ir::Attr::Scope) == ir::MemoryScope::Block;
 }
@@ -107,7 +108,7 @@ class Memory {
   const Array* find(uint32_t origin) const;
   /// The array that an address made from an integer belongs to.
   uint32_t origin_of(uint64_t address, uint32_t otherwise) const;
-  /// An origin is one more than the index of the array's first word, so that zero is none.
+  /// By origin, which is one more than the index of the array's pointer argument, so that zero means none.
   const std::map<uint32_t, Array>& arrays() const { return arrays_; }
 
  private:

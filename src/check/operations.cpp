@@ -1,6 +1,6 @@
 // The operations that neither branch nor fold.
 #include "check/interpreter.h"
-#include "check/products.h"
+#include "check/mma.h"
 #include "support/support.h"
 #include "transform/message_log.h"
 
@@ -51,7 +51,7 @@ void Interpreter::execute(const Op& op) {
         set_integer(op.results[axis], ceil_div(integer(view.axes[axis].extent), view.axes[axis].step));
       return;
     }
-    default: return;  // Views are read off their definitions, and program order satisfies every token.
+    default: return;  // Views are read from their definitions, and program order satisfies every token.
   }
 }
 
@@ -76,7 +76,7 @@ void Interpreter::elementwise(const Op& op, Operands operands) {
 
 void Interpreter::generate(const Op& op) const {
   Tile& result = tile(op.result());
-  if (result.size() > 0) return;  // An earlier turn or block made it.
+  if (result.size() > 0) return;  // An earlier iteration or tile block made it.
   const ir::Integers& constants = op.attrs.integers(Attr::Values);
   const uint64_t mask = low_bits(ir::bit_width(type(op.result()).scalar()));
   result.reset(type(op.result()).size());
@@ -85,7 +85,7 @@ void Interpreter::generate(const Op& op) const {
 }
 
 void Interpreter::print(const Op& op) const {
-  if (context_.comparison) return;  // The rival prints.
+  if (context_.comparison) return;  // The other backend prints.
   std::vector<uint64_t> elements;
   for (const Value value : op.list())
     elements.insert(elements.end(), tile(value).bits.begin(), tile(value).bits.end());
@@ -101,7 +101,7 @@ void Interpreter::check_assumption(const Op& op) const {
   const int64_t divisor = attrs.get(Attr::DivisibleBy), every = attrs.get(Attr::Every);
   const auto along = attrs.get<size_t>(Attr::Along);
   for (size_t i = 0; i < values.size(); ++i) {
-    // With `every`, it speaks of the first element of each group.
+    // With `every`, the assumption covers only the first element of each group.
     if (!is_fit_for(Use::Stored, values.shadow(i)) ||
         (every > 1 && along < of.rank() &&
          ir::coordinates_of(static_cast<int64_t>(i), of.shape)[along] % every != 0))

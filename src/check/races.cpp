@@ -9,8 +9,8 @@ Races::Races(const analysis::Dataflow& dataflow, const Memory& memory, int64_t b
     if (!op.is_access()) return;
     site_numbers_[&op] = sites_.size();
     sites_.push_back({&op, op.family() == ir::Family::Write, is_plain(op)});
-    // Atomics acquire and release by default. But if no block looks at what one gave, as in a histogram, then
-    // any order that they bring is chance.
+    // Atomics acquire and release by default. But if no tile block uses the result of one, as in a histogram,
+    // any ordering that they give is accidental.
     follows_order_ |= !is_plain(op) && op.results.size() > 1 && !dataflow.users(op.result()).empty();
   });
   follows_order_ &=
@@ -53,7 +53,8 @@ std::optional<Races::Access> Races::advance(History& history) const {
     history = {id_};
     return rival;
   }
-  // The least is lost by replacing an access of the same kind, and nothing if it happened before this one.
+  // Evicts the access that is least worth keeping. Replacing one of the same kind loses little, and nothing
+  // if it happened before this one.
   const auto worth = [&](Id id) {
     if (id == 0) return 1;
     const bool is_alike = site_of(id).writes == own.writes && site_of(id).is_plain == own.is_plain;
@@ -72,7 +73,7 @@ bool Races::was_written(int64_t key) const {
 void Races::join(Clock& into, const Clock& from) {
   if (!into) into = from;
   if (!from || from == into) return;
-  // To share a clock that knows all that this one does makes the next join free, as at a barrier.
+  // If `from` already covers this clock, sharing it makes the next join free, as at a barrier.
   auto known = from->begin();
   const auto is_known = [&](Release release) {
     while (known != from->end() && known->chain < release.chain) ++known;

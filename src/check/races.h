@@ -1,4 +1,4 @@
-// Races between blocks.
+// Races between tile blocks.
 //
 // Two accesses of different blocks to one element race if one writes, they are not both atomic, and neither
 // happens before the other. So a race is found even if this run of it did no harm.
@@ -19,14 +19,14 @@ namespace anytile::check {
 class Races {
   struct Release {
     uint32_t chain = 0;
-    uint32_t length = 0;  ///< Of the chain, up to and with this one. Zero for none.
+    uint32_t length = 0;  ///< Of the chain, up to and including this release. Zero for none.
   };
   using Clock = std::shared_ptr<std::vector<Release>>;  ///< Sorted by chain; copied before it is changed.
 
  public:
-  /// Where one running block stands.
+  /// The synchronisation state of one running tile block.
   struct Standing {
-    uint32_t block = 0;  ///< Its place among those that are run.
+    uint32_t block = 0;  ///< Its index among the tile blocks that are run.
     uint32_t segment = block;
     bool has_accesses = false;  ///< In this segment.
     bool has_acquired = false;
@@ -40,7 +40,7 @@ class Races {
 
   Races(const analysis::Dataflow& dataflow, const Memory& memory, int64_t blocks);
 
-  /// Comes before `touch`, and after any `acquire` of the same access.
+  /// Call this before `touch`, and after any `acquire` of the same access.
   void begin(Standing& standing, const ir::Op& access);
   /// Notes an access to an element, and gives an earlier one that it races with.
   const std::optional<Access>& touch(int64_t key) {
@@ -62,7 +62,8 @@ class Races {
   /// An access in four bytes: its segment and its operation. Zero for none.
   using Id = uint32_t;
 
-  /// The last plain write, and two of the accesses since. To forget others can hide a race, but not make one.
+  /// The last plain write, and two of the accesses since. Forgetting the others can hide a race, but never
+  /// invents one.
   struct History {
     Id write = 0;
     std::array<Id, 2> others = {};
@@ -89,12 +90,13 @@ class Races {
   int64_t blocks_;
   bool follows_order_ = false;
   std::vector<uint32_t> later_segments_;  ///< The block of each. A block's first segment has its own number.
-  std::vector<Release> releases_;         ///< That ended each segment.
+  std::vector<Release> releases_;         ///< The release that ended each segment.
   std::vector<uint32_t> chain_lengths_;
   ByKey<History> histories_;
   ByKey<Clock> released_;
 
-  // The access in progress. Neighbours mostly have the same history, so the last step is remembered.
+  // The access in progress. Neighbouring elements mostly have the same history, so the last transition is
+  // cached.
   const Standing* standing_ = nullptr;
   Id id_ = 0;
   std::optional<History> before_;

@@ -32,7 +32,7 @@ std::optional<ir::Grid> block_named(const std::string& name) {
   return block;
 }
 
-/// Those that are first or last along an axis that has more than one.
+/// Adds the tile blocks that are first or last along a grid axis that has more than one.
 void add_edges(const ir::Grid& grid, std::vector<int64_t>& numbers) {
   const auto is_edge = [&](int64_t index, size_t axis) {
     return grid[axis] > 1 && (index == 0 || index == grid[axis] - 1);
@@ -96,7 +96,7 @@ ChosenBlocks::ChosenBlocks(const ir::Grid& grid, std::span<const std::string> na
     const std::optional<ir::Grid> block = block_named(name);
     if (name == "edges") add_edges(grid, numbers);
     if (name == "first" || name == "last") numbers.push_back(name == "first" ? 0 : ir::block_count(grid) - 1);
-    // One setting serves all the launches of a program, so a block that this one lacks is no error.
+    // One setting serves all the launches of a program, so naming a tile block outside this grid is no error.
     if (block && std::ranges::equal(*block, grid, std::less()))
       numbers.push_back((*block)[0] + grid[0] * ((*block)[1] + grid[1] * (*block)[2]));
   }

@@ -32,9 +32,9 @@ struct Settings {
   bool lists_all = false;  ///< Go on after a finding.
   bool compares = false;   ///< Check launches on other backends too, and compare the results.
 
-  /// From words such as "nan" and "blocks=edges", as ANYTILE_CHECK and `anytile replay` take them.
+  /// Parses words such as "nan" and "blocks=edges", as ANYTILE_CHECK and `anytile replay` take them.
   static Settings parse(std::span<const std::string> words);
-  /// From words between spaces. A word may be in double quotes.
+  /// Parses words that are separated by spaces. A word may be in double quotes.
   static Settings parse(const std::string& text);
 };
 

@@ -9,7 +9,7 @@ namespace {
 using ir::Family;
 using ir::Op;
 
-/// Nested lists with a row on each line. `texts` loses those that are used.
+/// Appends nested lists with a row on each line, consuming elements from the front of `texts`.
 void append_rows(std::string& out, std::span<const int64_t> shape, std::span<const std::string>& texts,
                  size_t width, size_t indent) {
   if (shape.empty()) {
@@ -31,7 +31,8 @@ Show::Show(Context& context, std::string& out) : context_(context), out_(out) {
     if (silent_.insert(name).second) choose(name);
 }
 
-/// A line has many operations. Its tiles are what it stores, and what it computes for other lines.
+/// Chooses which of a source line's many values to show: those that it stores, and those that other lines
+/// use.
 void Show::choose(std::string_view name) {
   const auto from_line = [&](const Op& op) {
     ir::Location rest(std::ranges::find_if(
@@ -73,11 +74,12 @@ void Show::after(const Op& op, const Block& block) {
       texts.push_back(tile.shadow(i).taint == Taint::Padding ? "?" : to_string(type.element, tile.bits[i]));
       width = std::max(width, texts.back().size());
     }
-    std::string turns;
+    std::string iterations;
     for (const Block::Frame& frame : block.frames)
-      if (frame.owner && frame.owner->is_loop()) turns += fmt::format(", turn {}", frame.turns);
+      if (frame.owner && frame.owner->is_loop())
+        iterations += fmt::format(", iteration {}", frame.iterations);
     out_ += fmt::format("{}: {} in {}{}{}\n  ", ir::to_string(location), ir::to_string(type),
-                        to_string(block.id), turns, excerpt(context_.findings.source(), location));
+                        to_string(block.id), iterations, excerpt(context_.findings.source(), location));
     std::span<const std::string> left = texts;
     append_rows(out_, type.shape, left, width, 2);
     for (const Op* user : context_.dataflow.users(value))

@@ -9,7 +9,7 @@ class Show {
  public:
   Show(Context& context, std::string& out);
 
-  /// Called after each operation of the first block.
+  /// Called after each operation of the first tile block.
   void after(const ir::Op& op, const Block& block);
   /// Notes the lines that showed nothing.
   void finish();

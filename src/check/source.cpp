@@ -17,7 +17,7 @@ std::map<std::string, std::string> remembered;
 std::string whole_text(const std::string& file) {
   const std::lock_guard lock(remembered_mutex);
   if (const auto found = remembered.find(file); found != remembered.end()) return found->second;
-  // A C++ compiler is often given a path from the build folder, where the program then lies.
+  // A C++ source path is often relative to the build folder, which is also where the program lies.
   namespace fs = std::filesystem;
   std::error_code absent;
   const fs::path path = fs::exists(file, absent)
@@ -33,7 +33,7 @@ std::string quoted_line(const SourceText& source, const ir::SourceLine& place) {
   const size_t indent = text.find_first_not_of(" \t");
   if (indent == std::string_view::npos) return "";
   std::string out = fmt::format("\n{:>7} | {}", place.line, text.substr(indent));
-  // A column counts bytes, and C++ kernels have none.
+  // Columns count bytes. C++ kernels have no columns.
   if (const auto column = static_cast<size_t>(place.column); column > indent && column < text.size())
     out += fmt::format("\n        | {:{}}^", "",
                        std::ranges::count_if(text.substr(indent, column - indent),

@@ -7,7 +7,7 @@
 
 namespace anytile::check {
 
-/// Gives the text of a source that is in no file, such as a notebook's cell, to every later report.
+/// Registers the text of a source that is in no file, such as a notebook's cell, for all later reports.
 void remember_source(const std::string& file, std::string text);
 
 /// Lines by file and number.
@@ -16,7 +16,7 @@ using SourceText = std::map<std::string, std::map<int64_t, std::string>>;
 /// The lines that a kernel's operations are on, as far as they can be read.
 SourceText read_source(const ir::Function& function);
 
-/// Empty if it is not there.
+/// Empty if the line could not be read.
 std::string_view text_of(const SourceText& source, const ir::SourceLine& place);
 
 /// The line with its number and a mark under its column, then each call that led there. Every line of it

@@ -10,15 +10,17 @@ namespace {
 using ir::Family;
 using ir::Opcode;
 
-/// What becomes of the taint of one operand, given the other operand of two.
+/// The taint that one operand passes to the result. `sound_other` is the other operand of two, if it is
+/// untainted.
 Taint passed_on(const ir::Arithmetic& op, const Shadow& from, std::optional<uint64_t> sound_other,
                 uint64_t result) {
   const Taint taint = from.taint;
-  // The other operand may decide alone. No float does: unspecified padding may be NaN.
+  // The other operand alone may decide the result. That never holds for floats, since unspecified padding may
+  // be NaN.
   if (sound_other == 0 && (op.code == Opcode::AndI || op.code == Opcode::MulI)) return Taint::None;
   if (sound_other == op.result_mask && op.code == Opcode::OrI) return Taint::None;
   if (taint == Taint::NotFinite) {
-    // The kernel tests for it, or clamps it.
+    // A kernel that compares or clamps a NaN or an infinity has handled it.
     const bool is_clamped = (op.code == Opcode::MaxF || op.code == Opcode::MinF) &&
                             std::isfinite(ir::decode_float(op.result, result));
     return op.family == Family::Compare || is_clamped ? Taint::None : taint;
@@ -34,7 +36,7 @@ Taint passed_on(const ir::Arithmetic& op, const Shadow& from, std::optional<uint
       return op.first_width > 1 && sound_other && sign_extend(*sound_other, op.first_width) >= 0 ? Taint::None
                                                                                                  : taint;
     case Opcode::TruncI: return Taint::None;
-    // These say whether it is signed. An unsigned integer is meant to wrap.
+    // These operations tell whether the integer is signed. An unsigned one is meant to wrap.
     case Opcode::ExtI:
     case Opcode::DivI:
     case Opcode::RemI:
@@ -47,13 +49,14 @@ Taint passed_on(const ir::Arithmetic& op, const Shadow& from, std::optional<uint
 }
 
 Mixing mixing_after(const ir::Arithmetic& op, Mixing mixing, std::optional<uint64_t> sound_other) {
-  const bool is_hash_step = op.code == Opcode::XorI && sound_other != op.result_mask;  // That would be ~x.
+  // All ones would be ~x.
+  const bool is_hash_step = op.code == Opcode::XorI && sound_other != op.result_mask;
   const bool moves_bits =
       mixing == Mixing::Shifted && contains(std::array{Opcode::ShrI, Opcode::AndI, Opcode::OrI}, op.code);
   return is_hash_step || moves_bits ? Mixing::Mixed : mixing;
 }
 
-/// Whether a select only mends the sign of an integer that overflowed, as Python's % does.
+/// Whether a select only corrects the sign of an integer that overflowed, as Python's % does.
 bool corrects_sign(Operands operands, size_t i) {
   return std::ranges::all_of(operands, [&](const Tile* operand) { return operand->shadow(i).overflowed(); });
 }
@@ -163,7 +166,8 @@ void taint_integers(const ir::Arithmetic& op, Operands operands, ir::Value value
       return overflows_unless([](Wide a, int64_t b) { return a << std::min<uint64_t>(b, 64); },
                               Mixing::Shifted);
     case Opcode::NegI: return overflows_unless([](Wide a, int64_t) { return -a; });
-    // Narrowing to a byte or two unpacks a word, and narrowing to 32 bits makes an index.
+    // Narrowing to 8 or 16 bits is taken to unpack a word on purpose, and narrowing to 32 bits to make an
+    // index.
     case Opcode::TruncI:
       return overflows_unless([](Wide a, int64_t) { return a; }, width < 32 ? Mixing::Mixed : Mixing::None);
     case Opcode::DivI:
@@ -195,8 +199,7 @@ void taint_not_finite(const ir::Function& function, const ir::Op& op, Operands o
 std::string describe(const ir::Function& function, const ir::Op& op, const Cause& cause) {
   const ir::Element element = function.type(op.result()).element;
   const std::string result = to_string(element, cause.result);
-  if (!op.is_elementwise())
-    return fmt::format("the product gives {} in {}", result, ir::name_of(element.scalar));
+  if (!op.is_elementwise()) return fmt::format("the MMA gives {} in {}", result, ir::name_of(element.scalar));
   std::vector<std::string> operands;
   for (const ir::Value operand : op.operands)
     operands.push_back(to_string(function.type(operand).element, cause.operands[operands.size()]));

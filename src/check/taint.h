@@ -1,8 +1,9 @@
 // Values that a kernel must not rely on, followed from where they arise.
 //
-// A tile's edge is padding, which may well be divided by or overflow; none of that matters if it is masked or
-// never stored. So an operation only taints its result, and the finding comes when a taint is used: stored,
-// or made an address or a mask, or branched on. Only an integer that overflowed may be stored, as hashes are.
+// The padding of an edge tile may well cause a division by zero or an overflow, which is harmless if the
+// result is masked or never stored. So an operation only taints its result, and the finding comes when a
+// taint is used: stored, or made an address or a mask, or branched on. Only an integer that overflowed may be
+// stored, as hashes are.
 #pragma once
 
 #include <map>
@@ -12,7 +13,7 @@
 
 namespace anytile::check {
 
-/// How a value last came to be tainted in one block: its first such element.
+/// Why a value was last tainted in one tile block, recorded for its first tainted element.
 struct Cause {
   size_t element = 0;
   std::array<uint64_t, 3> operands = {};

@@ -44,8 +44,8 @@ class Finder {
       if (!mask.at(i) && !choice.is_tainted() && choice.error == 0) continue;
       if (address.origin != origin) array = context_.memory.find(origin = address.origin);
       const Pointer pointer{pointers.bits[i], address.is_high_half};
-      // A load may leave it to a tainted mask whether a sound address is read. With a tainted address, that
-      // mask is taken for its check of bounds.
+      // A load under a tainted mask is allowed if its address is valid. If the address is tainted too, the
+      // mask is taken to be its bounds check.
       const bool is_guarded =
           is_load_ && !is_fit_for(Use::Mask, choice) && !address.overflowed() && !choice.overflowed() &&
           (address.is_tainted() || (array && array->key_of(pointer, bytes_) != Array::kOutside));

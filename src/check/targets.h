@@ -21,7 +21,7 @@ int64_t integer_of(const ir::Function& function, const Block& block, analysis::D
 /// if there were any.
 bool find_targets(Context& context, const Block& block, const ir::Op& access, std::vector<Target>& targets);
 
-/// Any index is safe for a load that checks its bounds, but what is loaded is then no better than the index.
+/// A load that checks its bounds is safe at any index, but its result inherits the index's taint and error.
 void inherit_from_indices(const Context& context, const Block& block, const ir::Op& load, Tile& result);
 
 }  // namespace anytile::check

@@ -7,8 +7,8 @@
 
 namespace anytile::check {
 
-/// Why an element must not be relied on. It is no fault until it is used: `taint.h` has the rules. Of two
-/// that meet, the later here stays.
+/// Why an element must not be relied on. That is no fault until the element is used; `taint.h` has the rules.
+/// Where two taints meet, the later in this list wins.
 enum class Taint : uint8_t {
   None,
   Overflowed,   ///< As a signed integer. IR's integers have no sign, so it may yet turn out to be unsigned.
@@ -30,10 +30,10 @@ enum class Mixing : uint8_t {
 
 /// What is known of an element beside its value.
 struct Shadow {
-  /// How far from it the numerical contract lets another backend's be. Only a comparison keeps this.
+  /// How far another backend's value may differ under the numerical contract. Only a comparison tracks this.
   double error = 0;
-  /// For a pointer, the word of the array that it derives from. An access is checked against that array
-  /// alone, so running off one array into its neighbour is still found.
+  /// For a pointer, the array that it derives from (see `Memory::arrays`). An access is checked against that
+  /// array alone, so running off one array into its neighbour is still found.
   uint32_t origin = 0;
   uint32_t source : 26 = 0;  ///< The value that brought the taint.
   Taint taint : 3 = Taint::None;
@@ -62,7 +62,7 @@ struct Tile {
     shadows.clear();
   }
 
-  // Sizes are powers of two, so a tile of one element stands for any number of them.
+  // Indices wrap around, so a tile of one element broadcasts to any size. Sizes are powers of two.
   uint64_t at(size_t i) const { return bits[i & (size() - 1)]; }
   Shadow shadow(size_t i) const { return shadows.empty() ? Shadow{} : shadows[i & (size() - 1)]; }
   Shadow& own_shadow(size_t i) {
@@ -83,7 +83,7 @@ struct Window {
 
 void copy(const ir::Shape& shape, const Tile& from, const Window& source, Tile& to, const Window& target);
 
-/// reshape, broadcast, permute, cat, extract and insert. The numbers of slices must be in range.
+/// reshape, broadcast, permute, cat, extract and insert. The slice indices must be in range.
 void rearrange(const ir::Function& function, const ir::Op& op, Operands operands, Tile& result);
 /// pack and unpack.
 void repack(const ir::Function& function, const ir::Op& op, const Tile& source, Tile& result);

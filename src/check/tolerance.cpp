@@ -11,12 +11,16 @@ using ir::Opcode;
 using ir::Scalar;
 
 constexpr double kFp8AdderPrecision = 0x1p-13;
-/// The most that the C library, CUDA or OpenCL documents for any function, and for a GPU's approximate ones.
+/// The largest errors that the C library, CUDA or OpenCL documents: for any function, and for a GPU's
+/// approximate ones.
 constexpr double kLibraryUlps = 16, kApproximateUlps = 4096;
+/// PTX allows tanh.approx a relative error of 2^-11.
+constexpr double kApproximateTanhUlps = 8192;
 
 double smallest_normal(Scalar scalar) { return std::ldexp(1.0, ir::format_of(scalar).lowest_exponent()); }
 
-/// In units of the last place, of f32 for a narrower type. Zero if the result is correctly rounded.
+/// The allowed error in ULPs, which are those of f32 for a narrower type. Zero if the result is correctly
+/// rounded.
 double ulps_allowed(const ir::Op& op, Scalar scalar, bool is_opencl) {
   const auto mode = op.attrs.get<ir::Rounding>(Attr::Rounding);
   switch (op.code) {
@@ -30,7 +34,8 @@ double ulps_allowed(const ir::Op& op, Scalar scalar, bool is_opencl) {
     case Opcode::Sin:
     case Opcode::Cos:
     case Opcode::Tanh:
-      if (mode == ir::Rounding::Approx) return kApproximateUlps;
+      if (mode == ir::Rounding::Approx)
+        return op.code == Opcode::Tanh ? kApproximateTanhUlps : kApproximateUlps;
       return scalar == Scalar::F64 ? kLibraryUlps : is_opencl ? 5 : 2;
     case Opcode::Tan:
     case Opcode::Sinh:
@@ -62,8 +67,8 @@ bool may_jump(const ir::Arithmetic& op, const std::array<uint64_t, 3>& bits,
   }
 }
 
-/// How far the operands' errors can move an element, found by trying the ends of their ranges. Rounding keeps
-/// order, so this covers it too. An integer is either exact or unknown.
+/// How far the operands' errors can move an element, found by trying the ends of their ranges. Rounding is
+/// monotonic, so this covers it too. An integer is either exact or unknown.
 double passed_on(const ir::Arithmetic& op, Operands operands, size_t i, uint64_t result) {
   std::array<uint64_t, 3> bits{};
   std::array<double, 3> errors{};
@@ -82,7 +87,8 @@ double passed_on(const ir::Arithmetic& op, Operands operands, size_t i, uint64_t
   if (op.code == Opcode::AndI || op.code == Opcode::OrI)
     for (const size_t k : {0, 1})
       if (errors[k] == 0 && bits[k] == (op.code == Opcode::AndI ? 0 : op.result_mask)) return 0;
-  // That an element is not NaN is how reductions such as argmax begin.
+  // Comparing an element with itself tests for NaN, as reductions such as argmax do. A finite error cannot
+  // change that.
   if (op.code == Opcode::CmpF && operands[0] == operands[1] && std::isfinite(errors[0])) return 0;
   if (std::isinf(std::ranges::max(errors)) || may_jump(op, bits, errors)) return INFINITY;
   double farthest = 0;
@@ -116,8 +122,8 @@ double precision_of(Scalar scalar) {
   return 1.0 / static_cast<double>(uint64_t{1} << ir::format_of(scalar).fraction_bits);
 }
 
-double precision_of_product(Scalar factor, Scalar sum) {
-  return std::max(precision_of(sum), ir::bit_width(factor) <= 8 ? kFp8AdderPrecision : 0);
+double precision_of_mma(Scalar operand, Scalar accumulator) {
+  return std::max(precision_of(accumulator), ir::bit_width(operand) <= 8 ? kFp8AdderPrecision : 0);
 }
 
 double error_of_sum(const Terms& terms, double adder, Scalar sum) {
@@ -161,7 +167,7 @@ void bound_fold(const ir::Function& function, const ir::Op& op, const Tile& term
   const auto axis = op.attrs.get<size_t>(Attr::Axis);
   const int64_t length = shape[axis], stride = ir::row_major_strides(shape)[axis];
   const bool is_scan = op.code == Opcode::Scan, is_reversed = op.attrs.flag(Attr::Reverse);
-  // A narrow sum is added in f32 elsewhere, and here in halves.
+  // Other backends add 16-bit floats in f32, while `check` adds them pairwise in their own type.
   const double own = precision_of(scalar),
                adder =
                    is_scan || own <= precision_of(Scalar::F32)

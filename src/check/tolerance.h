@@ -31,14 +31,14 @@ struct Terms {
 
 /// The gap between 1 and the next number.
 double precision_of(ir::Scalar scalar);
-double precision_of_product(ir::Scalar factor, ir::Scalar sum);
-/// How far apart two orders of adding may end, with additions of precision `adder` and a result of type
+double precision_of_mma(ir::Scalar operand, ir::Scalar accumulator);
+/// How much two orders of summation may differ, with additions of precision `adder` and a result of type
 /// `sum`.
 double error_of_sum(const Terms& terms, double adder, ir::Scalar sum);
 
 void bound_elementwise(const ir::Op& op, const ir::Arithmetic& arithmetic, Operands operands, bool is_opencl,
                        Tile& result);
-/// Adds what another order could change to a result of a reduction or scan.
+/// Adds to the error of a reduction or scan what another order of combining could change.
 void bound_fold(const ir::Function& function, const ir::Op& op, const Tile& terms, ir::Value value,
                 Tile& result);
 

@@ -261,7 +261,7 @@ int run(std::vector<std::string> words, std::ostream& out, std::ostream& errors)
       ->check(CLI::ExistingDirectory);
 
   try {
-    std::ranges::reverse(words);  // as CLI11 takes them
+    std::ranges::reverse(words);  // CLI11 takes them in reverse
     app.parse(words);
     if (!out.flush()) fail("cannot write to standard output");
     return has_findings ? 1 : 0;

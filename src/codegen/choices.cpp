@@ -46,11 +46,11 @@ std::vector<Choices> choices_worth_trying(const ir::Function& function, const Ta
   std::vector<Choices> steps{{.warps = 2 * warps}, {.warps = warps / 2}};
   if (!plan.tensor_maps.empty()) {
     steps.insert(steps.end(), {{.cluster = 3 - plan.cluster}, {.stages = 3}});
-  } else if (target.has_async_copy) {
-    steps.insert(steps.end(), {{.stages = 2}, {.stages = 3}, {.stages = 5}});
-  } else if (const int blocks = plan.blocks_per_tile_block; blocks > 1) {
+  } else if (const int blocks = plan.ctas_per_tile_block; blocks > 1) {
     steps.insert(steps.end(),
                  {{.warps = warps, .cluster = 2 * blocks}, {.warps = warps, .cluster = blocks / 2}});
+  } else if (target.has_async_copy) {
+    steps.insert(steps.end(), {{.stages = 2}, {.stages = 3}, {.stages = 5}});
   }
 
   std::vector<Choices> worth{{}};

@@ -54,21 +54,23 @@ struct LaunchPlan {
   std::string entry;
   std::vector<int> parameter_bytes;
   size_t fastest_axis = 0;  ///< The axis of the user's grid that the generated code takes for x.
-  /// For each CPU thread or resident GPU block. It depends on tile sizes alone.
+  /// For each CPU thread or persistent CTA. It depends on tile sizes alone.
   int64_t workspace_bytes = 0;
 
   int threads = 1;
   int64_t shared_bytes = 0;
-  /// Resident blocks that share their loads. The kernel also runs in clusters of one, as an odd grid needs.
+  /// Persistent CTAs that multicast their loads. The kernel also runs in clusters of one, as an odd grid
+  /// needs.
   int cluster = 1;
-  int blocks_per_tile_block = 1;  ///< Where a cluster shares out the tiles of one block of the grid.
-  /// Resident blocks draw their work from a u32 counter, which is zero before and after a launch.
-  bool takes_counter = false;
-  /// It waits for the launch before it, so it may start while that one finishes.
-  bool starts_early = false;
-  /// Launch only as many blocks as run at once, along x: each works through its share of the grid. On a
+  int ctas_per_tile_block = 1;  ///< Where a cluster shares out the tiles of one block of the grid.
+  /// For the dynamic tile scheduler: a u32 that is zero before and after a launch.
+  bool has_tile_counter = false;
+  /// Programmatic dependent launch: it waits for the launch before it, so it may start while that one
+  /// finishes.
+  bool is_dependent_launch = false;
+  /// Launch only as many CTAs as run at once, along x: each works through its share of the grid. On a
   /// CPU, each thread may have a range of its own; otherwise blocks start in ascending order.
-  bool resident = false;
+  bool is_persistent = false;
   std::vector<TensorMapPlan> tensor_maps;
 
   ir::Grid grid_for(ir::Grid users) const {

@@ -20,7 +20,7 @@ Target nvidia(int capability, int64_t shared_kib, bool is_hopper = false) {
           .matrix_unit = capability < 80   ? MatrixUnit::Turing
                          : capability < 89 ? MatrixUnit::Ampere
                                            : MatrixUnit::Ada,
-          .has_async_copy = capability >= 80 && !is_hopper,
+          .has_async_copy = capability >= 80,
           .has_wgmma = is_hopper,
           .has_tma = is_hopper};
 }

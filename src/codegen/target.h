@@ -28,7 +28,7 @@ struct Target {
   int max_threads = 256;
   int64_t shared_bytes = int64_t{32} << 10;  ///< The most that one block may use.
   MatrixUnit matrix_unit = MatrixUnit::None;
-  bool has_async_copy = false;  ///< It has cp.async, and nothing better.
+  bool has_async_copy = false;  ///< It has cp.async.
   bool has_wgmma = false;
   bool has_tma = false;
 

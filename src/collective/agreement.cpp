@@ -5,7 +5,7 @@
 namespace anytile::collective {
 namespace {
 
-/// An intent as it travels. Its size is fixed, so that it is the one message that cannot be mismatched.
+/// An intent as it is sent. Its size is fixed, so the ranks can exchange it even when their calls differ.
 struct Note {
   bool is_fault = false;
   std::array<char, 1023> characters{};
@@ -22,7 +22,8 @@ char* bytes(T& object) {
   return reinterpret_cast<char*>(&object);
 }
 
-/// The least of the digests and the least of their complements are complements only if all are equal.
+/// One min-reduction of each digest and its complement gives the minimum and the maximum, which are equal
+/// only if all ranks agree.
 bool all_agree(const Hosts& hosts, const Intent& own) {
   using Bounds = std::array<uint64_t, 2>;
   const uint64_t digest = std::hash<std::string>{}(own.text);

@@ -12,7 +12,7 @@ struct Intent {
   bool is_fault = false;
 };
 
-/// Among all ranks, which all get the same answer: the lowest rank's fault, or else how two of them differ,
+/// Every rank calls this, and gets the same answer: the lowest rank's fault, or else how two of them differ,
 /// or else nothing. Ranks that agree exchange only a digest.
 std::optional<std::string> find_objection(const Hosts& hosts, const Intent& own);
 
@@ -23,7 +23,7 @@ struct Leg {
   std::optional<std::string> objection = {};
 };
 
-/// Between each leg's two ranks, which both get the same objection.
+/// Compares the two ranks of each leg. Both get the same objection.
 void find_objections(const Hosts& hosts, std::optional<Leg>& sending, std::optional<Leg>& receiving);
 
 }  // namespace anytile::collective

@@ -2,7 +2,7 @@
 
 #include "frontend/cpp/numbers.h"
 #include "runtime/launch/device.h"
-#include "runtime/launch/flat_arguments.h"
+#include "runtime/launch/erased_arguments.h"
 #include "support/support.h"
 
 namespace anytile::collective {

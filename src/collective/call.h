@@ -17,7 +17,7 @@ struct Seat {
 };
 
 struct Call : detail::Terms {
-  /// A broadcast's array is both. One that this rank does not use may be absent.
+  /// A broadcast has one array as both. An array that this rank does not use may be absent.
   std::optional<Argument> source = {}, target = {};
   void* stream = nullptr;
   /// What the caller has already found wrong, for the other ranks to hear of.
@@ -43,7 +43,7 @@ void check(const Call& call, Seat seat, Device device);
 
 /// Such as "f32 [2, 3]".
 std::string describe(const Argument& array);
-/// Of a valid collective. It is the same on ranks whose calls match.
+/// Describes a valid collective, in the same words on ranks whose calls match.
 std::string describe(const Call& call);
 
 size_t bytes_of(const Argument& array);

@@ -5,8 +5,8 @@
 
 namespace anytile::collective {
 
-/// A valid call's arrays as an engine needs them: dense, and apart. Those that are not get a stand-in, which
-/// is copied in the order of the call's stream. The device is current for as long as this lives.
+/// A valid call's arrays as an engine needs them: dense, and not overlapping. Any other is replaced by a
+/// temporary, which is copied in stream order. The device is current for as long as this lives.
 class DenseArrays {
  public:
   DenseArrays(const Call& call, int rank, Device device) : queue_{device} {

@@ -1,4 +1,4 @@
-// What stands behind `Communicator`, in C++ and in Python.
+// The implementation of `Communicator`, in C++ and in Python.
 #pragma once
 
 #include <atomic>

@@ -10,7 +10,7 @@ struct Hosts {
   std::unique_ptr<Engine> engine;
 };
 
-/// Waits for every rank to call it. The engine's messages are apart from all others.
+/// Waits for every rank to call it. The engine has its own communicator, so its messages meet no others.
 Hosts join_hosts(double timeout);
 
 }  // namespace anytile::collective

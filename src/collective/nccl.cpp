@@ -52,8 +52,8 @@ const Library& library_of(platform::Vendor vendor) {
              "Install ROCm's, or import ROCm's PyTorch first");
     return *rccl;
   }
-  // The wheel's goes before the system's, which a PyTorch that is imported later would be left with. The
-  // loader takes $ORIGIN for the folder of the Python module, or of the library below it.
+  // The wheel's NCCL comes before the system's, because a PyTorch imported later must use the one loaded
+  // here. The loader takes $ORIGIN for the folder of the Python module, or of the library below it.
   static const Library* const nccl =
       load("NCCL",
            {

@@ -14,9 +14,9 @@ using Coordinates = std::vector<Expr>;
 struct Buffer {
   Expr pointer;
   std::vector<Expr> strides;
-  bool is_own = true;  ///< Row-major, in the workspace, and of no other value.
-  Expr ahead = {};     ///< If it is an array's, the elements from here to the tile that will be read next.
-  /// If it is a transpose of such a tile, an address in that next one for each of its elements.
+  bool is_own = true;  ///< Row-major, in the workspace, and shared with no other value.
+  Expr ahead = {};     ///< For an array's tile, the prefetch distance to the next tile, in elements.
+  /// For a transposed copy of an array's tile: maps each element to an address to prefetch in the next tile.
   std::function<Expr(Coordinates)> upcoming = {};
 
   Expr at(const Coordinates& coordinates) const;
@@ -26,13 +26,13 @@ struct Buffer {
   bool is_row_major(const ir::Shape& shape) const;
 };
 
-/// Dense strides, row-major but for `inner`, which runs fastest.
+/// Dense row-major strides, except that the axis `inner` runs fastest.
 std::vector<Expr> strides_of(const ir::Shape& shape, std::optional<size_t> inner = {});
 Expr position(const Coordinates& coordinates, const std::vector<Expr>& strides);
 /// The last axis longer than one, or else the first.
 size_t last_axis(const ir::Shape& shape);
 
-/// A few runs of this many elements fit in L1.
+/// In elements. A few runs of this length fit in L1.
 constexpr int64_t kLongestRun = 1024;
 
 /// Consecutive elements along one axis.

@@ -5,7 +5,7 @@
 
 namespace anytile::codegen::cpu {
 
-/// C that runs a range of blocks on the calling thread.
+/// Generates C that runs a range of tile blocks on the calling thread.
 GeneratedKernel generate(const ir::Function& function, const Target& target, Inspector* inspector);
 
 }  // namespace anytile::codegen::cpu

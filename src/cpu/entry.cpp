@@ -13,11 +13,11 @@ Expr LoopLowering::reserve(std::string_view stem, std::string_view c_type, int64
   return pointer;
 }
 
-/// A kernel that transposes reads along one axis of the grid and writes along the other. Bands keep both
-/// near.
-std::optional<LoopLowering::Bands> LoopLowering::choose_bands() const {
-  constexpr int64_t kTransposingBand = 8;
-  if (reuse_.in_bands) return Bands{0, kBand};
+/// A kernel that transposes reads along one axis of the grid and writes along the other. Grouped
+/// rasterisation keeps both accesses local.
+std::optional<LoopLowering::RasterGroups> LoopLowering::choose_raster_groups() const {
+  constexpr int64_t kTransposingWidth = 8;
+  if (reuse_.wants_raster_groups) return RasterGroups{0, kRasterGroupWidth};
   std::optional<size_t> read, written;
   ir::walk(function().body, [&](const ir::Op& op) {
     if (!analysis::is_view_access(op)) return;
@@ -28,26 +28,25 @@ std::optional<LoopLowering::Bands> LoopLowering::choose_bands() const {
   });
   if (!read || !written || read == written || analysis::may_wait_for_other_blocks(function()))
     return std::nullopt;
-  return Bands{*read, kTransposingBand};
+  return RasterGroups{*read, kTransposingWidth};
 }
 
-/// The generated code may use `step_x` and `step_y`, which probably lead to the next block.
+/// The generated code may use `step_x` and `step_y`, the likely offset to the next tile block, to prefetch.
 std::string LoopLowering::lower_kernel(std::string_view entry) {
-  if (!bands_) {
+  if (!raster_groups_) {
     statement("const i64 step_x = 1, step_y = 0;");
     statement(
         "u32 block_x = first_block % grid_x, block_y = first_block / grid_x % grid_y, block_z = first_block "
-        "/ "
-        "grid_x / grid_y;");
+        "/ grid_x / grid_y;");
   }
   open(ScopeKind::Loop, "for (i64 block = first_block; block < end_block; ++block)");
-  if (bands_) {
-    const char across = "xy"[bands_->axis], along = "yx"[bands_->axis];
-    emit("const i64 plane = (i64)grid_x * grid_y, band = block % plane / ({0}l * grid_{1}) * {0};",
-         bands_->width, along);
-    emit("const i64 width = at_lesser(grid_{} - band, {}), rest = block % plane - band * grid_{};", across,
-         bands_->width, along);
-    emit("const u32 block_{} = band + rest % width, block_{} = rest / width, block_z = block / plane;",
+  if (raster_groups_) {
+    const char across = "xy"[raster_groups_->axis], along = "yx"[raster_groups_->axis];
+    emit("const i64 plane = (i64)grid_x * grid_y, group = block % plane / ({0}l * grid_{1}) * {0};",
+         raster_groups_->width, along);
+    emit("const i64 width = at_lesser(grid_{} - group, {}), rest = block % plane - group * grid_{};", across,
+         raster_groups_->width, along);
+    emit("const u32 block_{} = group + rest % width, block_{} = rest / width, block_z = block / plane;",
          across, along);
     emit("const i64 step_{0} = rest % width == width - 1, step_{1} = 1 - step_{0} * width;", along, across);
   }
@@ -55,7 +54,7 @@ std::string LoopLowering::lower_kernel(std::string_view entry) {
   lower_block(function().body);
   close();
   out_.directive("next_block:;");
-  if (!bands_)
+  if (!raster_groups_)
     statement(
         "if (++block_x == grid_x) { block_x = 0; if (++block_y == grid_y) { block_y = 0; ++block_z; } }");
   close();

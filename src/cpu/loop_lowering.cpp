@@ -8,7 +8,7 @@ using ir::Op;
 using ir::Opcode;
 using ir::Value;
 
-/// Computing an element this dear again is worse than storing and loading it.
+/// An element that costs this much is cheaper to store and load than to rematerialise.
 constexpr int kWorthStoring = 4;
 
 /// Index arithmetic counts as free: contiguous accesses evaluate it once for a whole run.
@@ -38,8 +38,8 @@ LoopLowering::LoopLowering(const analysis::Dataflow& dataflow, const Target& tar
       inspector_(inspector),
       effects_(dataflow.function()),
       facts_(dataflow.function()),
-      reuse_(plan_factor_reuse(dataflow, effects_)),
-      bands_(choose_bands()),
+      reuse_(plan_operand_reuse(dataflow, effects_)),
+      raster_groups_(choose_raster_groups()),
       strips_(find_strips(dataflow)),
       keeps_order_(is_all_in_one_order()),
       out_(1),
@@ -135,7 +135,7 @@ void LoopLowering::lower_op(const Op& op) {
       std::ranges::find_if(strips_, [&](const Strip& each) { return contains(each.ops, &op); });
   if (strip != strips_.end()) return &op == strip->ops.back() ? lower_strip(*strip) : void();
   if (op.is_loop()) polls_.before_loop(op);
-  if (op.code == Opcode::For) return lower_loop_of_products(op);
+  if (op.code == Opcode::For) return lower_mma_loop(op);
   Lowering::lower_op(op);
 }
 
@@ -162,7 +162,7 @@ void LoopLowering::lower_tile_op(const Op& op) {
     case Opcode::Reduce:
     case Opcode::Scan: return lower_reduction(op);
     case Opcode::MmaF:
-    case Opcode::MmaI: return lower_product(op);
+    case Opcode::MmaI: return lower_mma(op);
     case Opcode::Cat: return lower_cat(op);
     default: return lower_rule(op);
   }
@@ -198,7 +198,8 @@ void LoopLowering::lower_cat(const Op& op) {
   bind(op.result(), std::move(buffer));
 }
 
-/// A variable has two buffers, so that all can be assigned at once. A branch's result needs only the spare.
+/// A loop-carried tile has two buffers, so that all such tiles can be assigned at once. The result of a
+/// branch needs only the spare one.
 void LoopLowering::declare_tile(Value value) {
   const ir::Type& tile = type(value);
   const Op* definition = dataflow().definition(value);
@@ -217,7 +218,7 @@ void LoopLowering::assign_tiles(std::span<const analysis::Flow> flows) {
     const bool lies_alike = source && source->is_row_major(type(flow.to).shape);
     if (lies_alike && source->pointer == variable.pointer) continue;
     const Expr spare = variable.pointer + "_spare";
-    // What a branch yields stays as it is until the branch runs again, so its result may just point to that.
+    // A tile that a branch yields is unchanged until the branch runs again, so the result can point to it.
     const bool borrows = lies_alike && !variable.is_own;
     if (!borrows) fill({spare, variable.strides}, flow.from);
     const std::string_view element = c_type(type(flow.to).element);

@@ -1,12 +1,12 @@
 // Tiles as loops for the C compiler to vectorise.
 //
-// Most tiles are never stored. An element-wise operation or a broadcast is only a rule for computing an
-// element from its coordinates, applied inside the loop of whatever consumes it: a store, a reduction, a
-// product, or a value carried by control flow. A tile gets a buffer in the thread's workspace only when it
-// must exist, or when computing it twice would cost more.
+// Most tiles are never materialised. An element-wise operation or a broadcast is only a rule for computing an
+// element from its coordinates, applied inside the loop of whatever consumes it: a store, a reduction, an
+// MMA, or a value carried by control flow. A tile gets a buffer in the thread's workspace only when it must
+// exist, or when rematerialising it would cost more.
 //
-// A whole tile of an array that the kernel does not change is read where it lies: its buffer is the
-// array itself. Edge tiles are padded into the workspace, so that no consumer needs a mask.
+// A whole tile of a read-only array is read in place: its buffer is the array itself. Edge tiles are padded
+// into the workspace, so that no consumer needs a mask.
 #pragma once
 
 #include <map>
@@ -16,8 +16,8 @@
 #include "codegen/emit/source_writer.h"
 #include "codegen/inspector.h"
 #include "cpu/buffer.h"
-#include "cpu/factor_reuse.h"
 #include "cpu/microkernel.h"
+#include "cpu/operand_reuse.h"
 #include "cpu/polls.h"
 #include "cpu/strips.h"
 
@@ -27,7 +27,7 @@ class LoopLowering final : public Lowering {
  public:
   LoopLowering(const analysis::Dataflow& dataflow, const Target& target, Inspector* inspector);
 
-  /// The text of the entry.
+  /// Returns the source of the entry function.
   std::string lower_kernel(std::string_view entry);
   int64_t workspace_bytes() const { return workspace_bytes_; }
 
@@ -45,17 +45,18 @@ class LoopLowering final : public Lowering {
   };
   using Body = std::function<void(const Coordinates&)>;
   using Elements = std::function<Expr(const Coordinates&)>;
-  /// Adds code that may run now and then while a run is written. It is told how many elements are.
+  /// Emits code that runs at intervals while a run is written. It is given the number of elements so far.
   using Progress = std::function<void(const Expr&)>;
 
   // entry.cpp
-  /// Blocks go across `width` places along x or y, and then take a step along the other.
-  struct Bands {
+  /// Grouped rasterisation: tile blocks cover `width` ids along `axis`, x or y, before a step along the
+  /// other.
+  struct RasterGroups {
     size_t axis;
     int64_t width;
   };
-  std::optional<Bands> choose_bands() const;
-  /// Space in the workspace, whose name is good all through the entry.
+  std::optional<RasterGroups> choose_raster_groups() const;
+  /// Reserves space in the workspace. The pointer is in scope in the whole entry function.
   Expr reserve(std::string_view stem, std::string_view c_type, int64_t bytes);
 
   // loop_lowering.cpp
@@ -81,16 +82,17 @@ class LoopLowering final : public Lowering {
   bool is_reused(ir::Value value) const;
 
   // loops.cpp
-  /// Over a tile, or over the rows of it that the open strip has.
+  /// Loops over a tile, or over those of its rows that are in the current strip.
   void for_each(const Nest& nest, const Body& body);
   void repeat(const Expr& count, bool independent, const std::function<void(const Expr&)>& body);
-  /// Along `nest.inner`, in pieces that L1 holds. The last may reach past its limit.
+  /// Cuts the axis `nest.inner` into runs that fit in L1. The last run may reach past the axis's limit.
   void for_each_run(Nest nest, const std::function<void(const Run&)>& body);
-  /// Writes to the pointer `to` the `elements` that are made of those of `source`.
+  /// Writes a run of `elements` to the pointer `to`. They are computed from `source`, which is prefetched.
   void write_run(const Run& run, ir::Value source, const Expr& to, const Elements& elements,
                  const Progress& progress);
   void write_run(const Run& run, ir::Value value, const Expr& to, const Progress& progress = {});
-  /// A pointer to those elements.
+  /// A pointer to a run of `value`, which is first written to the workspace unless it is contiguous in
+  /// memory.
   Expr run_in_memory(const Run& run, ir::Value value);
   void prefetch(const Run& run, ir::Value value, std::set<ir::Value>& seen);
   bool converts_in_bulk(const ir::Op& op) const;
@@ -108,7 +110,7 @@ class LoopLowering final : public Lowering {
   Buffer transposed(ir::Value value, size_t axis);
   /// Runs `body` with `value` contiguous along `axis`, if a transpose can make it so.
   void along(size_t axis, ir::Value value, const std::function<void()>& body);
-  /// Makes a new `value` row-major, unless its users do better to decide.
+  /// Transposes a new `value` to row-major, unless its users can better choose the order themselves.
   void settle_order(ir::Value value);
   bool is_all_in_one_order() const;
 
@@ -132,34 +134,35 @@ class LoopLowering final : public Lowering {
   void combine_rows_by(std::string_view helper, const ir::Op& op, const Buffer& result);
   void reduce_inner_axis(const ir::Op& op, const std::vector<Buffer>& totals);
 
-  // products.cpp
-  /// Pairs of packed factors that wait to be multiplied together.
+  // mma.cpp
+  /// Pairs of packed (A, B) operands that wait for one call of the microkernel.
   struct Queue {
-    Expr firsts, seconds, count;
+    Expr a_operands, b_operands, count;
     int64_t capacity = 1;
     std::array<Expr, 2> wanted = {};
     Expr flush = {};  ///< The statement that multiplies them.
-    /// A deep sum of floats is cut into runs of `flushes_in_run`, which are added up in `earlier`.
+    /// A float accumulation over a long K is cut into runs of this many flushes, whose totals are added up in
+    /// `earlier`.
     int64_t flushes_in_run = 0;
     Expr flushes = {}, earlier = {};
-    Expr finish = {};  ///< The statement that adds `earlier` to the sums after the loop.
+    Expr finish = {};  ///< The statement that adds `earlier` to the accumulator after the loop.
   };
   Queue declare_queue(int64_t capacity);
-  /// The rows and columns of `sums` that anything can see.
-  std::array<Expr, 2> wanted_part(ir::Value sums);
-  void lower_loop_of_products(const ir::Op& loop);
-  Expr end_of_run(Queue& queue, const Microkernel& kernel, const Expr& sums);
-  void lower_product(const ir::Op& op);
-  Expr packed_factor(const ir::Op& op, size_t factor, const Microkernel& kernel, const Queue& queue,
-                     const Expr& batch);
-  void pack(const ir::Op& op, size_t factor, const Microkernel& kernel, const Expr& to, const Expr& batch);
+  /// How many rows and columns of `accumulator` are used. Empty where all may be.
+  std::array<Expr, 2> wanted_part(ir::Value accumulator);
+  void lower_mma_loop(const ir::Op& loop);
+  Expr end_of_run(Queue& queue, const Microkernel& kernel, const Expr& accumulator);
+  void lower_mma(const ir::Op& op);
+  Expr packed_operand(const ir::Op& op, size_t operand, const Microkernel& kernel, const Queue& queue,
+                      const Expr& batch);
+  void pack(const ir::Op& op, size_t operand, const Microkernel& kernel, const Expr& to, const Expr& batch);
 
   const Target& target_;
   Inspector* inspector_;
   analysis::MemoryEffects effects_;
   analysis::IndexFacts facts_;
-  FactorReuse reuse_;
-  std::optional<Bands> bands_;
+  OperandReuse reuse_;
+  std::optional<RasterGroups> raster_groups_;
   std::vector<Strip> strips_;
   bool keeps_order_;  ///< All arrays lie the same way, so nothing is transposed.
 
@@ -171,16 +174,16 @@ class LoopLowering final : public Lowering {
 
   ir::ValueMap<std::optional<Buffer>> buffers_;
   ir::ValueMap<int> costs_;                      ///< Of computing one element of a tile that has no buffer.
-  ir::ValueMap<std::optional<size_t>> fastest_;  ///< For the same.
+  ir::ValueMap<std::optional<size_t>> fastest_;  ///< The contiguous axis behind a tile that has no buffer.
   /// For each open scope, the elements that already have a name there.
   std::vector<std::map<std::pair<ir::Value, Coordinates>, Expr>> named_;
   std::set<Expr> prefetched_;  ///< By pointer.
   std::map<const ir::Op*, std::vector<Expr>>
-      places_;  ///< For each view load, the numbers that say what it read.
+      places_;  ///< For each view load, the tags that identify what it read.
   std::map<const ir::Op*, Queue> queues_;
 
   const Strip* strip_ = nullptr;
-  Expr first_row_;  ///< Of the open strip.
+  Expr first_row_;  ///< Of the current strip.
 };
 
 }  // namespace anytile::codegen::cpu

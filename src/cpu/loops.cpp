@@ -12,7 +12,8 @@ using ir::Opcode;
 using ir::Scalar;
 using ir::Value;
 
-/// A prefetch stops the compiler from vectorising its loop, so they go in a loop around one this long.
+/// A prefetch stops the compiler from vectorising its loop, so prefetches go in an outer loop, around an
+/// inner one of this length.
 constexpr int64_t kElementsBetweenPrefetches = 64;
 
 }  // namespace
@@ -67,7 +68,7 @@ void LoopLowering::for_each_run(Nest nest, const std::function<void(const Run&)>
   });
 }
 
-/// The first loop that reads an array's tile asks for the next one, so that memory works while it computes.
+/// The first loop that reads an array's tile prefetches the next tile, to overlap memory with computation.
 void LoopLowering::prefetch(const Run& run, Value value, std::set<Value>& seen) {
   if (is_scalar(value) || !seen.insert(value).second) return;
   if (const std::optional<Buffer>& buffer = buffers_[value]) {
@@ -82,7 +83,7 @@ void LoopLowering::prefetch(const Run& run, Value value, std::set<Value>& seen) 
            buffer->upcoming ? buffer->upcoming(at) : format("{} + {}", buffer->address(at), ahead));
     };
     for (int64_t i = 0; i < run.length; i += in_line) ask_for(i);
-    // A short row that does not start a line ends in one more.
+    // A short row that is not aligned to a cache line spills into one more line.
     if (buffer->upcoming || run.length == type(value).shape[run.axis]) ask_for(run.length - 1);
   } else if (const Op& op = *dataflow().definition(value); op.is_elementwise()) {
     for (const Value operand : op.operands) prefetch(run, operand, seen);

@@ -30,9 +30,10 @@ std::vector<Helper> maths_helpers() {
 })"},
       {"f32 at_with_sign_of(f32 size, f32 x) { return at_float32(at_bits32(size) ^ (at_bits32(x) & "
        "0x80000000u)); }"},
-      // Adding it rounds to an integer n, and leaves n + 254 in the lowest bits.
+      // Adding this constant rounds to an integer n, and leaves n + 254 in the lowest bits.
       {"#define at_rounder 12583166.0f"},
-      // In two steps, since 2^n may not be normal. The first gives 0 for n = -191, with no slow underflow.
+      // Multiplies by 2^n in two steps, since 2^n may not be a normal number. The first step gives 0 for n =
+      // -191, with no slow underflow.
       {R"(f32 at_scale(f32 size, f32 rounded, f32 x) {
   const f32 last = x < 0 ? 0x1p-64f : 0x1p64f;
   return size * at_float32((at_bits32(rounded) << 23) - at_bits32(last)) * last;

@@ -8,10 +8,11 @@ using fmt::format;
 using ir::Op;
 using ir::Value;
 
-/// Shorter runs are not worth testing.
+/// Shorter contiguous runs are accessed element by element, since testing their bounds costs too much.
 constexpr int64_t kShortestRun = 4;
-/// In bytes: of all that a launch stores to one array, and of one run.
+/// How many bytes ahead a tile that is read only once is prefetched.
 constexpr int64_t kJustInTime = 1024;
+/// In bytes, the least for non-temporal stores: of all that a launch stores to one array, and of one run.
 constexpr int64_t kWorthStreaming = 32 << 20, kShortestStream = 2 * kCacheLine;
 
 std::optional<size_t> contiguous_axis(const analysis::View& view) {
@@ -24,21 +25,23 @@ Buffer buffer_of(const TileWindow& window, ir::Element element) {
   return {format("(({}*){})", c_type(element), window.origin), window.strides, false};
 }
 
-/// A bool in memory may be any byte.
+/// A bool in memory may be any byte, so a load compares it with zero.
 Expr normalised(ir::Scalar scalar, const Expr& loaded) {
   return scalar == ir::Scalar::I1 ? loaded + " != 0" : loaded;
 }
 
 }  // namespace
 
-/// For a tile that the next one follows in memory. One that is read once is asked for only just in time.
+/// The prefetch distance, in elements, where the next tile follows this one in memory. A tile that is read
+/// only once is prefetched just in time.
 Expr LoopLowering::distance_in_stream(const Op& load) const {
   const ir::Type& tile = type(load.result());
   return std::to_string(dataflow().users(load.result()).size() > 1 ? tile.size()
                                                                    : kJustInTime / tile.element.bytes());
 }
 
-/// To the one that the next trip of the loop around it will read, or else the next block. Empty if unknown.
+/// The elements from this tile to the one that the enclosing loop's next iteration reads, or else the next
+/// tile block. Empty if unknown.
 Expr LoopLowering::distance_to_next_tile(const Op& load, const analysis::View& view,
                                          const TileWindow& window) const {
   const Op* loop = dataflow().owner(dataflow().block_of(load));
@@ -48,7 +51,7 @@ Expr LoopLowering::distance_to_next_tile(const Op& load, const analysis::View& v
     const std::optional<size_t> along = dataflow().grid_axis(axis.index);
     const bool is_counter = loop && loop->code == ir::Opcode::For &&
                             dataflow().without_assumptions(axis.index) == loop->body().arguments[0];
-    if (loop ? !is_counter : !along || *along > (bands_ ? 1 : 0)) continue;
+    if (loop ? !is_counter : !along || *along > (raster_groups_ ? 1 : 0)) continue;
     if (axis.stride.is(1) && axis.tile == type(load.result()).size()) return distance_in_stream(load);
     terms.push_back(
         format("{} * {} * {}", loop ? "1" : format("step_{}", "xy"[*along]), axis.tile, window.strides[i]));
@@ -93,11 +96,11 @@ void LoopLowering::lower_view_load(const Op& op) {
     if (view.axes[axis].stride.value) place.push_back(window.strides[axis]);
   const Buffer array = buffer_of(window, tile.element);
   const std::optional<size_t> inner = contiguous_axis(view);
-  // Laid out like the array, so that either can be read by the same loop.
+  // The padded copy has the array's order of axes, so that one loop can read either.
   Buffer copy{allocate(tile.element, tile.shape).pointer, strides_of(tile.shape, inner)};
   copy.is_own = copy.is_row_major(tile.shape);
 
-  const bool in_place = inner && effects_.is_stable(op) && view.scalar != ir::Scalar::I1;
+  const bool in_place = inner && effects_.is_read_only(op) && view.scalar != ir::Scalar::I1;
   if (inspector_) inspector_->on_cpu_access(op, inner ? tile.shape[*inner] : 1, in_place);
   if (!in_place) {
     copy_with_padding(copy, array, view, window);
@@ -120,8 +123,9 @@ void LoopLowering::lower_view_load(const Op& op) {
   settle_order(op.result());
 }
 
-/// Empty if it never should. An output this large would leave the caches before anything reads it, so it need
-/// not be fetched into them first. But no other block may wait for it, since such stores are not ordered.
+/// The run-time condition for non-temporal stores, or empty if they never apply. A large output would leave
+/// the caches before anything reads it, so it need not be fetched into them first. But no other tile block
+/// may wait for it, since such stores are not ordered.
 Expr LoopLowering::should_stream(const Op& store) {
   const std::set<size_t>& arrays = effects_.origins(analysis::accessed_location(store));
   bool is_plain =
@@ -137,7 +141,8 @@ Expr LoopLowering::should_stream(const Op& store) {
                 ceil_div(kWorthStreaming, tile.size() * tile.element.bytes()));
 }
 
-/// The loop that computes has one length, and writes to the array or else to a buffer that is then copied.
+/// The computing loop always has the full length. It writes to the array, or else to a buffer from which the
+/// first `count` elements are copied.
 void LoopLowering::store_run(const Op& store, const Run& run, const Expr& to, const Expr& count) {
   const Value tile = analysis::accessed_tile(store);
   const ir::Element element = type(tile).element;
@@ -156,7 +161,7 @@ void LoopLowering::store_run(const Op& store, const Run& run, const Expr& to, co
     const Expr target = fresh("to");
     emit("{}* const {} = {} == {} && !{} ? {} : {};", c_type(element), target, count, run.length, is_streamed,
          to, from);
-    // Streaming as it goes keeps reads and writes in flight together.
+    // Storing each part as soon as it is computed keeps reads and writes in flight together.
     write_run(run, tile, target, [&](const Expr& written) {
       if (!streams.empty())
         emit("if ({0}) {1} = at_stream({2}, {3}, {1}, at_lesser({4}, {5}) * {6});", streams, done, to, from,
@@ -230,9 +235,9 @@ void LoopLowering::lower_pointer_access(const Op& op) {
     return;
   }
 
-  // A run whose two ends are enabled is a plain vector loop, or needs no copy at all.
+  // If the mask holds at both ends of a run, the access is a plain vector loop, or needs no copy at all.
   const bool in_place =
-      is_load && run == tile_type.size() && effects_.is_stable(op) && tile_type.scalar() != ir::Scalar::I1;
+      is_load && run == tile_type.size() && effects_.is_read_only(op) && tile_type.scalar() != ir::Scalar::I1;
   if (inspector_) inspector_->on_cpu_access(op, run, in_place);
   Buffer either{name(tile), loaded.strides, false, is_load ? distance_in_stream(op) : ""};
   if (in_place) emit("const {}* {} = {};", c_type(tile_type.element), either.pointer, loaded.pointer);

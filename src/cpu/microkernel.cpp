@@ -21,7 +21,8 @@ struct RowBlocks {
   int64_t height, count;
 };
 
-/// A last block much lower than the others would leave the multipliers waiting, so the last two share.
+/// Cuts the rows into register blocks. A last block with few rows would leave the FMA units idle, so the last
+/// two then share their rows evenly.
 std::vector<RowBlocks> cover(int64_t rows, int64_t height) {
   const int64_t whole = rows / height, rest = rows % height;
   if (whole == 0) return {{rows, 1}};
@@ -32,51 +33,52 @@ std::vector<RowBlocks> cover(int64_t rows, int64_t height) {
 
 }  // namespace
 
-Microkernel::Microkernel(const Target& target, const ir::Function& function, const ir::Op& product) {
-  const ir::Type &first = function.type(product.operands[0]), &result = function.type(product.result());
-  packed = sum = working_type(result.scalar());
+Microkernel::Microkernel(const Target& target, const ir::Function& function, const ir::Op& mma) {
+  const ir::Type &first = function.type(mma.operands[0]), &result = function.type(mma.result());
+  packed = accumulator = working_type(result.scalar());
   rows = result.shape[result.rank() - 2];
   columns = result.shape.back();
-  depth = first.shape.back();
-  lanes_ = std::min<int64_t>(columns, target.vector_bytes / ir::byte_size(sum));
+  k = first.shape.back();
+  lanes_ = std::min<int64_t>(columns, target.vector_bytes / ir::byte_size(accumulator));
 
-  const bool is_bf16 = first.scalar() == Scalar::BF16 && sum == Scalar::F32,
-             is_i8 = first.scalar() == Scalar::I8 && sum == Scalar::I32;
+  const bool is_bf16 = first.scalar() == Scalar::BF16 && accumulator == Scalar::F32,
+             is_i8 = first.scalar() == Scalar::I8 && accumulator == Scalar::I32;
   // Processors with AMX multiply pairs of bf16 at little more than half the speed of f32.
   const bool has_fast_pairs = is_bf16 ? target.has_bf16_pairs && !target.has_amx : is_i8 && target.has_avx();
   uses_tiles = target.has_amx && (is_bf16 || is_i8) && std::min(rows, columns) >= kTileSide &&
-               depth * first.element.bytes() >= 4 * kTileSide;
+               k * first.element.bytes() >= 4 * kTileSide;
   if (uses_tiles) {
-    const auto sign = [&](ir::Attr attr) { return product.attrs.flag(attr) ? 's' : 'u'; };
+    const auto sign = [&](ir::Attr attr) { return mma.attrs.flag(attr) ? 's' : 'u'; };
     instruction_ =
         is_bf16 ? "tdpbf16ps" : format("tdpb{}{}d", sign(ir::Attr::Signed), sign(ir::Attr::SignedRhs));
     packed = first.scalar();
-  } else if (lanes_ >= 4 && depth >= 2 && has_fast_pairs) {
+  } else if (lanes_ >= 4 && k >= 2 && has_fast_pairs) {
     instruction_ = is_bf16 ? "vdpbf16ps" : target.has_vnni ? "vpdpwssd" : "vpmaddwd";
     packed = is_bf16 ? Scalar::BF16 : Scalar::I16;
-  } else if (target.has_avx() && ir::is_float(sum) && lanes_ * ir::byte_size(sum) >= 16) {
-    // Left to choose among the three forms of this instruction, gcc moves sums about until they spill.
-    instruction_ = sum == Scalar::F32 ? "vfmadd231ps" : "vfmadd231pd";
+  } else if (target.has_avx() && ir::is_float(accumulator) && lanes_ * ir::byte_size(accumulator) >= 16) {
+    // Left to choose among the three forms of this instruction, gcc moves accumulators between registers
+    // until they spill.
+    instruction_ = accumulator == Scalar::F32 ? "vfmadd231ps" : "vfmadd231pd";
   }
-  per_word = ir::byte_size(sum) / ir::byte_size(packed);
-  // Three quarters of the registers hold sums.
+  per_word = ir::byte_size(accumulator) / ir::byte_size(packed);
+  // Three quarters of the registers hold the accumulator.
   const int64_t vectors = std::min<int64_t>(columns / lanes_, uses_tiles ? 2 : target.vector_registers / 8);
   panel_width = vectors * lanes_;
   block_rows_ = uses_tiles ? 2 * kTileSide : target.vector_registers * 3 / 4 / std::max<int64_t>(vectors, 2);
-  if (instruction_ == "vpmaddwd") block_rows_ = block_rows_ * 2 / 3;  // Its products need registers too.
+  if (instruction_ == "vpmaddwd") block_rows_ = block_rows_ * 2 / 3;  // Products need temporary registers.
 }
 
 int64_t Microkernel::pairs_worth_gathering() const {
   const int64_t panel_bytes = (uses_tiles ? 32 : 16) << 10;
-  return std::clamp<int64_t>(panel_bytes / (panel_width * depth * ir::byte_size(packed)), 1, kMostPairs);
+  return std::clamp<int64_t>(panel_bytes / (panel_width * k * ir::byte_size(packed)), 1, kMostPairs);
 }
 
 class Microkernel::Writer {
  public:
   explicit Writer(const Microkernel& kernel)
       : kernel_(kernel),
-        word_(c_type({kernel.sum})),
-        words_(kernel.depth / kernel.per_word),
+        word_(c_type({kernel.accumulator})),
+        words_(kernel.k / kernel.per_word),
         step_(kernel.uses_tiles ? kTileSide : std::min(words_, kUnrolledWords)),
         blocks_(cover(kernel.rows, kernel.block_rows_)) {}
 
@@ -87,11 +89,11 @@ class Microkernel::Writer {
     out_.open(format(
         "static __attribute__((noinline)) void at_multiply_{}_{}x{}x{}_{}_{:d}{:d}{:d}({}* c, const void* "
         "const* a, const void* const* b, i64 count, i64 rows, i64 columns)",
-        word_, kernel_.rows, kernel_.columns, kernel_.depth, kernel_.instruction_, kernel_.overwrites,
+        word_, kernel_.rows, kernel_.columns, kernel_.k, kernel_.instruction_, kernel_.overwrites,
         kernel_.prefetches[0], kernel_.prefetches[1], word_));
     out_.directive("#pragma STDC FP_CONTRACT ON");
     line("typedef {} vector __attribute__((vector_size({}), aligned(4), may_alias));", word_,
-         kernel_.lanes_ * ir::byte_size(kernel_.sum));
+         kernel_.lanes_ * ir::byte_size(kernel_.accumulator));
     for (const size_t i : {0, 1})
       if (kernel_.prefetches[i])
         line("const char* next_{0} = (const char*){0}[count - 1] + {1};", "ab"[i], bytes_of(i));
@@ -118,11 +120,12 @@ class Microkernel::Writer {
     out_.line(format(pattern, std::forward<Args>(args)...));
   }
 
-  int64_t bytes_of(size_t factor) const {
-    return (factor == 0 ? kernel_.rows : kernel_.columns) * kernel_.depth * ir::byte_size(kernel_.packed);
+  int64_t bytes_of(size_t operand) const {
+    return (operand == 0 ? kernel_.rows : kernel_.columns) * kernel_.k * ir::byte_size(kernel_.packed);
   }
 
-  /// `body` sees `step_` words of the depth at `left` and `right`. Prefetches are spread over all the steps.
+  /// Emits the loop over K. `body` sees `step_` words of K at `left` and `right`. Prefetches are spread over
+  /// all the steps.
   void for_each_step(const std::function<void()>& body) {
     int64_t steps = 0;
     for (const RowBlocks& blocks : blocks_)
@@ -147,15 +150,16 @@ class Microkernel::Writer {
 
   void write_vectors(int64_t height) {
     const int64_t lanes = kernel_.lanes_, vectors = kernel_.panel_width / lanes;
-    const auto for_each_sum = [&](const std::function<void(const Expr& sum, const Expr& place)>& body) {
-      for (int64_t i = 0; i < height * vectors; ++i)
-        body(format("c{}_{}", i / vectors, i % vectors),
-             format("*(vector*)(sums + {})", i / vectors * kernel_.columns + i % vectors * lanes));
-    };
-    // Small terms would lose their last bits if they were added to the accumulator one by one. Minus zero is
-    // the start that changes no sum.
-    for_each_sum([&](const Expr& sum, const Expr& /*place*/) {
-      line("vector {} = {};", sum, kernel_.overwrites ? "{0}" : "-(vector){0}");
+    const auto for_each_vector =
+        [&](const std::function<void(const Expr& accumulator, const Expr& place)>& body) {
+          for (int64_t i = 0; i < height * vectors; ++i)
+            body(format("c{}_{}", i / vectors, i % vectors),
+                 format("*(vector*)(sums + {})", i / vectors * kernel_.columns + i % vectors * lanes));
+        };
+    // Small terms would lose their last bits if they were added to `c` one by one, so the registers start
+    // from zero. It is minus zero, which changes no sum.
+    for_each_vector([&](const Expr& accumulator, const Expr& /*place*/) {
+      line("vector {} = {};", accumulator, kernel_.overwrites ? "{0}" : "-(vector){0}");
     });
     for_each_step([&] {
       for (int64_t k = 0; k < step_; ++k) {
@@ -174,12 +178,12 @@ class Microkernel::Writer {
         out_.close();
       }
     });
-    for_each_sum([&](const Expr& sum, const Expr& place) {
-      line("{} {} {};", place, kernel_.overwrites ? "=" : "+=", sum);
+    for_each_vector([&](const Expr& accumulator, const Expr& place) {
+      line("{} {} {};", place, kernel_.overwrites ? "=" : "+=", accumulator);
     });
   }
 
-  /// Tiles 0 to 3 hold sums, 4 and 5 the first factor, and 6 and 7 the second.
+  /// AMX tiles 0 to 3 hold the accumulator, 4 and 5 the A operand, and 6 and 7 the B operand.
   void write_tiles(int64_t down) {
     const int64_t across = kernel_.panel_width / kTileSide, stride = 4 * kernel_.columns;
     const auto place = [&](int64_t tile) {
@@ -204,7 +208,7 @@ class Microkernel::Writer {
 
   const Microkernel& kernel_;
   std::string_view word_;
-  int64_t words_, step_;  ///< Along the depth: of a factor, and of one trip of the inner loop.
+  int64_t words_, step_;  ///< Words along K: of an operand, and of one iteration of the inner loop.
   std::vector<RowBlocks> blocks_;
   SourceWriter out_;
 };
@@ -231,7 +235,7 @@ std::vector<Helper> tile_helpers() {
   return {
       access("load_tile", R"("tileloadd (%0,%1,1), %%tmm" #tile)"),
       access("load_passing_tile",
-             R"("tileloaddt1 (%0,%1,1), %%tmm" #tile)"),  // It does not displace L1's lines.
+             R"("tileloaddt1 (%0,%1,1), %%tmm" #tile)"),  // Does not evict lines from L1.
       access("store_tile", R"x("tilestored %%tmm" #tile ", (%0,%1,1)")x"),
       {R"(#define at_asm_zero_tile(tile) __asm__ volatile("tilezero %%tmm" #tile :))"},
       {R"(#define at_asm_multiply_tiles(name, c, a, b) __asm__ volatile(#name " %%tmm" #b ", %%tmm" #a ", %%tmm" #c :))"},

@@ -10,8 +10,8 @@ using fmt::format;
 using ir::Op;
 using ir::Opcode;
 
-/// Elements between two polls: about a millisecond of vector work, and under 0.1 s of the slowest scalar
-/// work.
+/// How many elements are computed between two polls: about a millisecond of vector work, and under 0.1 s of
+/// the slowest scalar work.
 constexpr int64_t kFuel = 1 << 22;
 
 bool has_atomic(const ir::Block& block) {
@@ -84,7 +84,7 @@ std::vector<std::string> Polls::declarations(std::string_view resume) {
 }
 
 std::vector<Helper> Polls::helpers() {
-  // A loop whose reads never repeat may still be waiting, as one that counts its spins in memory is.
+  // A loop whose reads never repeat may still be waiting, for example one that counts its spins in memory.
   constexpr int kIterationsBetweenYields = 1024;
   return {{R"(u64 at_hash_read(address place, const void* value, u64 bytes) {
   u64 bits = 0;

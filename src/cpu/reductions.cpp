@@ -59,7 +59,8 @@ void LoopLowering::lower_reduction(const Op& op) {
   for (size_t i = 0; i < op.results.size(); ++i) bind(op.results[i], is_scan ? prefixes[i] : totals[i]);
 }
 
-/// The commonest keep their partial totals in registers, which the compiler would not do. Empty for others.
+/// The helper for a common reduction or scan, or empty for any other. A helper keeps its partial totals in
+/// registers, which the C compiler would not do.
 std::string_view LoopLowering::row_helper(const Op& op) const {
   const Op* combiner = ir::sole_combiner(op);
   const ir::Type& tile = type(op.operands[0]);

@@ -10,7 +10,7 @@ using ir::Op;
 using ir::Opcode;
 using ir::Value;
 
-/// In elements. Two or three such pieces fit in L1.
+/// The elements of one strip. Two or three strips fit in L1.
 constexpr int64_t kPiece = 2048;
 constexpr int64_t kTileWorthCutting = 4 * kPiece;
 
@@ -79,7 +79,7 @@ class Finder {
     Strip strip{rows, std::max<int64_t>(kPiece * rows / type(first).size(), 1), ops};
     for (auto op = ops.rbegin(); op != ops.rend(); ++op)
       for (const Value result : (*op)->results) {
-        // A user that is only a rule reads its operands wherever it is read itself.
+        // A user that is rematerialised reads its operands wherever it is used itself.
         const auto reads_inside = [&](const Op* user) {
           const bool is_rule = user->is_elementwise() || user->family() == ir::Family::Rearrange;
           return contains(ops, user) && (!is_rule || strip.private_results.contains(user->result()));

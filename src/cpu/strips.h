@@ -1,5 +1,5 @@
-// Fusion through reductions. Operations that treat each row of a large tile by itself go through it together,
-// a few rows at a time, so that what one writes is still in L1 when the next reads it.
+// Fusion through reductions. Row-wise operations on a large tile are strip-mined together, a few rows at a
+// time, so that what one writes is still in L1 when the next reads it.
 #pragma once
 
 #include <set>
@@ -9,8 +9,8 @@
 namespace anytile::codegen::cpu {
 
 struct Strip {
-  int64_t rows, height;                      ///< The tiles' first extent, and how much of it goes at a time.
-  std::vector<const ir::Op*> ops;            ///< Of one block. Those between them do not use their results.
+  int64_t rows, height;            ///< The tiles' first extent, and the rows of one strip.
+  std::vector<const ir::Op*> ops;  ///< In one IR block. No operation between them uses their results.
   std::set<ir::Value> private_results = {};  ///< Nothing reads them afterwards, so `height` rows are enough.
 };
 

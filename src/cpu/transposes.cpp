@@ -1,5 +1,5 @@
-// Which way tiles lie in memory. Permuting one only renames its strides; it is transposed, in registers,
-// where a loop would otherwise run across it.
+// The order of a tile's axes in memory. A permute only reorders strides. The tile is transposed, in
+// registers, where a loop would otherwise read it with a stride.
 #include "cpu/helpers.h"
 #include "cpu/loop_lowering.h"
 
@@ -75,7 +75,8 @@ Buffer LoopLowering::transposed(Value value, size_t axis) {
     emit("{}({}, {}, {}, {});", helper, to.address(at), to.strides[fastest], from.address(at),
          from.strides[axis]);
   });
-  // The transpose itself keeps memory busy, so the next tile is asked for while this one is read.
+  // The transpose itself keeps memory busy, so the next tile is prefetched later, while the transposed copy
+  // is read.
   if (!from.ahead.empty() && prefetched_.insert(from.pointer).second)
     to.upcoming = [=, shape = tile.shape](Coordinates at) {
       const Expr flat = fmt::format("({} * {} + {})", at[fastest], shape[axis], at[axis]);
@@ -88,7 +89,7 @@ Buffer LoopLowering::transposed(Value value, size_t axis) {
 
 void LoopLowering::along(size_t axis, Value value, const std::function<void()>& body) {
   if (!needs_transposing(value, axis)) return body();
-  // Only for now, since the code that follows may run where this has not.
+  // The transposed copy is used only within `body`, since later code may run on paths that skip this one.
   std::optional<Buffer> other = transposed(value, axis);
   std::swap(buffers_[value], other);
   body();

@@ -16,8 +16,8 @@ std::string lanes_by(int64_t count, const Rule& rule) {
   return format("{}", fmt::join(lanes, ", "));
 }
 
-/// `f32 at_NAME_of(const f32* x, i64 count)`, for a power of two that fills a vector or more. Four chains of
-/// `at_NAME` hide its latency.
+/// `f32 at_NAME_of(const f32* x, i64 count)`, where `count` is a power of two and fills at least a vector.
+/// Four independent chains hide the latency of `at_NAME`.
 Helper row_reduction(std::string_view name, std::string_view start, int64_t lanes,
                      std::string_view last_step) {
   std::string folds;
@@ -38,7 +38,7 @@ Helper row_reduction(std::string_view name, std::string_view start, int64_t lane
                  name, start, lanes, folds, last_step)};
 }
 
-/// `at_running_sums_TYPE`, which returns the last.
+/// `at_running_sums_TYPE`, which writes prefix sums and returns the last.
 Helper running_sums(int bits, int64_t vector_bytes) {
   const int64_t lanes = vector_bytes * 8 / bits;
   std::string steps;
@@ -60,7 +60,8 @@ Helper running_sums(int bits, int64_t vector_bytes) {
                  lanes, steps, lanes_by(lanes, [&](int64_t) { return lanes - 1; }), bits, vector_bytes)};
 }
 
-/// A comparison skips NaN, but cannot tell the zeros apart, or its start from a row of NaN. Those are rare.
+/// Adds the helpers for max or min. The vector comparison skips NaN, but cannot tell -0 from +0, or its start
+/// value from a row of NaN. Those rare results are computed again by a scalar loop.
 void add_extreme(std::string_view name, char comparison, std::string_view start, int64_t lanes,
                  std::vector<Helper>& helpers) {
   helpers.insert(
@@ -99,7 +100,7 @@ void add_x86(const Target& target, std::vector<Helper>& helpers) {
        {R"(void at_narrow_f16(u16* to, const f32* from, i64 count) {
   for (i64 i = 0; i < count; i += sizeof(at_floats) / 4) at_asm_narrow_f16((at_halves*)(to + i), *(const at_floats*)(from + i));
 })"},
-       // Only whole lines go past the caches: memory would have to read and merge a part of one.
+       // Only whole cache lines get non-temporal stores: memory would have to read and merge a partial line.
        {R"(i64 at_stream(void* to, const void* from, i64 done, i64 ready) {  // in bytes; `done` starts at the first line
   for (; done + 64 <= ready; done += 64)
     for (i64 i = 0; i < 64; i += sizeof(at_floats))
@@ -160,8 +161,8 @@ std::vector<Helper> vector_helpers(const Target& target) {
   return helpers;
 }
 
-/// Squares of vectors are interleaved within each 16 bytes, which every processor does fast, and then those
-/// pieces are exchanged.
+/// Transposes squares of vectors in two stages: it interleaves elements within each 16 bytes, which every
+/// processor does fast, and then exchanges those 16-byte pieces.
 Helper transpose_helper(const Target& target, int element_bytes, int64_t rows, int64_t columns) {
   const int64_t side = std::min({int64_t{target.vector_bytes / element_bytes}, int64_t{16}, rows, columns}),
                 piece = std::min<int64_t>(side, 16 / element_bytes);

@@ -5,7 +5,7 @@
 #include "analysis/views.h"
 #include "codegen/choices.h"
 #include "cpu/microkernel.h"
-#include "gpu/layout/matrix_layouts.h"
+#include "gpu/layout/mma_layouts.h"
 #include "inventory/units.h"
 
 namespace anytile::explain {
@@ -15,9 +15,12 @@ using codegen::Obstacle;
 using fmt::format;
 using ir::Op;
 
+bool is_for(const ir::Hint& hint, const codegen::Target& target) {
+  return hint.target == "default" || hint.target == target.architecture();
+}
+
 Obstacle why_not_followed(const ir::Hint& hint, const codegen::Target& target) {
-  if (hint.target != "default" && hint.target != target.architecture())
-    return {format("it is for {}", hint.target), ""};
+  if (!is_for(hint, target)) return {format("it is for {}", hint.target), ""};
   if (target.dialect == codegen::Dialect::C || target.dialect == codegen::Dialect::OpenCl)
     return {"it is for NVIDIA's compiler", ""};
   const std::map<std::string_view, std::string_view> own{{"occupancy", "warps"},
@@ -43,10 +46,10 @@ std::string name_of(const ir::Function& function, const Op& op) {
                                     : (is_tiled ? "store" : "scatter"),
                      analysis::accessed_tile(op));
   }
-  if (codegen::gpu::is_product(op)) {
-    const codegen::gpu::ProductShape shape = codegen::gpu::product_shape(function, op);
-    return format("product {} {}x{}x{}", ir::name_of(function.type(op.operands[0]).scalar()), shape.rows,
-                  shape.columns, shape.depth);
+  if (gpu::is_mma(op)) {
+    const gpu::MmaShape shape = gpu::mma_shape(function, op);
+    return format("mma {} {}x{}x{}", ir::name_of(function.type(op.operands[0]).scalar()), shape.m, shape.n,
+                  shape.k);
   }
   if (op.code == ir::Opcode::Reduce || op.code == ir::Opcode::Scan)
     return with_type(op.name(), op.operands[0]);
@@ -61,13 +64,16 @@ Obstacle lack_of_neighbours(const Op& access) {
           "if they are, make them by adding to an arange, in an array whose stride is 1"};
 }
 
-void add_unfollowed_hints(const ir::Function& function, const codegen::Target& target,
-                          codegen::Notes& notes) {
+void Account::add_unfollowed_hints(const ir::Function& function) const {
+  const codegen::Target& target = target_;
+  codegen::Notes& notes = sheet_.notes;
   const auto add = [&](const ir::Attributes& attrs, const ir::Location& location) {
     for (const auto& [attr, value] : attrs) {
       const auto* hints = std::get_if<ir::Hints>(&value);
       for (const ir::Hint& hint : hints ? *hints : ir::Hints{})
-        if (hint.target != codegen::kPinnedTarget && hint.name != "allow_tma")
+        if (hint.target != codegen::kPinnedTarget && hint.name != "allow_tma" &&
+            !(followed_hints_.contains(hint.name) &&
+              attrs.hint(target.architecture(), hint.name) == hint.value && is_for(hint, target)))
           notes.push_back({location, format("the hint {}={} is not followed", hint.name, hint.value),
                            why_not_followed(hint, target)});
     }
@@ -84,7 +90,7 @@ void add_unfollowed_hints(const ir::Function& function, const codegen::Target& t
 void Account::on_cpu_kernel(const ir::Function& function) {
   function_ = function;
   ir::walk(function_.body, [&](const Op& op) {
-    if (codegen::gpu::is_product(op)) add_cpu_product(op);
+    if (gpu::is_mma(op)) add_cpu_mma(op);
     if (op.is_atomic())
       sheet_.line_at(op.location)
           .steps.push_back({.operation = name_of(function_, op),
@@ -93,23 +99,23 @@ void Account::on_cpu_kernel(const ir::Function& function) {
   });
 }
 
-void Account::add_cpu_product(const Op& product) {
-  const codegen::cpu::Microkernel kernel(target_, function_, product);
+void Account::add_cpu_mma(const Op& mma) {
+  const codegen::cpu::Microkernel kernel(target_, function_, mma);
   const std::string instruction = kernel.instruction().empty() ? "multiply-adds" : kernel.instruction();
-  sheet_.line_at(product.location)
+  sheet_.line_at(mma.location)
       .steps.push_back(
-          {.operation = name_of(function_, product),
-           .instruction = format("{} on factors packed as {}", instruction, ir::name_of(kernel.packed)),
+          {.operation = name_of(function_, mma),
+           .instruction = format("{} on operands packed as {}", instruction, ir::name_of(kernel.packed)),
            .width = format("panels of {}", inventory::counted(kernel.panel_width, "column"))});
-  const ir::Type& factor = function_.type(product.operands[0]);
+  const ir::Type& operand = function_.type(mma.operands[0]);
   if (target_.has_amx && !kernel.uses_tiles) {
-    const bool suits = factor.scalar() == ir::Scalar::BF16 || factor.scalar() == ir::Scalar::I8;
+    const bool suits = operand.scalar() == ir::Scalar::BF16 || operand.scalar() == ir::Scalar::I8;
     sheet_.notes.push_back(
-        {product.location, "the product does not use AMX",
+        {mma.location, "the MMA does not use AMX",
          suits ? Obstacle{format("it is smaller than 16x16x{}, or its accumulator is not f32 or i32",
-                                 64 / factor.element.bytes()),
+                                 64 / operand.element.bytes()),
                           "use tiles at least that large, and such an accumulator"}
-               : Obstacle{format("its factors are {}, not bf16 or i8", ir::name_of(factor.scalar())),
+               : Obstacle{format("its operands are {}, not bf16 or i8", ir::name_of(operand.scalar())),
                           "convert both to bf16, if its precision is enough"}});
   }
 }
@@ -138,9 +144,10 @@ void Account::on_cpu_access(const Op& access, int64_t run, bool is_in_place) {
              : Obstacle{"the kernel may write to its array", "write to an array that does not overlap it"}});
 }
 
-int bank_conflicts(const codegen::gpu::LinearMap& lane_offsets, int64_t bytes) {
+int bank_conflicts(const ir::LinearMap& lane_offsets, int64_t bytes) {
   constexpr uint32_t kBanks = 32, kBankBytes = 4;
-  // Wide accesses are served a few lanes at a time. The map is linear, so the first few speak for all.
+  // Wide accesses are served a few lanes at a time. The map is linear, so the first group of lanes is typical
+  // of all.
   const int64_t words = std::max<int64_t>(bytes / kBankBytes, 1),
                 together = std::min(int64_t{1} << lane_offsets.bits(), kBanks / words);
   std::array<std::set<uint32_t>, kBanks> asked;

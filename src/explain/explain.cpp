@@ -21,22 +21,22 @@ using inventory::in_bytes;
 using inventory::in_units;
 using ir::Op;
 
-/// A launch that masks off more of an access than this is told so.
+/// An access gets a note if more than this share of its elements is masked off.
 constexpr double kWastedShare = 0.25;
 
 std::string grid_of(const codegen::Target& target, const codegen::LaunchPlan& plan,
                     const runtime::Candidate* launch) {
   std::vector<std::string> parts{launch ? format("({}), so {}", fmt::join(launch->grid, ", "),
-                                                 counted(ir::block_count(launch->grid), "block"))
+                                                 counted(ir::block_count(launch->grid), "tile block"))
                                         : "given at the launch"};
   if (target.dialect == codegen::Dialect::C)
-    parts.emplace_back(plan.resident ? "each thread takes ranges of blocks"
-                                     : "blocks start in order, since they may wait for each other");
-  else if (plan.resident)
-    parts.emplace_back("those that fit on the device stay there and share out the rest");
-  if (plan.cluster > 1) parts.push_back(format("clusters of {} share their loads", plan.cluster));
-  if (plan.blocks_per_tile_block > 1)
-    parts.push_back(format("a cluster of {} does the work of each", plan.blocks_per_tile_block));
+    parts.emplace_back(plan.is_persistent ? "each thread takes ranges of tile blocks"
+                                          : "tile blocks start in order, since they may wait for each other");
+  else if (plan.is_persistent)
+    parts.emplace_back("persistent CTAs loop over the tile blocks");
+  if (plan.cluster > 1) parts.push_back(format("TMA multicast in clusters of {}", plan.cluster));
+  if (plan.ctas_per_tile_block > 1)
+    parts.push_back(format("each tile block is split over a cluster of {} CTAs", plan.ctas_per_tile_block));
   if (plan.fastest_axis != 0) parts.push_back(format("axis {} runs fastest", plan.fastest_axis));
   return format("{}", fmt::join(parts, "; "));
 }
@@ -95,13 +95,13 @@ Traffic traffic_of(const analysis::Dataflow& dataflow, const Work& work, const r
   return traffic;
 }
 
-/// The kind that a roofline is drawn for: products if there are any, of the commonest type.
+/// The arithmetic that the roofline is plotted for: MMAs if there are any, and of the commonest type.
 std::pair<inventory::Arithmetic, double> main_arithmetic(const Work& work) {
-  const auto& counts = work.in_products.empty() ? work.in_other_floats : work.in_products;
+  const auto& counts = work.in_mmas.empty() ? work.in_other_floats : work.in_mmas;
   if (counts.empty()) return {{ir::Scalar::F32, false}, 0};
   const auto& [scalar, count] =
       *std::ranges::max_element(counts, {}, [](const auto& entry) { return entry.second; });
-  return {{scalar, !work.in_products.empty()}, count};
+  return {{scalar, !work.in_mmas.empty()}, count};
 }
 
 Roofline run(const runtime::Candidate& launch, const Request& request, const Work& work,
@@ -152,21 +152,21 @@ Sheet explain(const ir::Function& function, const runtime::NativeTarget& named,
   }
   const codegen::LaunchPlan& plan = generated.plan;
   sheet.notes.insert(sheet.notes.begin(), generated.notes.begin(), generated.notes.end());
-  add_unfollowed_hints(function, target, sheet.notes);
+  account.add_unfollowed_hints(function);
 
   const bool is_cpu = target.dialect == codegen::Dialect::C;
   sheet.facts.insert(sheet.facts.begin(), {"Grid", grid_of(target, plan, launch)});
   if (is_cpu)
     sheet.facts.insert(
         sheet.facts.end(),
-        {{"Threads", "one runs a whole block, so there are no warps, shared memory or occupancy"},
+        {{"Threads", "one runs a whole tile block, so there are no warps, shared memory or occupancy"},
          {"Vectors", format("{} registers of {} bytes", target.vector_registers, target.vector_bytes)}});
   else
     sheet.facts.emplace_back("Shared memory",
                              format("{} of {}", in_bytes(plan.shared_bytes), in_bytes(target.shared_bytes)));
   if (plan.workspace_bytes > 0)
     sheet.facts.emplace_back("Workspace", format("{} for each {}", in_bytes(plan.workspace_bytes),
-                                                 is_cpu ? "thread" : "resident block"));
+                                                 is_cpu ? "thread" : "persistent CTA"));
   add_machine_code(function, target, generated, sheet);
 
   const analysis::Dataflow dataflow(account.function());

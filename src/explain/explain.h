@@ -6,7 +6,7 @@
 
 namespace anytile::explain {
 
-/// A kernel alone, for a target that `anytile compile` takes.
+/// Explains a kernel without arguments, for a target that `anytile compile` takes.
 Sheet explain_kernel(const ir::Function& function, const std::string& target);
 
 struct Request {
@@ -16,7 +16,7 @@ struct Request {
   Choices choices = {};
 };
 
-/// A kernel with its grid and arguments. If it is run, the arrays end as one launch leaves them.
+/// Explains a kernel with its grid and arguments. If it is run, the arrays end as one launch leaves them.
 Sheet explain_launch(const runtime::Candidate& launch, const Request& request);
 
 }  // namespace anytile::explain

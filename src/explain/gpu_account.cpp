@@ -1,64 +1,76 @@
-// Reads a ThreadProgram back, statement by statement.
+// Reads the thread IR back, operation by operation.
 #include "explain/account.h"
 #include "explain/instructions.h"
-#include "gpu/emit/printer.h"
-#include "gpu/layout/access_pattern.h"
-#include "gpu/transform/layout_assignment.h"
+#include "gpu/layout/mma_layouts.h"
+#include "gpu/thread/buffer_uses.h"
+#include "gpu/transform/layout_solver.h"
 #include "inventory/units.h"
 
 namespace anytile::explain {
 namespace {
 
-using namespace codegen::gpu;
-using codegen::Obstacle;
+using namespace gpu;
 using fmt::format;
 using inventory::counted;
 using inventory::in_bytes;
-using ir::Op;
-
-constexpr int64_t kVectorBytes = 16;
 
 class Reader {
  public:
-  Reader(const codegen::Target& target, const KernelAnalysis& kernel, const LayoutAssignment& layouts,
-         const ThreadProgram& program, Sheet& sheet)
-      : target_(target), kernel_(kernel), layouts_(layouts), program_(program), sheet_(sheet) {}
+  Reader(const Target& target, const codegen::GpuKernelStages& stages, Sheet& sheet)
+      : target_(target), kernel_(stages.tiles), program_(stages.threads), sheet_(sheet) {
+    const KernelAnalysis scheduled(stages.scheduled);
+    ir::walk(stages.scheduled.body, [&](const Op& op) {
+      const Op* origin = origin_of(op);
+      if (op.code == Opcode::CopyView || op.code == Opcode::CopyPtr) {
+        layouts_.try_emplace(origin, scheduled.pattern(op).coalesced(
+                                         threads_of(scheduled.dataflow, scheduled.dataflow.block_of(op))));
+        copied_.insert(origin);
+      } else if (op.is_access() || is_mma(op) || op.code == Opcode::Reduce || op.code == Opcode::Scan) {
+        layouts_.try_emplace(origin,
+                             scheduled.type(tile_in(op))
+                                 .layout.value_or(default_layout(
+                                     1, threads_of(scheduled.dataflow, scheduled.dataflow.block_of(op)))));
+      }
+    });
+  }
 
   /// `loop` is the innermost of the kernel's own.
-  void read(const Statements& statements, const Scope* loop = nullptr, int64_t trips = 1,
+  void read(const ir::Block& block, const Op* loop = nullptr, int64_t trips = 1,
             std::string_view suffix = "") {
-    for (const Statement& statement : statements) {
-      if (const auto* scope = std::get_if<Scope>(&statement.what)) {
-        read(scope->body, scope->kind == codegen::ScopeKind::Loop ? scope : loop, trips * scope->trips,
-             suffix);
-        read(scope->otherwise, loop, trips, scope->kind == codegen::ScopeKind::Plain ? " otherwise" : suffix);
-      } else if (std::optional<Instruction> instruction = instruction_of(statement, program_, target_)) {
-        // A load that is started ahead appears before its loop, and again in it.
-        if (instruction->kind == Instruction::Kind::Global && statement.origin &&
-            copied_ahead_.try_emplace(statement.origin, loop).first->second != loop)
-          continue;
-        instruction->name += suffix;
-        add(statement, *instruction, trips * instruction->count);
-      }
+    for (const Op& op : block.ops) {
+      const int64_t own_trips =
+          op.code == Opcode::Repeat ? ceil_div(op.attrs.get(Attr::Count), op.attrs.get(Attr::Step)) : 1;
+      for (const ir::Block& region : op.regions)
+        read(region, op.is_loop() ? &op : loop, trips * own_trips,
+             op.code == Opcode::When && &region != &op.body() ? " otherwise" : suffix);
+      std::optional<Instruction> instruction = instruction_of(program_, op, target_);
+      // What the tile scheduler and the setting up of pipelines do is no part of the kernel's own lines.
+      if (!instruction || (op.code == Opcode::Sync ? is_setting_up(op) : !origin_of(op))) continue;
+      // A load that is started ahead appears before its loop, and again in it.
+      if (instruction->kind == Instruction::Kind::Global &&
+          first_loops_.try_emplace(origin_of(op), loop).first->second != loop)
+        continue;
+      instruction->name += suffix;
+      add(op, *instruction, trips);
     }
   }
 
-  /// What has no statement of its own kind, and what is said of a whole operation.
+  /// What has no instruction of its own kind, and what is said of a whole operation.
   void finish(const Op& op) {
     const std::optional<Layout> found = layout_of(op);
     if (!found) return;
     const Layout& layout = *found;
     const std::string operation = name_of(kernel_.function, op);
     std::vector<Step>& steps = sheet_.line_at(op.location).steps;
-    if (op.is_atomic())
+    if (op.is_atomic() && !widths_.contains(&op))
       steps.push_back({operation, "atomic", layout.register_count(), in_bytes(tile_of(op).element.bytes()),
                        "", idle_threads(op), op.result()});
-    else if (is_product(op) && !on_tensor_cores_.contains(&op))
+    else if (is_mma(op) && !on_tensor_cores_.contains(&op))
       steps.push_back(
-          {operation, "multiply-add", layout.register_count() * product_shape(kernel_.function, op).depth});
+          {operation, "multiply-add", layout.register_count() * mma_shape(kernel_.function, op).k});
     else if (op.is_access() && !widths_.contains(&op))
       return;  // The threads have no part in it.
-    else if (op.is_access())
+    else if (op.is_access() && !op.is_atomic())
       note_if_narrow(op, layout);
 
     const ir::Shape& shape = tile_of(op).shape;
@@ -73,26 +85,31 @@ class Reader {
   }
 
  private:
+  bool is_setting_up(const Op& barrier) const { return !program_.owner(program_.block_of(barrier)); }
+
+  const Op* origin_of(const Op& op) const {
+    return op.attrs.has(Attr::Origin)
+               ? kernel_.dataflow.definition({op.attrs.get<uint32_t>(Attr::Origin) - 1})
+               : nullptr;
+  }
+
   std::optional<Layout> layout_of(const Op& op) const {
-    if (op.is_access() && copied_ahead_.contains(op.result()))
-      return AccessPattern(kernel_.dataflow, kernel_.facts, op).coalesced(program_.threads);
-    const auto found = layouts_.operations.find(&op);
-    return found == layouts_.operations.end() ? std::nullopt : std::optional(found->second);
+    const auto found = layouts_.find(&op);
+    return found == layouts_.end() ? std::nullopt : std::optional(found->second);
   }
 
-  const ir::Type& tile_of(const Op& op) const {
-    return kernel_.function.type(op.is_access()   ? analysis::accessed_tile(op)
-                                 : is_product(op) ? op.result()
-                                                  : op.operands[0]);
+  static Value tile_in(const Op& op) {
+    return op.is_access() ? analysis::accessed_tile(op) : is_mma(op) ? op.result() : op.operands[0];
   }
+  const ir::Type& tile_of(const Op& op) const { return kernel_.type(tile_in(op)); }
 
-  void add(const Statement& statement, const Instruction& instruction, int64_t count) {
+  void add(const Op& made, const Instruction& instruction, int64_t count) {
     // A barrier stands between operations.
-    const bool has_origin = statement.origin && !std::holds_alternative<Sync>(statement.what);
-    const Op* op = has_origin ? kernel_.dataflow.definition(statement.origin) : nullptr;
+    const Op* op = made.code == Opcode::Sync ? nullptr : origin_of(made);
     Step step{op ? name_of(kernel_.function, *op) : "", instruction.name, count,
               instruction.bytes > 0 ? in_bytes(instruction.bytes) : ""};
-    if (instruction.lane_offsets.bits() > 0) step.banks = banks_of(statement, instruction);
+    if (!made.attrs.integers(Attr::Bases).empty() && instruction.name.find("workspace") == std::string::npos)
+      step.banks = banks_of(made, instruction);
     if (instruction.kind == Instruction::Kind::Matrix) on_tensor_cores_.insert(op);
     if (op && op->is_access() && instruction.kind == Instruction::Kind::Copy) step.access = op->result();
     if (op && op->is_access() && instruction.kind == Instruction::Kind::Global) {
@@ -104,7 +121,7 @@ class Reader {
         std::tie(step.access, step.masked) = std::pair(op->result(), idle_threads(*op));
       }
     }
-    std::vector<Step>& steps = sheet_.line_at(statement.location).steps;
+    std::vector<Step>& steps = sheet_.line_at(made.location).steps;
     const auto fields = [](const Step& of) {
       return std::tie(of.operation, of.instruction, of.width, of.banks, of.access);
     };
@@ -116,11 +133,12 @@ class Reader {
       same->count += step.count;
   }
 
-  std::string banks_of(const Statement& statement, const Instruction& instruction) {
-    const int ways = bank_conflicts(instruction.lane_offsets, instruction.bytes);
+  std::string banks_of(const Op& made, const Instruction& instruction) {
+    const ir::Integers& lane_offsets = made.attrs.integers(Attr::Bases);
+    const int ways = bank_conflicts({{lane_offsets.begin(), lane_offsets.end()}}, instruction.bytes);
     if (ways == 1) return "no bank conflicts";
     sheet_.notes.push_back(
-        {statement.location,
+        {made.location,
          format("{} has {}-way bank conflicts", instruction.name, ways),
          {"its lanes ask for different rows of the same banks, as the tile lies in shared memory",
           "try tiles of another shape, or arrays that are contiguous along the other axis"}});
@@ -130,8 +148,8 @@ class Reader {
   std::string idle_threads(const Op& access) const {
     const std::optional<Layout> layout = layout_of(access);
     const int copies = layout ? std::popcount(layout->threads().ignored()) : 0;
-    if (copies == 0) return "";
-    const int threads = program_.threads.threads();
+    if (!layout || copies == 0) return "";
+    const int threads = 1 << layout->threads().bits();
     return format(
         "{} of {} threads {}", threads - (threads >> copies), threads,
         access.family() == ir::Family::Read && !access.is_atomic() ? "repeat another's" : "are idle");
@@ -163,14 +181,14 @@ class Reader {
     const AccessPattern pattern(kernel_.dataflow, kernel_.facts, access);
     const int64_t widest = pattern.width(pattern.coalesced({.lanes = 1, .warps = 1}));
     Obstacle why{
-        "it takes the layout of a product, an atomic or another access, which is cheaper than converting",
+        "it takes the layout of an MMA, an atomic or another access, which is cheaper than converting",
         "if it takes much of the time, give the arrays that it meets one order and alignment"};
     if (widest * bytes <= moved)
       why = limit_in_memory(access, widest);
     else if (layout.register_count() * bytes <= moved)
       why = {format("each thread has only {} of it", counted(layout.register_count(), "element")),
              "if it takes much of the time, use a larger tile or fewer warps"};
-    else if (copied_ahead_.contains(access.result()))
+    else if (copied_.contains(&access))
       why = {"the array's edge or a mask may cut a wider copy",
              "pad the array's rows to a multiple of 16 bytes"};
     sheet_.notes.push_back({access.location,
@@ -179,46 +197,58 @@ class Reader {
                             why});
   }
 
-  const codegen::Target& target_;
-  const KernelAnalysis& kernel_;
-  const LayoutAssignment& layouts_;
-  const ThreadProgram& program_;
+  const Target& target_;
+  const KernelAnalysis kernel_;
+  const analysis::Dataflow program_;
   Sheet& sheet_;
+  // By operation of the tile IR.
+  std::map<const Op*, Layout> layouts_;
   std::map<const Op*, int64_t> widths_;  ///< In bytes, of the accesses that threads do.
-  std::set<const Op*> on_tensor_cores_;
-  std::map<ir::Value, const Scope*> copied_ahead_;  ///< With the first loop that does so.
+  std::set<const Op*> on_tensor_cores_, copied_;
+  std::map<const Op*, const Op*> first_loops_;
 };
 
-std::string warps_of(const ThreadProgram& program) {
-  const ThreadShape& shape = program.threads;
-  const int threads = launched_threads(program), computing = shape.warps / shape.blocks;
+std::string warps_of(const ir::Function& program) {
+  const ThreadShape shape = consumer_threads(program);
+  const int64_t threads = launched_threads(program);
   if (shape.lanes == 1) return format("none; {} in a work-group", counted(threads, "work-item"));
   std::string text = format("{} of {} lanes, so {} threads", threads / shape.lanes, shape.lanes, threads);
-  if (program.has_producer()) text += format("; {} compute, and one loads", computing);
+  for (const Op& op : program.body.ops)
+    if (op.code == Opcode::Roles)
+      text += format("; {} compute, and {}", shape.warps,
+                     op.attrs.integers(Attr::Threads)[0] == 1 ? "one loads" : "four load");
   return text;
+}
+
+std::vector<std::string> pipelines_of(const codegen::GpuKernelStages& kernel) {
+  std::vector<int64_t> stages;
+  ir::walk(kernel.threads.body, [&](const Op& op) {
+    if (op.code == Opcode::Pipeline) stages.push_back(op.attrs.get(Attr::Stages));
+  });
+  std::vector<Value> order;
+  std::map<Value, int64_t> bytes;
+  ir::walk(kernel.scheduled.body, [&](const Op& op) {
+    if (op.code == Opcode::Pipeline) order.push_back(op.result());
+    if (op.code == Opcode::AllocShared) bytes[op.operands[0]] += bytes_of(kernel.scheduled.type(op.result()));
+  });
+  std::vector<std::string> pipelines;
+  for (size_t i = 0; i < order.size(); ++i)
+    if (stages[i] > 1 && bytes[order[i]] > 0)
+      pipelines.push_back(format("{} stages of {}", stages[i], in_bytes(bytes[order[i]])));
+  return pipelines;
 }
 
 }  // namespace
 
-void Account::on_gpu_kernel(const KernelAnalysis& kernel, const Schedule& /*schedule*/,
-                            const LayoutAssignment& layouts, const ThreadProgram& program) {
-  function_ = kernel.function;
-  sheet_.facts.emplace_back("Warps", warps_of(program));
-  std::vector<std::string> rings;
-  for (size_t channel = 0; channel < program.channels.size(); ++channel) {
-    int64_t bytes = 0;
-    for (const SharedBuffer& buffer : program.buffers) bytes += buffer.channel == channel ? buffer.bytes : 0;
-    const bool carries_tiles =
-        !program.drawn_numbers || program.buffers[*program.drawn_numbers].channel != channel;
-    if (const int64_t stages = program.channels[channel].stages; stages > 1 && carries_tiles)
-      rings.push_back(format("{} stages of {}", stages, in_bytes(bytes)));
-  }
-  if (!rings.empty()) sheet_.facts.emplace_back("Pipeline", format("{}", fmt::join(rings, ", and ")));
-
-  Reader reader(target_, kernel, layouts, program, sheet_);
-  reader.read(program.producer);
-  reader.read(program.compute);
-  ir::walk(kernel.function.body, [&](const Op& op) { reader.finish(op); });
+void Account::on_gpu_kernel(const codegen::GpuKernelStages& kernel) {
+  function_ = kernel.tiles;
+  followed_hints_ = kernel.followed_hints;
+  sheet_.facts.emplace_back("Warps", warps_of(kernel.threads));
+  if (const std::vector<std::string> pipelines = pipelines_of(kernel); !pipelines.empty())
+    sheet_.facts.emplace_back("Pipeline", format("{}", fmt::join(pipelines, ", and ")));
+  Reader reader(target_, kernel, sheet_);
+  reader.read(kernel.threads.body);
+  ir::walk(kernel.tiles.body, [&](const Op& op) { reader.finish(op); });
 }
 
 }  // namespace anytile::explain

@@ -94,7 +94,7 @@ std::string lines_of(const Sheet& sheet) {
   return html + "</table>\n";
 }
 
-/// A warp has one hue in both pictures, and its lanes take turns at two shades of it.
+/// A warp has the same hue in both pictures, and its lanes alternate between two shades of it.
 std::string figure_of(const Ownership& ownership, Picture::Of of) {
   constexpr int64_t kWidth = 26, kHeight = 17, kMargin = 34;
   const Picture picture(ownership, of, 16, 16);

@@ -41,7 +41,8 @@ std::string mnemonic_in(std::string_view text) {
   return word;
 }
 
-/// By line of kFileOfLines. What is inlined from a helper counts for the line before it, which called it.
+/// Counts by line of kFileOfLines. Code that is inlined from a helper counts for the last such line, which
+/// called it.
 std::map<int64_t, Counts> count_instructions(const std::string& assembly) {
   std::istringstream in(assembly);
   int64_t own_file = -1, line = 0;
@@ -66,7 +67,8 @@ std::map<int64_t, Counts> count_instructions(const std::string& assembly) {
   return counts;
 }
 
-/// Floats, vectors and memory say more of a line than its addresses and branches do.
+/// Whether an instruction is worth listing first: float, vector and memory instructions say more about a line
+/// than address arithmetic and branches.
 bool is_telling(std::string_view mnemonic) {
   constexpr std::array kParts{"mm",    "f16",     "f32", "f64",  "global", "shared",
                               "local", "scratch", "ds_", "shfl", "atom"};
@@ -91,7 +93,7 @@ std::string summary_of(const Counts& counts) {
   return format("{}", fmt::join(parts, ", "));
 }
 
-/// Returns the assembly.
+/// Adds each source line's instructions to the sheet, and returns the whole assembly.
 std::string add_assembly(ir::Function function, const codegen::Target& target,
                          const platform::Compiler& compiler, Sheet& sheet) {
   std::vector<ir::Location> places;
@@ -137,7 +139,7 @@ Resources resources_in(std::string_view cubin) {
         uint16_t size;
       } head{};
       read(head, at);
-      int32_t value = 0;  // It follows the number of the function's symbol.
+      int32_t value = 0;  // The value follows the index of the function's symbol.
       if (head.form == kSized && head.size == 8) read(value, at + sizeof head + 4);
       if (head.attribute == kRegisterCount) resources.registers = std::max(resources.registers, value);
       if (head.attribute == kStackSize)
@@ -173,7 +175,7 @@ void add_nvidia_occupancy(const codegen::Target& target, const codegen::LaunchPl
   gpu.regsPerBlock = gpu.regsPerMultiprocessor = 64 << 10;
   gpu.sharedMemPerBlock = 48 << 10;
   gpu.sharedMemPerBlockOptin =
-      codegen::target_named(target.name).shared_bytes;  // A virtual target uses less.
+      codegen::target_named(target.name).shared_bytes;  // `target` has less if it is virtual.
   gpu.reservedSharedMemPerBlock = capability >= 80 ? 1024 : 0;
   gpu.sharedMemPerMultiprocessor = gpu.sharedMemPerBlockOptin + gpu.reservedSharedMemPerBlock;
   cudaOccFuncAttributes kernel;
@@ -192,12 +194,12 @@ void add_nvidia_occupancy(const codegen::Target& target, const codegen::LaunchPl
   for (const auto& [factor, name] : {std::pair(OCC_LIMIT_WARPS, "warps"),
                                      {OCC_LIMIT_REGISTERS, "registers"},
                                      {OCC_LIMIT_SHARED_MEMORY, "shared memory"},
-                                     {OCC_LIMIT_BLOCKS, "the number of blocks"}})
+                                     {OCC_LIMIT_BLOCKS, "the number of CTAs"}})
     if (result.limitingFactors & factor) limits.emplace_back(name);
   const int blocks = result.activeBlocksPerMultiprocessor;
   sheet.facts.emplace_back(
       "Occupancy", format("{} on a multiprocessor, with {} of its {} warps; limited by {}",
-                          counted(blocks, "block"), blocks * plan.threads / target.lanes,
+                          counted(blocks, "CTA"), blocks * plan.threads / target.lanes,
                           gpu.maxThreadsPerMultiprocessor / target.lanes, fmt::join(limits, " and ")));
 }
 
@@ -212,14 +214,15 @@ void add_amd_resources(const std::string& assembly, const codegen::Target& targe
                : static_cast<int>(std::strtol(assembly.c_str() + at + label.size(), nullptr, 10));
   };
   add_resources({std::max(figure("NumVgprs"), figure("TotalNumVgprs")), figure("ScratchSize")}, sheet);
-  // A compute unit has four SIMDs and 64 KiB. Where waves have 32 lanes, a block is given two units of two.
+  // A compute unit has four SIMDs and 64 KiB. With waves of 32 lanes, a workgroup runs on a pair of units
+  // that have two SIMDs each.
   const bool is_pair = target.lanes == 32;
   const int waves = plan.threads / target.lanes, most_waves = is_pair ? 64 : 32;
   const int64_t by_waves = 4 * figure("Occupancy") / waves,
                 by_memory = (is_pair ? 128 << 10 : 64 << 10) / std::max<int64_t>(plan.shared_bytes, 1),
                 blocks = std::min(by_waves, by_memory);
   sheet.facts.emplace_back(
-      "Occupancy", format("{} on a {}, with {} of its {} waves; limited by {}", counted(blocks, "block"),
+      "Occupancy", format("{} on a {}, with {} of its {} waves; limited by {}", counted(blocks, "workgroup"),
                           is_pair ? "pair of compute units" : "compute unit", blocks * waves, most_waves,
                           blocks * waves == most_waves ? "waves"
                           : blocks == by_memory        ? "shared memory"

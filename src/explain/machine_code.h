@@ -6,8 +6,8 @@
 
 namespace anytile::explain {
 
-/// Adds those, and occupancy. Where the compiler is missing, a fact says so. `function` is the kernel as it
-/// was given.
+/// Adds those facts, and the occupancy. If the compiler is missing, a fact says so. `function` is the kernel
+/// as it was given, before any pass.
 void add_machine_code(const ir::Function& function, const codegen::Target& target,
                       const codegen::GeneratedKernel& generated, Sheet& sheet);
 

@@ -4,13 +4,13 @@
 
 namespace anytile::explain {
 
-using codegen::gpu::LinearMap;
 using fmt::format;
+using ir::LinearMap;
 
 Picture::Picture(const Ownership& ownership, Of of, int64_t most_rows, int64_t most_columns) {
   const LinearMap positions = of == Of::Warps ? ownership.layout.warps : ownership.layout.threads();
   const int64_t size = ir::size_of(ownership.shape);
-  // The lowest bit of a position, from `first` up to `end`, that leads to another owner.
+  // The lowest bit of a position, from `first` up to `end`, that changes the owning thread or warp.
   const auto next_owner = [&](int64_t first, int64_t end) {
     while (first < end && !positions.source_of(first)) first *= 2;
     return first;

@@ -27,7 +27,7 @@ using Lines = std::map<std::pair<std::string, int64_t>, Line>;
 /// A layout, with the operations that work in it.
 struct Ownership {
   ir::Shape shape;
-  codegen::gpu::Layout layout;
+  ir::Layout layout;
   std::vector<std::string> users;
 
   bool has_several_warps() const { return layout.lanes.bits() > 0 && layout.warps.reach() != 0; }
@@ -36,14 +36,14 @@ struct Ownership {
 struct Roofline {
   std::string device;
   double seconds = 0;
-  std::string arithmetic;  ///< What the operations are, such as "f16 products".
+  std::string arithmetic;  ///< The kind of the operations, as `inventory::Arithmetic` names it.
   double operations = 0, peak_operations = 0;
   double bytes = 0, peak_bytes = 0;
   std::vector<std::string> caveats;
 
   double intensity() const { return operations / bytes; }
   bool is_bound_by_memory() const { return bytes / peak_bytes >= operations / peak_operations; }
-  /// How near the launch came to the roof above it.
+  /// The share of the roofline's limit that the launch reached.
   double share() const { return std::max(bytes / peak_bytes, operations / peak_operations) / seconds; }
 };
 
@@ -66,11 +66,11 @@ struct Sheet {
 Facts facts_of(const Roofline& roofline);
 /// "file.py:12", without folders. Empty for no location.
 std::string short_place(const ir::Location& location);
-/// Without its indentation.
+/// The text of a source line, without its indentation.
 std::string_view source_of(const Sheet& sheet, const Lines::key_type& place);
 
 std::string as_text(const Sheet& sheet);
-/// One page that refers to nothing else.
+/// A self-contained HTML page.
 std::string as_html(std::span<const Sheet> sheets);
 
 }  // namespace anytile::explain

@@ -94,7 +94,7 @@ std::string as_text(const Sheet& sheet) {
     text += drawing_of({ownership, Picture::Of::Threads, 8, 16});
   }
   if (sheet.roofline) text += "\nRoofline\n" + table_of(facts_of(*sheet.roofline));
-  // Names and source lines must not steer a terminal.
+  // Names and source lines must not send control characters to a terminal.
   std::ranges::replace_if(
       text, [](unsigned char c) { return c < ' ' && c != '\n'; }, ' ');
   return text;

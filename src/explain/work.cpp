@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "analysis/views.h"
-#include "gpu/layout/matrix_layouts.h"
-#include "gpu/transform/tile_sources.h"
+#include "check/tile.h"
+#include "gpu/layout/mma_layouts.h"
 #include "ir/arithmetic.h"
 #include "support/support.h"
 
@@ -16,7 +16,7 @@ using ir::Opcode;
 using ir::Value;
 
 constexpr int64_t kSampledBlocks = 256, kSampledTrips = 8, kMostTrips = 1 << 16;
-/// Elements to evaluate, after which loops are sampled as coarsely as can be.
+/// After evaluating this many elements, loops get the fewest samples, to bound the time.
 constexpr int64_t kBudget = 20'000'000;
 
 struct Sample {
@@ -24,7 +24,8 @@ struct Sample {
   double weight;
 };
 
-/// The edges, and the middles of `between` equal parts of the rest.
+/// The first and last index, and the middles of `between` equal parts of the rest. The weights sum to
+/// `count`.
 std::vector<Sample> sample(int64_t count, int64_t between) {
   const bool takes_all = count <= between + 2;
   std::vector<Sample> samples;
@@ -60,7 +61,7 @@ class Counter {
   }
 
  private:
-  /// Empty if they are unknown. One stands for all.
+  /// A tile's values: empty if they are unknown, and a single one if all are equal.
   using Elements = std::vector<uint64_t>;
 
   const ir::Type& type(Value value) const { return function_.type(value); }
@@ -72,6 +73,7 @@ class Counter {
     return elements.empty() ? std::nullopt : std::optional(sign_extend(elements[0], width(dimension.value)));
   }
 
+  /// Marks the values that control flow, masks and the bounds of views depend on.
   void find_needed() {
     std::vector<Value> pending;
     ir::walk(function_.body, [&](const Op& op) {
@@ -134,7 +136,7 @@ class Counter {
     return nullptr;
   }
 
-  /// Of a `for` whose bounds are known.
+  /// The trip count of a `for`, if its bounds are known.
   std::optional<int64_t> trips_of(const Op& op) const {
     const std::optional<int64_t> lower = number({op.operands[0]}), upper = number({op.operands[1]}),
                                  step = number({op.operands[2]});
@@ -205,19 +207,21 @@ class Counter {
       is_uniform &= operands.back().size() == 1;
     }
     if (op.code == Opcode::Assume || (is_uniform && !op.is_elementwise())) return values_[op.operands[0]];
-    Elements result(is_uniform ? 1 : type(op.result()).size());
-    if (op.is_elementwise()) {
-      ir::Arithmetic(function_, op).apply(operands, result);
-    } else if (op.code == Opcode::Iota) {
-      for (size_t i = 0; i < result.size(); ++i) result[i] = i & low_bits(width(op.result()));
-    } else {
-      const codegen::gpu::LinearMap source = codegen::gpu::source_positions(function_, op);
-      for (size_t i = 0; i < result.size(); ++i) result[i] = operands[0][source(i)];
+    if (op.family() == ir::Family::Rearrange) {
+      const check::Tile source{values_[op.operands[0]]};
+      check::Tile moved;
+      check::rearrange(function_, op, std::array{&source}, moved);
+      return std::move(moved.bits);
     }
+    Elements result(is_uniform ? 1 : type(op.result()).size());
+    if (op.is_elementwise())
+      ir::Arithmetic(function_, op).apply(operands, result);
+    else
+      for (size_t i = 0; i < result.size(); ++i) result[i] = i & low_bits(width(op.result()));
     return result;
   }
 
-  /// The part of an access's elements that it moves.
+  /// The fraction of an access's elements that are in bounds and not masked off.
   std::optional<double> enabled_share(const Op& access) const {
     if (!analysis::is_view_access(access)) {
       const Value mask = analysis::access_mask(access);
@@ -245,9 +249,9 @@ class Counter {
       elements.all += size(analysis::accessed_tile(op));
       elements.enabled += size(analysis::accessed_tile(op)) * share.value_or(1);
       elements.is_known &= share.has_value();
-    } else if (codegen::gpu::is_product(op)) {
+    } else if (gpu::is_mma(op)) {
       const ir::Type& first = type(op.operands[0]);
-      work_.in_products[first.scalar()] += 2 * size(op.result()) * static_cast<double>(first.shape.back());
+      work_.in_mmas[first.scalar()] += 2 * size(op.result()) * static_cast<double>(first.shape.back());
     } else if ((op.family() == ir::Family::Float || op.code == Opcode::Reduce || op.code == Opcode::Scan) &&
                type(op.operands[0]).element.is_float()) {
       const bool is_double = type(op.operands[0]).scalar() == ir::Scalar::F64;  // Narrower ones work in f32.

@@ -2,6 +2,9 @@
 //
 // Only what decides control flow and masks is evaluated, from the launch's numbers. Where there are many
 // blocks, or many trips of a loop, the first, the last and some between stand for all.
+//
+// The checker's interpreter cannot do this: it needs the arrays, and runs every trip. The two share the
+// meaning of operations, in `ir::Arithmetic` and `check::rearrange`.
 #pragma once
 
 #include <map>
@@ -18,8 +21,8 @@ struct Work {
   };
 
   std::map<ir::Value, Elements> accesses;  ///< By their first results.
-  /// A multiply-add is two operations. Products are counted by the type of their factors.
-  std::map<ir::Scalar, double> in_products, in_other_floats;
+  /// A multiply-add is two operations. MMAs are counted by the type of their operands.
+  std::map<ir::Scalar, double> in_mmas, in_other_floats;
   /// A loop or branch depends on memory. It is taken to run once, or each way half the time.
   bool is_guessed = false;
 };

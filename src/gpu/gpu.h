@@ -4,10 +4,10 @@
 #include "codegen/inspector.h"
 #include "transform/passes.h"
 
-namespace anytile::codegen::gpu {
+namespace anytile::gpu {
 
-/// CUDA C++ or OpenCL C, from one lowering.
-GeneratedKernel generate(const ir::Function& given, const Target& target, const transform::Dump& dump,
-                         Inspector* inspector);
+/// With a `dump`, it also verifies the result of each pass.
+codegen::GeneratedKernel generate(const ir::Function& given, const codegen::Target& target,
+                                  const transform::Dump& dump, codegen::Inspector* inspector);
 
-}  // namespace anytile::codegen::gpu
+}  // namespace anytile::gpu

@@ -7,8 +7,8 @@
 
 #include <fstream>
 
-#include "gpu/layout/matrix_instructions.h"
-#include "gpu/layout/matrix_layouts.h"
+#include "gpu/layout/mma_layouts.h"
+#include "gpu/layout/warp_mma.h"
 #include "platform/host/host.h"
 #include "platform/host/thread_pool.h"
 #include "platform/opencl/opencl.h"
@@ -90,12 +90,12 @@ Facts facts_of_opencl(const OpenClQueries& cl, cl_device_id device) {
 Names matrix_types(const codegen::Target& target) {
   using enum ir::Scalar;
   Names names;
-  for (const ir::Scalar factor : {F16, BF16, TF32, F8E4M3FN, F8E5M2, I8})
-    if (codegen::gpu::matrix_instruction(target.matrix_unit, factor) ||
+  for (const ir::Scalar operand : {F16, BF16, TF32, F8E4M3FN, F8E5M2, I8})
+    if (gpu::warp_mma_for(target.matrix_unit, operand) ||
         (target.has_wgmma &&
-         !codegen::gpu::why_not_wgmma({1, 64, 64, 64}, factor, ir::is_float(factor) ? F32 : I32)) ||
-        (factor == BF16 && target.has_bf16_pairs) || (factor == I8 && target.has_vnni))
-      names.emplace_back(ir::name_of(factor));
+         !gpu::why_not_wgmma({1, 64, 64, 64}, operand, ir::is_float(operand) ? F32 : I32)) ||
+        (operand == BF16 && target.has_bf16_pairs) || (operand == I8 && target.has_vnni))
+      names.emplace_back(ir::name_of(operand));
   return names;
 }
 

@@ -88,7 +88,7 @@ struct OpenClDevice {
 
 std::vector<OpenClDevice> opencl_devices();
 
-/// The types of the factors that anytile gives to a target's matrix units.
+/// The operand types for which anytile uses a target's MMA instructions.
 Names matrix_types(const codegen::Target& target);
 
 }  // namespace anytile::inventory

@@ -32,7 +32,7 @@ Text if_available(const std::function<std::string()>& ask) try { return ask(); }
 
 std::string cuda_release(int version) { return format("{}.{}", version / 1000, version % 1000 / 10); }
 
-/// As the compiler signs its assembly.
+/// The compiler's version, as it states it in its assembly.
 std::string version_of_compiler(const std::string& target, const runtime::Options& options) {
   const std::unique_ptr<platform::Compiler> compiler =
       runtime::compiler_for(runtime::target_for(target), options);

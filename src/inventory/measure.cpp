@@ -1,6 +1,5 @@
 #include "inventory/measure.h"
 
-#include <chrono>
 #include <map>
 #include <mutex>
 
@@ -11,6 +10,7 @@
 #include "inventory/facts.h"
 #include "platform/opencl/opencl.h"
 #include "runtime/launch/native_target.h"
+#include "runtime/tune/benchmark.h"
 #include "support/support.h"
 
 namespace anytile::inventory {
@@ -21,22 +21,14 @@ constexpr int kRuns = 3;
 constexpr int64_t kMostRepeats = 1 << 22;
 constexpr int64_t kFewestBytes = 64 << 20, kMostBytes = 512 << 20;
 
-double seconds_of(const std::function<void()>& action) {
-  const auto start = std::chrono::steady_clock::now();
-  action();
-  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-}
-
-/// What one more repeat adds to a launch. So neither launching counts, nor copying arrays to an OpenCL
-/// device.
+/// The time that one more repeat adds to a launch. Taking a difference cancels the cost of launching, and of
+/// copying arrays to an OpenCL device.
 double seconds_of_a_repeat(const Stream& stream, const std::function<void(int repeats)>& launch) {
   const auto least_seconds = [&](int repeats, int runs) {
     double least = INFINITY;
     for (int run = 0; run < runs; ++run)
-      least = std::min(least, seconds_of([&] {
-                         launch(repeats);
-                         stream.synchronize();
-                       }));
+      least =
+          std::min(least, runtime::time_calls([&] { launch(repeats); }, 1, [&] { stream.synchronize(); }));
     return least;
   };
   const double once = least_seconds(1, kRuns), enough = std::max(kSecondsOfARun, once);
@@ -49,10 +41,10 @@ double seconds_of_a_repeat(const Stream& stream, const std::function<void(int re
   fail("cannot measure {}: more work takes it no longer", stream.device().name());
 }
 
-/// A power of two, of which little stays in the last cache.
+/// A power of two that is much larger than the last-level cache.
 int64_t bytes_beyond_caches(Device device) {
   const Facts facts = facts_of(device);
-  // No GPU tells of every cache that it has.
+  // GPUs do not report all their caches.
   const int64_t cache = device.backend() == Backend::Cpu ? facts.number_named("l3_bytes") : 0;
   const uint64_t wanted = cache > 0 ? std::clamp<int64_t>(8 * cache, kFewestBytes, kMostBytes) : kMostBytes,
                  room = std::max(facts.number_named("memory_bytes") / 8, kFewestBytes);
@@ -70,7 +62,7 @@ double time_copies(Device device) {
   const int64_t bytes = bytes_beyond_caches(device), count = bytes / 2 / 4;
   const Buffer<float, 1> a(device, {count}), b(device, {count});
   const Stream stream(device);
-  stream.launch(copy, {count / kTile}, b, a);  // Until they are written, all pages of the host may be one.
+  stream.launch(copy, {count / kTile}, b, a);  // Unwritten pages may all map to one zero page.
   return static_cast<double>(bytes) / seconds_of_a_repeat(stream, [&](int repeats) {
            // Threads of a CPU that passed over the same tiles together would find them in a cache.
            if (device.backend() == Backend::OpenCl)
@@ -98,46 +90,44 @@ double time_multiply_adds(Device device) {
 }
 
 /// Every block multiplies the same few tiles, which stay in a cache.
-template <typename Factor, typename Sum = float>
-double time_products(Device device) {
-  constexpr int kRows = 128, kDepth = std::max<int>(128 / sizeof(Factor), 32);
+template <typename Operand, typename Accumulator = float>
+double time_mmas(Device device) {
+  constexpr int kRows = 128, kTileK = std::max<int>(128 / sizeof(Operand), 32);
   const codegen::Target target =
       runtime::native_target(device.backend(), device.index(), runtime::Options::from_environment()).target;
   const int columns = target.has_tma ? 256 : 128;
-  const auto product = kernel(
-      "measure_products",
-      [columns](Array<const Factor, 2> a, Array<const Factor, 2> b, Array<Sum, 2> c, Scalar<int> repeats) {
-        auto total = zeros<Sum>({kRows, columns});
-        for (auto k : range(repeats))
-          total = mma(load(a, {0, k % 2}, {kRows, kDepth}), transpose(load(b, {0, k % 2}, {columns, kDepth})),
-                      total, /*fast=*/std::is_same_v<Factor, float8_e4m3fn>);
-        store(c, {block_id(0), 0}, total);
-      });
+  const auto matmul = kernel("measure_mmas", [columns](Array<const Operand, 2> a, Array<const Operand, 2> b,
+                                                       Array<Accumulator, 2> c, Scalar<int> repeats) {
+    auto total = zeros<Accumulator>({kRows, columns});
+    for (auto k : range(repeats))
+      total = mma(load(a, {0, k % 2}, {kRows, kTileK}), transpose(load(b, {0, k % 2}, {columns, kTileK})),
+                  total, /*fast=*/std::is_same_v<Operand, float8_e4m3fn>);
+    store(c, {block_id(0), 0}, total);
+  });
   const int64_t blocks = 4 * processors_of(device);
-  const Buffer<Factor, 2> a(device, {kRows, 2 * kDepth}), b(device, {columns, 2 * kDepth});
-  const Buffer<Sum, 2> c(device, {blocks * kRows, columns});
+  const Buffer<Operand, 2> a(device, {kRows, 2 * kTileK}), b(device, {columns, 2 * kTileK});
+  const Buffer<Accumulator, 2> c(device, {blocks * kRows, columns});
   const Stream stream(device);
-  return 2.0 * kDepth * static_cast<double>(c.size()) / seconds_of_a_repeat(stream, [&](int repeats) {
-           stream.launch(product, {blocks}, a, b, c, repeats);
-         });
+  return 2.0 * kTileK * static_cast<double>(c.size()) /
+         seconds_of_a_repeat(stream, [&](int repeats) { stream.launch(matmul, {blocks}, a, b, c, repeats); });
 }
 
 double time_arithmetic(Device device, Arithmetic arithmetic) {
   using enum ir::Scalar;
-  // A CPU's multiply-adds are at their fastest in a product, and a GPU's outside one.
+  // A CPU's multiply-adds are at their fastest in an MMA, and a GPU's outside one.
   if (arithmetic.scalar == F32 || arithmetic.scalar == F64) {
     const bool is_cpu = device.backend() == Backend::Cpu;
     if (arithmetic.scalar == F32)
-      return is_cpu ? time_products<float>(device) : time_multiply_adds<float>(device);
-    return is_cpu ? time_products<double, double>(device) : time_multiply_adds<double>(device);
+      return is_cpu ? time_mmas<float>(device) : time_multiply_adds<float>(device);
+    return is_cpu ? time_mmas<double, double>(device) : time_multiply_adds<double>(device);
   }
   switch (arithmetic.scalar) {
-    case F16: return time_products<float16>(device);
-    case BF16: return time_products<bfloat16>(device);
-    case TF32: return time_products<tfloat32>(device);
+    case F16: return time_mmas<float16>(device);
+    case BF16: return time_mmas<bfloat16>(device);
+    case TF32: return time_mmas<tfloat32>(device);
     default:
-      return ir::is_float(arithmetic.scalar) ? time_products<float8_e4m3fn>(device)
-                                             : time_products<int8_t, int32_t>(device);
+      return ir::is_float(arithmetic.scalar) ? time_mmas<float8_e4m3fn>(device)
+                                             : time_mmas<int8_t, int32_t>(device);
   }
 }
 

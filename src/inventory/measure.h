@@ -9,11 +9,11 @@
 namespace anytile::inventory {
 
 struct Arithmetic {
-  ir::Scalar scalar;  ///< Of the factors.
-  bool is_product;    ///< Of matrices, rather than element by element.
+  ir::Scalar scalar;  ///< Of the operands.
+  bool is_mma;        ///< Otherwise it is element-wise.
 
   std::string name() const {
-    return std::string(ir::name_of(scalar)) + (is_product ? " products" : " element-wise operations");
+    return std::string(ir::name_of(scalar)) + (is_mma ? " MMAs" : " element-wise operations");
   }
   auto operator<=>(const Arithmetic&) const = default;
 };

@@ -1,7 +1,16 @@
 #include "ir/attributes.h"
 
+#include "ir/scalar.h"
+
 namespace anytile::ir {
 namespace {
+
+std::vector<std::string_view> scalar_names() {
+  std::vector<std::string_view> names;
+  for (int scalar = 0; scalar <= static_cast<int>(Scalar::F8E5M3FNU); ++scalar)
+    names.push_back(name_of(static_cast<Scalar>(scalar)));
+  return names;
+}
 
 const std::vector<AttrInfo>& table() {
   using Kind = AttrInfo::Kind;
@@ -43,6 +52,93 @@ const std::vector<AttrInfo>& table() {
       {Attr::UnsignedCompare, "unsigned_compare"},
       {Attr::Upper, "upper"},
       {Attr::Values, "values", Kind::Integers},
+
+      {Attr::AInRegisters, "a_in_registers"},
+      {Attr::AMatrix, "a_matrix", Kind::Integers},
+      {Attr::AType, "a_type", Kind::Integer, scalar_names()},
+      {Attr::BMatrix, "b_matrix", Kind::Integers},
+      {Attr::BType, "b_type", Kind::Integer, scalar_names()},
+      {Attr::Bases, "bases", Kind::Integers},
+      {Attr::Box, "box", Kind::Integers},
+      {Attr::Branchless, "branchless"},
+      {Attr::Bytes, "bytes"},
+      {Attr::Cluster, "cluster"},
+      {Attr::CopiesA, "copies_a"},
+      {Attr::Copy, "copy", Kind::Integer, {"none", "tma", "producer", "async", "registers", "forward"}},
+      {Attr::Ctas, "ctas"},
+      {Attr::Dedicated, "dedicated"},
+      {Attr::ForReader, "for_reader"},
+      {Attr::Fence, "fence"},
+      {Attr::Follows, "follows"},
+      {Attr::HidesWork, "hides_work"},
+      {Attr::InPlace, "in_place"},
+      {Attr::InWorkspace, "in_workspace"},
+      {Attr::Innermost, "innermost"},
+      {Attr::Lanes, "lanes"},
+      {Attr::Mbarrier,
+       "step",
+       Kind::Integer,
+       {"init", "wait", "expect", "arrive", "arrive_in_cta", "arrive_after_copies"}},
+      {Attr::MinStages, "min_stages"},
+      {Attr::Multicast, "multicast"},
+      {Attr::NonCoherent, "non_coherent"},
+      {Attr::Occupancy, "occupancy"},
+      {Attr::Offset, "offset"},
+      {Attr::Order, "order", Kind::Integers},
+      {Attr::Origin, "origin"},
+      {Attr::Overwrites, "overwrites"},
+      {Attr::PassesTurn, "passes_turn"},
+      {Attr::Pending, "pending"},
+      {Attr::Persistent, "persistent"},
+      {Attr::Precedes, "precedes"},
+      {Attr::Promotes, "promotes"},
+      {Attr::ReadOnly, "read_only"},
+      {Attr::SharedBytes, "shared_bytes"},
+      {Attr::Special,
+       "which",
+       Kind::Integer,
+       {"thread", "warp", "elected", "cta_x", "cta_y", "cta_z", "ctas", "first_y", "first_z",
+        "cluster_size"}},
+      {Attr::Stages, "stages"},
+      {Attr::StagesForTwo, "stages_for_two"},
+      {Attr::Step, "by"},
+      {Attr::Swizzle, "swizzle"},
+      {Attr::Sync,
+       "kind",
+       Kind::Integer,
+       {"barrier",
+        "warp",
+        "cluster",
+        "cluster_relaxed",
+        "cluster_arrive",
+        "cluster_started",
+        "fence",
+        "proxy_fence",
+        "mbarrier_fence",
+        "commit_copies",
+        "wait_copies",
+        "commit_stores",
+        "wait_stores",
+        "begin_mmas",
+        "commit_mmas",
+        "wait_mmas",
+        "end_basic_block",
+        "take_turn",
+        "pass_turn",
+        "launch_dependents",
+        "wait_for_prerequisites",
+        "release_registers",
+        "claim_registers"}},
+      {Attr::TakesTurn, "takes_turn"},
+      {Attr::Threads, "threads", Kind::Integers},
+      {Attr::Transposed, "transposed"},
+      {Attr::Unit, "unit", Kind::Integer, {"fma", "warp", "wgmma"}},
+      {Attr::Unroll, "unroll", Kind::Integer, {"default", "always", "never"}},
+      {Attr::Unrounded, "unrounded"},
+      {Attr::Warps, "warps"},
+      {Attr::WholeRows, "whole_rows"},
+      {Attr::Width, "width"},
+      {Attr::WorkspaceBytes, "workspace_bytes"},
   };
   return entries;
 }

@@ -47,7 +47,65 @@ enum class Attr : uint8_t {
   UnsignedCompare,
   Upper,
   Values,  ///< Bit patterns in row-major order, or one for the whole tile.
+
+  // Only a GPU's IRs have the rest. gpu/ir/schedule.h has their enumerators.
+  AInRegisters,  ///< An MMA that takes A from registers.
+  AMatrix,       ///< For wgmma: the swizzle's bytes, the stride of its panels, and whether it is K-major.
+  AType,
+  BMatrix,
+  BType,
+  Bases,       ///< Of a linear map. For a shared access, from a lane to its share of the offset.
+  Box,         ///< Of a tensor map.
+  Branchless,  ///< Of a division.
+  Bytes,
+  Cluster,  ///< The CTAs that share their loads by multicast.
+  CopiesA,  ///< See place_mma_operands.
+  Copy,
+  Ctas,       ///< The CTAs that share out the tiles of one tile block.
+  Dedicated,  ///< A buffer with its own synchronisation, whose memory is never reused.
+  ForReader,  ///< A shared tile whose offsets suit the MMA that reads it, not a copy.
+  Fence,      ///< Between ordinary accesses to shared memory and those of TMA or wgmma.
+  Follows,    ///< An access that must follow the tile block's earlier ones.
+  HidesWork,  ///< A wait that must stay behind the work before it.
+  InPlace,    ///< An MMA that updates the registers of its accumulator.
+  InWorkspace,
+  Innermost,  ///< A pipeline that feeds an innermost loop.
+  Lanes,
+  Mbarrier,
+  MinStages,
+  Multicast,
+  NonCoherent,  ///< A load that may go through a cache that writes do not reach.
+  Occupancy,    ///< The CTAs that a multiprocessor must have registers for.
+  Offset,
+  Order,       ///< The tile axis of each axis of a tensor map.
+  Origin,      ///< The value of the tile IR that an operation serves, for `explain`.
+  Overwrites,  ///< An MMA that starts from zero.
+  PassesTurn,
+  Pending,
+  Persistent,
+  Precedes,  ///< An access that a later one must follow.
+  Promotes,  ///< An MMA whose partial sums are added in f32.
+  ReadOnly,  ///< A load of memory that the kernel never writes.
+  SharedBytes,
+  Special,
+  Stages,        ///< Of a pipeline: the most, until memory is allocated.
+  StagesForTwo,  ///< Two CTAs with this many each beat one with a whole multiprocessor.
+  Step,
+  Swizzle,
+  Sync,
+  TakesTurn,
+  Threads,
+  Transposed,
+  Unit,
+  Unroll,
+  Unrounded,  ///< A shared tile of tf32 that holds the f32 it comes from.
+  Warps,
+  WholeRows,  ///< An MMA whose warps each have whole rows.
+  Width,
+  WorkspaceBytes,
 };
+
+constexpr bool is_gpu_attribute(Attr attr) { return attr > Attr::Values; }
 
 /// Advice for one architecture, such as {"sm_90", "allow_tma", 0}. It never changes a result.
 struct Hint {

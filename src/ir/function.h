@@ -1,6 +1,7 @@
 // The IR: one kernel in SSA form with structured control flow.
 #pragma once
 
+#include <deque>
 #include <span>
 #include <string>
 #include <vector>
@@ -70,6 +71,10 @@ struct Op {
 
   /// The operands after the single ones: a view's indices, or a loop's initial values.
   std::span<const Value> list() const { return std::span(operands).subspan(info(code).single_operands()); }
+  /// All of them, but for a loop's initial values.
+  std::span<const Value> deciding_operands() const {
+    return std::span(operands).first(is_loop() ? info(code).single_operands() : operands.size());
+  }
   /// The token that an access waits for, if any.
   Value token() const { return operands[info(code).single_operands() - 1]; }
   /// A loop's body arguments, without the counter.
@@ -79,8 +84,8 @@ struct Op {
 struct Function {
   std::string name;
   Attributes attrs;
-  Block body;               ///< Its arguments are the kernel's flat parameters.
-  std::vector<Type> types;  ///< By value.
+  Block body;              ///< Its arguments are the kernel's flat parameters.
+  std::deque<Type> types;  ///< By value. Adding one moves no other.
 
   const Type& type(Value value) const { return types[value.id]; }
   Value new_value(Type type) {

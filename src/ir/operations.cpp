@@ -7,6 +7,8 @@ namespace {
 
 using Kind = Field::Kind;
 
+constexpr uint64_t kNoBytecode = ~uint64_t{0};
+
 constexpr Field kResult{Kind::Result};
 constexpr Field kResults{Kind::Results};
 constexpr Field kFlags{Kind::Flags};
@@ -65,7 +67,7 @@ const OpInfo* operation_named(std::string_view name) {
 
 const OpInfo* operation_with_bytecode(uint64_t bytecode) {
   const auto found = std::ranges::find(table(), bytecode, &OpInfo::bytecode);
-  return found == table().end() ? nullptr : &*found;
+  return found == table().end() || is_gpu_operation(found->code) ? nullptr : &*found;
 }
 
 }  // namespace anytile::ir

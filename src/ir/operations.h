@@ -14,6 +14,13 @@ enum class Opcode : uint8_t {
 #include "ir/operations.def"
 };
 
+/// A kernel passes through these forms on its way to a GPU. Each has the operations of the tile IR that still
+/// make sense for it, and the section of gpu_operations.def that names it.
+enum class Level : uint8_t { Tile, Scheduled, Thread };
+
+/// Whether no kernel that a user gives can have it.
+constexpr bool is_gpu_operation(Opcode code) { return code > Opcode::Print; }
+
 /// Operations of one family share a type rule and are treated alike by the passes.
 enum class Family : uint8_t {
   // Element i of the result depends on element i of each operand alone.

@@ -86,8 +86,38 @@ class Parser {
     if (in_.accept("token")) return Type::token();
     if (in_.accept("tensor")) return parse_view(Type::Kind::TensorView);
     if (in_.accept("partition")) return parse_view(Type::Kind::PartitionView);
+    if (in_.accept("buffer")) return {Type::Kind::Buffer};
+    if (in_.accept("pipeline")) return {Type::Kind::Pipeline};
+    if (in_.accept("tensor_map")) return {Type::Kind::TensorMap};
+    if (in_.accept("registers")) return parse_storage(Type::Kind::Registers);
+    if (in_.accept("shared")) return parse_storage(Type::Kind::Shared);
+    Type tile = parse_tile();
+    if (!in_.accept('<')) return tile;
+    tile.layout = {parse_map("registers"), parse_map("lanes"), parse_map("warps")};
+    in_.expect('>');
+    return tile;
+  }
+
+  Type parse_tile() {
     const Element element = parse_element();
     return Type::tile(element, in_.peek() == '[' ? parse_shape() : Shape{});
+  }
+
+  Type parse_storage(Type::Kind kind) {
+    in_.expect('<');
+    Type type = parse_tile();
+    type.kind = kind;
+    if (type.is_shared()) type.offsets = parse_map("offsets");
+    in_.expect('>');
+    return type;
+  }
+
+  LinearMap parse_map(std::string_view name) {
+    in_.expect(name);
+    LinearMap map;
+    parse_list('[', ']', [&] { map.bases.push_back(in_.integer()); });
+    if (map.bits() > exponent_of(kMaxTileElements)) in_.error("a layout has too many bases");
+    return map;
   }
 
   int64_t parse_number(Scalar scalar) {
@@ -223,7 +253,7 @@ class Parser {
 
 }  // namespace
 
-std::vector<Function> parse(std::string_view text) {
+std::vector<Function> parse_unverified(std::string_view text) {
   require_at_most(kMaxKernelFileBytes, text, "IR text");
   if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff"))
     fail("this text is UTF-16; save it as UTF-8");
@@ -232,7 +262,13 @@ std::vector<Function> parse(std::string_view text) {
   Scanner in(plain);
   std::vector<Function> kernels;
   for (in.skip_blank_lines(); !in.at_end(); in.skip_blank_lines())
-    verify(kernels.emplace_back(Parser(in, allowance).parse_kernel()));
+    kernels.push_back(Parser(in, allowance).parse_kernel());
+  return kernels;
+}
+
+std::vector<Function> parse(std::string_view text) {
+  std::vector<Function> kernels = parse_unverified(text);
+  for (const Function& kernel : kernels) verify(kernel);
   return kernels;
 }
 

@@ -17,5 +17,7 @@ std::string print(const Function& function, PrintOptions options = {});
 
 /// Parses and verifies every kernel of `text`.
 std::vector<Function> parse(std::string_view text);
+/// For a GPU's IRs, which have their own verifier.
+std::vector<Function> parse_unverified(std::string_view text);
 
 }  // namespace anytile::ir

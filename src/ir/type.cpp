@@ -48,7 +48,18 @@ std::string to_string(const Type& type) {
   const std::string element = type.element.is_pointer ? fmt::format("ptr<{}>", name_of(type.scalar()))
                                                       : std::string(name_of(type.scalar()));
   if (type.is_token()) return "token";
-  if (type.is_tile()) return type.shape.empty() ? element : element + to_string(type.shape);
+  const std::string tile = type.shape.empty() ? element : element + to_string(type.shape);
+  if (type.is_tile() && type.layout)
+    return fmt::format("{}<registers [{}] lanes [{}] warps [{}]>", tile,
+                       fmt::join(type.layout->registers.bases, ","), fmt::join(type.layout->lanes.bases, ","),
+                       fmt::join(type.layout->warps.bases, ","));
+  if (type.is_tile()) return tile;
+  if (type.is_shared())
+    return fmt::format("shared<{} offsets [{}]>", tile, fmt::join(type.offsets.bases, ","));
+  if (type.kind == Type::Kind::Registers) return fmt::format("registers<{}>", tile);
+  if (type.kind == Type::Kind::Buffer) return "buffer";
+  if (type.kind == Type::Kind::Pipeline) return "pipeline";
+  if (type.kind == Type::Kind::TensorMap) return "tensor_map";
   const std::string tensor =
       fmt::format("{}{} strides {}", element, to_string(type.extents), to_string(type.strides));
   if (type.kind == Type::Kind::TensorView) return fmt::format("tensor<{}>", tensor);

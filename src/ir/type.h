@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "ir/layout.h"
 #include "ir/scalar.h"
 
 namespace anytile::ir {
@@ -34,7 +35,18 @@ enum class Padding : uint8_t { Zero, NegativeZero, NaN, Infinity, NegativeInfini
 constexpr std::array<std::string_view, 5> kPaddingNames{"zero", "neg_zero", "nan", "pos_inf", "neg_inf"};
 
 struct Type {
-  enum class Kind : uint8_t { Tile, Token, TensorView, PartitionView };
+  enum class Kind : uint8_t {
+    Tile,
+    Token,
+    TensorView,
+    PartitionView,
+    // Only a GPU's IRs have the rest.
+    Shared,     ///< A tile in shared memory.
+    Registers,  ///< An array that is private to each thread.
+    Buffer,     ///< Bytes of shared memory.
+    Pipeline,
+    TensorMap,
+  };
 
   Kind kind = Kind::Tile;
   Element element = {};
@@ -45,13 +57,20 @@ struct Type {
   std::optional<Padding> padding = {};
   Shape steps = {};  ///< The elements from one index to the next along each axis, if not the tile's extents.
   std::optional<size_t> sparse_axis = {};  ///< Indexed by a tile, with a position for each of its elements.
+  std::optional<Layout> layout = {};       ///< Of a tile in a GPU's registers.
+  LinearMap offsets = {};                  ///< Of a shared tile: from positions, in elements.
 
   static Type tile(Element element, Shape shape = {}) { return {Kind::Tile, element, std::move(shape)}; }
   static Type tile(Scalar scalar, Shape shape = {}) { return tile(Element{scalar}, std::move(shape)); }
   static Type token() { return {Kind::Token}; }
+  static Type shared(Element element, Shape shape, LinearMap offsets) {
+    return {
+        .kind = Kind::Shared, .element = element, .shape = std::move(shape), .offsets = std::move(offsets)};
+  }
 
   bool is_tile() const { return kind == Kind::Tile; }
   bool is_token() const { return kind == Kind::Token; }
+  bool is_shared() const { return kind == Kind::Shared; }
   Scalar scalar() const { return element.scalar; }
   size_t rank() const { return shape.size(); }
   int64_t size() const;

@@ -26,7 +26,7 @@ class TypeRules {
       case Opcode::Reduce:
       case Opcode::Scan: return check_reduction();
       case Opcode::MmaF:
-      case Opcode::MmaI: return check_product();
+      case Opcode::MmaI: return check_mma();
       case Opcode::BlockId:
       case Opcode::GridSize:
         return expect(all_are(op_.results, Type::tile(Scalar::I32)), "must give i32 scalars");
@@ -53,7 +53,7 @@ class TypeRules {
       case Opcode::Insert: return check_insertion();
       case Opcode::Pack:
       case Opcode::Unpack: return check_packing();
-      case Opcode::MmaFScaled: return check_scaled_product();
+      case Opcode::MmaFScaled: return check_scaled_mma();
       case Opcode::GetGlobal:
       case Opcode::Alloca: return check_allocation();
       case Opcode::Assert:
@@ -214,7 +214,7 @@ class TypeRules {
     }
   }
 
-  void check_product() const {
+  void check_mma() const {
     const Type &a = operand(0), &b = operand(1), &c = operand(2);
     for (const Type* tile : {&a, &b, &c})
       expect(tile->is_tile() && tile->rank() == c.rank() && (c.rank() == 2 || c.rank() == 3) &&
@@ -226,7 +226,7 @@ class TypeRules {
       return x.scalar() == Scalar::F8E4M3FN || x.scalar() == Scalar::F8E5M2;
     };
     expect((a.element == b.element || (is_fp8(a) && is_fp8(b))) && c == result(),
-           "needs factors of one type, and gives its accumulator's");
+           "needs operands of one type, and gives its accumulator's");
     expect(a.shape[row] == c.shape[row] && b.shape[column] == c.shape[column] &&
                a.shape[column] == b.shape[row] &&
                (row == 0 || (a.shape[0] == c.shape[0] && b.shape[0] == c.shape[0])),
@@ -328,16 +328,16 @@ class TypeRules {
            "needs a row of numbers and a row of as many bytes");
   }
 
-  void check_scaled_product() const {
-    check_product();
+  void check_scaled_mma() const {
+    check_mma();
     for (const size_t i : {0, 1}) {
       const Type& scale = operand(3 + i);
       Shape shape = operand(i).shape;
       const size_t depth = shape.size() - 1 - i;
       expect(scale.is_tile() && scale.element.is_float() && scale.rank() == shape.size(),
-             "needs a float scale for each factor");
+             "needs a float scale for each operand");
       shape[depth] = std::min(shape[depth], scale.shape[depth]);
-      expect(scale.shape == shape, "needs a scale for each block of the depth");
+      expect(scale.shape == shape, "needs a scale for each block of K");
     }
   }
 

@@ -16,7 +16,7 @@ std::string fault_of(const Type& type) {
     bits += exponent_of(extent);
   }
   if (bits > exponent_of(kMaxTileElements)) return fmt::format("has more than {} elements", kMaxTileElements);
-  if (type.is_tile() || type.is_token()) return "";
+  if (type.kind != Type::Kind::TensorView && type.kind != Type::Kind::PartitionView) return "";
   if (type.element.is_pointer || type.extents.size() != type.strides.size())
     return "is not a view of numbers";
   if (std::ranges::any_of(type.extents, [](int64_t n) { return n < 0 && n != kDynamic; }))
@@ -36,11 +36,14 @@ std::string fault_of(const Type& type) {
 
 class Verifier {
  public:
-  explicit Verifier(const Function& function) : function_(function), states_(function) {}
+  /// With a rule, it takes a GPU's IR.
+  Verifier(const Function& function, const TypeRule* rule)
+      : function_(function), rule_(rule), states_(function) {}
 
   void run() {
     for (const auto& [attr, value] : function_.attrs)
-      if (attr != Attr::Hints) fail("invalid IR: a kernel takes no attribute '{}'", info(attr).name);
+      if (attr != Attr::Hints && !(rule_ && is_gpu_attribute(attr)))
+        fail("invalid IR: a kernel takes no attribute '{}'", info(attr).name);
     verify_block(function_.body, {}, 0);
     for (const Type& type : types_of(function_.body.arguments))
       if (!type.is_tile() || type.rank() != 0)
@@ -66,14 +69,18 @@ class Verifier {
   void check_definition(Value value, const Location& location) const {
     if (value.id >= function_.types.size() || states_[value] != State::Undefined)
       fail("{}: invalid IR: a value is defined twice, or has no type", to_string(location));
-    const std::string fault = fault_of(function_.type(value));
+    const Type& type = function_.type(value);
+    const bool is_for_gpu = type.layout || type.kind > Type::Kind::PartitionView;
+    const std::string fault = is_for_gpu && !rule_ ? "is not of the tile IR" : fault_of(type);
     if (!fault.empty())
       fail("{}: the type {} {}", to_string(location), to_string(function_.type(value)), fault);
   }
 
   void verify_block(const Block& block, const Context& context, int depth) {
     const Location location = context.parent ? context.parent->location : Location{};
-    if (depth > kMaxNesting) fail("{}: regions nest more than {} deep", to_string(location), kMaxNesting);
+    // A GPU's passes add a few levels of their own.
+    if (depth > kMaxNesting && !rule_)
+      fail("{}: regions nest more than {} deep", to_string(location), kMaxNesting);
     if (block.ops.empty() || block.ops.back().family() != Family::Terminator)
       fail("{}: invalid IR: a block lacks its terminator", to_string(location));
     std::vector<Value> defined;
@@ -96,13 +103,15 @@ class Verifier {
 
   void verify_op(const Op& op, const Context& context, int depth) {
     for (const Value value : op.results) check_definition(value, op.location);
+    require(rule_ || !is_gpu_operation(op.code), op, "is not of the tile IR");
     check_against_table(op);
-    check_types(function_, op);
+    if (!rule_ || !(*rule_)(op)) check_types(function_, op);
     if (context.in_combiner) check_combiner_op(op);
     if (op.family() == Family::Terminator) check_terminator(op, context);
     if (op.regions.empty()) return;
     Context inner{&op, op.is_loop() ? &op : context.loop, context.in_combiner};
     if (op.family() != Family::Control) inner = {&op, nullptr, true};
+    if (is_gpu_operation(op.code)) inner.loop = nullptr;  // Nothing jumps out of these.
     for (const Block& region : op.regions) {
       for (const Value value : region.arguments) check_definition(value, op.location);
       require(types_of(region.arguments) == region_argument_types(op), op, "has the wrong region arguments");
@@ -130,7 +139,9 @@ class Verifier {
     }
     for (const auto& [attr, value] : op.attrs) {
       const AttrInfo& known = info(attr);
-      const bool fits = entry.accepts(attr) && value.index() == static_cast<size_t>(known.kind) &&
+      const bool fits = (entry.accepts(attr) || is_gpu_operation(op.code) ||
+                         (rule_ && (is_gpu_attribute(attr) || attr == Attr::Text))) &&
+                        value.index() == static_cast<size_t>(known.kind) &&
                         (known.enumerators.empty() || op.attrs.get<size_t>(attr) < known.enumerators.size());
       if (!fits) require(false, op, fmt::format("does not take this '{}'", known.name));
     }
@@ -154,6 +165,7 @@ class Verifier {
 
   std::vector<Type> region_argument_types(const Op& op) const {
     if (op.family() != Family::Control) return combiner_types(op, 2);
+    if (op.code == Opcode::Repeat) return {Type::tile(Scalar::I32)};
     std::vector<Type> types = types_of(op.list());
     for (const std::vector<Type>& passed : {types, types_of(op.results)})
       for (const Type& type : passed) require(type.is_tile() || type.is_token(), op, "cannot carry a view");
@@ -168,8 +180,8 @@ class Verifier {
     std::vector<Type> expected;
     if (op.code == Opcode::Yield) {
       require(context.parent && !context.parent->is_loop(), op, "must end a branch or a combiner");
-      expected = context.parent->code == Opcode::If ? types_of(context.parent->results)
-                                                    : combiner_types(*context.parent, 1);
+      expected = context.parent->family() == Family::Control ? types_of(context.parent->results)
+                                                             : combiner_types(*context.parent, 1);
     } else if (op.code == Opcode::Continue) {
       require(context.loop != nullptr, op, "must be in a loop");
       expected = types_of(context.loop->list());
@@ -181,11 +193,18 @@ class Verifier {
   }
 
   const Function& function_;
+  const TypeRule* rule_;
   ValueMap<State> states_;
 };
 
 }  // namespace
 
-void verify(const Function& function) { Verifier(function).run(); }
+void verify(const Function& function) { Verifier(function, nullptr).run(); }
+
+void verify(const Function& function, const TypeRule& own_rule) {
+  Function bare = function;
+  for (Type& type : bare.types) type.layout.reset();
+  Verifier(bare, &own_rule).run();
+}
 
 }  // namespace anytile::ir

@@ -11,8 +11,8 @@ Tile<T, 2> sigmoid(const Tile<T, 2>& x) {
   return 1 / (1 + exp2(x * -std::numbers::log2e));
 }
 
-/// Rounding the argument of the quicker `exp2` costs the last bits, which only a 16-bit `result` can spare.
-/// GELU's argument is rounded anyway.
+/// `sigmoid` uses the quicker `exp2`, whose scaled argument is rounded. That costs the last bits, which only
+/// a 16-bit `result` can spare. GELU need not care, since its argument is rounded anyway.
 template <typename T>
 Tile<T, 2> silu_gate(const Tile<T, 2>& x, DType result) {
   return bytes_of(result) <= 2 ? sigmoid(x) : 1 / (1 + exp(-x));

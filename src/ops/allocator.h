@@ -4,14 +4,15 @@
 
 namespace anytile::detail {
 
-/// How a language binding has an operation use the arrays of its own library.
+/// Lets a language binding allocate an operation's arrays with its own array library.
 class Allocator {
  public:
   virtual ~Allocator() = default;
 
-  /// For an `out` that is none.
+  /// Allocates the result, when the caller gave no `out`.
   virtual ops::Tensor output(DType type, const Extents& shape) = 0;
-  /// On a GPU, for the work that is queued before this is destroyed. None leaves it to the driver.
+  /// GPU memory for the work that is queued before this allocator is destroyed. A null tensor leaves the
+  /// allocation to the driver.
   virtual ops::Tensor scratch(int64_t bytes) = 0;
 };
 

@@ -12,8 +12,9 @@ constexpr int kMaxSplits = 32;
 ///
 /// An exponent is one fused `score * factor - offset`, where the offset is `largest * factor`, rounded. Its
 /// rounding error multiplies all of a row's weights alike, and so cancels. From an offset of 2^28 on, that
-/// error could overflow an f16, so the factor becomes a power of two, whose products are exact. It may:
-/// scores so large differ by 16 or more in the exponent if at all, and only the largest has any weight.
+/// error could overflow an f16, so the factor becomes a power of two, whose products are exact. That is
+/// harmless: scores so large differ by 16 or more in the exponent if at all, and only the largest has any
+/// weight.
 class FusedSoftmax {
  public:
   using Matrix = Tile<float, 2>;
@@ -45,9 +46,9 @@ class FusedSoftmax {
   Matrix largest_, offset_;
 };
 
-/// With `largest_scores`, the keys are split: the outputs have several heads for each of `q`, and each
-/// attends to a share of the keys. `weights` then gets their sums, relative to the weight of the largest
-/// score.
+/// If `largest_scores` is given, the keys are split among tile blocks: the outputs have several heads for
+/// each head of `q`, and each attends to a share of the keys. `weights` then gets each share's sum of
+/// weights, relative to the weight of its largest score.
 template <typename T, typename Softmax>
 void attention_kernel(const ArrayAs<T, 4>& q, const ArrayAs<T, 4>& all_k, const ArrayAs<T, 4>& all_v,
                       const Optional<int64_t, 1>& lengths, const ArrayAs<T, 4>& out,
@@ -65,7 +66,7 @@ void attention_kernel(const ArrayAs<T, 4>& q, const ArrayAs<T, 4>& all_k, const 
     check.require(fits);
     length = where(fits, astype<int>(given), 0);
   }
-  // What a cache holds past its length may be NaN, which even a weight of zero would pass on.
+  // A KV cache may hold NaN past its length, which even a weight of zero would pass on.
   const ArrayAs<T, 4> k = lengths ? all_k.first(2, length) : all_k,
                       v = lengths ? all_v.first(2, length) : all_v;
   const Sight sight(i, q.shape(2), length, causal, tile);
@@ -97,8 +98,8 @@ void attention_kernel(const ArrayAs<T, 4>& q, const ArrayAs<T, 4>& all_k, const 
     value_sum.end_run();
   });
 
-  // The product took the peak rounded. Dividing by that gives a key that outweighs all others its exact
-  // value.
+  // The MMA saw the largest weight rounded to the type of `v`. Dividing by that rounded weight gives a key
+  // that outweighs all others its exact value.
   const auto peak = softmax.peak(), total = weight_sum.total();
   const auto weight = where(total == 0, 0, total / peak);
   const auto inverse = where(total == 0, 0, peak / (total * v.convert(peak).template as<T>()));
@@ -111,7 +112,8 @@ void attention_kernel(const ArrayAs<T, 4>& q, const ArrayAs<T, 4>& all_k, const 
   if (weights) store_column(*weights, weight);
 }
 
-/// `parts` is [batch, head, query, split, feature], and a tile covers its last two axes.
+/// Combines the results of split keys. `parts` is [batch, head, query, split, feature], and a tile covers its
+/// last two axes.
 template <typename T>
 void join_kernel(const ArrayAs<T, 5>& parts, const ArrayAs<T, 4>& largest_scores,
                  const ArrayAs<T, 4>& part_weights, const ArrayAs<T, 4>& out, const Optional<T, 3>& logsumexp,
@@ -168,7 +170,7 @@ void attend(Call& call, const Tensor& q, const Tensor& k, const Tensor& v, const
   const int64_t batches = q.extent(0), heads = q.extent(1), queries = q.extent(2);
   const int64_t query_tiles = ceil_div(queries, tile.queries), key_tiles = ceil_div(k.extent(2), tile.keys);
   const int64_t splits = queries > 64 ? 1 : splits_for(call, batches * heads * query_tiles, key_tiles);
-  // This loop does more than add products, so `cpu` makes no runs of it by itself.
+  // This loop does more than accumulate an MMA, so the `cpu` backend does not cut it into runs by itself.
   const bool has_runs =
       call.hardware().kind == Hardware::Kind::Cpu
           ? needs_runs(q.type, key_tiles / splits)
@@ -182,7 +184,7 @@ void attend(Call& call, const Tensor& q, const Tensor& k, const Tensor& v, const
     weights = at_index(all, 3, v.extent(3) + 1);
   }
   const auto launch = [&](auto* kernel) {
-    // Pairs of blocks would wait for each other longer than their shared loads save.
+    // With TMA multicast, the CTAs of a cluster would lose more by waiting for each other than they save.
     call.launch({.cluster = 1}, "attention", kernel, {query_tiles, heads * splits, batches}, q, k, v, lengths,
                 parts, splits > 1 ? Tensor() : logsumexp, largest_scores, weights, scale.magnitude,
                 scale.sign, tile, causal, has_runs,
@@ -239,7 +241,8 @@ void attention(const On& stream, const Tensor& q, const Tensor& k, const Tensor&
   call.optional_output(logsumexp, working_type(q.type), leading_shape(q, 1));
   if (size_of(result) == 0) return;
   const auto apart = [&](const Tensor& input) { return call.apart(input, {result, logsumexp}); };
-  // A single query sees every key, so the heads of a group can be the rows of one tile and read those once.
+  // A single query sees every key, so the heads of a group can be the rows of one tile, and read their shared
+  // keys once.
   const bool is_single = q.extent(2) == 1;
   const auto grouped = [&](const Tensor& x) {
     return is_single ? divided(at_index(x, 2), 1, k.extent(1)) : x;

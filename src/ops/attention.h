@@ -1,4 +1,4 @@
-// What the passes of attention share. Its arrays are [batch, head, position, feature].
+// What the forward and backward passes of attention share. The arrays are [batch, head, position, feature].
 #pragma once
 
 #include <numbers>
@@ -14,7 +14,8 @@ struct AttentionTile {
   int features, value_features;
 };
 
-/// The kernels take the largest score before they scale it, so they apply the sign first.
+/// The scale as a sign and a magnitude. The kernels find the largest score before they scale it, so they
+/// apply the sign first.
 struct ScoreScale {
   int sign;
   double magnitude;  ///< Positive, even with a sign of 0.
@@ -23,7 +24,7 @@ struct ScoreScale {
 ScoreScale check_attention(const Call& call, const Tensor& q, const Tensor& k, const Tensor& v,
                            const Attention& options);
 
-/// With the features that cover those of `q` and `v`.
+/// The tile for these scores, with enough features to cover those of `q` and `v`.
 inline AttentionTile attention_tile(Tiling scores, const Tensor& q, const Tensor& v) {
   return {scores.rows, scores.columns, covering(q.extent(3), 16, kMaxFeatures),
           covering(v.extent(3), 16, kMaxFeatures)};
@@ -49,7 +50,7 @@ class Sight {
     return arange(tile_.keys) <= last - key_tile * tile_.keys;
   }
 
-  /// Sets the scores of the keys that are not seen, in the few tiles that have any.
+  /// Sets the scores of masked keys to `hidden`. Only the few tiles that have such keys pay for it.
   template <typename T>
   void hide(Tile<T, 2>& scores, const Int& key_tile, T hidden) const {
     if_(hides_any(key_tile), [&] { scores = where(is_seen(key_tile), scores, hidden); });
@@ -70,12 +71,12 @@ Tile<T, 2> power_of_two(const Tile<T, 2>& exponent) {
 /// The scores of the rows of `x` with those of `y`, not yet scaled. Every kernel gets the same bits for them.
 template <typename T>
 Tile<T, 2> scores_of(const Stored& x, const Stored& y, Tiling shape, int sign) {
-  const auto products = mma(x, y.transposed(), filled<T>(shape, 0));
-  return sign == 1 ? products : products * sign;
+  const auto scores = mma(x, y.transposed(), filled<T>(shape, 0));
+  return sign == 1 ? scores : scores * sign;
 }
 
 /// The softmax of rows whose scores come a tile at a time. Weights are relative to the largest score so far,
-/// so each tile also gives the decay of whatever was summed before it.
+/// so each step also gives `decay`, which rescales the earlier sums.
 template <typename T>
 class OnlineSoftmax {
  public:
@@ -87,7 +88,8 @@ class OnlineSoftmax {
       : to_exponent_(scale * std::numbers::log2e),
         largest_(filled({rows, 1}, std::numeric_limits<T>::lowest())) {}
 
-  /// It subtracts before it scales, since rounding a large scaled score would lose the differences.
+  /// Subtracts the largest score before scaling, since rounding a large scaled score would lose the
+  /// differences.
   Step next(const Tile<T, 2>& scores) {
     const auto before = largest_;
     largest_ = maximum(largest_, max(scores, 1, keepdims));
@@ -95,7 +97,7 @@ class OnlineSoftmax {
             power_of_two((before - largest_) * to_exponent_)};
   }
 
-  /// It is finite, so that a row of hidden scores has weights of zero.
+  /// Always finite, so that a row of masked scores has weights of zero.
   const Tile<T, 2>& largest() const { return largest_; }
   /// The weight that the largest score was given.
   Tile<T, 2> peak() const { return filled<T>({1, 1}, 1); }

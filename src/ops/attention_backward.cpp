@@ -1,5 +1,5 @@
 // One kernel sums over keys for the queries' gradient, and another over queries for the keys' and values'.
-// Both compute the weights again, which spares atomics, and so every run gives the same bits.
+// Both compute the weights again, which avoids atomics, so every run gives the same bits.
 #include <numbers>
 
 #include "ops/attention.h"
@@ -9,14 +9,14 @@ namespace {
 
 using std::numbers::log2e;
 
-/// What all of a query's keys have in common, as rows of an array of [batch, head, statistic, query]. A
-/// weight is 2^((score - largest) * scale * log2(e) - offset), and its score's gradient `weight * (slope -
-/// mean slope)`.
+/// The numbers that the backward pass needs for each query, as rows of an array of [batch, head, statistic,
+/// query]. A weight is `2^((score - largest) * scale * log2(e) - offset)`. Its gradient is called its slope,
+/// and its score's gradient is `weight * (slope - mean slope)`.
 enum Statistic : int {
   kOffset,
   kMeanSlope,
   kLargest,
-  kHasLargest,  ///< The same for each tile of `prepare_kernel`. Where it is 0, so is `largest`.
+  kHasLargest,  ///< Uniform within a tile of `prepare_kernel`. Where it is 0, so is `largest`.
   kStatistics,
 };
 
@@ -29,7 +29,7 @@ struct QueryStatistics {
   int queries;
 
   Tile<T, 1> load(Statistic which) const { return read(which, tile * queries + arange(queries)); }
-  /// For a tile that lies within one of `prepare_kernel`.
+  /// This tile of queries must lie within one tile of `prepare_kernel`.
   Scalar<bool> has_largest() const { return read(kHasLargest, tile * queries) != 0; }
   void store(Statistic which, const Tile<T, 2>& column) const {
     anytile::store(all, {batch, head, int{which}, tile}, reshape(column, {1, 1, 1, queries}));
@@ -42,9 +42,10 @@ struct QueryStatistics {
   }
 };
 
-/// The statistics usually follow from what the forward pass left. But a rounded logsumexp has too few places
-/// for the weights once it is large, and the softmax is then so sharp that `slope - mean slope` is mostly the
-/// rounding error of `out`. A tile of queries with a logsumexp over `limit` gets them from the keys again.
+/// The statistics usually follow from the results of the forward pass. But a rounded logsumexp has too few
+/// fraction bits for the weights once it is large, and the softmax is then so sharp that `slope - mean slope`
+/// is mostly the rounding error of `out`. A tile of queries with a logsumexp over `limit` recomputes them
+/// from the keys.
 template <typename T>
 void prepare_kernel(const ArrayAs<T, 4>& grad, const ArrayAs<T, 4>& q, const ArrayAs<T, 4>& k,
                     const ArrayAs<T, 4>& v, const ArrayAs<T, 4>& out, const ArrayAs<T, 3>& logsumexp,
@@ -108,26 +109,26 @@ void queries_kernel(const ArrayAs<T, 4>& grad, const ArrayAs<T, 4>& q, const Arr
   const auto largest = as_column(statistics.load(kLargest));
   const Scalar<bool> has_largest = max(statistics.load(kHasLargest)) != 0;
   const Scalar<T> to_exponent = scale * log2e;
-  LongSum<T> sums({tile.queries, tile.features}, has_runs);
-  sums.loop(0, sight.key_tiles(), [&](const Int& j) {
+  LongSum<T> accumulator({tile.queries, tile.features}, has_runs);
+  accumulator.loop(0, sight.key_tiles(), [&](const Int& j) {
     const Stored keys = k.load_stored({batch, key_head, j, 0}, {tile.keys, tile.features});
     const Stored values = v.load_stored({batch, key_head, j, 0}, {tile.keys, tile.value_features});
     auto scores = scores_of<T>(queries, keys, {tile.queries, tile.keys}, sign);
     const auto slopes = mma(grads, values.transposed(), zeros<T>({tile.queries, tile.keys}));
     if_(has_largest || sight.hides_any(j),
         [&] { scores = where(sight.is_seen(j), scores - largest, kLowest<T>); });
-    sums.add_mma(k.convert(power_of_two(scores * to_exponent - offsets) * (slopes - means)), keys);
+    accumulator.add_mma(k.convert(power_of_two(scores * to_exponent - offsets) * (slopes - means)), keys);
   });
-  grad_q.store({batch, head, i, 0}, sums.total() * (scale * sign));
+  grad_q.store({batch, head, i, 0}, accumulator.total() * (scale * sign));
 }
 
-/// Its scores have a row for each key. Queries past the end are zeros, and add nothing.
+/// The scores are transposed here, with a row for each key. Queries past the end are zeros, and add nothing.
 template <typename T>
 void keys_kernel(const ArrayAs<T, 4>& grad, const ArrayAs<T, 4>& q, const ArrayAs<T, 4>& k,
                  const ArrayAs<T, 4>& v, const Array<T, 4>& all_statistics, const Optional<T, 4>& grad_k,
                  const Optional<T, 4>& grad_v, const Scalar<T>& scale, int sign, AttentionTile tile,
                  bool causal, bool is_grouped, bool has_runs) {
-  // Blocks of unequal work are started from the last, and the first keys have the most.
+  // Tile blocks of unequal work are started from the last id, and the first keys have the most work.
   const Int j = causal ? num_blocks(0) - 1 - block_id(0) : block_id(0), key_head = block_id(1),
             batch = block_id(2);
   const Int diagonal = j * tile.keys - (k.shape(2) - q.shape(2));  // The first query that sees the first key.
@@ -139,12 +140,13 @@ void keys_kernel(const ArrayAs<T, 4>& grad, const ArrayAs<T, 4>& q, const ArrayA
   const Scalar<T> to_exponent = scale * log2e;
   LongSum<T> for_keys({tile.keys, tile.features}, has_runs),
       for_values({tile.keys, tile.value_features}, has_runs);
-  const auto add_queries = [&](const Int& turn) {
-    const Int i = first + turn / group, head = key_head * group + turn % group;
+  const auto add_queries = [&](const Int& iteration) {
+    const Int i = first + iteration / group, head = key_head * group + iteration % group;
     const QueryStatistics<T> statistics{all_statistics, batch, head, i, tile.queries};
     const Scalar<bool> has_largest = statistics.has_largest();
     const auto offsets = statistics.load(kOffset);
-    // An early load hides its latency, but wide accumulators leave no registers to hold it during the MMAs.
+    // An early load hides its latency, but wide accumulators leave no registers to keep the result during the
+    // MMAs.
     std::optional<Tile<T, 1>> means;
     if (tile.features + tile.value_features < 256) means.emplace(statistics.load(kMeanSlope));
     const Stored queries = q.load_stored({batch, head, i, 0}, {tile.queries, tile.features});
@@ -172,7 +174,7 @@ void keys_kernel(const ArrayAs<T, 4>& grad, const ArrayAs<T, 4>& q, const ArrayA
 /// Up to this logsumexp, its rounding moves a weight about as much as the other roundings in this type do.
 double logsumexp_limit(DType type) { return bytes_of(type) == 2 ? 512 : 16; }
 
-/// Of the positions that a block keeps, by those that it loops over.
+/// The tile of scores: the positions that a tile block owns, by those of one iteration of its loop.
 Tiling scores_for(const Hardware& hardware, const Tensor& q, const Tensor& v) {
   const int64_t row_bytes = std::max(q.extent(3), v.extent(3)) * bytes_of(q.type);
   if (hardware.is_emulated) return {64, 32};
@@ -207,7 +209,7 @@ void attention_backward(const On& stream, const Tensor& grad, const Tensor& q, c
   call.optional_output(grad_k, q.type, shape_of(k));
   call.optional_output(grad_v, q.type, shape_of(v));
   const auto apart = [&](const Tensor& input) { return call.apart(input, {grad_q, grad_k, grad_v}); };
-  // The gradient of a sum is one number, broadcast, which no fast path reads.
+  // The gradient of a sum arrives as one broadcast number, which no fast path reads, so it is made dense.
   const Tensor grads = grad.stride(3) == 1 ? apart(grad) : call.dense_copy(grad);
   const Tensor queries = apart(q), keys = apart(k), values = apart(v);
   const Tiling scores = scores_for(call.hardware(), q, v);
@@ -241,7 +243,7 @@ void attention_backward(const On& stream, const Tensor& grad, const Tensor& q, c
     };
     if (!call.hardware().is_gpu() || std::max(q.extent(3), v.extent(3)) <= 128)
       return for_keys(grad_k, grad_v);
-    // Both sums would not fit in registers.
+    // The two accumulators would not fit in registers together.
     for_keys(grad_k, {});
     for_keys({}, grad_v);
   });

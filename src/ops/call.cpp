@@ -146,7 +146,7 @@ void Call::run(const Choices& choices, const char* name, const Grid& grid, const
       if (array.extent(axis) > kMaxExtent || std::abs(array.stride(axis)) > INT32_MAX)
         refuse(fmt::format("an extent or stride is over the limit of {} elements; call it on parts",
                            kMaxExtent));
-  // Never destroyed, because a driver may have been unloaded by then.
+  // Never destroyed, because the driver may already be unloaded at exit.
   static const auto& kernels = *new runtime::OnceMap<runtime::RecordedKernel>;
   const runtime::RecordedKernel& kernel = kernels.find_or_make(arguments.key(), [&] {
     return std::make_unique<runtime::RecordedKernel>(name, arguments.parameters(),

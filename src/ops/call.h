@@ -6,7 +6,7 @@
 
 namespace anytile::ops {
 
-/// One call of an operation: it checks the arguments, lends memory, and launches kernels.
+/// One call of an operation: it checks the arguments, provides scratch memory, and launches kernels.
 class Call {
  public:
   struct Named {
@@ -15,48 +15,50 @@ class Call {
     bool is_optional = false;
   };
 
-  /// Every error lists the `arguments`, which must outlive this.
+  /// Every error message lists the `arguments`, which must outlive this object.
   Call(const char* name, const On& stream, std::initializer_list<Named> arguments);
   Call(const Call&) = delete;
   Call& operator=(const Call&) = delete;
 
   const Hardware& hardware() const { return hardware_; }
   int64_t processors() const { return processors_of(stream_); }
-  /// Where a launch is not waited for, the error is raised by a later call. `message` must be a literal.
+  /// The argument for a kernel's `RangeCheck`. If the launch is asynchronous, a later call raises the error.
+  /// `message` must be a literal.
   RangeError range_check(const char* message) const;
 
   [[noreturn]] void refuse(std::string_view complaint) const;
   void require(bool holds, std::string_view complaint) const {
     if (!holds) refuse(complaint);
   }
-  // A tensor that is none passes these.
+  // A null tensor passes these checks.
   void require_floats(const Tensor& x) const;
   void require_numbers(const Tensor& x) const;
   void require_integers(const Tensor& x) const;
   void require_shape(const Tensor& x, const Extents& shape) const;
   void require_like(const Tensor& x, DType type, const Extents& shape) const;
-  /// Returns it counted from the first.
+  /// Returns the axis as a non-negative number.
   int checked_axis(const Tensor& x, int axis) const;
 
-  /// `given`, if it is fit to be written. If it is none, a binding may supply one.
+  /// Checks that `given` can be written, and returns it. If it is null, the binding's allocator may supply
+  /// one.
   Tensor output(const Tensor& given, DType type, const Extents& shape) const;
   Tensor optional_output(const Tensor& given, DType type, const Extents& shape) const {
     return given ? output(given, type, shape) : given;
   }
-  /// It holds anything at first, and lasts as long as this call's kernels.
+  /// Uninitialised memory that lasts as long as this call's kernels.
   Tensor scratch(DType type, const Extents& shape);
 
   /// `input`, or a copy of it if it may overlap one of the outputs.
   Tensor apart(const Tensor& input, std::initializer_list<Tensor> outputs);
-  /// The same, for a kernel that can write each element in the place of its input.
+  /// As `apart`, but allows `input` to be exactly `output`, for a kernel that can work in place.
   Tensor apart_or_same(const Tensor& input, const Tensor& output) {
     return is_same_view(input, output) ? input : apart(input, {output});
   }
   Tensor dense_copy(const Tensor& x);
-  /// With those axes as one, in a copy if it must be.
+  /// Merges the axes from `first` up to `end`, copying `x` if its strides require that.
   Tensor flattened(const Tensor& x, int first, int end);
 
-  /// Records and compiles `kernel` the first time that it meets such arguments.
+  /// Launches `kernel`, which is recorded and compiled the first time that it meets such arguments.
   template <typename... P>
   void launch(const Choices& choices, const char* name, void (*kernel)(P...), const Grid& grid,
               const typename Parameter<std::remove_cvref_t<P>>::Given&... arguments) const {
@@ -89,7 +91,7 @@ class Call {
 
 constexpr bool kOptional = true;
 
-/// Between tensors of one shape that do not overlap. It converts the elements.
+/// Copies and converts elements, between tensors of one shape that do not overlap.
 void copy_elements(const Call& call, const Tensor& from, const Tensor& to);
 
 }  // namespace anytile::ops

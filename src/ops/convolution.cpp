@@ -1,43 +1,44 @@
-// Windows that slide over images of [batch, channel, row, column].
+// Convolution and pooling, on images of [batch, channel, row, column].
 #include "ops/matmul_plan.h"
 #include "ops/rows.h"
 
 namespace anytile::ops {
 namespace {
 
-/// The row or column of the input under one of a window, at one of the output.
+/// The input row or column that the window's element `offset` reads, for the output position `place`.
 template <typename Place, typename Offset>
 auto source(const Window& window, int axis, const Place& place, const Offset& offset) {
   return place * window.stride[axis] - window.padding[axis] + offset * window.dilation[axis];
 }
 
-/// A product of [out channel, tap] and [tap, place], whose second factor is gathered and never stored.
+/// An implicit GEMM of [out channel, tap] by [tap, output position]. Its B operand is gathered and never
+/// materialised.
 template <typename T>
 void convolution_kernel(const ArrayAs<T, 4>& x, const ArrayAs<T, 3>& weight, const Optional<T, 2>& bias,
-                        const ArrayAs<T, 4>& out, std::array<int, 2> size, Window window, ProductTile tile,
+                        const ArrayAs<T, 4>& out, std::array<int, 2> size, Window window, MatmulTile tile,
                         bool has_runs) {
   const Int tiles_in_group = ceil_div(weight.shape(1), tile.rows), batch = block_id(2);
   const Int group = block_id(1) / tiles_in_group, i = block_id(1) % tiles_in_group;
   const int area = size[0] * size[1];
   const auto place = as_row(block_id(0) * tile.columns + arange(tile.columns));
   const auto row = place / out.shape(3), column = place % out.shape(3);
-  LongSum<T> sums({tile.rows, tile.columns}, has_runs);
-  sums.loop(0, ceil_div(weight.shape(2), tile.depth), [&](const Int& k) {
-    const auto tap = as_column(k * tile.depth + arange(tile.depth));
+  LongSum<T> accumulator({tile.rows, tile.columns}, has_runs);
+  accumulator.loop(0, ceil_div(weight.shape(2), tile.k), [&](const Int& k) {
+    const auto tap = as_column(k * tile.k + arange(tile.k));
     const std::tuple at{batch, group * (weight.shape(2) / area) + tap / area,
                         source(window, 0, row, tap % area / size[1]),
                         source(window, 1, column, tap % size[1])};
-    sums.add_mma(weight.load_stored({group, i, k}, {tile.rows, tile.depth}),
-                 x.gather_stored(at, tap < weight.shape(2)));
+    accumulator.add_mma(weight.load_stored({group, i, k}, {tile.rows, tile.k}),
+                        x.gather_stored(at, tap < weight.shape(2)));
   });
-  auto total = sums.total();
+  auto total = accumulator.total();
   if (bias) total += as_column(bias->load_vector({group, i}, tile.rows));
   const auto channel = as_column(i * tile.rows + arange(tile.rows));
   out.scatter(std::tuple{batch, group * weight.shape(1) + channel, row, column}, total,
               channel < weight.shape(1));
 }
 
-/// A tile is of channels by places.
+/// A tile is channels by output positions.
 template <typename T>
 void pooling_kernel(const ArrayAs<T, 4>& x, const ArrayAs<T, 4>& out, std::array<int, 2> size, Window window,
                     bool averages, Tiling tile) {
@@ -109,12 +110,12 @@ void conv2d(const On& stream, const Tensor& x, const Tensor& weight, const Tenso
   const Tensor weights = divided(call.flattened(call.apart(weight, {result}), 1, 4), 0, groups);
   const Tensor biases = divided(call.apart(bias, {result}), 0, groups);
   const bool is_wide = !call.hardware().is_gpu() || (bytes_of(x.type) == 2 && !call.hardware().is_emulated);
-  const ProductTile tile{covering(weights.extent(1), 16, is_wide ? 128 : 64), 64, is_wide ? 32 : 16};
+  const MatmulTile tile{covering(weights.extent(1), 16, is_wide ? 128 : 64), 64, is_wide ? 32 : 16};
   const Grid grid{ceil_div(shape[2] * shape[3], tile.columns),
                   groups * ceil_div(weights.extent(1), tile.rows), shape[0]};
   const std::array size{static_cast<int>(weight.extent(2)), static_cast<int>(weight.extent(3))};
-  const bool has_runs = mma_needs_runs(call.hardware(), x.type, ceil_div(weights.extent(2), tile.depth),
-                                       tile.rows * tile.columns);
+  const bool has_runs =
+      mma_needs_runs(call.hardware(), x.type, ceil_div(weights.extent(2), tile.k), tile.rows * tile.columns);
   with_float_for(x.type, [&]<typename T>(T) {
     call.launch("conv2d", convolution_kernel<T>, grid, images, weights, biases, result, size, window, tile,
                 has_runs);

@@ -30,7 +30,7 @@ Tile<T, 2> combine(const Tile<T, 2>& a, const Tile<T, 2>& b, Arithmetic arithmet
   }
 }
 
-/// `number` stands for the operand that is none.
+/// `number` replaces whichever operand is absent.
 template <typename T>
 void arithmetic_kernel(const Optional<T, 3>& a, const Optional<T, 3>& b, const Scalar<T>& number,
                        const Cube<T>& out, Arithmetic arithmetic, Tiling tile) {
@@ -40,7 +40,7 @@ void arithmetic_kernel(const Optional<T, 3>& a, const Optional<T, 3>& b, const S
   out.store(own_tile(), combine(read(a), read(b), arithmetic));
 }
 
-/// With `grad`, it is the backward pass.
+/// If `grad` is given, this is the backward pass.
 template <typename T>
 void activation_kernel(const Cube<T>& x, const Optional<T, 3>& grad, const Cube<T>& out,
                        Activation activation, Tiling tile) {
@@ -58,8 +58,8 @@ void rotary_kernel(const Cube<T>& x0, const Cube<T>& x1, const Cube<T>& cosines,
   out1.store(own_tile(), second * cosine + first * sine);
 }
 
-/// Puts the axes in the order of the first tensor's memory, except that an axis along which another is
-/// contiguous comes second to last.
+/// Sorts the axes by the first tensor's strides, except that an axis along which another tensor is contiguous
+/// comes second to last.
 void order_axes(std::span<Tensor> tensors) {
   const Tensor& out = tensors[0];
   const auto move_all = [&](int from, int to) {

@@ -19,14 +19,14 @@ struct Complex {
   Complex times(const X& x, const X& y) const {
     return {real * x - imaginary * y, real * y + imaginary * x};
   }
-  /// By -2 pi k / n.
+  /// Rotated by the angle -2 pi k / n.
   Complex turned(size_t k, size_t n) const {
     const double angle = -2 * std::numbers::pi * static_cast<double>(k) / static_cast<double>(n);
     return k == 0 ? *this : 4 * k == n ? Complex{imaginary, -real} : times(std::cos(angle), std::sin(angle));
   }
 };
 
-/// Of `count` of the tiles, `step` apart. The recursion is unrolled as it is recorded.
+/// The DFT of `count` tiles that lie `step` apart. The recursion is unrolled as the kernel is recorded.
 template <typename T>
 std::vector<Complex<T>> transform(const Complex<T>* x, size_t count, size_t step) {
   if (count == 1) return {*x};
@@ -83,7 +83,7 @@ void transform_rows(Call& call, const Tensor& x, const Tensor& roots, const Tens
   Tensor from = x;
   for (int left = passes, done = 0; left > 0; --left) {
     const int step =
-        bits - done - most * (left - 1);  // The first pass has the odd radix, and needs no roots.
+        bits - done - most * (left - 1);  // The first pass takes the leftover radix, and needs no roots.
     const Tensor& to = left % 2 == 1 ? out : other;
     call.launch("fft", pass_kernel<T>, {ceil_div(x.extent(0) * (n >> step), kButterflies)}, from,
                 done > 0 ? roots : Tensor(), to, bits - step, done, inverse ? -1 : 1,

@@ -1,7 +1,7 @@
-// Sums over many trips of a loop.
+// Accurate sums over many iterations of a loop.
 //
 // One accumulator loses more of each term as it grows, so its error grows with the number of terms. Here the
-// trips are cut into short runs, and the sum of each run is added to a second accumulator with Kahan's
+// iterations are cut into short runs, and the sum of each run is added to a second accumulator with Kahan's
 // compensation. The error is then that of one run.
 #pragma once
 
@@ -17,22 +17,23 @@ inline bool needs_runs(DType result, int64_t trips) {
   return is_float(result) && bytes_of(result) >= 4 && trips > int64_t{2} * kTripsInRun;
 }
 
-/// The same, for a kernel whose accumulators take many of its registers. On a GPU, second ones lower the
-/// occupancy, so only a very long sum of f32 gets them.
+/// As `needs_runs`, for a kernel whose accumulators take many of its registers. On a GPU, second accumulators
+/// lower the occupancy, so only a very long sum of f32 gets them.
 inline bool affords_runs(const Hardware& hardware, DType result, int64_t trips) {
   constexpr int kLeastTripsOnGpu = 256;
   if (!hardware.is_gpu() || hardware.is_emulated) return needs_runs(result, trips);
   return result == DType::Float32 && trips > kLeastTripsOnGpu;
 }
 
-/// The same, for a loop of MMAs into an accumulator of so many elements. The code generator of `cpu` makes
-/// runs of such a loop by itself, and a GPU has no registers for a second large tile.
+/// As `affords_runs`, for a loop of MMAs into an accumulator of `elements`. The `cpu` backend cuts such a
+/// loop into runs by itself, and a GPU has no registers for a second large accumulator.
 inline bool mma_needs_runs(const Hardware& hardware, DType operands, int64_t trips, int elements) {
   const bool has_room = !hardware.is_gpu() || hardware.is_emulated || elements <= 64 * 64;
   return hardware.kind != Hardware::Kind::Cpu && has_room && affords_runs(hardware, operands, trips);
 }
 
-/// Calls `step` for each number from `first` up to `end`, and with `has_runs`, `end_run` after each run.
+/// Calls `step` for each number from `first` up to `end`. With `has_runs`, also calls `end_run` after each
+/// run.
 inline void loop_in_runs(const Int& first, const Int& end, bool has_runs,
                          const std::function<void(const Int&)>& step, const std::function<void()>& end_run) {
   if (!has_runs) {
@@ -45,7 +46,7 @@ inline void loop_in_runs(const Int& first, const Int& end, bool has_runs,
   }
 }
 
-/// Without `has_runs` it is a plain accumulator, which takes half the registers.
+/// Without `has_runs` this is a plain accumulator, which takes half the registers.
 template <typename T>
 class LongSum {
  public:
@@ -60,12 +61,12 @@ class LongSum {
     if (earlier_) *earlier_ *= factor;
   }
 
-  /// The next run starts from what this addition rounds away.
+  /// Adds the run to the total. The next run starts from the rounding error of that addition.
   void end_run() {
     const auto sum = *earlier_ + run_;
     const auto lost = run_ - (sum - *earlier_);
     // NOLINTNEXTLINE(misc-redundant-expression): it tests for a finite number
-    run_ = where(sum - sum == 0, lost, 0);  // Of an infinite sum, it would be NaN.
+    run_ = where(sum - sum == 0, lost, 0);  // The error of an infinite sum would be NaN.
     *earlier_ = sum;
   }
 

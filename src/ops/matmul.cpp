@@ -5,7 +5,7 @@
 namespace anytile::ops {
 namespace {
 
-/// What becomes of a product before it is stored.
+/// Scales the accumulator, adds the bias and applies the activation, before the store.
 template <typename T>
 struct Epilogue {
   Optional<T, 1> bias, scale_a, scale_b;
@@ -43,13 +43,12 @@ struct Parameter<Epilogue<T>> {
 
 namespace {
 
-/// A block's part of the depth. The arrays are [batch, row, column], and `out` is [batch, split, row,
-/// column].
+/// A tile block's part of K, under split-K. The operands are [batch, row, column], and `out` is [batch,
+/// split, row, column].
 struct Share {
   Int batch = block_id(2), split = 0, first = 0, end;
 
-  Share(const Int& depth, int tile_depth, const Int& splits, bool is_split)
-      : end(ceil_div(depth, tile_depth)) {
+  Share(const Int& k, int tile_k, const Int& splits, bool is_split) : end(ceil_div(k, tile_k)) {
     if (!is_split) return;
     const Int each = ceil_div(end, splits);
     batch = block_id(2) / splits;
@@ -61,55 +60,57 @@ struct Share {
 
 template <typename T>
 void matmul_kernel(const ArrayAs<T, 3>& a, const ArrayAs<T, 3>& b, const ArrayAs<T, 4>& out,
-                   const Epilogue<T>& epilogue, ProductTile tile, bool is_split, bool has_runs) {
-  const Share share(a.shape(2), tile.depth, out.shape(1), is_split);
+                   const Epilogue<T>& epilogue, MatmulTile tile, bool is_split, bool has_runs) {
+  const Share share(a.shape(2), tile.k, out.shape(1), is_split);
   const Int i = block_id(0), j = block_id(1);
-  LongSum<T> sums({tile.rows, tile.columns}, has_runs);
-  sums.loop(share.first, share.end, [&](const Int& k) {
-    const Stored left = a.load_stored({share.batch, i, k}, {tile.rows, tile.depth});
-    const Stored right = b.load_stored({share.batch, k, j}, {tile.depth, tile.columns});
-    sums.add_mma(left, right);
+  LongSum<T> accumulator({tile.rows, tile.columns}, has_runs);
+  accumulator.loop(share.first, share.end, [&](const Int& k) {
+    const Stored left = a.load_stored({share.batch, i, k}, {tile.rows, tile.k});
+    const Stored right = b.load_stored({share.batch, k, j}, {tile.k, tile.columns});
+    accumulator.add_mma(left, right);
   });
-  out.store({share.batch, share.split, i, j}, epilogue(sums.total(), j, out.type()));
+  out.store({share.batch, share.split, i, j}, epilogue(accumulator.total(), j, out.type()));
 }
 
-/// With one row, each element of `b` is used once, so vector units keep up with memory. Its tile lies as it
-/// does.
+/// With one row, each element of `b` is used once, so vector units keep up with memory. The tile of `b` has
+/// the order of axes that `b` has in memory.
 template <typename T>
 void one_row_kernel(const ArrayAs<T, 3>& a, const ArrayAs<T, 3>& b, const ArrayAs<T, 4>& out,
-                    const Epilogue<T>& epilogue, ProductTile tile, bool is_split, bool has_runs,
+                    const Epilogue<T>& epilogue, MatmulTile tile, bool is_split, bool has_runs,
                     bool is_transposed) {
-  const Share share(a.shape(2), tile.depth, out.shape(1), is_split);
+  const Share share(a.shape(2), tile.k, out.shape(1), is_split);
   const Int j = block_id(1);
-  const Tiling shape = is_transposed ? Tiling{tile.columns, tile.depth} : Tiling{tile.depth, tile.columns};
-  LongSum<T> sums(shape, has_runs);
-  sums.loop(share.first, share.end, [&](const Int& k) {
-    const auto row = a.load_vector({share.batch, 0, k}, tile.depth);
-    sums.add(is_transposed ? b.load({share.batch, j, k}, shape) * as_row(row)
-                           : b.load({share.batch, k, j}, shape) * as_column(row));
+  const Tiling shape = is_transposed ? Tiling{tile.columns, tile.k} : Tiling{tile.k, tile.columns};
+  LongSum<T> accumulator(shape, has_runs);
+  accumulator.loop(share.first, share.end, [&](const Int& k) {
+    const auto row = a.load_vector({share.batch, 0, k}, tile.k);
+    accumulator.add(is_transposed ? b.load({share.batch, j, k}, shape) * as_row(row)
+                                  : b.load({share.batch, k, j}, shape) * as_column(row));
   });
   out.store({share.batch, share.split, 0, j},
-            epilogue(as_row(sum(sums.total(), is_transposed ? 1 : 0)), j, out.type()));
+            epilogue(as_row(sum(accumulator.total(), is_transposed ? 1 : 0)), j, out.type()));
 }
 
-/// For a CPU, whose memory is quickest when one loop runs along several rows of `b` at once.
+/// One row on a CPU, whose memory is quickest when one loop reads several rows of `b` at once.
 template <typename T>
 void rows_at_once_kernel(const ArrayAs<T, 3>& a, const ArrayAs<T, 3>& b, const ArrayAs<T, 4>& out,
-                         const Epilogue<T>& epilogue, ProductTile tile, bool is_split, bool has_runs) {
-  const Share share(a.shape(2), tile.depth, out.shape(1), is_split);
-  const Int j = block_id(1), whole = minimum(share.end, a.shape(2) / tile.depth);
-  LongSum<T> sums({1, tile.columns}, has_runs);
+                         const Epilogue<T>& epilogue, MatmulTile tile, bool is_split, bool has_runs) {
+  const Share share(a.shape(2), tile.k, out.shape(1), is_split);
+  const Int j = block_id(1), whole = minimum(share.end, a.shape(2) / tile.k);
+  LongSum<T> accumulator({1, tile.columns}, has_runs);
   const auto add_row = [&](const Int& k) {
-    sums.add(b.load({share.batch, k, j}, {1, tile.columns}) * item(a.load_vector({share.batch, 0, k}, 1)));
+    accumulator.add(b.load({share.batch, k, j}, {1, tile.columns}) *
+                    item(a.load_vector({share.batch, 0, k}, 1)));
   };
-  sums.loop(share.first, whole, [&](const Int& k) {
-    for (int row = 0; row < tile.depth; ++row) add_row(k * tile.depth + row);
+  accumulator.loop(share.first, whole, [&](const Int& k) {
+    for (int row = 0; row < tile.k; ++row) add_row(k * tile.k + row);
   });
-  for (const Int& k : range(whole * tile.depth, minimum(share.end * tile.depth, a.shape(2)))) add_row(k);
-  out.store({share.batch, share.split, 0, j}, epilogue(sums.total(), j, out.type()));
+  for (const Int& k : range(whole * tile.k, minimum(share.end * tile.k, a.shape(2)))) add_row(k);
+  out.store({share.batch, share.split, 0, j}, epilogue(accumulator.total(), j, out.type()));
 }
 
-/// `partials` is [batch, row, split, column], and a tile covers the splits.
+/// Adds up the partial results of split-K. `partials` is [batch, row, split, column], and a tile covers the
+/// splits.
 template <typename T>
 void join_kernel(const ArrayAs<T, 4>& partials, const ArrayAs<T, 3>& out, const Epilogue<T>& epilogue,
                  Tiling tile) {
@@ -117,27 +118,29 @@ void join_kernel(const ArrayAs<T, 4>& partials, const ArrayAs<T, 3>& out, const 
   out.store({block_id(2), block_id(1), block_id(0)}, epilogue(total, block_id(0), out.type()));
 }
 
-/// A matrix that the fast paths can read: itself, or a copy whose rows are padded to a multiple of 128 bytes.
-Tensor aligned(Call& call, const Tensor& factor) {
-  if (is_aligned_matrix(factor)) return factor;
-  const bool is_transposed = std::abs(factor.stride(1)) < std::abs(factor.stride(2));
-  const Tensor x =
-      sliced(is_transposed ? swapped(factor) : factor, 0, 0, factor.stride(0) == 0 ? 1 : factor.extent(0));
+/// The operand itself if the fast paths can read it, or else a copy whose rows are padded to a multiple of
+/// 128 bytes.
+Tensor aligned(Call& call, const Tensor& operand) {
+  if (is_aligned_matrix(operand)) return operand;
+  const bool is_transposed = std::abs(operand.stride(1)) < std::abs(operand.stride(2));
+  const Tensor x = sliced(is_transposed ? swapped(operand) : operand, 0, 0,
+                          operand.stride(0) == 0 ? 1 : operand.extent(0));
   const Extents padded{x.extent(0), x.extent(1), round_up(x.extent(2), 128 / bytes_of(x.type))};
   const Tensor copied = sliced(call.scratch(x.type, padded), 2, 0, x.extent(2));
   copy_elements(call, x, copied);
-  return broadcast(is_transposed ? swapped(copied) : copied, shape_of(factor));
+  return broadcast(is_transposed ? swapped(copied) : copied, shape_of(operand));
 }
 
 void multiply_batches(Call& call, Tensor a, Tensor b, Tensor out, Matmul options) {
-  // The kernels like the rows of `out` to be long and contiguous.
+  // The kernels are fastest when the rows of `out` are long and contiguous, so this may transpose the
+  // problem.
   const bool is_by_columns = !options.bias && out.stride(1) == 1 && out.stride(2) != 1;
   if (out.extent(1) > 1 && (out.extent(2) == 1 || is_by_columns)) {
     options.bias = broadcast(options.bias, {out.extent(1)});
     std::tie(a, b, out) = std::tuple{swapped(b), swapped(a), swapped(out)};
   }
   const MatmulPlan plan = plan_matmul(call, a, b);
-  if (plan.aligns_factors) {
+  if (plan.aligns_operands) {
     a = aligned(call, a);
     b = aligned(call, b);
   }
@@ -168,7 +171,7 @@ void multiply_batches(Call& call, Tensor a, Tensor b, Tensor out, Matmul options
 
 bool is_fp8(DType type) { return type == DType::Float8E4M3FN || type == DType::Float8E5M2; }
 
-/// One number, as a vector.
+/// Checks that a scale is one number, and returns it as a vector.
 Tensor checked_scale(Call& call, const Tensor& scale, const Tensor& out) {
   call.require_floats(scale);
   call.require(!scale || size_of(scale) == 1, "a scale must be one number");
@@ -191,8 +194,8 @@ void matmul(const On& stream, const Tensor& a, const Tensor& b, const Tensor& ou
   }
   call.require(a.rank > 0 && b.rank > 0, "a and b must each have an axis");
   Tensor left = a.rank == 1 ? with_axis(a, 0) : a, right = b.rank == 1 ? with_axis(b, 1) : b;
-  const int64_t rows = left.extent(-2), depth = left.extent(-1), columns = right.extent(-1);
-  call.require(depth == right.extent(-2), "a must have as many columns as b has rows");
+  const int64_t rows = left.extent(-2), k = left.extent(-1), columns = right.extent(-1);
+  call.require(k == right.extent(-2), "a must have as many columns as b has rows");
   const std::optional<Extents> batch = common_shape(leading_shape(left, 2), leading_shape(right, 2));
   call.require(batch.has_value(), "the leading axes of a and b do not broadcast together");
   const auto batch_of = [&](std::initializer_list<int64_t> last) {
@@ -212,11 +215,11 @@ void matmul(const On& stream, const Tensor& a, const Tensor& b, const Tensor& ou
                         checked_scale(call, options.scale_b, result)};
   if (size_of(result) == 0) return;
 
-  left = broadcast(call.apart(left, {result}), batch_of({rows, depth}));
-  right = broadcast(call.apart(right, {result}), batch_of({depth, columns}));
+  left = broadcast(call.apart(left, {result}), batch_of({rows, k}));
+  right = broadcast(call.apart(right, {result}), batch_of({k, columns}));
   if (b.rank == 1) result = with_axis(result, -1);
   if (a.rank == 1) result = with_axis(result, -2);
-  // Matrices that meet the same `b` are as good as one tall one.
+  // A batch of matrices that share one `b` is multiplied as one tall matrix.
   while (result.rank > 2 && (right.stride(-3) == 0 || right.extent(-3) == 1)) {
     const int last = result.rank - 1;
     const Tensor tall = merged(left, last - 2, last), tall_result = merged(result, last - 2, last);

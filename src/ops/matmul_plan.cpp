@@ -10,45 +10,44 @@ namespace {
 using Kind = Hardware::Kind;
 
 struct Sizes {
-  int64_t batches, rows, columns, depth;
+  int64_t batches, rows, columns, k;
   int bytes;
 
-  int64_t blocks(ProductTile tile) const {
+  int64_t blocks(MatmulTile tile) const {
     return batches * ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns);
   }
-  /// The most splits, up to `wanted`, of which none is empty or has fewer than `least` tiles.
-  int64_t splits(ProductTile tile, int64_t wanted, int64_t least) const {
-    const int64_t tiles = std::max<int64_t>(ceil_div(depth, tile.depth), 1);
+  /// The most splits of K, up to `wanted`, such that none is empty or has fewer than `least` tiles.
+  int64_t splits(MatmulTile tile, int64_t wanted, int64_t least) const {
+    const int64_t tiles = std::max<int64_t>(ceil_div(k, tile.k), 1);
     const int64_t most = std::clamp<int64_t>(std::min(wanted, tiles / least), 1, kMaxMatmulSplits);
     return ceil_div(tiles, ceil_div(tiles, most));
   }
 };
 
-ProductTile tile_for_one_row(const Hardware& hardware, const Sizes& sizes, bool is_transposed) {
+MatmulTile tile_for_one_row(const Hardware& hardware, const Sizes& sizes, bool is_transposed) {
   if (!hardware.is_gpu() && is_transposed) return {1, covering(sizes.columns, 1, 16), 64};
   if (!hardware.is_gpu()) {
-    // A tile that crosses the edge is copied, so a wide one must divide the row, or be one of many.
+    // An edge tile has to be copied, so a wide tile must divide the row, or be one of many.
     const int64_t widest = std::max(sizes.columns & -sizes.columns, sizes.columns / 16);
     const int columns = covering(sizes.columns, 1, covering(widest, 256, 4096));
     return {1, columns, columns > 1024 ? 8 : 16};
   }
   const int elements = (16 << 10) / std::max(sizes.bytes, 2);
-  const int depth = covering(sizes.depth, 16, 1024), columns = covering(sizes.columns, 1, 256 / sizes.bytes);
-  return is_transposed ? ProductTile{1, elements / depth, depth}
-                       : ProductTile{1, columns, elements / columns};
+  const int k = covering(sizes.k, 16, 1024), columns = covering(sizes.columns, 1, 256 / sizes.bytes);
+  return is_transposed ? MatmulTile{1, elements / k, k} : MatmulTile{1, columns, elements / columns};
 }
 
 MatmulPlan plan_one_row(const Call& call, const Sizes& sizes, bool is_transposed) {
   const bool is_gpu = call.hardware().is_gpu();
-  const ProductTile tile = tile_for_one_row(call.hardware(), sizes, is_transposed);
-  // A second launch costs a GPU about as much as a block's reading this.
-  const bool is_small = is_gpu && sizes.depth * sizes.bytes * tile.columns <= 64 << 10;
+  const MatmulTile tile = tile_for_one_row(call.hardware(), sizes, is_transposed);
+  // On a GPU, the second launch of split-K costs about as much as one tile block reading 64 KiB.
+  const bool is_small = is_gpu && sizes.k * sizes.bytes * tile.columns <= 64 << 10;
   const int64_t wanted = is_small ? 1 : (is_gpu ? 4 : 2) * call.processors() / sizes.blocks(tile);
   return {tile, sizes.splits(tile, wanted, 2), is_transposed};
 }
 
 struct Candidate {
-  ProductTile tile;
+  MatmulTile tile;
   double efficiency;  ///< Its rate in a long loop, as a share of the best tile's.
 };
 
@@ -67,10 +66,10 @@ std::span<const Candidate> candidates_for(const Hardware& hardware, int bytes) {
   return bytes == 2 ? std::span<const Candidate>(kHopper16) : kHopper8;
 }
 
-/// Takes the tile and the splits whose waves of blocks end soonest. Time is counted in multiply-adds of one
-/// multiprocessor's tensor cores.
+/// Chooses the tile and the split-K whose waves of tile blocks end soonest. Time is counted in multiply-adds
+/// of one SM's tensor cores.
 MatmulPlan plan_waves(const Call& call, const Sizes& sizes) {
-  constexpr double kBlockDepth = 128;  // Starting and ending a block take as long as this much more depth.
+  constexpr double kOverheadK = 128;  // A tile block's prologue and epilogue, as extra K.
   constexpr double kJoinLaunch = 2e7, kJoinForAPartial = 16;
   const double slowness = sizes.bytes > 2 ? 15 : sizes.bytes / 2.0;
   const int64_t processors = call.processors();
@@ -79,26 +78,26 @@ MatmulPlan plan_waves(const Call& call, const Sizes& sizes) {
   for (const auto [tile, efficiency] : candidates_for(call.hardware(), sizes.bytes)) {
     const int64_t blocks = sizes.blocks(tile);
     for (const int64_t splits : {int64_t{1}, sizes.splits(tile, processors / blocks, 2)}) {
-      const auto depth = static_cast<double>(round_up(ceil_div(sizes.depth, splits), tile.depth));
+      const auto k = static_cast<double>(round_up(ceil_div(sizes.k, splits), tile.k));
       const auto waves = static_cast<double>(ceil_div(blocks * splits, processors));
       const auto partials = static_cast<double>(splits * sizes.batches * sizes.rows * sizes.columns);
-      const double time = waves * tile.rows * tile.columns * (depth * slowness / efficiency + kBlockDepth) +
+      const double time = waves * tile.rows * tile.columns * (k * slowness / efficiency + kOverheadK) +
                           (splits > 1 ? kJoinLaunch + kJoinForAPartial * partials : 0);
       if (time < least) best = {tile, splits};
       least = std::min(least, time);
     }
   }
-  // Small blocks that all run at once gain less from sharing loads than they lose by waiting for each other.
+  // In a single wave of small tiles, TMA multicast saves less than the CTAs lose by waiting for each other.
   if (best.tile.rows * best.tile.columns < 128 * 256 && sizes.blocks(best.tile) * best.splits <= processors)
     best.choices.cluster = 1;
   constexpr int64_t kLeastReuse = 128, kLeastWork = int64_t{1} << 28;
-  best.aligns_factors = std::min(sizes.rows, sizes.columns) >= kLeastReuse &&
-                        sizes.batches * sizes.rows * sizes.columns * sizes.depth >= kLeastWork;
+  best.aligns_operands = std::min(sizes.rows, sizes.columns) >= kLeastReuse &&
+                         sizes.batches * sizes.rows * sizes.columns * sizes.k >= kLeastWork;
   return best;
 }
 
 MatmulPlan plan_for_cpu(const Call& call, const Sizes& sizes) {
-  const ProductTile tile{sizes.rows > 32 ? 128 : 32, sizes.columns > 32 ? 128 : 32, 64};
+  const MatmulTile tile{sizes.rows > 32 ? 128 : 32, sizes.columns > 32 ? 128 : 32, 64};
   return {tile, sizes.splits(tile, call.processors() / sizes.blocks(tile), 16)};
 }
 
@@ -107,11 +106,11 @@ MatmulPlan plan_for_cpu(const Call& call, const Sizes& sizes) {
 MatmulPlan plan_matmul(const Call& call, const Tensor& a, const Tensor& b) {
   const Sizes sizes{a.extent(0), a.extent(1), b.extent(2), a.extent(2), static_cast<int>(bytes_of(a.type))};
   const Hardware& hardware = call.hardware();
-  const bool is_by_depth = sizes.columns == 1 || std::abs(b.stride(1)) < std::abs(b.stride(2));
-  MatmulPlan plan = sizes.rows == 1              ? plan_one_row(call, sizes, is_by_depth)
+  const bool is_k_major = sizes.columns == 1 || std::abs(b.stride(1)) < std::abs(b.stride(2));
+  MatmulPlan plan = sizes.rows == 1              ? plan_one_row(call, sizes, is_k_major)
                     : hardware.kind == Kind::Cpu ? plan_for_cpu(call, sizes)
                                                  : plan_waves(call, sizes);
-  const int64_t trips = ceil_div(sizes.depth, plan.tile.depth * plan.splits);
+  const int64_t trips = ceil_div(sizes.k, plan.tile.k * plan.splits);
   plan.has_runs = sizes.rows == 1
                       ? needs_runs(a.type, trips)
                       : mma_needs_runs(hardware, a.type, trips, plan.tile.rows * plan.tile.columns);

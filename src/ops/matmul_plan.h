@@ -5,23 +5,22 @@
 
 namespace anytile::ops {
 
-struct ProductTile {
-  int rows, columns, depth;
+struct MatmulTile {
+  int rows, columns, k;
 };
 
 constexpr int kMaxMatmulSplits = 64;
 
 struct MatmulPlan {
-  ProductTile tile;
-  int64_t splits = 1;          ///< Of the depth, among blocks.
-  bool is_transposed = false;  ///< With one row: `b` is contiguous along its depth.
-  bool aligns_factors =
-      false;  ///< A copy of a factor would pay for itself, if the fast paths cannot read it.
+  MatmulTile tile;
+  int64_t splits = 1;            ///< Of K, among tile blocks.
+  bool is_transposed = false;    ///< With one row: `b` is K-major.
+  bool aligns_operands = false;  ///< Copying an operand pays off, if the fast paths cannot read it.
   Choices choices = {};
   bool has_runs = false;  ///< See long_sum.h.
 };
 
-/// The factors are [batch, row, column].
+/// The operands are [batch, row, column].
 MatmulPlan plan_matmul(const Call& call, const Tensor& a, const Tensor& b);
 
 }  // namespace anytile::ops

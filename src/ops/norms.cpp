@@ -11,14 +11,15 @@ enum class Centring : uint8_t {
   CorrectedMean,  ///< The mean's rounding error is measured, and subtracted too.
 };
 
-/// A row of equal numbers has an exact sum if f32 has enough bits to spare, and needs no correction.
+/// The mean needs no correction if a row of equal numbers sums exactly, as it does when f32 has enough bits
+/// to spare.
 Centring centring_for(const Tensor& x, bool centres) {
   if (!centres) return Centring::None;
   const int spare_bits = x.type == DType::BFloat16 ? 16 : x.type == DType::Float16 ? 13 : 0;
   return x.extent(-1) <= int64_t{1} << spare_bits ? Centring::Mean : Centring::CorrectedMean;
 }
 
-/// A block's rows, normalised, are `centred(piece) * factor()`.
+/// The mean and variance of a tile block's rows. The normalised rows are `centred(piece) * factor()`.
 template <typename T>
 class Moments {
  public:
@@ -35,7 +36,7 @@ class Moments {
             rsqrt((centring == Centring::CorrectedMean ? corrected_variance() : mean_square()) + epsilon)) {}
 
   Matrix mean() const { return correction_ ? mean_ + *correction_ : mean_; }
-  /// Its padding is not zero.
+  /// The padding of the result is not zero.
   Matrix centred(const Int& piece) const {
     return correction_ ? deviations_(piece) - *correction_ : deviations_(piece);
   }
@@ -54,7 +55,7 @@ class Moments {
     const Matrix square = mean_square();
     const auto overflows = square == INFINITY;
     Matrix& correction = correction_.emplace(zeros<T>({mean_.shape(0), 1}));
-    // The error is in the mean's last places, which matter only if the row's spread is smaller than the mean.
+    // The mean's rounding error matters only if the row's spread is smaller than the mean.
     if_(max(astype<int>(mean_ * mean_ > square || overflows)) > 0,
         [&] { correction = rows_.mean(deviations_); });
     return where(overflows, square, maximum(square - correction * correction, 0, {.propagate_nan = true}));
@@ -80,7 +81,7 @@ void norm_kernel(const ArrayAs<T, 3>& x, const Optional<T, 1>& weight, const Opt
   });
 }
 
-/// It leaves each row's mean and factor for the gradient of the weight.
+/// Also writes each row's mean and scale factor, which the gradient of the weight needs.
 template <typename T>
 void norm_backward_kernel(const ArrayAs<T, 3>& grad, const ArrayAs<T, 3>& x, const Optional<T, 1>& weight,
                           const Optional<T, 3>& grad_x, const Optional<T, 2>& means,
@@ -102,7 +103,7 @@ void norm_backward_kernel(const ArrayAs<T, 3>& grad, const ArrayAs<T, 3>& x, con
   });
 }
 
-/// Each row of the results sums a share of the rows.
+/// Each row of the results is the partial sum over a share of the input rows.
 template <typename T>
 void norm_weights_kernel(const ArrayAs<T, 2>& grad, const ArrayAs<T, 2>& x, const Optional<T, 1>& means,
                          const Optional<T, 1>& factors, const Optional<T, 2>& grad_weight,

@@ -6,7 +6,7 @@
 
 namespace anytile::ops {
 
-/// Those of one launch.
+/// The arguments of one launch.
 class Arguments {
  public:
   explicit Arguments(uintptr_t kernel);
@@ -63,7 +63,7 @@ struct Parameter<ArrayAs<T, Rank>> : ArrayParameter<ArrayAs<T, Rank>> {};
 template <typename T, size_t Rank>
 struct Parameter<Array<T, Rank>> : ArrayParameter<Array<T, Rank>> {};
 
-/// Whether the array is there is compiled in.
+/// An optional array. Whether it is present is compiled in.
 template <typename A>
 struct Parameter<std::optional<A>> : ArrayParameter<A> {
   static std::optional<A> receive(size_t& next, const Tensor& array) {

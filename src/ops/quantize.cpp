@@ -7,13 +7,14 @@ namespace {
 
 constexpr int kMaxMaxima = 1024;
 
-/// Of those that are finite, and otherwise zero.
+/// The largest finite number in `maxima`, or zero if there is none.
 Scalar<float> largest_of(const ArrayAs<float, 1>& maxima) {
   const auto known = maxima.load_vector({0}, kMaxMaxima);
   return max(where(known < INFINITY, known, 0));
 }
 
-/// Each block gives the largest number of the history. Without one, it measures its share of `x`.
+/// Each tile block writes the largest number of the history, or without one, the largest magnitude in its
+/// share of `x`.
 void measure_kernel(const ArrayAs<float, 2>& x, const Optional<float, 1>& history,
                     const ArrayAs<float, 1>& maxima, Tiling tile) {
   const Scalar<float> known = history ? largest_of(*history) : Scalar<float>(0);
@@ -27,13 +28,14 @@ void measure_kernel(const ArrayAs<float, 2>& x, const Optional<float, 1>& histor
   maxima.store({block_id(0)}, max(largest, {0, 1}));
 }
 
-/// `seen` holds the bits of a float, which for magnitudes are ordered as the numbers are.
+/// `seen` holds the bits of a float. For magnitudes those are ordered as the numbers are, so an integer
+/// maximum serves.
 void quantize_kernel(const ArrayAs<float, 2>& x, const ArrayAs<float, 1>& scale,
                      const Optional<float, 2>& out, const Optional<float, 2>& transposed,
                      const std::optional<Array<uint32_t, 1>>& seen, Tiling tile) {
   const Int i = block_id(1), j = block_id(0);
   const auto elements = x.load({i, j}, tile);
-  // An infinity becomes NaN, where the conversion would hide it.
+  // Adding `elements * 0` turns an infinity into NaN, since the saturating conversion would hide it.
   const auto scaled = fma(elements, 0, elements * (1 / scale.load_vector({0}, 1)));
   if (out) out->store({i, j}, scaled);
   if (transposed) transposed->store({j, i}, transposed->convert(scaled).transposed());
@@ -42,11 +44,11 @@ void quantize_kernel(const ArrayAs<float, 2>& x, const ArrayAs<float, 1>& scale,
                {.memory_order = MemoryOrder::Relaxed});
 }
 
-/// It also clears `seen`.
+/// Computes the scale, and clears `seen`.
 void scale_kernel(const ArrayAs<float, 1>& maxima, const ArrayAs<float, 1>& scale,
                   const Optional<float, 1>& seen, const Scalar<float>& limit) {
   const auto largest = largest_of(maxima);
-  // The least keeps its reciprocal finite.
+  // The lower limit keeps the scale's reciprocal finite.
   scale.store({0}, where(largest > 0, maximum(largest / limit, 0x1p-120), 1));
   if (seen) seen->store({0}, zeros<float>({1}));
 }

@@ -32,7 +32,7 @@ std::array<Word, 4> philox(const Tile<uint64_t, 2>& counter, const Scalar<uint64
   return x;
 }
 
-/// From 0 up to 1, of the highest bits.
+/// A number in [0, 1), made of the word's highest `bits` bits.
 template <typename T>
 Tile<T, 2> fraction(const Word& word, int bits) {
   return astype<T>(word >> (32 - bits)) * std::ldexp(1.0, -bits);
@@ -44,7 +44,7 @@ Tile<T, 1> in_turn(const std::array<Tile<T, 2>, 4>& x) {
   return reshape(where(lane < 2, where(lane == 0, x[0], x[1]), where(lane == 2, x[2], x[3])), {-1});
 }
 
-/// It starts `skipped` words into the first counter's. A uniform number has `bits` bits.
+/// Leaves out the first `skipped` words of the first counter. A uniform number has `bits` bits.
 template <typename T>
 void random_kernel(const ArrayAs<T, 1>& out, const Scalar<uint64_t>& seed,
                    const Scalar<uint64_t>& first_counter, int skipped, Distribution distribution, int bits) {
@@ -55,7 +55,7 @@ void random_kernel(const ArrayAs<T, 1>& out, const Scalar<uint64_t>& seed,
   constexpr int kAllBits = std::min(std::numeric_limits<T>::digits, 32);
   const auto number = [&](int i) {
     if (distribution == Distribution::Uniform) return fraction<T>(words[i], bits);
-    // Box and Muller's pair.
+    // The Box-Muller transform.
     const auto radius = sqrt(-2 * log(1 - fraction<T>(words[i & 2], kAllBits)));
     const auto angle = (fraction<T>(words[i | 1], kAllBits) - 0.5) * (2 * std::numbers::pi);
     return radius * (i % 2 == 0 ? cos(angle) : sin(angle));
@@ -69,7 +69,7 @@ void draw(const char* name, Distribution distribution, const On& stream, const T
   if (distribution != Distribution::Bits) call.require_floats(out);
   call.output(out, distribution == Distribution::Bits ? DType::UInt32 : out.type, shape_of(out));
   const Tensor flat = merged(out, 0, out.rank), target = flat ? out : call.scratch(out.type, shape_of(out));
-  // Few enough that none is rounded up to 1.
+  // Few enough bits that no number rounds up to 1.
   const int bits = out.type == DType::BFloat16  ? 8
                    : out.type == DType::Float16 ? 11
                    : out.type == DType::Float32 ? 24

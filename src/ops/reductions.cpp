@@ -10,7 +10,7 @@ enum class Fold : uint8_t { Sum, Mean, Max, Min, ArgMax, ArgMin };
 template <typename T>
 constexpr Maths kKeepingNan{.propagate_nan = std::floating_point<T>};
 
-/// `out` has a column for each block that a row is shared out among.
+/// If a row is split among tile blocks, `out` has a column for each of them.
 template <typename T>
 void fold_kernel(const ArrayAs<T, 3>& x, const ArrayAs<T, 3>& out, const Scalar<T>& count, Fold fold,
                  RowTiling tiling) {
@@ -25,7 +25,8 @@ void fold_kernel(const ArrayAs<T, 3>& x, const ArrayAs<T, 3>& out, const Scalar<
   out.store(rows.index(block_id(2)), fold == Fold::Mean ? total / count : total);
 }
 
-/// Finds the first extreme, or NaN. `labels`, if any, are given in the place of the columns' numbers.
+/// Finds the first extreme, or NaN. If `labels` is given, it reports the label in place of the column's
+/// number.
 template <typename T>
 void find_kernel(const ArrayAs<T, 3>& x, const Optional<int, 3>& labels, const Optional<T, 3>& extremes,
                  const ArrayAs<int, 3>& places, bool largest, RowTiling tiling) {
@@ -48,7 +49,7 @@ void find_kernel(const ArrayAs<T, 3>& x, const Optional<int, 3>& labels, const O
                min(where(best == extreme || isnan(best), place, kNowhere), 1, keepdims));
 }
 
-/// `totals` has the sum of each block's share of a row, if rows are shared out.
+/// If rows are split among tile blocks, `totals` has the sum of each block's part.
 template <typename T>
 void cumsum_kernel(const ArrayAs<T, 3>& x, const Optional<T, 3>& totals, const ArrayAs<T, 3>& out,
                    RowTiling tiling) {
@@ -77,7 +78,7 @@ struct Pass {
   Tensor labels = {}, places = {};
 };
 
-/// With one block for each column of the results.
+/// Splits each row among as many tile blocks as the results have columns.
 void launch_fold(const Call& call, const Pass& pass, Fold fold, int64_t count, RowTiling tiling) {
   const Grid grid = grid_of_rows(pass.x, tiling, (pass.values ? pass.values : pass.places).extent(2));
   const bool is_to_doubles = pass.values && pass.values.type == DType::Float64;
@@ -117,7 +118,7 @@ void reduce_along(const char* name, Fold fold, const On& stream, const Tensor& x
   Extents shape = shape_of(x);
   shape.erase(shape.begin() + first, shape.begin() + end);
   if (keep) shape.insert(shape.begin() + first, end - first, 1);
-  // Floats may be reduced to another float type, as a wider one that keeps the sum's digits.
+  // Floats may be reduced into another float type, such as a wider one that keeps the sum's digits.
   const bool counts = fold >= Fold::ArgMax || (fold == Fold::Sum && !is_float(x.type));
   if (!counts && is_float(x.type)) call.require_floats(out);
   Tensor result = call.output(out,
@@ -151,7 +152,8 @@ void cumsum(const On& stream, const Tensor& x, const Tensor& out, int axis) {
   call.require_numbers(x);
   axis = call.checked_axis(x, axis);
   const Tensor result = call.output(out, is_float(x.type) ? x.type : DType::Int64, shape_of(x));
-  // A GPU scans a tile as a tree. The others go along it, and would gather the error of every step in f32.
+  // A GPU scans a tile as a tree. The other backends scan it serially, and in f32 would accumulate every
+  // step's error.
   const DType working =
       x.type == DType::Float32 && !call.hardware().is_gpu() ? DType::Float64 : working_type(x.type);
   const auto launch = [&](const Tensor& terms, const Tensor& sums) {

@@ -4,7 +4,7 @@
 
 namespace anytile::ops {
 
-/// Along the last axis of `x`, which `out` lacks.
+/// Sums along the last axis of `x`, which `out` lacks.
 void sum_rows(Call& call, const Tensor& x, const Tensor& out);
 
 }  // namespace anytile::ops

@@ -3,17 +3,17 @@
 namespace anytile::ops {
 namespace {
 
-/// The most bytes of rows that a block keeps, as numbers of 32 bits or more.
-int most_bytes_held(const Hardware& hardware, const Tensor& x) {
+/// The most bytes of rows that a tile block keeps on chip, as numbers of 32 bits or more.
+int most_bytes_kept(const Hardware& hardware, const Tensor& x) {
   if (hardware.is_emulated || hardware.kind == Hardware::Kind::Interpreter) return 16 << 10;
   if (hardware.kind != Hardware::Kind::Hopper) return 64 << 10;
-  // They are spread over a cluster. Accesses of single elements need more registers.
+  // Hopper spreads the rows over a cluster. Accesses that cannot be vectorised need more registers.
   return is_aligned_matrix(x) && x.extent(2) * bytes_of(x.type) % 16 == 0 ? 1 << 20 : 128 << 10;
 }
 
 }  // namespace
 
-RowTiling tiling_of_rows(const Call& call, const Tensor& x, int held) {
+RowTiling tiling_of_rows(const Call& call, const Tensor& x, int kept_arrays) {
   constexpr int kElements = 4096;
   const int64_t rows = x.extent(1), length = x.extent(2);
   Tiling tile{};
@@ -22,7 +22,8 @@ RowTiling tiling_of_rows(const Call& call, const Tensor& x, int held) {
     tile.columns = covering(length, 1, kElements / tile.rows);
   } else {
     const int64_t bytes = bytes_of(working_type(x.type));
-    const auto most = static_cast<int>(held == 0 ? 0 : most_bytes_held(call.hardware(), x) / bytes / held);
+    const auto most =
+        static_cast<int>(kept_arrays == 0 ? 0 : most_bytes_kept(call.hardware(), x) / bytes / kept_arrays);
     tile.columns = covering(length, 1, length <= most ? most : kElements);
     tile.rows = rows == 1 ? 1 : std::max(1, kElements / 2 / tile.columns);
   }

@@ -13,9 +13,9 @@ struct RowTiling {
   int is_whole;  ///< One tile covers a row.
 };
 
-/// `held` is how many arrays' rows the kernel would rather keep than read again.
-RowTiling tiling_of_rows(const Call& call, const Tensor& x, int held);
-/// Among how many blocks a row should be shared out, to keep the device busy.
+/// `kept_arrays` is the number of arrays whose rows the kernel would rather keep than read again.
+RowTiling tiling_of_rows(const Call& call, const Tensor& x, int kept_arrays);
+/// How many tile blocks a row should be split among, to keep the device busy.
 int64_t splits_of_rows(const Call& call, const Tensor& x, RowTiling tiling);
 constexpr int kMaxRowSplits = 1024;
 
@@ -29,13 +29,13 @@ constexpr T kHighest = std::floating_point<T> ? std::numeric_limits<T>::infinity
 template <typename T>
 constexpr T kLowest = std::floating_point<T> ? -kHighest<T> : std::numeric_limits<T>::lowest();
 
-/// A block's rows, cut into pieces of one tile. With one piece, what is computed of them stays in the block;
-/// with more, each use is a loop that computes it again.
+/// A tile block's rows, cut into pieces of one tile. With one piece, intermediate results are materialised
+/// once. With more, each use is a loop that rematerialises them.
 template <typename T>
 class Rows {
  public:
   using Matrix = Tile<T, 2>;
-  /// Gives one piece.
+  /// A function from a piece's number to its tile.
   using Pieces = std::function<Matrix(const Int& piece)>;
 
   Rows(const ArrayAs<T, 3>& x, RowTiling tiling)
@@ -55,11 +55,11 @@ class Rows {
   Pieces read(const ArrayAs<T, 3>& x, Padding padding = Padding::Zero, Here here = Here()) const {
     return keep([=, this](const Int& piece) { return x.load(index(piece), tile_, padding, here); });
   }
-  /// Of a vector that all rows share.
+  /// Loads a piece of a vector that all rows share.
   Matrix shared(const ArrayAs<T, 1>& vector, const Int& piece) const {
     return as_row(vector.load_vector({piece}, tile_.columns));
   }
-  /// Of an array of [batch, row].
+  /// Loads one number for each row, from an array of [batch, row].
   template <typename U>
   Tile<U, 2> one_for_each(const ArrayAs<U, 2>& numbers) const {
     return as_column(numbers.load_vector({block_id(1), block_id(0)}, tile_.rows));
@@ -77,7 +77,7 @@ class Rows {
     out.store({block_id(1), block_id(0)}, reshape(column, {tile_.rows}), here);
   }
 
-  // Each gives a column. The padding of the pieces must not change it.
+  // Each of these reductions gives a column. The padding of the pieces must not change the result.
   Matrix sum(const Pieces& pieces) const {
     if (is_whole_) return anytile::sum(pieces(0), 1, keepdims);
     const auto [first, end] = own_pieces();
@@ -101,7 +101,7 @@ class Rows {
   }
 
  private:
-  /// The first that this block has, and the one after its last.
+  /// This tile block's first piece, and the one after its last.
   std::pair<Int, Int> own_pieces() const {
     const Int count = ceil_div(length_, tile_.columns), share = ceil_div(count, num_blocks(2));
     return {block_id(2) * share, minimum((block_id(2) + 1) * share, count)};

@@ -38,7 +38,7 @@ void softmax_backward_kernel(const ArrayAs<T, 3>& grad, const ArrayAs<T, 3>& out
   rows.write(grad_x, [&](const Int& piece) { return shares(piece) * (grads(piece) - mean); });
 }
 
-/// The classes that a block's rows should have.
+/// The target classes of a tile block's rows.
 template <typename T>
 struct Targets {
   Targets(const Rows<T>& rows, const Tile<int64_t, 2>& given, const Int& classes,
@@ -60,7 +60,7 @@ struct Targets {
   Tile<bool, 2> is_ignored, is_valid;
 };
 
-/// With `grad_logits`, it is the backward pass, and reads the gradients of the losses from `losses`.
+/// If `grad_logits` is given, this is the backward pass, and `losses` holds the gradients of the losses.
 template <typename T>
 void cross_entropy_kernel(const ArrayAs<T, 3>& logits, const ArrayAs<int64_t, 2>& classes,
                           const ArrayAs<T, 2>& losses, const Optional<T, 3>& grad_logits,

@@ -4,7 +4,7 @@
 
 #include "frontend/cpp/numbers.h"
 #include "ir/launch.h"
-#include "runtime/launch/flat_arguments.h"
+#include "runtime/launch/erased_arguments.h"
 #include "support/support.h"
 
 namespace anytile::ops {
@@ -23,7 +23,7 @@ void change_all(std::span<Tensor> tensors, const Change& change) {
   for (Tensor& x : tensors) x = change(x);
 }
 
-/// The leading axis that is best left to the host, or none.
+/// The leading axis that the host should loop over, if the kernel cannot take them all.
 std::optional<int> axis_to_loop_over(std::span<const Tensor> tensors, int leading, int kept) {
   for (int axis = 0; axis < leading; ++axis)
     for (const Tensor& x : tensors)

@@ -11,7 +11,7 @@ using detail::Extents;
 /// Leaves room for a kernel to count past the end of an axis in 32 bits.
 constexpr int64_t kMaxExtent = INT32_MAX - (int64_t{1} << 20);
 
-/// As NumPy and PyTorch spell it.
+/// The type's name, as NumPy and PyTorch spell it.
 std::string_view name_of(DType type);
 int64_t bytes_of(DType type);
 /// "float32 [2, 3]"
@@ -28,7 +28,7 @@ std::optional<Extents> common_shape(Extents a, Extents b);
 
 Tensor dense(const void* data, DType type, const Extents& shape, Device device);
 
-// These give none for none.
+// Given a null tensor, each of these returns one.
 
 /// With a new axis, along which the elements repeat.
 Tensor with_axis(Tensor x, int position, int64_t extent = 1);
@@ -37,11 +37,11 @@ Tensor at_index(Tensor x, int axis, int64_t index = 0);
 Tensor sliced(Tensor x, int axis, int64_t start, int64_t count, int64_t step = 1);
 Tensor swapped(Tensor x, int axis0 = -2, int axis1 = -1);
 Tensor moved(Tensor x, int from, int to);
-/// With an axis cut into `outer` runs.
+/// Splits an axis into two, of which the first has extent `outer`.
 Tensor divided(Tensor x, int axis, int64_t outer);
-/// None if it does not broadcast.
+/// Null if `x` does not broadcast to `shape`.
 Tensor broadcast(Tensor x, const Extents& shape);
-/// With the axes from `first` up to `end` as one. None if the strides do not allow it.
+/// Merges the axes from `first` up to `end`. Null if the strides do not allow it.
 Tensor merged(Tensor x, int first, int end);
 
 /// Whether one of its last two axes is contiguous, and all its runs along that start at a multiple of 16
@@ -50,11 +50,11 @@ bool is_aligned_matrix(const Tensor& x);
 bool may_overlap(const Tensor& a, const Tensor& b);
 bool is_same_view(const Tensor& a, const Tensor& b);
 
-/// For a kernel that takes `kept` axes where the tensors have `leading`, which are of one shape. It merges
-/// what it can, and calls `launch` for each index of the rest.
+/// For a kernel that takes `kept` leading axes, on tensors that share `leading` of them. Merges what axes it
+/// can, and calls `launch` for each index of the rest, with `tensors` set to that part.
 void for_each_part(std::span<Tensor> tensors, int leading, int kept, const std::function<void()>& launch);
 
-/// `launch` takes a part of each tensor.
+/// As `for_each_part`, but passes the part of each tensor to `launch`.
 template <typename Launch, std::same_as<Tensor>... T>
 void in_parts(int leading, int kept, const Launch& launch, const T&... tensors) {
   std::array parts{tensors...};

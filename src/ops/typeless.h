@@ -20,7 +20,7 @@ struct Tiling {
   int rows, columns;
 };
 
-/// A matrix in the element type of an array.
+/// A matrix tile that is still in the element type of its array.
 class Stored {
  public:
   explicit Stored(detail::Value value) : variable_(value) {}
@@ -37,9 +37,9 @@ class Stored {
 };
 
 template <typename T>
-Tile<T, 2> mma(const Stored& x, const Stored& y, const Tile<T, 2>& total, Here here = Here()) {
+Tile<T, 2> mma(const Stored& x, const Stored& y, const Tile<T, 2>& accumulator, Here here = Here()) {
   detail::at(here);
-  return Tile<T, 2>(detail::multiply_add(x.value(), y.value(), total.value(), {}, false));
+  return Tile<T, 2>(detail::multiply_add(x.value(), y.value(), accumulator.value(), {}, false));
 }
 
 /// An array of any element type, which a kernel reads and writes as T. Its tiles lie along its last axes.
@@ -52,7 +52,7 @@ class ArrayAs {
   Int shape(int axis) const { return words_.shape(axis); }
   ArrayAs first(int axis, const Int& count) const { return ArrayAs(words_.slice(axis, 0, count).values()); }
 
-  /// In this array's element type.
+  /// Converts a tile to this array's element type.
   Stored convert(const Tile<T, 2>& tile) const { return Stored(detail::convert(tile.value(), type())); }
 
   Stored load_stored(const Index<Rank>& index, Tiling tile, Here here = Here()) const {
@@ -66,7 +66,7 @@ class ArrayAs {
     return Tile<T, 1>(detail::convert(read(index, {length}, Padding::Zero, here), detail::dtype_of<T>));
   }
 
-  /// Of a `Tile` or a `Stored`.
+  /// Takes a `Tile` or a `Stored`.
   template <typename X>
   void store(const Index<Rank>& index, const X& tile, Here here = Here()) const {
     detail::at(here);
@@ -137,18 +137,18 @@ void with_float_for(DType type, const Use& use) {
   type == DType::Float64 ? use(double{}) : use(float{});
 }
 
-/// The same, or for arrays of integers and bools with an int64_t.
+/// As `with_float_for`, but with an int64_t for arrays of integers and bools.
 template <typename Use>
 void with_number_for(DType type, const Use& use) {
   is_float(type) ? with_float_for(type, use) : use(int64_t{});
 }
 
-/// The type in which arrays of this one are summed.
+/// The accumulator type for arrays of `type`.
 constexpr DType working_type(DType type) {
   return !is_float(type) ? DType::Int64 : type == DType::Float64 ? type : DType::Float32;
 }
 
-/// The extent of the smallest tile that covers `length`, within limits.
+/// The smallest power of two that covers `length`, clamped to [least, most].
 constexpr int covering(int64_t length, int least, int most) {
   return static_cast<int>(std::bit_ceil(static_cast<uint64_t>(std::clamp<int64_t>(length, least, most))));
 }

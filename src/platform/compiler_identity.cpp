@@ -30,7 +30,7 @@ std::string identity_of_compiler(const std::vector<std::string>& command, const 
     const bool is_file = word.starts_with('/') && std::filesystem::is_regular_file(word, absent);
     identity += " " + (is_file ? identity_of_file(word) : word);
   }
-  // clang is slow to start. One that would run its own file has nothing behind it, so it is asked only once.
+  // clang is slow to start. A compiler that would run its own file is not a wrapper, so its answer is cached.
   if (identity.find(program, key.size()) != std::string::npos) known.emplace(key, identity);
   return identity;
 }

@@ -11,14 +11,14 @@
 namespace anytile::platform {
 namespace {
 
-/// Of each thread's `sigjmp_buf`. A handler cannot use a thread_local, whose first use may allocate.
+/// The key of each thread's `sigjmp_buf`. A handler cannot use a thread_local, whose first use may allocate.
 pthread_key_t way_out;
 struct sigaction earlier_segv, earlier_bus;
 
 void on_signal(int number, siginfo_t* info, void* /*context*/) {
   if (void* jump = pthread_getspecific(way_out)) siglongjmp(*static_cast<sigjmp_buf*>(jump), number);
   sigaction(number, number == SIGSEGV ? &earlier_segv : &earlier_bus, nullptr);
-  if (info->si_code <= 0) raise(number);  // It was sent. A fault happens again by itself.
+  if (info->si_code <= 0) raise(number);  // Sent by `kill`. A real fault recurs on return.
 }
 
 bool install_handlers() {

@@ -17,7 +17,7 @@ SharedLibrary::SharedLibrary(std::span<const std::string> candidates, std::strin
       handle_.reset(handle, dlclose);
       return;
     }
-    // A file that is there, and does not load, says more than one that is not.
+    // The error of a file that exists but does not load is more useful than "not found".
     const std::string_view error = dlerror();
     if (why.empty() || error.find(candidate + ": cannot open") == std::string_view::npos) why = error;
   }

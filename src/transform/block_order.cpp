@@ -1,3 +1,6 @@
+// Swaps the axes of the grid, so that consecutive tile blocks step through contiguous memory.
+//
+// Every backend runs x fastest. The launch swaps the grid to match, by `LaunchPlan::fastest_axis`.
 #include <algorithm>
 #include <set>
 
@@ -12,7 +15,7 @@ using ir::Op;
 using ir::Opcode;
 using ir::Value;
 
-/// Counts, for each axis of the grid, the accesses that a step along it moves only a little way.
+/// Each access votes for the grid axes that index its unit-stride dimension.
 class Votes {
  public:
   explicit Votes(const analysis::Dataflow& dataflow) : dataflow_(dataflow) {}
@@ -27,7 +30,7 @@ class Votes {
   size_t winner() const { return std::ranges::max_element(counts_) - counts_.begin(); }
 
  private:
-  /// Back to the block's number, but not through a product with something unknown, which is a stride.
+  /// Traces an index back to block ids. It stops at a multiplication by a run-time value, which is a stride.
   void follow(Value value) {
     const Op* op = dataflow_.definition(value);
     if (!op || !seen_.insert(value).second) return;
@@ -48,13 +51,13 @@ class Votes {
 size_t order_blocks(ir::Function& function) {
   const analysis::Dataflow dataflow(function);
   Votes votes(dataflow);
-  bool has_product = false;
+  bool has_mma = false;
   ir::walk(function.body, [&](const Op& op) {
     if (op.is_access()) votes.add(op);
-    has_product |= op.code == Opcode::MmaF || op.code == Opcode::MmaI;
+    has_mma |= op.code == Opcode::MmaF || op.code == Opcode::MmaI;
   });
-  // What a product's blocks gain from their order is reuse, which either order gives.
-  const size_t fastest = has_product || analysis::may_wait_for_other_blocks(function) ? 0 : votes.winner();
+  // A matmul reuses one operand in either order. Tile blocks that wait for each other may rely on theirs.
+  const size_t fastest = has_mma || analysis::may_wait_for_other_blocks(function) ? 0 : votes.winner();
   ir::walk(function.body, [&](Op& op) {
     if (op.code == Opcode::BlockId || op.code == Opcode::GridSize)
       std::swap(op.results[0], op.results[fastest]);

@@ -18,7 +18,8 @@ class Liveness {
     for (const analysis::Flow& flow : analysis::control_flows(function))
       sources_[flow.to].push_back(flow.from);
     ir::walk(function.body, [&](const Op& op) {
-      // A `loop` may be waiting for another block, and a jump out of a branch steers whatever holds it.
+      // A `loop` may be waiting for another tile block, and a jump out of a branch affects the control flow
+      // around it.
       const bool steers = op.code == Opcode::Loop || (op.code == Opcode::If && analysis::may_jump_out(op));
       if (steers || is_root(op)) keep(op);
     });
@@ -42,8 +43,7 @@ class Liveness {
     if (!kept_.insert(&op).second) return;
     if (const Op* owner = dataflow_.owner(dataflow_.block_of(op))) keep(*owner);
     const bool is_control = op.family() == ir::Family::Control;
-    for (size_t i = 0; i < (is_control ? ir::info(op.code).single_operands() : op.operands.size()); ++i)
-      mark(op.operands[i]);
+    for (const Value operand : op.deciding_operands()) mark(operand);
     if (!is_control && !op.regions.empty() && op.body().ops.back().code == Opcode::Yield)
       for (const Value value : op.body().ops.back().operands) mark(value);
   }
@@ -55,7 +55,7 @@ class Liveness {
   std::vector<Value> work_;
 };
 
-/// Erases from the end of `values` those that pair with a dead one of `receivers`.
+/// The last of `values` are handed to `receivers`. Erases those whose receiver is dead.
 void drop_dead(std::vector<Value>& values, std::span<const Value> receivers, const Liveness& liveness) {
   std::vector<Value> kept(values.begin(), values.end() - std::ssize(receivers));
   const size_t first = kept.size();

@@ -19,7 +19,7 @@ bool needs_pointers(const Op& access, const Type& view) {
   return access.is_atomic() || !view.steps.empty() || ir::bit_width(view.scalar()) == 4;
 }
 
-/// An access to a view, as one through pointers. Index facts find its vectors again.
+/// Rewrites a view access as an access through pointers. The index analysis recovers its vector width.
 void expand_view_access(const Op& op, const analysis::Dataflow& dataflow, Rewriter& out) {
   const analysis::View view = analysis::accessed_view(dataflow, op);
   const Type tile = out.type(analysis::accessed_tile(op));
@@ -95,16 +95,21 @@ void expand_insertion(const Op& op, Rewriter& out) {
   out.select(inside, everywhere, op.operands[1]);
 }
 
-/// A factor times its scale has few enough bits to be exact in f32.
-void expand_scaled_product(const Op& op, Rewriter& out) {
+/// An operand times its scale has few enough bits to be exact in f32.
+void expand_scaled_mma(const Op& op, Rewriter& out) {
   std::vector<Value> operands(op.operands.begin(), op.operands.begin() + 3);
   for (const size_t i : {0, 1}) {
     const ir::Shape shape = out.type(operands[i]).shape;
-    const size_t depth = shape.size() - 1 - i;
+    const size_t k_axis = shape.size() - 1 - i;
     const Value scale = out.convert(Opcode::FToF, op.operands[3 + i], Scalar::F32);
     operands[i] = out.binary(Opcode::MulF, out.convert(Opcode::FToF, operands[i], Scalar::F32),
-                             repeat(out, scale, depth, 1, shape[depth] / out.type(scale).shape[depth]));
+                             repeat(out, scale, k_axis, 1, shape[k_axis] / out.type(scale).shape[k_axis]));
   }
+  // Floats of a byte have at most four significant bits, so bf16 holds the product of two, and suits tensor
+  // cores.
+  if (std::ranges::all_of(std::array{0, 1, 3, 4},
+                          [&](size_t i) { return out.type(op.operands[i]).element.bytes() == 1; }))
+    for (const size_t i : {0, 1}) operands[i] = out.convert(Opcode::FToF, operands[i], Scalar::BF16);
   out.add(Opcode::MmaF, operands);
 }
 
@@ -151,7 +156,7 @@ void expand(ir::Function& function) {
     } else if (op.code == Opcode::Insert) {
       expand_insertion(op, out);
     } else if (op.code == Opcode::MmaFScaled) {
-      expand_scaled_product(op, out);
+      expand_scaled_mma(op, out);
     } else if (op.code == Opcode::AliasFence || op.code == Opcode::LaunchDependents ||
                op.code == Opcode::WaitForPrerequisites) {
       // Launches never overlap, and each array has one address, so these only pass on their token.

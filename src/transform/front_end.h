@@ -13,7 +13,7 @@ inline ir::Op assignment(ir::Value variable, ir::Value value) {
 }
 
 /// Replaces variables with the values that they hold. One that a loop or branch assigns to becomes a value
-/// that it carries or yields. A variable's first assignment declares it, for the rest of that block.
+/// that it carries or yields. A variable's first assignment declares it, for the rest of that IR block.
 void construct_ssa(ir::Function& function);
 
 /// Makes an `fma` of each float sum or difference that is the only use of a product.

@@ -21,7 +21,7 @@ bool uses_any(const Op& op, const std::set<Value>& values) {
 void move_out(ir::Block& body, std::vector<Op>& outside) {
   std::set<Value> varying(body.arguments.begin(), body.arguments.end());
   for (Op& op : std::exchange(body.ops, {})) {
-    // A loop that never runs must not bring an assumption into force.
+    // An `assume` stays in the loop, since it need not hold if the loop never runs.
     const bool stays =
         op.family() > ir::Family::Pure || op.code == ir::Opcode::Assume || uses_any(op, varying);
     if (stays) varying.insert(op.results.begin(), op.results.end());

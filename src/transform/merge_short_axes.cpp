@@ -34,7 +34,8 @@ bool has_short_rows(const analysis::Dataflow& dataflow, const Op& op) {
          analysis::accessed_view(dataflow, op).axes.back().stride.is(1);
 }
 
-/// What must hold for the rows of an access to be dense. Nothing, if they are not or no parameter tells.
+/// What must hold for the rows of an access to be dense. Nothing if they are not, or if no test of a
+/// parameter can tell.
 std::optional<Guard> guard_for(const analysis::Dataflow& dataflow, const analysis::IndexFacts& facts,
                                const Op& access) {
   const std::vector<analysis::ViewAxis> axes = analysis::accessed_view(dataflow, access).axes;
@@ -109,7 +110,7 @@ void merge_short_axes(ir::Function& function) {
   const analysis::Dataflow given(function);
   ir::walk(function.body, [&](const Op& op) {
     has_candidate |= has_short_rows(given, op);
-    // A kernel of MMAs gains little, and a second copy would have pipelines of its own.
+    // A kernel with MMAs gains little, and a second copy of its body would need pipelines of its own.
     may_branch &= op.code != Opcode::MmaF && op.code != Opcode::MmaI;
   });
   if (!has_candidate) return;

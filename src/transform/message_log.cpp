@@ -30,7 +30,7 @@ std::vector<Value> update(Rewriter& out, ir::AtomicMode mode, Value pointer, Val
 
 void log_print(const Op& op, const MessageLog& log, Value pointer, Rewriter& out) {
   const auto word = [&](int64_t n) { return out.constant(Scalar::I64, n); };
-  // One thread reserves the room, so a block's messages keep their order without a token.
+  // One thread reserves the space, so a tile block's messages keep their order without a token.
   const Value start =
       update(out, ir::AtomicMode::Add, pointer, word(record_words(out.function(), op)), {})[0];
   std::vector<Value> parts{word(log.number_of(op) + 1)};
@@ -57,7 +57,7 @@ void log_print(const Op& op, const MessageLog& log, Value pointer, Rewriter& out
   out.replace_results_of(op);
 }
 
-/// The block stops there, because an assertion often guards an access.
+/// A failed assertion also stops the tile block, because assertions often guard an access.
 void log_assertion(const Op& op, const MessageLog& log, Value pointer, Rewriter& out) {
   const int64_t size = out.type(op.operands[0]).size();
   const Value none = out.constant(Scalar::I32, size);

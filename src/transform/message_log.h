@@ -1,8 +1,7 @@
 // print and assert, for every compiled backend at once.
 //
-// `log_messages` gives a kernel that has either one more parameter, a pointer to a log, and turns them
-// into atomics and stores. The host zeroes the log's header before a launch and reads it after. In i64
-// words, the log holds:
+// `log_messages` turns them into atomics and stores on a log, which the kernel gets as one more parameter.
+// The host zeroes the log's header before a launch and reads it after. In i64 words, the log holds:
 //
 //   - how many words of records the kernel wanted to write;
 //   - for each message, 0, or the complement of (block << 24 | element) for its first failed assertion;
@@ -23,7 +22,7 @@ std::string format_print(const ir::Function& function, const ir::Op& print,
 void require_valid_format(const ir::Function& function, const ir::Op& print);
 std::string describe_failed_assertion(const ir::Op& assertion, const ir::Shape& element);
 
-/// Reads the log of a kernel, as it was before `log_messages`.
+/// Reads a kernel's log. It takes the function as it was before `log_messages`.
 class MessageLog {
  public:
   static constexpr int64_t kRecordWords = int64_t{1} << 22;
@@ -35,9 +34,10 @@ class MessageLog {
   int64_t words() const { return empty() ? 0 : header_words() + (has_print_ ? kRecordWords : 0); }
   int64_t number_of(const ir::Op& message) const;
 
-  /// `records` are the first `wanted` words of them, or as many as the log holds.
+  /// The text of the print records. `records` holds the `wanted` words that the kernel wrote, or as many as
+  /// fit in the log.
   std::string printed(std::span<const uint64_t> records, uint64_t wanted) const;
-  /// Throws for the failed assertion of the lowest block, if there is one.
+  /// Throws for the failed assertion of the lowest tile block, if there is one.
   void require_no_failure(std::span<const uint64_t> header, const ir::Grid& grid) const;
 
  private:

@@ -49,7 +49,7 @@ void rewrite_access(const Op& op, Rewriter& out) {
                 tile.scalar());
     return out.replace_results_of({op.code, {}, {op.result()}});
   }
-  // The other half of a byte may be another thread's.
+  // A store needs atomics, because another thread may write the other half of the byte.
   const auto update = [&](ir::AtomicMode mode, Value bits, Value token) {
     return out.add(Opcode::AtomicRmw, {pointers, bits, mask, token}, {bytes, Type::token()},
                    {{Attr::AtomicMode, static_cast<int64_t>(mode)},
@@ -72,7 +72,7 @@ bool rewrite_op(const Op& op, const ir::Function& original, Rewriter& out) {
   }
   if (takes && op.code == Opcode::Offset) {
     out.binary(Opcode::AddI, op.operands[0], out.resize(op.operands[1], Scalar::I64, true));
-  } else if (takes && op.code == Opcode::MakeTensorView) {  // Only its shape is still asked for.
+  } else if (takes && op.code == Opcode::MakeTensorView) {  // Only its shape is still used.
     std::vector<Value> operands = op.operands;
     operands[0] = to_bytes(out, operands[0], original.type(operands[0]).element);
     out.add(op.code, operands);

@@ -36,7 +36,7 @@ class Orderer {
   }
 
  private:
-  /// The group of globals and allocations, and so one that every kernel has for its prints.
+  /// The group of globals and allocations. Every kernel has it, so it also orders prints.
   static constexpr size_t kNoParameter = SIZE_MAX;
 
   struct Group {
@@ -44,7 +44,8 @@ class Orderer {
     bool overlaps = false;
   };
 
-  /// For each store that need not wait for its loop's earlier turns: what it waits for instead.
+  /// For each store that need not wait for its loop's earlier iterations, the token that it waits for
+  /// instead.
   using IndependentStores = std::map<const Op*, Value>;
 
   Value new_token() { return function_.new_value(ir::Type::token()); }
@@ -62,7 +63,7 @@ class Orderer {
                               function_.type(op.result()).is_token());
   }
 
-  /// An operation that names no parameter may touch any.
+  /// The alias groups that `op` may touch: all of them, if it derives from no parameter.
   std::set<size_t> groups_of(const Op& op) const {
     std::set<size_t> numbers;
     if (op.is_access())
@@ -141,7 +142,8 @@ class Orderer {
   Value acquired_, last_atomic_;
 };
 
-/// Takes repeats and `start` out of each join, and bypasses those that are left with nothing to join.
+/// Removes duplicates and `start` from each join of tokens, and bypasses the joins that are left with at most
+/// one.
 void shorten_joins(ir::Function& function, Value start) {
   ir::ValueMap<Value> same(function);
   ir::walk(function.body, [&](Op& op) {

@@ -11,7 +11,8 @@ namespace anytile::transform {
 /// Throws unless every backend can run the kernel, naming the first thing that they cannot.
 void require_supported(const ir::Function& function);
 
-/// Code generators recurse along a chain of tiles that come from one another element by element.
+/// Throws if a chain of element-wise operations and rearrangements is too long, since code generators recurse
+/// along it.
 void require_short_chains(const ir::Function& function);
 
 /// Rewrites the rarer operations in terms of the others, which are all that code generators know.
@@ -20,8 +21,8 @@ void expand(ir::Function& function);
 /// Turns accesses to 4-bit elements into accesses to the bytes that hold them.
 void address_nibbles(ir::Function& function);
 
-/// Computes what a `for` loop only advances by an invariant step from the loop's counter, instead of carrying
-/// it.
+/// Computes the values that a `for` loop only advances by an invariant step from the loop's counter, instead
+/// of carrying them.
 void rewrite_inductions(ir::Function& function);
 
 /// Turns gathers and scatters into accesses to views, where their addresses are affine in the tile's axes and
@@ -37,13 +38,14 @@ void simplify(ir::Function& function);
 /// Removes what no effect depends on, down to single values carried by loops and branches.
 void remove_dead_code(ir::Function& function);
 
-/// The same, keeping only the control flow and what the operations chosen by `is_root` depend on.
+/// As `remove_dead_code`, but keeps only the control flow and what the operations chosen by `is_root` depend
+/// on.
 void slice(ir::Function& function, const std::function<bool(const ir::Op&)>& is_root);
 
-/// cuTile's front end always assumes that strides are not negative. This takes that back.
+/// Removes all assumed lower bounds, because cuTile's front end always assumes that strides are not negative.
 void forget_lower_bounds(ir::Function& function);
 
-/// Blocks start in order of x, so x should be the axis along which they are neighbours in memory.
+/// Tile blocks start in order of x, so x should be the axis along which they are neighbours in memory.
 /// Exchanges that axis with x and returns it; the launch must exchange the grid's extents to match.
 size_t order_blocks(ir::Function& function);
 
@@ -63,7 +65,7 @@ void finish_pass(std::string_view name, const ir::Function& function, const Dump
 
 /// Computes each MMA whose accumulator has more than `most_bytes` in a loop over pieces that do not, where
 /// the work is separable. The size depends on the target, so a code generator runs this after `optimise`.
-void split_large_tiles(ir::Function& function, int64_t most_bytes, const Dump& dump = {});
+void split_large_tiles(ir::Function& function, int64_t most_bytes);
 
 /// Runs the pipeline, verifying after each pass.
 void optimise(ir::Function& function, const Dump& dump = {});

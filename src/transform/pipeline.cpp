@@ -16,7 +16,7 @@ std::span<const Pass> pipeline() {
       Pass{"place-static-memory", [](ir::Function& function) { place_static_memory(function); }},
       Pass{"log-messages", log_messages},
       Pass{"expand", expand},
-      // After `expand`, which leaves no access to a view of them.
+      // After `expand`, which leaves no access to a view of 4-bit elements.
       Pass{"address-nibbles", address_nibbles},
       Pass{"rewrite-inductions", rewrite_inductions},
       Pass{"simplify", simplify},

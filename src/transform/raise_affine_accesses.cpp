@@ -35,7 +35,7 @@ bool is_candidate(const ir::Function& function, const Op& op) {
          std::ranges::count_if(function.type(op.operands[0]).shape, [](int64_t n) { return n > 1; }) >= 2;
 }
 
-/// Nothing, if no view pads as the access does.
+/// The padding mode that gives the access's masked value. Nothing if no view has such a mode.
 std::optional<ir::Padding> padding_of(const analysis::Dataflow& dataflow, const Op& access) {
   const Value given = analysis::masked_result(access);
   if (!given || !analysis::access_mask(access) || dataflow.splat(given) == 0) return ir::Padding::Zero;
@@ -150,8 +150,8 @@ class Raiser {
            (!bound.is_signed || facts_[term.position].lowest >= 0);
   }
 
-  /// A position that is tested against an extent, such as the number of a batch, becomes an axis of one
-  /// element.
+  /// A uniform position that is tested against an extent, such as a batch index, becomes an axis with a tile
+  /// of one element.
   void add_uniform_term(const Term& term, bool has_room) {
     const auto bound =
         std::ranges::find_if(match_.bounds, [&](const Bound& other) { return is_extent(other, term); });
@@ -160,7 +160,7 @@ class Raiser {
     match_.bounds.erase(bound);
   }
 
-  /// For a sum or product, the operand beside the one that passes `test`.
+  /// If `value` comes from a `code` operation with one operand that passes `test`, returns the other operand.
   template <typename Test>
   Value other_operand(Value value, Opcode code, const Test& test) const {
     const Op* op = value ? dataflow_.definition(source(value)) : nullptr;

@@ -48,7 +48,7 @@ class LoopBody {
     }
   }
 
-  /// What leads from `carried` to `next`. Empty unless that is only advances by invariant steps.
+  /// The advances that lead from `carried` to `next`. Empty unless all of them are by invariant steps.
   std::vector<Advance> advances(Value carried, Value next) const {
     std::vector<Advance> found;
     while (next != carried) {
@@ -68,14 +68,14 @@ class LoopBody {
     return found;
   }
 
-  /// An invariant value, computed by `before`, ahead of the loop.
+  /// Recomputes an invariant value ahead of the loop, with the rewriter `before`.
   Value hoisted(Value value, Rewriter& before) {
     if (!definitions_.contains(value)) return value;
     if (hoisted_.contains(value)) return hoisted_.at(value);
     const Op& op = *definitions_.at(value);
     std::vector<Value> operands;
     for (const Value operand : op.operands) operands.push_back(hoisted(operand, before));
-    // A loop that never runs must not bring an assumption into force.
+    // An `assume` is not hoisted, since it need not hold if the loop never runs.
     if (op.code == Opcode::Assume) return hoisted_[value] = operands[0];
     const std::vector<Value> copies =
         before.add(op.code, operands, std::vector(op.results.size(), before.type(value)), op.attrs);
@@ -109,7 +109,7 @@ Value trip_count(const Op& loop, Rewriter& out) {
 
 /// Defines `value` as the induction after `count` iterations.
 void define(Value value, Value initial, const Induction& induction, Value count, Rewriter& out) {
-  // Each offset moves a pointer by its own signed value, so their sum has 64 bits.
+  // Each offset of a pointer is sign-extended by itself, so their sum needs 64 bits.
   const Scalar scalar = out.type(value).element.is_pointer ? Scalar::I64 : out.type(value).scalar();
   const Value times = out.resize(count, scalar, false);
   for (const Advance& advance : induction.advances)

@@ -16,7 +16,7 @@ ir::Block rewrite_block(ir::Function& function, const ir::Block& original,
   ir::Block block{original.arguments, {}};
   Rewriter rewriter(function, block);
   for (const ir::Op& op : original.ops) {
-    rewriter.set_location(op.location);
+    rewriter.stand_for(op);
     if (replace(op, rewriter)) continue;
     ir::Op& kept =
         block.ops.emplace_back(ir::Op{op.code, op.operands, op.results, op.attrs, {}, op.location});
@@ -72,7 +72,7 @@ ir::Shape Rewriter::common_shape(std::initializer_list<Value> values) const {
 Value Rewriter::binary(Opcode code, Value a, Value b, ir::Attributes attrs) {
   const ir::Shape shape = common_shape({a, b});
   const ir::Element element = code == Opcode::CmpI ? ir::Element{Scalar::I1} : type(a).element;
-  return make(code, {broadcast(a, shape), broadcast(b, shape)}, Type::tile(element, shape), std::move(attrs));
+  return make(code, {fitted(a, shape), fitted(b, shape)}, Type::tile(element, shape), std::move(attrs));
 }
 
 Value Rewriter::compare(ir::Predicate predicate, Value a, Value b) {
@@ -81,7 +81,7 @@ Value Rewriter::compare(ir::Predicate predicate, Value a, Value b) {
 
 Value Rewriter::select(Value condition, Value a, Value b) {
   const ir::Shape shape = common_shape({condition, a, b});
-  return make(Opcode::Select, {broadcast(condition, shape), broadcast(a, shape), broadcast(b, shape)},
+  return make(Opcode::Select, {fitted(condition, shape), fitted(a, shape), fitted(b, shape)},
               Type::tile(type(a).element, shape));
 }
 
@@ -137,7 +137,8 @@ void Rewriter::replace_with_view_access(const ir::Op& access, Value base,
   const Value tile = analysis::accessed_tile(access);
   if (access.family() == ir::Family::Write) {
     operands.insert(operands.begin(), reshape(tile, partition.shape));
-    return append({Opcode::StoreView, operands, access.results, attrs, {}, access.location});
+    append({Opcode::StoreView, operands, access.results, attrs, {}, access.location});
+    return;
   }
   const Value loaded = function_.new_value(Type::tile(partition.element, partition.shape));
   append({Opcode::LoadView, operands, {loaded, access.results[1]}, attrs, {}, access.location});

@@ -87,7 +87,7 @@ class Simplifier {
           op.location};
   }
 
-  /// The product is the correctly rounded power, and takes one instruction rather than dozens.
+  /// x * x is the correctly rounded square, and takes one instruction rather than dozens.
   void square_by_multiplying(Op& op) const {
     if (op.code != Opcode::Pow && op.code != Opcode::PowI) return;
     const uint64_t two = op.code == Opcode::PowI ? 2 : ir::encode_float(type(op.result()).scalar(), 2);

@@ -33,7 +33,7 @@ using ir::Value;
 /// The axis along which a tile is cut. None for a whole one.
 using Axis = std::optional<size_t>;
 
-/// Of operations that are rematerialised. It bounds the recursion.
+/// The longest chain of operations that is rematerialised. It bounds the recursion.
 constexpr int kLongestChain = 256;
 
 bool is_mma(const Op& op) { return op.code == Opcode::MmaF || op.code == Opcode::MmaI; }
@@ -110,11 +110,11 @@ class Plan {
 
   int64_t pieces() const { return pieces_; }
   Axis axis_of(Value value) const { return axes_[value]; }
-  /// Of the main tile of an operation that works on cut tiles.
+  /// The axis along which an operation's main tile is cut, if the operation works on cut tiles.
   Axis axis_of(const Op& op) const { return ops_.contains(&op) ? Axis(ops_.at(&op)) : std::nullopt; }
-  /// Where the loop over pieces goes.
+  /// The IR block that gets the loop over pieces.
   const ir::Block* block() const { return block_; }
-  /// The operations of that block that move into the loop, in order.
+  /// The operations of that IR block that move into the loop, in order.
   const std::set<const Op*>& members() const { return members_; }
 
   /// The values to which a loop or a terminator hands its last operands.
@@ -145,7 +145,7 @@ class Plan {
     const auto [known, is_new] = rematerialisable_.try_emplace({tile, axis}, false);
     const Op* op = dataflow_.definition(tile);
     if (!is_new || depth > kLongestChain || !op || !op->regions.empty() || is_mma(*op) ||
-        (op->is_access() && (op->family() != ir::Family::Read || !effects_.is_stable(*op))))
+        (op->is_access() && (op->family() != ir::Family::Read || !effects_.is_read_only(*op))))
       return known->second;
     const auto axes = operand_axes(function(), *op, axis, pieces_);
     for (size_t i = 0; axes && i < axes->size(); ++i)
@@ -189,7 +189,8 @@ class Plan {
                                [&](const Op* user) { return only_hands_on(*user) || cut_user(*user, tile); });
   }
 
-  /// An operation may take the same tile twice, as `x @ x` does.
+  /// Whether every use takes `tile` along its cut axis. An operation may take the same tile twice, as `x @ x`
+  /// does.
   bool is_used_in_pieces(Value tile) const {
     for (const Op* user : dataflow_.users(tile))
       for (size_t i = 0; !only_hands_on(*user) && i < user->operands.size(); ++i)
@@ -221,7 +222,7 @@ class Plan {
   /// Whether doing `op` earlier, or once for each piece, could be observed.
   bool is_fixed(const Op& op) const {
     if (op.family() == ir::Family::Write) return !ops_.contains(&op) || is_from_member(op.token());
-    return op.family() == ir::Family::Effect || (op.is_access() && !effects_.is_stable(op));
+    return op.family() == ir::Family::Effect || (op.is_access() && !effects_.is_read_only(op));
   }
 
   bool choose_members() {
@@ -233,7 +234,7 @@ class Plan {
       while (!dataflow_.ancestor_in(block_, *op)) block_ = dataflow_.block_of(*dataflow_.owner(block_));
     for (const Op* op : touched) members_.insert(dataflow_.ancestor_in(block_, *op));
 
-    // What lies between two members joins them if it depends on one, and otherwise runs before them all.
+    // An operation between two members joins them if it depends on one, and otherwise runs before them all.
     const auto depends_on_member = [&](const Op& op) {
       return std::ranges::any_of(op.operands, [&](Value operand) { return is_from_member(operand); });
     };
@@ -327,8 +328,8 @@ class Splitter {
     out.append(std::move(op));
   }
 
-  /// Rematerialises in the block that defines the whole tile, or else in the loop over pieces, just before
-  /// the first use.
+  /// A piece of `tile`. One that is not cut is rematerialised just before its first use: in the IR block that
+  /// defines the whole tile, or else in the loop over pieces.
   Value piece_of(Value tile, size_t axis) {
     if (plan_.axis_of(tile)) return tile;
     Value& piece = pieces_[{tile, axis}];
@@ -382,7 +383,7 @@ class Splitter {
   std::map<std::pair<Value, size_t>, Value> pieces_;
 };
 
-/// In how many pieces an operation's accumulator fits. Narrow accumulators are widened to 32 bits.
+/// How many pieces an MMA's accumulator must be cut into. Narrow accumulators count as 32 bits wide.
 int64_t pieces_needed(const ir::Function& function, const Op& op, int64_t most_bytes) {
   if (!is_mma(op)) return 1;
   const Type& tile = function.type(op.result());
@@ -425,14 +426,11 @@ bool split_one(ir::Function& function, int64_t most_bytes) {
 
 }  // namespace
 
-void split_large_tiles(ir::Function& function, int64_t most_bytes, const Dump& dump) {
-  bool has_split = false;
+void split_large_tiles(ir::Function& function, int64_t most_bytes) {
   while (split_one(function, most_bytes)) {
     simplify(function);
     remove_dead_code(function);
-    has_split = true;
   }
-  if (has_split) finish_pass("split-large-tiles", function, dump);
 }
 
 }  // namespace anytile::transform

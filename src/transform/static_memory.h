@@ -1,4 +1,4 @@
-// Memory that a kernel has without being given it: globals, and what each block allocates.
+// Memory that a kernel has without an argument for it: globals, and what each tile block allocates.
 #pragma once
 
 #include "ir/function.h"
@@ -12,7 +12,7 @@ struct GlobalPlace {
   size_t offset, bytes;
 };
 
-/// One allocation: the globals, then a part for each block of the grid.
+/// One allocation: the globals, then a part for each tile block.
 struct StaticMemory {
   std::string globals;  ///< Their initial bytes.
   std::vector<GlobalPlace> places;

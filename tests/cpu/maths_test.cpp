@@ -32,7 +32,7 @@ constexpr std::array<Function, 13> kFunctions{{
     {"pow %x, %y", [](double x, double y) { return std::pow(x, y); }},
 }};
 
-/// Infinite where a NaN, an infinity or a sign is wrong.
+/// The error is infinite where a NaN, an infinity or a sign is wrong.
 double ulps(float actual, double exact) {
   const auto rounded = static_cast<float>(exact);
   if (std::isnan(exact) || std::isnan(actual)) return std::isnan(exact) && std::isnan(actual) ? 0 : INFINITY;
@@ -63,7 +63,7 @@ class Errors {
                                                                                       kTile, function.text)),
                 runtime::Backend::Cpu, 0) {}
 
-  /// The largest, and its first argument. `arguments` gives both for each number below `count`.
+  /// The largest error, and its first argument. `arguments` gives both for each number below `count`.
   template <typename Arguments>
   std::pair<double, float> worst(int64_t count, const Arguments& arguments) const {
     std::pair<double, float> worst;
@@ -85,7 +85,7 @@ class Errors {
   runtime::CompiledKernel kernel_;
 };
 
-/// With an exponent that takes it to anywhere in the range of f32, and a little beyond.
+/// The float with these bits, and an exponent that takes `pow` anywhere in the range of f32, or just beyond.
 std::pair<float, float> with_bits(int64_t bits) {
   const auto x = std::bit_cast<float>(static_cast<uint32_t>(bits));
   const float y = static_cast<float>(bits % 317 - 158) / std::log2(std::abs(x));

@@ -5,7 +5,7 @@
 namespace anytile {
 namespace {
 
-using codegen::gpu::LinearMap;
+using ir::LinearMap;
 
 TEST(Explain, CountsTheWordsThatMeetInABank) {
   const LinearMap lanes = LinearMap::identity(5);

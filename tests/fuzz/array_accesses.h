@@ -258,7 +258,7 @@ class ArrayAccesses : public KernelBuilder {
       if (!loop_ || one_in(4)) return build();
       const std::vector<Value> counters = counters_;
       counters_.pop_back();
-      const auto built = before_loop(build);
+      auto built = before_loop(build);
       counters_ = counters;
       return built;
     };

@@ -117,7 +117,7 @@ class KernelBuilder {
   template <typename Build>
   auto before_loop(const Build& build) {
     Rewriter* const inside = std::exchange(out_, loop_->outside);
-    const auto result = build();
+    auto result = build();
     out_ = inside;
     return result;
   }
@@ -133,7 +133,7 @@ class KernelBuilder {
     })[0];
   }
 
-  /// With this many blocks, a resident one takes several. Tiles stay small, for the interpreter's sake.
+  /// With this many blocks, a persistent CTA takes several. Tiles stay small, for the interpreter's sake.
   bool is_crowded() const { return kernel_.grid[0] > 8; }
 
   /// The same for all blocks, or not. It may be zero.

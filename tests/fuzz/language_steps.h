@@ -130,10 +130,10 @@ class LanguageSteps : public ArrayAccesses {
         });
   }
 
-  Value product() {
-    const Scalar factor = pick(std::array{Scalar::F16, Scalar::F16, Scalar::BF16, Scalar::BF16, Scalar::F32,
-                                          Scalar::I8, Scalar::F8E4M3FN});
-    const Scalar sum = factor == Scalar::I8 ? Scalar::I32 : Scalar::F32;
+  Value mma() {
+    const Scalar operand = pick(std::array{Scalar::F16, Scalar::F16, Scalar::BF16, Scalar::BF16, Scalar::F32,
+                                           Scalar::I8, Scalar::F8E4M3FN});
+    const Scalar sum = operand == Scalar::I8 ? Scalar::I32 : Scalar::F32;
     const int64_t least = one_in(3) ? 1 : 16, rows = (least == 1 ? 1 : 64) << below(least == 1 ? 6 : 2),
                   columns = least << below(4), depth = least << below(3), steps = 1 + below(6);
     const auto multiply = [&](Value a, Value b, Value c) {
@@ -145,23 +145,23 @@ class LanguageSteps : public ArrayAccesses {
     const auto computed = [&](const Shape& shape, Scalar to) {
       return small(like(Type::tile(Scalar::I32, shape)), to);
     };
-    const auto factor_at = [&](const Shape& shape, size_t depth_axis, Value k) {
-      if (one_in(6)) return computed(shape, factor);
+    const auto operand_at = [&](const Shape& shape, size_t depth_axis, Value k) {
+      if (one_in(6)) return computed(shape, operand);
       Shape counts{2, 2};
       counts[depth_axis] = steps;
-      const Array array = add_array(factor, ragged(shape, counts), true);
+      const Array array = add_array(operand, ragged(shape, counts), true);
       std::array at{index_below(2), index_below(2)};
       at[depth_axis] = k;
       if (!one_in(4)) return load(partition(array, shape), at[0], at[1]);
       return out_->make(Opcode::Permute, {load(partition(array, {shape[1], shape[0]}, true), at[1], at[0])},
-                        Type::tile(factor, shape), {{Attr::Permutation, ir::Integers{1, 0}}});
+                        Type::tile(operand, shape), {{Attr::Permutation, ir::Integers{1, 0}}});
     };
-    const Value hoisted = one_in(5) ? factor_at({rows, depth}, 1, integer(0)) : Value{};
+    const Value hoisted = one_in(5) ? operand_at({rows, depth}, 1, integer(0)) : Value{};
     return counted_loop(computed({rows, columns}, sum), one_in(3) ? index_below(steps) : integer(steps),
                         [&](Value k, Value total) {
-                          const Value a = hoisted ? hoisted : factor_at({rows, depth}, 1, k);
-                          total = multiply(a, factor_at({depth, columns}, 0, k), total);
-                          return one_in(5) ? multiply(a, factor_at({depth, columns}, 0, k), total) : total;
+                          const Value a = hoisted ? hoisted : operand_at({rows, depth}, 1, k);
+                          total = multiply(a, operand_at({depth, columns}, 0, k), total);
+                          return one_in(5) ? multiply(a, operand_at({depth, columns}, 0, k), total) : total;
                         });
   }
 
@@ -216,7 +216,7 @@ class LanguageSteps : public ArrayAccesses {
       case 6: return fold(value);
       case 7: return sliced(value);
       case 8: return depth_ < 2 ? control_flow(value) : value;
-      case 9: return depth_ < 2 ? product() : value;
+      case 9: return depth_ < 2 ? mma() : value;
       case 10: return depth_ == 0 ? through_memory(value) : value;
       case 11: return one_in(3) ? accumulated(value) : out_->iota(Scalar::I32, type(value).size());
       default: return arithmetic(value);

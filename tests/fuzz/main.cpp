@@ -4,7 +4,8 @@
 // arguments to fuzz-BACKEND-SEED.ir. Seeds from 500,000 on aim at the passes that rewrite addresses, those
 // from 900,000 on at splitting accumulators, and those from 1,000,000 on at the pipelines and clusters of
 // Hopper. BACKEND may also be a target of another CPU, such as armv8-a or x86-64-v4-amx. For the target of a
-// GPU, such as gfx942 or sm_75, the kernels are only compiled.
+// GPU, such as gfx942 or sm_75, the kernels are only compiled; simulated-sm_90a and the like run them in the
+// simulator.
 #include <cmath>
 #include <cstring>
 #include <random>
@@ -17,6 +18,7 @@
 #include "platform/files.h"
 #include "runtime/bundle/bundle.h"
 #include "runtime/launch/compiled_kernel.h"
+#include "simulator/simulator.h"
 #include "support/support.h"
 #include "transform/passes.h"
 
@@ -24,6 +26,7 @@ namespace anytile::fuzz {
 namespace {
 
 constexpr int64_t kGuardElements = 64;
+constexpr std::string_view kSimulated = "simulated-";
 constexpr uint64_t kFirstAddressSeed = 500000, kFirstSplitSeed = 900000, kFirstPipelineSeed = 1000000;
 
 /// An array, with its gaps and some elements on either side.
@@ -107,6 +110,12 @@ std::vector<Memory> run(const RandomKernel& kernel, const std::string& backend) 
     for (size_t i = 0; i < memories.size(); ++i)
       regions.push_back({signature.arrays[i].origin(), memories[i].bytes()});
     run_on_foreign_cpu(codegen::target_named(backend), kernel.function, kernel.grid, words, regions);
+  } else if (backend.starts_with(kSimulated)) {
+    for (const ir::ListParameter& list : signature.lists)
+      words[list.pointer] = reinterpret_cast<uint64_t>(&words[list.first_word]);
+    simulator::run(
+        simulator::compile(kernel.function, codegen::target_named(backend.substr(kSimulated.size()))),
+        kernel.grid, words);
   } else {
     runtime::CompiledKernel(kernel.function, runtime::choose_backend(backend, {}), 0)
         .launch({kernel.grid, signature, words, {}});
@@ -139,7 +148,7 @@ std::string fault_of(const RandomKernel& kernel, const std::string& backend, boo
     if (const std::string difference = actual[i].first_difference(expected[i]); !difference.empty())
       return fmt::format("array {}: {}", i, difference);
   return "";
-} catch (const Error& error) {
+} catch (const std::exception& error) {
   return error.what();
 }
 

@@ -16,17 +16,17 @@ class PipelineSteps : public LanguageSteps {
                       {{Attr::Signed, below(2)}, {Attr::SignedRhs, below(2)}});
   }
 
-  Value pipelined_product() {
-    const Scalar factor = pick(std::array{Scalar::F16, Scalar::BF16, Scalar::TF32, Scalar::F32, Scalar::I8,
-                                          Scalar::F8E4M3FN, Scalar::F8E5M2});
-    const Scalar sum = factor == Scalar::I8                 ? Scalar::I32
-                       : factor == Scalar::F16 && one_in(3) ? Scalar::F16
-                                                            : Scalar::F32;
+  Value pipelined_mma() {
+    const Scalar operand = pick(std::array{Scalar::F16, Scalar::BF16, Scalar::TF32, Scalar::F32, Scalar::I8,
+                                           Scalar::F8E4M3FN, Scalar::F8E5M2});
+    const Scalar sum = operand == Scalar::I8                 ? Scalar::I32
+                       : operand == Scalar::F16 && one_in(3) ? Scalar::F16
+                                                             : Scalar::F32;
     const int64_t rows = 16 << below(is_crowded() ? 4 : 5),
                   columns = 16 << below(is_crowded() || rows == 256 ? 3 : 5),
                   depth = 16 << below(is_crowded() ? 2 : 4),
                   steps = 1 + below(is_crowded() || sum == Scalar::F16 ? 3 : 10);
-    return matmul(factor, sum, {rows, columns, depth}, steps);
+    return matmul(operand, sum, {rows, columns, depth}, steps);
   }
 
   /// `tile` is M, N and K.
@@ -140,15 +140,15 @@ class PipelineSteps : public LanguageSteps {
     })[0];
   }
 
-  /// Shaped like attention: the first product's result, worked on, is a factor of the second.
-  Value chained_products() {
-    const Scalar factor =
+  /// Shaped like attention: the first MMA's result, worked on, is an operand of the second.
+  Value chained_mmas() {
+    const Scalar operand =
         pick(std::array{Scalar::F16, Scalar::BF16, Scalar::BF16, Scalar::TF32, Scalar::F8E4M3FN});
     const int64_t rows = 64 << below(is_crowded() ? 2 : 3), keys = 16 << below(is_crowded() ? 1 : 3),
                   features = 16 << below(is_crowded() ? 1 : 3), steps = 1 + below(is_crowded() ? 3 : 10);
-    const Value queries = streamed(factor, {rows, features}, 1, integer(0), 1);
+    const Value queries = streamed(operand, {rows, features}, 1, integer(0), 1);
     return counted_loop(zeros(Scalar::F32, {rows, features}), trips_up_to(steps), [&](Value j, Value total) {
-      Value scores = multiplied(queries, streamed(factor, {features, keys}, 1, j, steps),
+      Value scores = multiplied(queries, streamed(operand, {features, keys}, 1, j, steps),
                                 zeros(Scalar::F32, {rows, keys}));
       if (one_in(2)) {
         const auto yields = [&](Opcode code) {
@@ -158,9 +158,9 @@ class PipelineSteps : public LanguageSteps {
                            {yields(Opcode::NegF), yields(Opcode::AbsF)})[0];
       }
       const Value largest = out_->along(out_->reduce(Opcode::MaxF, scores, 1, 0xff800000), 0, 2);
-      const Value weights = small(out_->binary(Opcode::SubF, scores, largest), factor);
+      const Value weights = small(out_->binary(Opcode::SubF, scores, largest), operand);
       if (one_in(2)) total = out_->binary(Opcode::AddF, total, largest);
-      return multiplied(weights, streamed(factor, {keys, features}, 0, j, steps), total);
+      return multiplied(weights, streamed(operand, {keys, features}, 0, j, steps), total);
     });
   }
 
@@ -178,14 +178,14 @@ class PipelineSteps : public LanguageSteps {
   Value pipeline_step() {
     switch (below(12)) {
       case 0: return is_crowded() ? persistent_loop() : long_rows();
-      case 1: return epilogue(is_crowded() ? pipelined_product() : oversized_matmul());
+      case 1: return epilogue(is_crowded() ? pipelined_mma() : oversized_matmul());
       case 2:
       case 3: return persistent_loop();
       case 4:
       case 5: return many_mmas();
       case 6:
-      case 7: return chained_products();
-      default: return epilogue(pipelined_product());
+      case 7: return chained_mmas();
+      default: return epilogue(pipelined_mma());
     }
   }
 };

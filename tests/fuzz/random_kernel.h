@@ -1,5 +1,5 @@
 // Random valid kernels whose results are exact, so that every backend must equal `check` bit for bit.
-// Sums and products, which may be reordered, are given only small integers.
+// Sums and MMAs, which may be reordered, are given only small integers.
 #pragma once
 
 #include <vector>

@@ -2,10 +2,10 @@
 #include <random>
 #include <set>
 
-#include "gpu/layout/matrix_layouts.h"
+#include "gpu/layout/mma_layouts.h"
 #include "test_support.h"
 
-namespace anytile::codegen::gpu {
+namespace anytile::gpu {
 namespace {
 
 Layout shuffled_layout(int bits, std::mt19937& random) {
@@ -57,13 +57,11 @@ TEST(Layout, ProductLayoutsHoldEachElementOnce) {
         }
 }
 
-TEST(LinearMap, ComposesInvertsAndSpellsItself) {
+TEST(LinearMap, ComposesAndInverts) {
   const LinearMap transpose{{4, 1, 2}};
   EXPECT_EQ(transpose(0b011), 0b101U);
   EXPECT_EQ(transpose.then(transpose.inverse()), LinearMap::identity(3));
-  EXPECT_EQ(transpose.spell("x"), "(((x & 6) >> 1) ^ ((x & 1) << 2))");
-  EXPECT_EQ((LinearMap{{0, 0}}.spell("x")), "0");
 }
 
 }  // namespace
-}  // namespace anytile::codegen::gpu
+}  // namespace anytile::gpu

@@ -183,8 +183,8 @@ def test_softmax_of_long_rows(hold_f32):
         hold_softmax(hold_f32, values)
 
 
-def hold_products(hold, rows, depth, columns, gradients=False):
-    a, b = torch.randn(rows, depth), torch.randn(depth, columns)
+def hold_matmuls(hold, rows, k, columns, gradients=False):
+    a, b = torch.randn(rows, k), torch.randn(k, columns)
     for left, right in [(a, b), ((a * 6).softmax(-1), b * 0.1 + 1), (a.abs() / 8, b.abs() / 8)]:
         hold(ops.matmul, torch.matmul, left, right, gradients=gradients)
         if rows == 1:
@@ -192,7 +192,7 @@ def hold_products(hold, rows, depth, columns, gradients=False):
 
 
 def test_matmul(hold):
-    hold_products(hold, 40, 4096, 64, gradients=True)
+    hold_matmuls(hold, 40, 4096, 64, gradients=True)
     hold(
         lambda a, b, bias: ops.matmul(a, b, bias, activation="gelu"),
         lambda a, b, bias: functional.gelu(torch.addmm(bias, a, b)),
@@ -204,8 +204,8 @@ def test_matmul(hold):
 
 
 @pytest.mark.parametrize("sizes", [(32, 49152, 64), (256, 8192, 256), (1, 49152, 64), (4, 300_000, 8)])
-def test_deep_products(hold_f32, sizes):
-    hold_products(hold_f32, *sizes)
+def test_matmuls_with_a_long_k(hold_f32, sizes):
+    hold_matmuls(hold_f32, *sizes)
 
 
 def test_convolution_and_pooling(hold):
@@ -286,5 +286,5 @@ def test_attention_with_any_scale(pair, monkeypatch):
 
 
 @pytest.mark.parametrize("pair", on("check", "opencl", dtypes=[F32]))
-def test_deep_products_on_the_other_backends(pair, monkeypatch):
+def test_matmuls_with_a_long_k_on_the_other_backends(pair, monkeypatch):
     compare_on(*pair, monkeypatch)(ops.matmul, torch.matmul, torch.rand(4, 20_000), torch.rand(20_000, 8))

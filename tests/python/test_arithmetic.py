@@ -249,3 +249,34 @@ def test_every_code_of_the_byte_sized_floats(backend):
     assert_same_bits(
         apply(backend, decode, 3, F32, codes), np.array([codes.view(t).astype(F32) for t in types])
     )
+
+
+def test_flushing_to_zero_equals_check(compiling_backend):
+    def functions(a, b, c):
+        return (
+            ct.add(a, b, flush_to_zero=True),
+            ct.sub(a, b, flush_to_zero=True, rounding_mode=ct.RoundingMode.RM),
+            ct.mul(a, b, flush_to_zero=True),
+            ct.truediv(a, b, flush_to_zero=True),
+            ct.sqrt(a, flush_to_zero=True),
+            ct.add(ct.mul(a, b, flush_to_zero=True), c, flush_to_zero=True),
+            ct.maximum(a, b, flush_to_zero=True),
+            ct.minimum(a, b, flush_to_zero=True),
+        )
+
+    inputs = [operands(F32, seed) for seed in range(3)]
+    assert_same_bits(*(apply(each, functions, 8, F32, *inputs) for each in (compiling_backend, "check")))
+
+
+def test_approximate_modes_keep_their_error(backend):
+    def functions(a, b, c):
+        return (
+            ct.truediv(a, b, rounding_mode=ct.RoundingMode.FULL),
+            ct.sqrt(a, rounding_mode=ct.RoundingMode.APPROX),
+            ct.tanh(a, rounding_mode=ct.RoundingMode.APPROX),
+        )
+
+    a, b = np.random.default_rng(0).uniform(0.01, 4, (2, COUNT)).astype(F32)
+    exact = np.array([a.astype(F64) / b, np.sqrt(a.astype(F64)), np.tanh(a.astype(F64))])
+    errors = np.abs(apply(backend, functions, 3, F32, a, b) / exact - 1).max(1)
+    assert (errors <= [2**-22, 2**-22, 2**-11]).all()

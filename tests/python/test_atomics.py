@@ -2,7 +2,7 @@ import cuda.tile as ct
 import numpy as np
 import pytest
 
-from views import F16, F32, assert_equal
+from views import BF16, F16, F32, assert_equal
 
 
 @pytest.mark.parametrize("dtype", [np.int32, np.int64, F16, F32, np.float64], ids=str)
@@ -71,3 +71,16 @@ def test_blocks_that_wait_for_earlier_ones_start_in_order(launch):
     order = np.zeros((20, 9), np.int32)
     launch((20, 9), kernel, np.zeros(1, np.int32), order)
     assert_equal(order, np.arange(180).reshape(9, 20).T)
+
+
+@pytest.mark.parametrize("dtype", [F16, BF16, F32], ids=str)
+@pytest.mark.parametrize("length", [4096, 4001])
+def test_additions_to_neighbours_with_no_result(launch, dtype, length):
+    @ct.kernel
+    def kernel(terms, total):
+        at = ct.arange(4096, dtype=ct.int32)
+        ct.atomic_add(total, at, ct.load(terms, (ct.bid(0),), (4096,)))
+
+    terms, whole = np.random.default_rng(0).integers(-3, 4, (6, 4096)).astype(dtype), np.ones(4096, dtype)
+    launch((6,), kernel, terms.ravel(), whole[:length])
+    assert_equal(whole, 1 + terms.astype(F32).sum(0) * (np.arange(4096) < length))

@@ -135,7 +135,7 @@ def test_padding_that_is_stored():
         assert f"edge of 'x' (shape [3, 6]), first in its element [0, 6], at {source}" in str(finding)
 
 
-def test_padding_reaches_a_product_only_along_its_depth():
+def test_padding_reaches_an_mma_only_along_k():
     @ct.kernel
     def kernel(a, b, c):
         left, right = ct.load(a, (0, 0), (8, 8)), ct.load(b, (0, 0), (8, 8), padding_mode=kernels.ZERO)
@@ -264,10 +264,10 @@ def test_an_overflow_that_decides_something(way):
             for _ in range(ct.astype(size // n // n, ct.int32), 2):
                 ct.store(y, (0,), i)
         elif way == 8:
-            turn = 0
-            while turn < size and turn < 2:
-                turn += 1
-            ct.scatter(y, 0, turn)
+            iteration = 0
+            while iteration < size and iteration < 2:
+                iteration += 1
+            ct.scatter(y, 0, iteration)
         elif way == 9:
             ct.scatter(y, i, 1, mask=i < (ct.astype(n, dtype) << 15))
         elif way == 10:
@@ -371,11 +371,11 @@ def test_first_operation_that_is_not_finite():
     assert anytile.check(None, (1,), kernel, (x * np.nan, y), nan=True)
 
 
-def test_product_that_overflows():
+def test_mma_that_overflows():
     x = np.full((8, 8), 1e30, F32)
     assert anytile.check(None, (1, 1), kernels.matmul, (x, 1 / x, x.copy(), 8, 8, 8), nan=True)
     finding = only_finding("nan", (1, 1), kernels.matmul, x, x, x.copy(), 8, 8, 8, nan=True)
-    assert "the product gives inf" in str(finding)
+    assert "the MMA gives inf" in str(finding)
 
 
 def test_elements_that_are_never_written():

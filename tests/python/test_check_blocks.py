@@ -212,13 +212,13 @@ def test_blocks_that_take_turns_make_progress():
     check((2,), kernel, zeros(1))
 
 
-def test_wait_that_counts_its_turns():
+def test_wait_that_counts_its_iterations():
     @ct.kernel
     def kernel(flag, out, limit):
-        turns = 0
-        while ct.atomic_add(flag, 0, 0) == 0 and turns != limit:
-            turns += 1
-        ct.scatter(out, ct.bid(0), turns)
+        iterations = 0
+        while ct.atomic_add(flag, 0, 0) == 0 and iterations != limit:
+            iterations += 1
+        ct.scatter(out, ct.bid(0), iterations)
 
     out = zeros(1)
     check((1,), kernel, zeros(1), out, 5000)

@@ -75,7 +75,7 @@ def test_a_function_has_a_few_ulps(rival):
     assert only_finding("difference", (1,), kernel, x, 0 * x, backend="nvidia").element == (3,)
 
 
-def test_a_product_may_add_in_any_order_but_not_lose_precision(rival):
+def test_an_mma_may_add_in_any_order_but_not_lose_precision(rival):
     a, b = normal(0, (16, 64), F32), normal(1, (64, 16), F32)
     args = a, b, np.zeros((16, 16), F32), 16, 16, 16
     rival(a @ b)

@@ -105,8 +105,10 @@ def test_showing_the_tiles_of_lines():
     report = anytile.check(None, (2,), kernel, (x, x.copy()), blocks=1, show=[f"{__file__}:{line}", "a.py:1"])
     text = f"{line:7} | tile = ct.load(x, (ct.bid(0), i), (2, 2)) * 10"
     assert report.shown.split("\n\n") == [
-        f"{__file__}:{line}: f32[2,2] in block (1, 0, 0), turn 0\n{text}\n  [[ 60,  70],\n   [ 90, 100]]",
-        f"{__file__}:{line}: f32[2,2] in block (1, 0, 0), turn 1\n{text}\n  [[ 80,   ?],\n   [110,   ?]]",
+        f"{__file__}:{line}: f32[2,2] in block (1, 0, 0), iteration 0\n{text}\n"
+        "  [[ 60,  70],\n   [ 90, 100]]",
+        f"{__file__}:{line}: f32[2,2] in block (1, 0, 0), iteration 1\n{text}\n"
+        "  [[ 80,   ?],\n   [110,   ?]]",
         "",
     ]
     assert "a.py:1, which made no tile to show" in report.unchecked[-1]

@@ -5,9 +5,9 @@ import re
 import subprocess
 
 import pytest
+from anytile._core import run_command_line
 from matplotlib.image import imread
 
-from anytile._core import run_command_line
 from conftest import ROOT, nvidia_tool, require
 
 
@@ -71,8 +71,8 @@ MISTAKES = [
     ("arange<int>(4) + arange<unsigned>(4);", "these element types do not mix"),
     ("arange<float>(4) << 1;", "this operation needs integers"),
     ("zeros<float8_e5m2>({4}) * 2;", "this element type has no arithmetic"),
-    ("mma(ones<float16>({4, 4}), ones<float>({4, 4}), ones<float>({4, 4}));", "the factors of mma must"),
-    ("if_(arange(4) > 0, [] {});", "a branch needs one bool for the whole block"),
+    ("mma(ones<float16>({4, 4}), ones<float>({4, 4}), ones<float>({4, 4}));", "the operands of mma must"),
+    ("if_(arange(4) > 0, [] {});", "a branch needs one bool for the whole tile block"),
     ("min(block_id(0), 16);", "a scalar has no axis to reduce"),
     ("atomic_max(a, std::tuple{0, 0}, 1);", "this atomic needs integers"),
     ("kernel([](float) {});", "a kernel's parameter is an Array"),

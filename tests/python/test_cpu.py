@@ -34,8 +34,9 @@ def assert_same_bits(actual, expected):
 
 
 @pytest.mark.parametrize("dtype", [F32, BF16])
-def test_kept_factors_are_never_stale(dtype):
-    # Deeper than a line of slots, in more than one band, with ragged edges, and rewritten between launches.
+def test_cached_operands_are_never_stale(dtype):
+    # The loop is longer than a line of the operand cache, the grid has several rasterisation groups, the
+    # edges are ragged, and the operands change between launches.
     a, b, c = integers(170, 9000, dtype=dtype), integers(9000, 100, dtype=dtype), np.empty((170, 100), F32)
     for _ in range(3):
         a[:], b[:], c[:] = integers(*a.shape), integers(*b.shape), np.nan
@@ -43,16 +44,16 @@ def test_kept_factors_are_never_stale(dtype):
         np.testing.assert_array_equal(c, a.astype(F32) @ b.astype(F32))
 
 
-def test_factors_at_one_address_differ_by_their_edges():
+def test_operands_at_one_address_differ_by_their_edges():
     a, b = np.broadcast_to(integers(1, 72), (40, 72)), integers(72, 40)
     c = np.empty((48, 40), F32)
-    run((9,), kernels.matmul_banded, a, b, c, 16, 16, 16)
+    run((9,), kernels.matmul_grouped_order, a, b, c, 16, 16, 16)
     np.testing.assert_array_equal(c, np.vstack([a @ b, np.zeros((8, 40))]))
 
 
 @ct.kernel
-def scaled_products(a, b, scales, c, totals):
-    """The second factor differs from block to block, and the sums outside `c` are seen in `totals`."""
+def scaled_matmul(a, b, scales, c, totals):
+    """B differs between tile blocks, and `totals` uses the part of the accumulator that is outside `c`."""
     i, j = ct.bid(0), ct.bid(1)
     total = ct.ones((16, 16), ct.float32)
     for k in range(ct.num_tiles(a, 1, (16, 16))):
@@ -62,10 +63,10 @@ def scaled_products(a, b, scales, c, totals):
     ct.store(totals, (i, j), ct.sum(total))
 
 
-def test_a_product_skips_only_what_nothing_sees():
+def test_an_mma_skips_only_what_nothing_uses():
     a, b, scales = integers(48, 80), integers(80, 32), np.array([1, 2, 3], F32)
     c, totals = np.empty((34, 17), F32), np.empty((3, 2), F32)
-    run((3, 2), scaled_products, a, b, scales, c, totals)
+    run((3, 2), scaled_matmul, a, b, scales, c, totals)
     expected = 1 + (a @ b) * scales.repeat(16)[:, None]
     np.testing.assert_array_equal(c, expected[:34, :17])
     np.testing.assert_array_equal(totals, expected.reshape(3, 16, 2, 16).sum((1, 3)))

@@ -69,8 +69,8 @@ def test_matrix_add(launch, dtype, shape, tile, kinds):
         ("matmul", F32, (130, 140, 70), (128, 128, 32), "dense padded dense"),
         ("matmul", F32, (40, 9, 33), (32, 4, 16), "transposed reversed strided"),
         ("matmul", F32, (100, 60, 300), (128, 256, 256), "dense dense dense"),
-        ("matmul_banded", BF16, (1100, 136, 72), (64, 128, 64), "dense dense dense"),
-        ("matmul_banded", F32, (150, 20, 10), (8, 8, 8), "misaligned dense transposed"),
+        ("matmul_grouped_order", BF16, (1100, 136, 72), (64, 128, 64), "dense dense dense"),
+        ("matmul_grouped_order", F32, (150, 20, 10), (8, 8, 8), "misaligned dense transposed"),
         ("matmul_transposed", F16, (128, 264, 128), (128, 128, 64), "dense dense dense"),
         ("matmul_transposed", BF16, (70, 64, 50), (64, 32, 32), "strided transposed dense"),
         ("matmul_transposed", F32, (70, 50, 60), (64, 64, 16), "dense dense dense"),
@@ -84,7 +84,7 @@ def test_matmul(launch, name, dtype, size, tile, kinds):
     c = output((m, n), dtype, kinds[2])
     grid = grid_for((m, n), tile)
     launch(
-        (grid[0] * grid[1],) if name == "matmul_banded" else grid,
+        (grid[0] * grid[1],) if name == "matmul_grouped_order" else grid,
         getattr(kernels, name),
         Placed(a, kinds[0]).view,
         Placed(b.T if name == "matmul_transposed" else b, kinds[1]).view,
@@ -94,14 +94,14 @@ def test_matmul(launch, name, dtype, size, tile, kinds):
     assert_equal(c.result(), (a.astype(F32) @ b.astype(F32)).astype(dtype))
 
 
-def test_matmul_converts_a_factor_and_keeps_f32_sums(launch):
+def test_matmul_converts_an_operand_and_accumulates_in_f32(launch):
     a, b = small_integers(1, (130, 200), BF16), small_integers(2, (200, 72), F32)
     c = output((130, 72), F32, "dense")
-    launch((2,), kernels.matmul_banded, a, b, c.view, 128, 128, 64)
+    launch((2,), kernels.matmul_grouped_order, a, b, c.view, 128, 128, 64)
     assert_equal(c.result(), a.astype(F32) @ b)
 
 
-def test_f32_product_is_not_rounded_to_tf32(launch):
+def test_f32_mma_is_not_rounded_to_tf32(launch):
     a, c = np.full((64, 64), 1 + 2**-20, F32), np.zeros((64, 64), F32)
     launch((1, 1), kernels.matmul, a, np.eye(64, dtype=F32), c, 64, 64, 32)
     assert_equal(c, a)

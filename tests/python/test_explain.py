@@ -43,7 +43,7 @@ def test_an_add_has_its_widths_masks_owners_and_machine_code():
     assert "8 add.rn.f32" in line
     assert "Warps 4 of 32 lanes" in text
     assert "Spills none" in text
-    assert "16 blocks on a multiprocessor, with 64 of its 64 warps" in text
+    assert "16 CTAs on a multiprocessor, with 64 of its 64 warps" in text
     assert "Traffic 55.3 kB loaded and stored" in text
     assert "No fast path was skipped" in text
     assert "Threads; a cell is 1x4 elements, in lines of 64; the first 8x16 of 16x16 cells\n 0 1 2 3" in text
@@ -64,23 +64,23 @@ def test_registers_and_spills_are_those_of_the_cubin(command, ir_file, tmp_path)
 
 
 @pytest.mark.parametrize(
-    ("target", "load", "product"),
+    ("target", "load", "mma"),
     [
-        ("sm_90a", "cp.async.bulk.tensor (TMA) to both blocks of a pair, 8 KiB", "4 x wgmma.m64n128k16"),
+        ("sm_90a", "cp.async.bulk.tensor (TMA) multicast to both CTAs, 8 KiB", "4 x wgmma.m64n128k16"),
         ("sm_80", "8 x cp.async, 16 bytes, no bank conflicts", "x ldmatrix.x4, 16 bytes, no bank conflicts"),
         ("sm_75", "8 x ld.global, 16 bytes", "256 x mma.sync"),
         ("gfx942", "x global_load, 16 bytes", "x mfma_f32"),
         ("gfx1100", "x global_load, 16 bytes", "x wmma_f32"),
         ("opencl", "x global load, 16 bytes", "4096 x multiply-add"),
-        ("x86-64-v3", "read where it lies, runs of 128 bytes", "vfmadd231ps on factors packed as f32"),
+        ("x86-64-v3", "read where it lies, runs of 128 bytes", "vfmadd231ps on operands packed as f32"),
     ],
 )
-def test_a_product_names_each_targets_instructions(no_compilers, target, load, product):
+def test_a_matmul_names_each_targets_instructions(no_compilers, target, load, mma):
     a, b, c = zeros((384, 512), F16), zeros((512, 256), F16), zeros((384, 256), F16)
     text = explain(kernels.matmul, (3, 2), a, b, c, 128, 128, 64, target=target)
     assert load in under(text, "left = ct.load")
-    assert product in under(text, "ct.mma")
-    assert f"Arithmetic {2 * 384 * 256 * 512 / 1e6:.3g} MOP in f16 products" in text
+    assert mma in under(text, "ct.mma")
+    assert f"Arithmetic {2 * 384 * 256 * 512 / 1e6:.3g} MOP in f16 MMAs" in text
     assert f"of which {(a.nbytes + b.nbytes + c.nbytes) / 1e3:.3g} kB must reach memory" in text
     assert ("Machine code unknown" in text) == (target != "opencl")
 
@@ -90,7 +90,7 @@ def test_the_assembly_of_other_targets_is_read_too():
     assert re.search(r"assembly: .*add", under(explain(*args, target="cpu"), "ct.store(c"))
     amd = explain(*args, target="gfx90a")
     if "needs hiprtc or clang" not in amd:
-        assert re.search(r"Registers [1-9].*\n Spills none\n Occupancy 16 blocks on a compute unit", amd)
+        assert re.search(r"Registers [1-9].*\n Spills none\n Occupancy 16 workgroups on a compute unit", amd)
         assert "assembly:" in under(amd, "ct.store(c")
 
 
@@ -127,7 +127,9 @@ def test_skipped_paths_hints_and_idle_lanes_are_named(no_compilers):
     kernel = kernels.matmul.replace_hints(occupancy=3)
     arrays = zeros((64, 64), BF16, "misaligned"), zeros((64, 64), BF16), zeros((64, 64), BF16)
     text = explain(kernel, (1, 1), *arrays, 128, 64, 64, target="sm_90a")
-    assert re.search(r"not loaded by TMA, because its array is not aligned.*\n To change that, pass an", text)
+    assert re.search(
+        r"not started ahead, because its rows are not known to be contiguous.*\n To change that, align", text
+    )
     assert re.search(r"hint occupancy=3 is not followed, because .*\n To change that, pin `warps`", text)
     assert "has 50% masked off, because its tiles reach past the array" in text
     small = explain(kernels.vector_add, (1,), zeros(8), zeros(8), zeros(8), 8, target="sm_80")

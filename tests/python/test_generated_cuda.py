@@ -3,13 +3,14 @@
 import importlib.util
 import re
 
+import cuda.tile as ct
 import ml_dtypes
 import numpy as np
 import pytest
 
 import anytile
 import kernels
-import product_kernels
+import mma_kernels
 from conftest import nvidia_tool
 from views import BF16, F16, F32, Placed
 
@@ -52,8 +53,8 @@ def test_adds_move_16_bytes_at_a_time(compile_ptx, kernel, shape, tile):
 
 @pytest.mark.parametrize(
     "kernel",
-    [kernels.matmul, kernels.matmul_banded, kernels.matmul_transposed],
-    ids=["plain", "banded", "transposed"],
+    [kernels.matmul, kernels.matmul_grouped_order, kernels.matmul_transposed],
+    ids=["plain", "grouped", "transposed"],
 )
 def test_matmul_becomes_a_hopper_pipeline(compile_ptx, kernel):
     ptx, notes = compile_ptx(kernel, *(zeros((64, 64), BF16) for _ in range(3)), 128, 256, 64)
@@ -87,7 +88,7 @@ def test_attention_keeps_its_weights_in_registers_and_hides_its_softmax(compile_
 
 
 @pytest.mark.parametrize(
-    ("factor", "order", "tile", "instruction"),
+    ("operand", "order", "tile", "instruction"),
     [
         (F32, "dense", (256, 128, 32), "m64n256k8.f32.tf32"),
         (F32, "transposed", (128, 256, 32), "m64n256k8.f32.tf32"),
@@ -95,11 +96,39 @@ def test_attention_keeps_its_weights_in_registers_and_hides_its_softmax(compile_
         (F16, "dense", (16, 128, 64), "m64n16k16.f32.f16"),
     ],
 )
-def test_other_types_and_orders_need_no_barrier_in_their_loop(compile_ptx, factor, order, tile, instruction):
-    arrays = zeros((64, 64), factor), zeros((64, 64), factor, order), zeros((64, 64), F32)
+def test_other_types_and_orders_need_no_barrier_in_their_loop(compile_ptx, operand, order, tile, instruction):
+    arrays = zeros((64, 64), operand), zeros((64, 64), operand, order), zeros((64, 64), F32)
     ptx, notes = compile_ptx(kernels.matmul_low_precision, *arrays, False, *tile)
     assert not notes
-    assert "bar.sync 1," not in ptx[ptx.index("mbarrier.try_wait") : ptx.rindex(instruction)]
+    assert "bar.sync 2," not in ptx[ptx.index("mbarrier.try_wait") : ptx.rindex(instruction)]
+
+
+def test_the_hardware_does_what_it_has_an_instruction_for(compile_ptx):
+    @ct.kernel
+    def kernel(small, x, halves, total):
+        a, b = ct.load(small, (0,), (1024,)).astype(ct.float32), ct.load(x, (0,), (1024,))
+        c = ct.truediv(ct.add(a, b, flush_to_zero=True), b, rounding_mode=ct.RoundingMode.FULL)
+        ct.store(small, (0,), ct.tanh(c, rounding_mode=ct.RoundingMode.APPROX).astype(small.dtype))
+        h = ct.load(halves, (0,), (1024,))
+        ct.atomic_add(total, ct.arange(1024, dtype=ct.int32), h * h + h)
+
+    ptx, _ = compile_ptx(kernel, *(zeros(1024, each) for each in (ml_dtypes.float8_e4m3fn, F32, F16, F16)))
+    expected = (
+        "f16x2.e4m3x2 add.rn.ftz.f32 div.full.f32 tanh.approx e4m3x2.f32 fma.rn.f16x2 add.noftz.v4.f16x2"
+    )
+    assert [instruction for instruction in expected.split() if instruction not in ptx] == []
+    assert len(re.findall(r"membar|fence\.sc", ptx)) == 2
+
+
+def test_a_scaled_mma_runs_on_tensor_cores(compile_ptx):
+    @ct.kernel
+    def kernel(a, scales, c):
+        tile, scale = ct.load(a, (0, 0), (64, 64)), ct.load(scales, (0, 0), (64, 2))
+        zero = ct.zeros((64, 64), ct.float32)
+        ct.store(c, (0, 0), ct.mma_scaled(tile, scale, tile.transpose(), scale.transpose(), zero))
+
+    types = ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e8m0fnu, F32
+    assert "f32.bf16.bf16" in compile_ptx(kernel, *(zeros((64, 64), each) for each in types))[0]
 
 
 def test_a_long_row_is_shared_out_over_a_cluster(compile_ptx):
@@ -134,20 +163,18 @@ def test_the_longest_rows_do_not_spill(compile_ptx, tmp_path):
 )
 def test_the_cost_model_picks_the_warps_that_were_fastest(command, ir_file, kernel, shape, constants, warps):
     arrays = (zeros(shape, BF16) for _ in range(len(shape) + 1))
-    source = command("compile", ir_file(kernel, *arrays, *constants), "--target", "sm_90a").stdout
-    assert f"if (warp >= {warps})" in source
+    dump = command("compile", ir_file(kernel, *arrays, *constants), "--target", "sm_90a", "--dump").stderr
+    assert re.search(r"---- choose-warps\n.*?\bwarps=(\d+)", dump)[1] == str(warps)
 
 
-def test_other_product_kernels_are_pipelined_too(compile_ptx):
+def test_other_mma_kernels_are_pipelined_too(compile_ptx):
     q, k, v, out = (zeros((2, 128, 64), F16) for _ in range(4))
-    ptx, notes = compile_ptx(product_kernels.attention, q, k, v, out, 128, 64, 64)
+    ptx, notes = compile_ptx(mma_kernels.attention, q, k, v, out, 128, 64, 64)
     assert "cp.async.bulk.tensor.3d.shared" in ptx
     assert not notes
-    ptx, notes = compile_ptx(
-        product_kernels.persistent_batch, q, k, zeros(2, np.int32), zeros((2, 64, 64), F32)
-    )
+    ptx, notes = compile_ptx(mma_kernels.persistent_batch, q, k, zeros(2, np.int32), zeros((2, 64, 64), F32))
     assert "wgmma.wait_group.sync.aligned 1" in ptx
-    assert "not loaded by TMA" not in notes
+    assert "the load" not in notes
 
 
 @pytest.mark.parametrize(
@@ -157,13 +184,13 @@ def test_other_product_kernels_are_pipelined_too(compile_ptx):
             F16,
             "misaligned dense dense",
             (64, 64, 64),
-            "first factor is not loaded by TMA, because its array is not aligned",
+            "load is not started ahead, because its rows are not known to be contiguous and aligned",
         ),
         (
             F16,
             "dense strided dense",
             (64, 64, 64),
-            "second factor is not loaded by TMA, because neither of its axes",
+            "load is not started ahead, because its rows are not known to be contiguous",
         ),
         (
             F16,
@@ -171,21 +198,23 @@ def test_other_product_kernels_are_pipelined_too(compile_ptx):
             (64, 64, 64),
             "store is not done by TMA, because its rows",
         ),
-        (F16, "dense dense dense", (32, 32, 32), "uses mma.sync, not wgmma, because its tile is smaller"),
-        (F16, "dense dense dense", (8, 8, 32), "does not use tensor cores, because its tile is smaller"),
-        (F32, "dense dense dense", (64, 64, 16), "does not use tensor cores, because its factors are f32"),
+        (F16, "dense dense dense", (32, 32, 32), "MMA uses mma.sync, not wgmma, because its tile is smaller"),
+        (F16, "dense dense dense", (8, 8, 32), "MMA does not use tensor cores, because its tile is smaller"),
+        (
+            F32,
+            "dense dense dense",
+            (64, 64, 16),
+            "MMA does not use tensor cores, because its operands are f32",
+        ),
     ],
 )
 def test_each_skipped_fast_path_gives_its_reason(compile_ptx, dtype, kinds, tile, reason):
     arrays = [zeros((64, 61 if kind == "padded" else 64), dtype, kind) for kind in kinds.split()]
-    assert re.search(
-        rf"kernels\.py:\d+: the {reason}|kernels\.py:\d+: the product {reason}",
-        compile_ptx(kernels.matmul, *arrays, *tile)[1],
-    )
+    assert re.search(rf"kernels\.py:\d+: the {reason}", compile_ptx(kernels.matmul, *arrays, *tile)[1])
 
 
 @pytest.mark.parametrize(
-    ("target", "factor", "instruction"),
+    ("target", "operand", "instruction"),
     [
         ("sm_75", F16, "m16n8k8.row.col.f32.f16"),
         ("sm_80", BF16, "m16n8k16.row.col.f32.bf16"),
@@ -194,8 +223,8 @@ def test_each_skipped_fast_path_gives_its_reason(compile_ptx, dtype, kinds, tile
         ("sm_120", ml_dtypes.float8_e4m3fn, "m16n8k32.row.col.f32.e4m3"),
     ],
 )
-def test_other_gpus_use_mma_sync(compile_ptx, target, factor, instruction):
-    arrays = zeros((64, 64), factor), zeros((64, 64), factor, "transposed"), zeros((64, 64), F32)
+def test_other_gpus_use_mma_sync(compile_ptx, target, operand, instruction):
+    arrays = zeros((64, 64), operand), zeros((64, 64), operand, "transposed"), zeros((64, 64), F32)
     ptx, notes = compile_ptx(kernels.matmul_low_precision, *arrays, False, 64, 64, 32, target=target)
     assert not notes
     assert f"mma.sync.aligned.{instruction}" in ptx
@@ -217,17 +246,18 @@ def test_attention_on_ampere_has_one_barrier_in_its_loop(compile_ptx):
     ("target", "tile", "stages"),
     [("sm_80", (128, 256, 64), 3), ("sm_86", (128, 256, 64), 2), ("sm_86", (128, 256, 128), None)],
 )
-def test_a_ring_fits_the_targets_own_shared_memory(command, ir_file, target, tile, stages):
+def test_a_pipeline_fits_the_targets_own_shared_memory(command, ir_file, target, tile, stages):
     done = command(
         "compile",
         ir_file(kernels.matmul, *(zeros((64, 64), F16) for _ in range(3)), *tile),
         "--target",
         target,
+        "--dump",
     )
     if stages:
-        assert f"ring0_stages = {stages};" in done.stdout
+        assert re.findall(r"= pipeline<.*\bstages=(\d+)", done.stderr)[-1] == str(stages)
     else:
-        assert "cp.async is not used, because its tiles do not fit" in done.stderr
+        assert "not started ahead, because its stages do not fit" in done.stderr
 
 
 @pytest.fixture

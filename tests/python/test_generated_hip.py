@@ -4,10 +4,10 @@ import re
 
 import numpy as np
 import pytest
+from anytile._core import run_command_line
 
 import kernels
-import product_kernels
-from anytile._core import run_command_line
+import mma_kernels
 from views import BF16, F16, F32
 
 pytestmark = pytest.mark.parametrize("target", ["gfx90a", "gfx942", "gfx1100"])
@@ -58,9 +58,7 @@ def test_matmul_uses_matrix_instructions(assemble, target, dtype, name):
 
 def test_integers_use_them_too(assemble, target):
     instruction = {"gfx90a": "16x16x16i8", "gfx942": "16x16x32_i8", "gfx1100": "16x16x16_iu8"}[target]
-    assert f"i32_{instruction}" in assemble(
-        product_kernels.in_the_outputs_type, *matrices("i1", "i1", "i4"), 32
-    )
+    assert f"i32_{instruction}" in assemble(mma_kernels.in_the_outputs_type, *matrices("i1", "i1", "i4"), 32)
 
 
 def test_attention(assemble):

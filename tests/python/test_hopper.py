@@ -1,4 +1,4 @@
-"""What only a real GPU runs: clusters, drawn blocks, and launches that start early."""
+"""What only a real GPU runs: clusters, the dynamic tile scheduler, and programmatic dependent launch."""
 
 import os
 import shutil
@@ -23,7 +23,7 @@ def integers(torch, *shape):
 @pytest.mark.parametrize("choices", [{}, {"cluster": 1}, {"stages": 2}, {"warps": 16, "cluster": 2}], ids=str)
 @pytest.mark.parametrize("blocks", [(1, 1), (1, 4), (3, 2), (17, 9), (19, 16)], ids=str)
 @pytest.mark.parametrize("columns", [64, 128])
-def test_blocks_share_loads_in_grids_of_any_shape(torch, blocks, choices, columns):
+def test_multicast_works_in_grids_of_any_shape(torch, blocks, choices, columns):
     m, n = 128 * blocks[0] - 8, columns * blocks[1] - 24
     a, b, c = integers(torch, m, 200), integers(torch, 200, n), torch.empty(m, n, device="cuda")
     anytile.launch(None, blocks, kernels.matmul, (a, b, c, 128, columns, 64), **choices)
@@ -42,7 +42,7 @@ def test_each_launch_sees_all_of_the_one_before(torch):
 
 
 @pytest.mark.parametrize("size", [1024, 1 << 22])
-def test_small_kernels_that_start_early_see_all_of_the_one_before(torch, size):
+def test_small_dependent_launches_see_all_of_the_one_before(torch, size):
     x, y, one = (
         torch.zeros(size, device="cuda"),
         torch.empty(size, device="cuda"),
@@ -56,14 +56,14 @@ def test_small_kernels_that_start_early_see_all_of_the_one_before(torch, size):
     assert (x == 200).all()
 
 
-def test_uneven_blocks_are_drawn_on_several_streams_and_in_graphs(torch):
+def test_the_dynamic_scheduler_works_on_several_streams_and_in_graphs(torch):
     q, k, v = (torch.randn(40, 1000, 64, device="cuda", dtype=torch.bfloat16) for _ in range(3))
     outputs = torch.zeros(3, *q.shape, device="cuda", dtype=q.dtype)
 
     def attend(out):
         anytile.launch(None, (8, 40), kernels.attention, (q, k, v, out, 64, True, 128, 128))
 
-    # One head has too few blocks to draw any, and a kernel gives the same bits on every run.
+    # One head has too few tile blocks to need the scheduler, and a kernel gives the same bits on every run.
     expected = torch.zeros_like(q)
     for head in zip(*(x[:, None] for x in (q, k, v, expected)), strict=True):
         anytile.launch(None, (8, 1), kernels.attention, (*head, 64, True, 128, 128))

@@ -170,6 +170,20 @@ def test_lists_of_arrays_of_any_length(launch):
             assert_equal(target, source + len(source))
 
 
+def test_static_extents_of_a_list_must_agree_and_select_the_code():
+    @ct.kernel
+    def kernel(outs: Annotated[list, ct.ListAnnotation(element=ct.ArrayAnnotation(static_shape_dims=(0,)))]):
+        out = outs[ct.bid(0)]
+        ct.store(out, (0,), ct.full(out.shape, 1, ct.float32))
+
+    for size in (4, 8):
+        outs = [np.zeros(size, F32) for _ in range(3)]
+        anytile.launch(None, (3,), kernel, (outs,))
+        assert_equal(np.stack(outs), np.ones((3, size)))
+    with pytest.raises(anytile.Error, match="differ along axis 0, which is annotated as static"):
+        anytile.launch(None, (3,), kernel, ([*outs, np.zeros(4, F32)],))
+
+
 def test_array_of_more_than_2_to_the_32_bytes(backend):
     if backend not in ("check", "cpu"):
         pytest.skip("copying it would touch all 4 GiB")

@@ -93,6 +93,13 @@ def test_benchmark_warms_up_then_takes_turns():
     assert list(times) == ["a", "b"]
 
 
+def test_benchmark_passes_errors_on_and_needs_a_round():
+    with pytest.raises(ZeroDivisionError):
+        anytile.benchmark({"a": lambda: 1 / 0})
+    with pytest.raises(anytile.Error, match="at least 1 round"):
+        anytile.benchmark({"a": list}, rounds=0)
+
+
 def test_result_table():
     results = [
         anytile.Result(name="add", seconds=2e-3, bytes=3e9, peer="NumPy", peer_seconds=3e-3),

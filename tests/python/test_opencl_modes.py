@@ -63,7 +63,7 @@ def test_no_races_and_no_stray_accesses(under_oclgrind, warps):
 
 def test_copy_rings_and_waves_of_64_have_no_races(under_oclgrind):
     tests = ["test_gathers_and_table_entries_are_copied_ahead[1-16-opencl-sm_89]", "test_tf32[opencl-gfx90a]"]
-    output, findings = under_oclgrind([f"test_warp_products.py::{test}" for test in tests])
+    output, findings = under_oclgrind([f"test_warp_mmas.py::{test}" for test in tests])
     assert "2 passed" in output
     assert not findings
 

@@ -48,7 +48,7 @@ def test_a_later_gpu_gets_ptx_and_one_word_on_its_products(run_on):
                 launch((1, 1), kernels.matmul, [(16, 16)] * 3, 16, 16, depth)
     """
     lines = run_on(script, VERSION=14000, CAPABILITY=140, MULTIPROCESSORS=100, SHARE=100)
-    assert "products take the older path" in lines.pop(2)
+    assert "MMAs take the older path" in lines.pop(2)
     assert lines == ["load .target sm_121", "launch 1"] * 3
 
 

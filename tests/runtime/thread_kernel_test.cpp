@@ -148,6 +148,9 @@ TEST(CodeObjects, TellTheirParametersAloneOrInABundle) {
     EXPECT_TRUE(
         fails_with("cut short", [&] { ThreadKernel::hip_binary(image.substr(0, image.size() - 1), "add"); }));
   }
+  std::string damaged = object;
+  damaged.at(damaged.find("amdhsa.kernels") - 1) = '\xc1';  // a tag that MessagePack never uses
+  EXPECT_TRUE(fails_with("damaged", [&] { platform::hip::parameter_bytes(damaged, "add"); }));
   EXPECT_TRUE(fails_with("not code for an AMD GPU", [] { ThreadKernel::hip_binary(".version 8.0", "add"); }));
 }
 

@@ -7,7 +7,7 @@
 
 namespace anytile::detail {
 
-/// It points into the object that it stands for.
+/// One argument. It points into the host object that it describes.
 struct Argument {
   enum class Kind : uint8_t { Array, List, Number, Bytes };
 

@@ -25,7 +25,7 @@ struct Traits<Tile<T, Rank>> {
   static constexpr DType type = dtype_of<T>;
   static constexpr size_t rank = Rank;
   static constexpr bool is_tile = true;
-  /// Puts tile types in an order, so that just one of two supplies the operators between them.
+  /// Orders the tile types, so that of any two only one defines the operators between them.
   static constexpr size_t precedence =
       64 * (Rank + 1) + 2 * static_cast<size_t>(type) + std::same_as<T, TypeOf<type>>;
 };
@@ -34,7 +34,7 @@ template <typename X>
 concept Operand = Traits<X>::type != DType::Other;
 template <typename X, typename Y>
 concept Below = Operand<X> &&(Traits<X>::precedence < Traits<Y>::precedence);
-/// So that these functions stay out of the way of the host's own, such as std::exp.
+/// Keeps anytile's functions out of overload resolution for host numbers, where std::exp and the like belong.
 template <typename... X>
 concept AnyTile = (Operand<X> && ...) && (Traits<X>::is_tile || ...);
 
@@ -93,7 +93,7 @@ Value value_of(const X& x) {
   return value_as(Traits<X>::type, x);
 }
 
-/// `x`, to be stored in a variable or an array of T.
+/// Converts `x` for storing in a variable or an array of T, which must be wide enough.
 template <typename T, Operand X>
 Value widened(const X& x) {
   static_assert(

@@ -21,7 +21,8 @@ struct Here {
   explicit Here(const char* file = __builtin_FILE(), int line = __builtin_LINE()) : file(file), line(line) {}
 };
 
-/// An operator takes no default argument, but the conversion of its operand to this does.
+/// An operator cannot take a default argument, so it gets the caller's place from converting an operand to
+/// this.
 template <typename T>
 struct Located {
   T& value;
@@ -41,7 +42,7 @@ using Extents = std::vector<int64_t>;
 
 #pragma GCC visibility push(default)
 
-/// Where the operations that follow come from.
+/// Sets the source location of the operations that follow.
 void at(Here here);
 Here last_place();
 
@@ -66,8 +67,8 @@ class Variable {
   Value variable_;
 };
 
-/// Those of one of the kernel's parameters: a scalar; an array's pointer, extents and strides; or a list's
-/// pointer and length.
+/// The values of one of the kernel's parameters: a scalar; an array's pointer, extents and strides; or a
+/// list's pointer and length.
 Values parameter(size_t number);
 
 // Element by element
@@ -107,7 +108,7 @@ Value insert(Value x, const Values& index, Value slice);
 Value pack(Value x);
 Value unpack(Value bytes, DType type);
 
-// Reductions and products
+// Reductions and MMAs
 
 struct Along {
   enum class Kind : uint8_t { Reduce, ReduceKeepingAxis, Scan, ScanInReverse };
@@ -121,14 +122,14 @@ using Combiner = std::function<Values(const Values&)>;
 Values combine(const Values& tiles, Along along, std::span<const Number> identities,
                const Combiner& combiner);
 Value combine(Value x, Along along, Function function, const Maths& options);
-/// Of the first maximum or minimum.
+/// The position of the first maximum or minimum.
 Value position_of(Value x, Along along, Function extreme, const Maths& options);
 [[noreturn]] ANYTILE_API void refuse_axes();
-/// `scales` is empty, or has one for each factor.
-Value multiply_add(Value x, Value y, Value total, const Values& scales, bool fast);
-Value multiply(Value x, Value y, DType total);
+/// `scales` is empty, or has one tile for each operand.
+Value multiply_add(Value x, Value y, Value accumulator, const Values& scales, bool fast);
+Value multiply(Value x, Value y, DType accumulator);
 
-// Memory. An array is given as its parameter is.
+// Memory. An array is its pointer, extents and strides, as `parameter` gives them.
 
 enum class Update : uint8_t { Add, Max, Min, And, Or, Xor, Exchange };
 
@@ -172,7 +173,7 @@ void check_step(int64_t step);
 Value begin_loop(Value start, Value stop, Value step);
 void begin_loop();
 void end_loop();
-/// C++ left the body of a loop before its end.
+/// Called when C++'s own break or return leaves the body of a recorded loop, which is an error.
 void abandon_loop(Here loop) noexcept;
 void jump(Jump kind);
 void wait_for_prerequisites();

@@ -97,7 +97,7 @@ CAN_REPOINT = hasattr(torch.UntypedStorage, "_swap_data_ptr_")  # PyTorch 2.11 c
 
 
 def repoint(storage: Any, address: int, size: int) -> None:
-    """Every tensor on `storage` follows."""
+    """Every tensor on `storage` sees the new memory."""
     # A swap needs equal sizes, or one empty storage.
     storage._swap_data_ptr_(storage_at(0, 0, storage.device))
     storage._swap_data_ptr_(storage_at(address, size, storage.device))

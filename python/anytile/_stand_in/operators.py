@@ -161,7 +161,7 @@ def install() -> None:
     }
     kernels |= {name: as_kernel(kernel) for name, kernel in special.items()}
     for name in internals.operators_with_kernel("CompositeImplicitAutograd"):
-        kernels.pop(name, None)  # A kernel of ours would hide the derivative that their parts give them.
+        kernels.pop(name, None)  # With our kernel, autograd could not differentiate through their parts.
     for name, kernel in kernels.items():
         ATEN.impl(name, kernel, DEVICE_KEY)
     for name in kernels.keys() & internals.operators_with_kernel("NestedTensorCPU"):

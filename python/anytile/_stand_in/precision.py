@@ -18,7 +18,7 @@ _SUMS = (
 _NORMS = ("native_layer_norm", "native_layer_norm_backward")
 
 WITH_OUTPUT_TYPE = {f"aten::{name}.dtype" for name in ("mm", "bmm", "addmm", "baddbmm")}
-"""Products whose last positional argument is the type of their result. Only CUDA has them."""
+"""Matmuls whose last positional argument is the type of their result. Only CUDA has them."""
 
 
 def as_on_gpu(operator: Any, *, writes: bool) -> Function:
@@ -73,6 +73,6 @@ def _layer_norm(operator: Any, first: Any, *args: Any) -> Any:
     )
 
 
-def _with_output_type(product: Any, *args: Any, **kwargs: Any) -> Any:
+def _with_output_type(matmul: Any, *args: Any, **kwargs: Any) -> Any:
     *tensors, dtype = args
-    return product(*_convert(tensors, _NARROW), **kwargs).to(dtype)
+    return matmul(*_convert(tensors, _NARROW), **kwargs).to(dtype)

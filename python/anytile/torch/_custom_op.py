@@ -105,7 +105,7 @@ _guards: dict[str, torch.library.Library] = {}
 
 
 def _refuse_tangents(name: str) -> torch.library.Library:
-    """PyTorch's own autograd kernel for a custom operator drops them, making the derivative zero."""
+    """PyTorch's own autograd kernel for a custom operator drops tangents, making the derivative zero."""
     namespace, short_name = name.split("::")
     library = torch.library.Library(namespace, "IMPL")
 

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from anytile._core import ops as kernels
 from anytile.torch._custom_op import custom_op
-from anytile.torch._results import product, working_type
+from anytile.torch._results import matmul as matmul_result
+from anytile.torch._results import working_type
 
 
 def _activate(x: Tensor, activation: str, out: Tensor) -> None:
@@ -99,7 +100,7 @@ def _matmul(a: Tensor, b: Tensor, bias: Tensor | None, activation: str | None, o
     return kernels.matmul(a, b, out, bias, activation, None, None)
 
 
-def _sum_product_into(a: Tensor, b: Tensor, out: Tensor) -> None:
+def _summed_matmul_into(a: Tensor, b: Tensor, out: Tensor) -> None:
     """It sums over the axes along which `out` was broadcast."""
     shape = (*torch.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *out.shape[-2:])
     out = out[(None,) * (len(shape) - out.ndim)]
@@ -131,11 +132,11 @@ def _matmul_backward(
     if a.ndim == 1:
         a, grad, grad_a = a[None], grad[..., None, :], None if grad_a is None else grad_a[None]
     if grad_a is not None:
-        _sum_product_into(grad, b.mT, grad_a)
+        _summed_matmul_into(grad, b.mT, grad_a)
     if b.ndim == 2:
         a, grad = a.flatten(0, -2), grad.flatten(0, -2)
     if grad_b is not None:
-        _sum_product_into(a.mT, grad, grad_b)
+        _summed_matmul_into(a.mT, grad, grad_b)
     if grad_bias is not None:
         kernels.sum(grad.flatten(0, -2), grad_bias, 0, False)
 
@@ -146,7 +147,7 @@ activate = custom_op("anytile::activate", _activate, outputs=_LIKE_X, backward=_
 softmax = custom_op("anytile::softmax", _softmax, outputs=_LIKE_X, backward=_softmax_backward)
 layer_norm = custom_op("anytile::layer_norm", _layer_norm, outputs=_LIKE_X, backward=_layer_norm_backward)
 rms_norm = custom_op("anytile::rms_norm", _rms_norm, outputs=_LIKE_X, backward=_rms_norm_backward)
-matmul = custom_op("anytile::matmul", _matmul, outputs={"out": product}, backward=_matmul_backward)
+matmul = custom_op("anytile::matmul", _matmul, outputs={"out": matmul_result}, backward=_matmul_backward)
 cross_entropy = custom_op(
     "anytile::cross_entropy",
     _cross_entropy,

@@ -64,7 +64,7 @@ def _cast(x: Tensor, histories: Tensor | None, which: int, transposes: bool) -> 
 
 
 class _Linear(torch.autograd.Function):  # type: ignore[misc]
-    """FP8 tensor cores want both factors contiguous along the sum, so each tensor is cast in both orders."""
+    """FP8 tensor cores want both operands K-major, so each tensor is cast in both orders."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, histories: Tensor | None) -> Tensor:
@@ -88,7 +88,7 @@ class _Linear(torch.autograd.Function):  # type: ignore[misc]
 
 
 class FP8Linear(torch.nn.Linear):  # type: ignore[misc]
-    """A linear layer whose products take E4M3 inputs and weights, and E5M2 gradients.
+    """A linear layer whose matmuls take E4M3 inputs and weights, and E5M2 gradients.
 
     Each tensor is scaled by its largest magnitude. With `history`, training uses the largest of that many
     earlier steps, which spares reading each tensor twice. The buffer `maxima` holds them.

@@ -119,7 +119,7 @@ _OPERATIONS = {
         _Operation(
             "matmul",
             "Tensor a, Tensor b, Tensor out, Tensor? bias, str? activation, Tensor? scale_a, Tensor? scale_b",
-            _results.product,
+            _results.matmul,
             operator="matmul_with_scales",
         ),
         _Operation(

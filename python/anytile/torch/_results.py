@@ -48,7 +48,7 @@ def entries(table: Tensor, indices: Tensor) -> Tensor:
     return table.new_empty((*indices.shape, *table.shape[1:]))
 
 
-def product(a: Tensor, b: Tensor) -> Tensor:
+def matmul(a: Tensor, b: Tensor) -> Tensor:
     pairs = itertools.zip_longest(reversed(a.shape[:-2]), reversed(b.shape[:-2]), fillvalue=1)
     batch = [of_b if of_a == 1 else of_a for of_a, of_b in pairs]
     shape = (*reversed(batch), *a.shape[-2:-1], *(b.shape[-1:] if b.ndim > 1 else ()))

@@ -31,7 +31,9 @@ class Atomic {
   Helper helper() const {
     const auto semantics = op_.attrs.get<Semantics>(Attr::Semantics);
     const auto fence_if = [&](Semantics side) {
-      return semantics == side || semantics == Semantics::AcquireRelease ? fence() : "";
+      return semantics == side || semantics == Semantics::AcquireRelease
+                 ? format("  {}\n", fence(dialect_, op_.attrs.get<ir::MemoryScope>(Attr::Scope)))
+                 : "";
     };
     return {
         format("{0} at_{1}_{2}_{3}_{4}{5:d}(GLOBAL u8* place, {0} first, {0} second) {{\n  {0} old;\n{6}  "
@@ -42,14 +44,6 @@ class Atomic {
   }
 
  private:
-  std::string fence() const {
-    if (dialect_ == Dialect::C) return "  __atomic_thread_fence(__ATOMIC_SEQ_CST);\n";
-    if (dialect_ == Dialect::Hip)
-      return format("  __builtin_amdgcn_fence(__ATOMIC_SEQ_CST, \"{}\");\n", is_system_wide_ ? "" : "agent");
-    return dialect_ == Dialect::OpenCl ? format("  {}();\n", kDeviceFence)
-                                       : format("  __threadfence{}();\n", suffix());
-  }
-
   std::string_view suffix() const { return is_system_wide_ ? "_system" : ""; }
 
   Expr updated() const {
@@ -147,6 +141,15 @@ class Atomic {
 };
 
 }  // namespace
+
+std::string fence(Dialect dialect, ir::MemoryScope scope) {
+  const bool is_system_wide = scope == ir::MemoryScope::System;
+  if (dialect == Dialect::C) return "__atomic_thread_fence(__ATOMIC_SEQ_CST);";
+  if (dialect == Dialect::Hip)
+    return format("__builtin_amdgcn_fence(__ATOMIC_SEQ_CST, \"{}\");", is_system_wide ? "" : "agent");
+  return dialect == Dialect::OpenCl ? format("{}();", kDeviceFence)
+                                    : format("__threadfence{}();", is_system_wide ? "_system" : "");
+}
 
 Helper atomic_helper(Dialect dialect, const ir::Op& op, Scalar scalar) {
   return Atomic(dialect, op, scalar).helper();

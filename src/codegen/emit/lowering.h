@@ -10,10 +10,8 @@
 namespace anytile::codegen {
 
 enum class ScopeKind : uint8_t {
-  Plain,     ///< Runs once, or is part of a single operation.
-  Unrolled,  ///< A loop over a thread's registers.
-  Rolled,    ///< One that must stay a loop.
-  Branch,    ///< The kernel's own control flow, which all threads of a block follow together.
+  Plain,   ///< Runs once, or is part of a single operation.
+  Branch,  ///< The kernel's own control flow, which all threads of a block follow together.
   Loop,
 };
 
@@ -31,8 +29,8 @@ struct TileWindow {
   Expr is_whole;
 };
 
-/// What the CPU and GPU lowerings share: control flow, views, and values of a single element, which
-/// become C variables. A subclass decides where larger tiles live and how they are computed.
+/// Spells control flow, views, and values of a single element, which become C variables. The CPU's subclass
+/// also decides where larger tiles live and how they are computed; the thread IR of a GPU has none.
 ///
 /// The generated code may use `block_x`, `grid_x` and so on, and jump to the label `next_block`.
 class Lowering {
@@ -85,26 +83,19 @@ class Lowering {
   void lower_block(const ir::Block& block);
   virtual void lower_op(const ir::Op& op);
   /// An access, or an operation that has more than one element in an operand or result.
-  virtual void lower_tile_op(const ir::Op& op) = 0;
+  virtual void lower_tile_op(const ir::Op& /*op*/) {}
   virtual void jump(JumpKind kind) = 0;
   virtual void set_location(const ir::Location& location) = 0;
 
   /// Makes a variable for a tile that control flow will assign.
-  virtual void declare_tile(ir::Value value) = 0;
-  virtual void alias_tile(ir::Value value, ir::Value variable) = 0;
+  virtual void declare_tile(ir::Value /*value*/) {}
+  virtual void alias_tile(ir::Value /*value*/, ir::Value /*variable*/) {}
   /// All at once: a source may depend on any of the variables.
-  virtual void assign_tiles(std::span<const analysis::Flow> flows) = 0;
+  virtual void assign_tiles(std::span<const analysis::Flow> /*flows*/) {}
 
-  /// Gives these scalars other names, and `names` the ones that they had.
-  void exchange_scalars(std::map<ir::Value, Expr>& names) {
-    for (auto& [value, text] : names) std::swap(scalars_[value], text);
-  }
+  /// From now on `text` stands for the value.
+  void name_scalar(ir::Value value, Expr text) { scalars_[value] = std::move(text); }
 
-  /// How a variable counts as a `for` loop does.
-  struct Counting {
-    Expr first, goes_on, advance;
-  };
-  Counting counting(const ir::Op& loop, const Expr& counter) const;
   /// At the top of a loop's body.
   virtual void start_iteration(const ir::Op& /*loop*/) {}
 
@@ -112,6 +103,11 @@ class Lowering {
   Expr dimension(analysis::Dimension dimension) const;
 
  private:
+  /// How a variable counts as a `for` loop does.
+  struct Counting {
+    Expr first, goes_on, advance;
+  };
+  Counting counting(const ir::Op& loop, const Expr& counter) const;
   void lower_scalar_op(const ir::Op& op);
   void lower_if(const ir::Op& op);
   void lower_loop(const ir::Op& op);

@@ -149,12 +149,8 @@ Expr directed_arithmetic(Dialect dialect, const ir::Op& op, Scalar working, std:
 
 Expr float_operation(Dialect dialect, const ir::Op& op, Scalar scalar, std::span<const Expr> operands) {
   const bool flushes = scalar == Scalar::F32 && op.attrs.flag(Attr::FlushToZero);
-  const bool is_approximate =
-      op.code == Opcode::Exp2 || op.code == Opcode::Rsqrt ||
-      (op.code == Opcode::DivF && op.attrs.get<Rounding>(Attr::Rounding) == Rounding::Approx);
-  if (flushes &&
-      (dialect == Dialect::Cuda ? is_approximate : dialect == Dialect::C && op.code == Opcode::Exp2))
-    return format("at_flushed_{}({})", op.name(), fmt::join(operands, ", "));
+  if (flushes && dialect == Dialect::C && op.code == Opcode::Exp2)
+    return format("at_flushed_exp2({})", operands[0]);
   const auto flush = [&](const Expr& value) { return flushes ? format("at_flush({})", value) : value; };
   std::vector<Expr> widened;
   for (const Expr& operand : operands) widened.push_back(flush(widen(scalar, operand)));

@@ -58,7 +58,7 @@ class Cursor {
     return n;
   }
 
-  /// One for each axis of something.
+  /// A list with one integer for each axis of a tile or view.
   std::vector<int64_t> integers(int byte_count) {
     const size_t axes = count();
     if (axes > ir::kMaxRank) fail("a tile or view has more than {} axes", ir::kMaxRank);

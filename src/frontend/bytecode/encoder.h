@@ -34,7 +34,7 @@ class Encoder {
     return varint(static_cast<uint64_t>(value) << 1 ^ static_cast<uint64_t>(value >> 63));
   }
 
-  /// Their length, then the bytes.
+  /// Writes the length, then the bytes.
   Encoder& sized(std::string_view bytes) { return varint(bytes.size()).raw(bytes); }
 
   Encoder& integers(std::span<const int64_t> items, int byte_count) {

@@ -83,7 +83,7 @@ class FunctionReader {
   void read_assumption(ir::Attributes& attrs) {
     const uint8_t tag = in_.byte();
     if (tag == kSameElements) {
-      in_.integers(8);  // An assumption may always be forgotten.
+      in_.integers(8);  // It is always safe to drop an assumption.
       return;
     }
     if (tag != kDivisibleBy && tag != kBounded) malformed("an assumption is unknown");

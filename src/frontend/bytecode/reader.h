@@ -13,7 +13,7 @@ inline bool is_bytecode(std::string_view file) { return file.starts_with(kMagic)
 
 /// Reads and verifies the kernels of a Tile IR bytecode file, versions 13.1 to 13.5.
 std::vector<ir::Function> read(std::string_view file);
-/// For one that is part of a larger file.
+/// For bytecode inside a larger file, which shares its `allowance`.
 std::vector<ir::Function> read(std::string_view file, ir::Allowance& allowance);
 
 }  // namespace anytile::bytecode

@@ -21,7 +21,7 @@ class TableWriter {
   /// From the attributes of a `get_global`.
   void define_global(ir::Scalar scalar, const ir::Attributes& attrs);
 
-  /// Returns its number. `add_location` then takes the place of each of its operations in turn.
+  /// Returns the function's number. Then call `add_location` for each of its operations in order.
   uint64_t begin_debug_function(const ir::Function& function);
   void add_location(const ir::Location& location);
 

@@ -50,7 +50,7 @@ std::vector<uint64_t> Tables::read_numbers(Cursor& in, int bytes) const {
   return numbers;
 }
 
-/// A count, the offsets of the entries, and their bytes up to the end of the range.
+/// A table is a count, the offsets of the entries, and their bytes up to the end of the range.
 std::vector<std::string_view> Tables::read_table(Cursor in, int offset_bytes) const {
   if (in.remaining() == 0 || Cursor(in).varint() == 0) return {};
   const std::vector<uint64_t> offsets = read_numbers(in, offset_bytes);

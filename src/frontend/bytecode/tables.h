@@ -12,7 +12,7 @@ namespace anytile::bytecode {
 /// The header and the sections of a file, which its functions refer to by index.
 class Tables {
  public:
-  /// `allowance` pays for the tables, and for each copy that is taken from them.
+  /// `allowance` is charged for the memory of the tables, and of each copy that is taken from them.
   Tables(std::string_view file, ir::Allowance& allowance);
 
   /// The x of version 13.x.

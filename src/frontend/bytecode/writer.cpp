@@ -17,7 +17,7 @@ using Kind = Field::Kind;
 
 constexpr int kOldestWritten = 3;
 
-/// Opcodes are given out in order, so each version has a range.
+/// Opcodes are assigned in order, so each version of the bytecode adds a range of them.
 int first_version_with(const Op& op) {
   const uint64_t number = ir::info(op.code).bytecode;
   if (number > ir::info(Opcode::AliasFence).bytecode)
@@ -45,7 +45,7 @@ int version_for(const ir::Function& function) {
   return minor;
 }
 
-/// Bytecode takes two operations for this.
+/// An `assume` of both divisibility and bounds is two operations in bytecode.
 bool assumes_two_things(const Op& op) {
   return op.attrs.has(Attr::DivisibleBy) && (op.attrs.has(Attr::Lower) || op.attrs.has(Attr::Upper));
 }
@@ -208,7 +208,7 @@ class FunctionWriter {
     }
   }
 
-  /// What an operation does when the IR names no mode. Older bytecode names none for exp and tanh.
+  /// An operation's rounding mode when the IR names none. Older bytecode names none for exp and tanh.
   static ir::Rounding implied_rounding(Opcode code) {
     switch (code) {
       case Opcode::Exp:

@@ -11,7 +11,7 @@ using language::recorder;
 using language::refuse;
 using language::Scope;
 
-/// Adds an operation that takes a token, which `order_accesses` gives it.
+/// Adds an operation that takes a token. `order_accesses` supplies the token later.
 void add_ordered(Opcode code, const Values& operands = {}, ir::Attributes attrs = {}) {
   Recorder& out = recorder();
   std::vector<ir::Value> used = out.use(operands);
@@ -19,7 +19,7 @@ void add_ordered(Opcode code, const Values& operands = {}, ir::Attributes attrs 
   out.add({code, std::move(used), {out.use(out.new_value(ir::Type::token()))}, std::move(attrs)});
 }
 
-/// Tile IR's `for` runs to its end, so one that is left early becomes a `loop` that counts for itself.
+/// Tile IR's `for` cannot be left early, so such a loop becomes a `loop` with an explicit counter.
 void add_as_open_loop(Scope loop) {
   Recorder& out = recorder();
   const Value stop = loop.bounds[1], step = loop.bounds[2];
@@ -27,7 +27,8 @@ void add_as_open_loop(Scope loop) {
   ir::Block& body = out.open(Scope::Kind::Loop).block;
   branch(apply(Function::Less, {next, stop}), {}, [] { jump(Jump::Break); });
   out.add(transform::assignment(loop.block.arguments[0], out.use(next)));
-  // Never past the stop, so that it cannot wrap. The distance to it fits the unsigned type.
+  // The counter never advances past the stop, so it cannot wrap. The distance to the stop fits the unsigned
+  // type.
   const DType distance = language::unsigned_like(stop.type);
   const Value has_room = apply(
       Function::Less, {convert(step, distance), convert(apply(Function::Subtract, {stop, next}), distance)});

@@ -104,7 +104,7 @@ ir::Attributes attributes_for(Function function, Opcode code, DType type, const 
   return attrs;
 }
 
-/// A remainder, given the divisor's sign.
+/// Corrects a truncated remainder to have the divisor's sign, as Python's % does.
 Value floored(Value remainder, Value divisor) {
   const Value zero = number(divisor.type, 0), is_negative = apply(Function::Less, {divisor, zero});
   const Value differs = apply(Function::Xor, {apply(Function::Less, {remainder, zero}), is_negative});
@@ -185,7 +185,7 @@ Value select(Value condition, Value x, Value y) {
 
 Value assume_divisible(Value x, int64_t divisor) {
   if (divisor < 1) refuse("the divisor is {}; it must be positive", divisor);
-  // Tile IR takes powers of two, which are all that widen an access.
+  // Tile IR takes only powers of two, and no other divisor could widen an access.
   return make(Opcode::Assume, {x}, x.type, {}, {{Attr::DivisibleBy, divisor & -divisor}});
 }
 

@@ -136,7 +136,7 @@ ir::Attributes view_attributes(const TileOfArray& tile, MemoryOrder strongest) {
   return attrs;
 }
 
-/// Tile IR has no views without axes.
+/// Views an array of rank 0 as a row of one element, since Tile IR has no views without axes.
 TileOfArray as_row(const TileOfArray& scalar) {
   const Value one = number(DType::Int32, 1);
   return {{scalar.array[0], one, one}, {number(DType::Int32, 0)}, scalar.options};
@@ -157,7 +157,7 @@ Pointers pointers_to(const Elements& elements) {
   };
   for (size_t axis = 0; axis < rank_of(array); ++axis) {
     const Value index = broadcast(wide(elements.indices[axis]), shape);
-    // As unsigned, a negative index is beyond the end.
+    // Compared as unsigned, a negative index is beyond the end.
     if (elements.check_bounds)
       fold(mask, Function::And,
            apply(Function::Less, {convert(index, DType::UInt64), convert(array[1 + axis], DType::UInt64)}));

@@ -46,7 +46,7 @@ Recorder::~Recorder() { active_recorder = outer_; }
 Recorder* Recorder::active() { return active_recorder; }
 
 void Recorder::note_array(size_t parameter, const Values& words) {
-  // The parameters are the first values.
+  // The parameters are the first values, so a parameter's id is also its index.
   recording_.arrays.push_back({parameter_values_[parameter][0].id, use(words)});
 }
 
@@ -57,7 +57,7 @@ Recording Recorder::finish() {
   transform::construct_ssa(function);
   ir::verify(function);
   transform::require_supported(function);
-  transform::remove_dead_code(function);  // so that only real uses keep a product from fusing
+  transform::remove_dead_code(function);  // so that dead uses do not keep a multiply from fusing
   transform::fuse_multiply_add(function);
   return std::move(recording_);
 }
@@ -177,7 +177,7 @@ Here last_place() { return recorder().location(); }
 Values parameter(size_t number) { return recorder().parameter_values(number); }
 
 Value declare(Value initial) {
-  // A copy knows no place in the source, so a bad one is left for its first use to report.
+  // A copy constructor has no source location, so an invalid copy is reported at its first use.
   if (!Recorder::active() || !Recorder::active()->is_visible(initial)) return initial;
   Recorder& out = recorder();
   const Value variable = out.new_value(out.type(initial), initial.type);
@@ -187,7 +187,7 @@ Value declare(Value initial) {
 
 void assign(Value& variable, Value value) {
   Recorder& out = recorder();
-  if (!out.is_outer(variable)) {  // No region has to carry it, so its shape may change.
+  if (!out.is_outer(variable)) {  // No loop or branch has to carry it, so its shape may change.
     variable = declare(value);
     return;
   }

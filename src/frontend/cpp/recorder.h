@@ -24,7 +24,7 @@ struct Scope {
   uint32_t number = 0;
   ir::Block block = {};
   Values bounds = {};    ///< The start, stop and step of a counted loop.
-  bool is_left = false;  ///< By a break or a return.
+  bool is_left = false;  ///< A break or a return leaves it early.
 };
 
 class Recorder {
@@ -41,7 +41,7 @@ class Recorder {
   void set_location(detail::Here here) { here_ = here; }
   detail::Here location() const { return here_; }
   std::string place() const { return fmt::format("{}:{}", here_.file, here_.line); }
-  /// For destructors, which cannot throw: the next operation does.
+  /// For destructors, which cannot throw: the next operation throws the error instead.
   void defer_error(std::string message);
   void throw_deferred() const;
 
@@ -51,7 +51,7 @@ class Recorder {
 
   /// Whether the value is of this kernel, and in scope.
   bool is_visible(Value value) const;
-  /// Throws unless it is visible.
+  /// The IR value. Throws unless it is visible.
   ir::Value use(Value value) const;
   std::vector<ir::Value> use(const Values& values) const;
   ir::Type type(Value value) const { return recording_.function.type(use(value)); }
@@ -99,10 +99,10 @@ Value number(DType type, const detail::Number& value);
 /// "[4, 8]"
 std::string to_string(const Extents& shape);
 void check_shape(const Extents& shape);
-/// Returns it counted from the first.
+/// Returns the axis as a non-negative number.
 size_t checked_axis(int64_t axis, size_t rank);
 Extents common_shape(const Values& values);
-/// At the widest of their types and `least`, since an operation takes indices of one type.
+/// Converts indices to the widest of their types and `least`, since an operation takes indices of one type.
 Values as_indices(const Values& indices, DType least);
 
 template <typename Enum>

@@ -19,10 +19,11 @@ Number identity_of(Function function, DType type) {
   return is_lowest ? Number(is_signed(type) ? static_cast<int64_t>(~highest) : 0) : Number(highest);
 }
 
-/// With the batch axis of `total`, if it has one.
-Value batched(Value matrix, const Extents& total) {
+/// Broadcasts an operand along the batch axis of the accumulator, if that has one.
+Value batched(Value matrix, const Extents& accumulator) {
   const Extents own = shape_of(matrix);
-  return total.size() == 2 ? matrix : broadcast(matrix, {total[0], own[own.size() - 2], own.back()});
+  return accumulator.size() == 2 ? matrix
+                                 : broadcast(matrix, {accumulator[0], own[own.size() - 2], own.back()});
 }
 
 }  // namespace
@@ -97,34 +98,34 @@ Value position_of(Value x, Along along, Function extreme, const Maths& options) 
       })[1];
 }
 
-Value multiply_add(Value x, Value y, Value total, const Values& scales, bool fast) {
-  const Extents shape = shape_of(total);
-  if (extent_of(x, -1) != extent_of(y, -2) || extent_of(x, -2) != extent_of(total, -2) ||
-      extent_of(y, -1) != extent_of(total, -1))
-    refuse("factors of shapes {} and {} do not multiply to {}", to_string(shape_of(x)),
+Value multiply_add(Value x, Value y, Value accumulator, const Values& scales, bool fast) {
+  const Extents shape = shape_of(accumulator);
+  if (extent_of(x, -1) != extent_of(y, -2) || extent_of(x, -2) != extent_of(accumulator, -2) ||
+      extent_of(y, -1) != extent_of(accumulator, -1))
+    refuse("operands of shapes {} and {} do not multiply to {}", to_string(shape_of(x)),
            to_string(shape_of(y)), to_string(shape));
-  Values operands{batched(x, shape), batched(y, shape), total};
+  Values operands{batched(x, shape), batched(y, shape), accumulator};
   for (const Value scale : scales) operands.push_back(batched(scale, shape));
   ir::Attributes attrs;
   if (!is_float(x.type)) attrs = {{Attr::Signed, is_signed(x.type)}, {Attr::SignedRhs, is_signed(y.type)}};
   if (fast && x.type != DType::Float8E4M3FN && x.type != DType::Float8E5M2)
-    refuse("only products of 8-bit floats have a fast sum");
+    refuse("only MMAs of 8-bit floats have fast accumulation");
   if (fast) attrs.set(Attr::FastAccumulation, 1);
   const Opcode code = !scales.empty() ? Opcode::MmaFScaled : is_float(x.type) ? Opcode::MmaF : Opcode::MmaI;
-  return language::make(code, operands, total.type, shape, std::move(attrs));
+  return language::make(code, operands, accumulator.type, shape, std::move(attrs));
 }
 
-Value multiply(Value x, Value y, DType total) {
+Value multiply(Value x, Value y, DType accumulator) {
   const bool x_is_row = shape_of(x).size() == 1, y_is_row = shape_of(y).size() == 1;
   if (x_is_row) x = expand_dims(x, 0);
   if (y_is_row) y = expand_dims(y, 1);
   Extents shape{extent_of(x, -2), extent_of(y, -1)};
-  const auto batch = [](Value factor) { return shape_of(factor).size() == 3 ? extent_of(factor, 0) : 0; };
+  const auto batch = [](Value operand) { return shape_of(operand).size() == 3 ? extent_of(operand, 0) : 0; };
   if (const int64_t count = std::max(batch(x), batch(y))) shape.insert(shape.begin(), count);
-  const Value product = multiply_add(x, y, broadcast(language::number(total, 0), shape), {}, false);
+  const Value result = multiply_add(x, y, broadcast(language::number(accumulator, 0), shape), {}, false);
   if (x_is_row) shape.erase(shape.end() - 2);
   if (y_is_row) shape.pop_back();
-  return convert(reshape(product, shape), x.type);
+  return convert(reshape(result, shape), x.type);
 }
 
 void refuse_axes() { language::refuse("the axes to reduce must be different ones that the tile has"); }

@@ -1,6 +1,8 @@
 #include "gpu/emit/cuda_helpers.h"
 
-namespace anytile::codegen::gpu {
+#include "codegen/emit/scalar.h"
+
+namespace anytile::gpu {
 namespace {
 
 using fmt::format;
@@ -12,11 +14,26 @@ std::string numbered(std::string_view pattern, size_t first, size_t end) {
   return format("{}", fmt::join(items, ", "));
 }
 
-std::string_view spelling_of(FactorType type) {
-  const std::string_view name = ir::name_of(type.scalar);
-  return type.scalar == ir::Scalar::I8 ? (type.is_signed ? "s8" : "u8")
-         : name.starts_with("f8")      ? name.substr(2, 4)
-                                       : name;
+/// Of operand 0 or 1 of an MMA instruction.
+std::string_view type_of(const Op& mma, size_t operand) {
+  const auto scalar = mma.attrs.get<Scalar>(operand == 0 ? Attr::AType : Attr::BType);
+  const std::string_view name = ir::name_of(scalar);
+  if (scalar == Scalar::I8)
+    return mma.attrs.flag(operand == 0 ? Attr::Signed : Attr::SignedRhs) ? "s8" : "u8";
+  return name.starts_with("f8") ? name.substr(2, 4) : name;
+}
+
+/// Arithmetic on words of two 16-bit floats. Before sm_90, bf16 has only the fused instruction.
+void add_packed_helpers(std::vector<Helper>& helpers, std::string_view type, std::string_view one) {
+  helpers.push_back({format(
+      R"x(u32 at_fma_{0}x2(u32 a, u32 b, u32 c) {{ u32 y; asm("fma.rn.{0}x2 %0, %1, %2, %3;" : "=r"(y) : "r"(a), "r"(b), "r"(c)); return y; }})x",
+      type)});
+  helpers.push_back(
+      {format("u32 at_addf_{0}x2(u32 a, u32 b) {{ return at_fma_{0}x2(a, {1}, b); }}", type, one)});
+  helpers.push_back({format(
+      "u32 at_subf_{0}x2(u32 a, u32 b) {{ return at_fma_{0}x2(b, {1} | 0x80008000, a); }}", type, one)});
+  helpers.push_back(
+      {format("u32 at_mulf_{0}x2(u32 a, u32 b) {{ return at_fma_{0}x2(a, b, 0x80008000); }}", type)});
 }
 
 }  // namespace
@@ -30,18 +47,13 @@ std::vector<Helper> cuda_helpers(const Target& target) {
       {"u64 at_multiply_high(u64 a, u64 b) { return __umul64hi(a, b); }"},
       {R"x(f32 at_from_f16(u16 x) { f32 y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y; })x"},
       {R"x(u16 at_to_f16(f32 x) { u16 y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; })x"},
-      {R"x(f32 at_flushed_exp2(f32 x) { f32 y; asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x)); return y; })x"},
-      {R"x(f32 at_flushed_rsqrt(f32 x) { f32 y; asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x)); return y; })x"},
-      {R"x(f32 at_flushed_divf(f32 a, f32 b) { f32 y; asm("div.approx.ftz.f32 %0, %1, %2;" : "=f"(y) : "f"(a), "f"(b)); return y; })x"},
       {R"x(u32 at_cluster_size() { u32 y; asm("mov.u32 %0, %%cluster_nctarank;" : "=r"(y)); return y; })x"},
-      {R"x(void* at_in_block(void* shared, u32 rank) { void* y; asm("mapa.u64 %0, %1, %2;" : "=l"(y) : "l"(shared), "r"(rank)); return y; })x"},
-      {R"x(void at_mbarrier_arrive_in_block(u32 barrier, u32 rank) {
+      {R"x(void* at_in_cta(void* shared, u32 rank) { void* y; asm("mapa.u64 %0, %1, %2;" : "=l"(y) : "l"(shared), "r"(rank)); return y; })x"},
+      {R"x(void at_mbarrier_arrive_in_cta(u32 barrier, u32 rank) {
   asm volatile("{ .reg .b32 far; mapa.shared::cluster.u32 far, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [far]; }"
                :: "r"(barrier), "r"(rank) : "memory");
 })x"},
-      {R"x(void at_send(u32 to, u32 barrier, u32 rank, const char* word) {  // to that block, whose barrier counts it
-  u32 bits;
-  memcpy(&bits, word, 4);
+      {R"x(void at_send(u32 to, u32 barrier, u32 rank, u32 bits) {  // to that CTA, whose mbarrier counts it
   asm volatile("{ .reg .b32 to, barrier; mapa.shared::cluster.u32 to, %0, %2; mapa.shared::cluster.u32 barrier, %1, %2;"
                " st.async.shared::cluster.mbarrier::complete_tx::bytes.u32 [to], %3, [barrier]; }"
                :: "r"(to), "r"(barrier), "r"(rank), "r"(bits) : "memory");
@@ -50,7 +62,7 @@ std::vector<Helper> cuda_helpers(const Target& target) {
   asm volatile("{ .reg .pred p; setp.eq.u32 p, %0, 0; again: @p nanosleep.u32 0; @p bra again; }" :: "r"(never_zero) : "memory");
 })x"},
       {R"x(void at_prefetch(address place) { asm volatile("prefetch.global.L2 [%0];" :: "l"(place)); })x"},
-      {R"x(f32 at_divide_any(f32 a, f32 b) {  // in f64 no step leaves the normal range, so this needs no branch
+      {R"x(f32 at_divide_without_branches(f32 a, f32 b) {  // in f64 no step leaves the normal range, so this needs no branch
   const f64 reciprocal = 1.0 / b, estimate = a * reciprocal, rest = fma(-(f64)b, estimate, (f64)a);
   return fabs(rest) > 0 ? fma(rest, reciprocal, estimate) : estimate;
 })x"},
@@ -76,15 +88,17 @@ std::vector<Helper> cuda_helpers(const Target& target) {
       {R"x(void at_mbarrier_arrive(u32 barrier) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(barrier) : "memory");
 })x"},
-      {R"x(void at_advance(u32& stage, u32& parity, u32 stages) {
-  if (++stage == stages) { stage = 0; parity ^= 1; }
+      {R"x(void at_mbarrier_arrive_after_copies(u32 barrier) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" :: "r"(barrier) : "memory");
 })x"},
       {R"x(u64 at_descriptor(u32 start, u32 panel_stride, u32 swizzle_bytes) {  // all in bytes
   const u32 mode = swizzle_bytes == 128 ? 1 : swizzle_bytes == 64 ? 2 : 3, eight_lines = 8 * swizzle_bytes;
   return (u64)(mode << 30 | eight_lines >> 4) << 32 | ((panel_stride >> 4 << 16) + (start >> 4));
 })x"},
   };
+  add_packed_helpers(helpers, "f16", "0x3c003c00");
   if (target.matrix_unit == MatrixUnit::Turing) return helpers;
+  add_packed_helpers(helpers, "bf16", "0x3f803f80");
   helpers.insert(
       helpers.end(),
       {
@@ -92,17 +106,61 @@ std::vector<Helper> cuda_helpers(const Target& target) {
           {R"x(u32 at_pair_f16(f32 low, f32 high) { u32 y; asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(y) : "f"(high), "f"(low)); return y; })x"},
           {R"x(u32 at_pair_bf16(f32 low, f32 high) { u32 y; asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(y) : "f"(high), "f"(low)); return y; })x"},
       });
+  if (target.matrix_unit != MatrixUnit::Ada) return helpers;
+  for (const Scalar scalar : {Scalar::F8E4M3FN, Scalar::F8E5M2})
+    helpers.push_back({format(
+        R"x(u32 at_ftof_{}x2(u32 x) {{ u32 y; asm("cvt.rn.f16x2.{}x2 %0, %1;" : "=r"(y) : "h"((u16)x)); return y; }})x",
+        ir::name_of(scalar), ir::name_of(scalar).substr(2, 4))});
+  for (const Scalar scalar : {Scalar::F8E4M3FN, Scalar::F8E5M2})
+    helpers.push_back({format(
+        R"x(u32 at_pair_{}(f32 low, f32 high) {{ u16 y; asm("cvt.rn.satfinite.{}x2.f32 %0, %1, %2;" : "=h"(y) : "f"(high), "f"(low)); return y; }})x",
+        ir::name_of(scalar), ir::name_of(scalar).substr(2, 4))});
+  if (target.has_wgmma)
+    helpers.push_back(
+        {R"x(f32 at_to_tf32(f32 x) { u32 y; asm("cvt.rn.tf32.f32 %0, %1;" : "=r"(y) : "f"(x)); return at_float32(y); })x"});
   return helpers;
 }
 
-Helper wgmma_helper(const Wgmma& product) {
-  const bool is_integer = product.types[0].scalar == ir::Scalar::I8, in_registers = !product.a_words.empty();
-  const auto type = [&](size_t i) { return spelling_of(product.types[i]); };
-  const size_t count = product.columns / 2, b_number = count + (in_registers ? 4 : 1);
-  const int bytes = ir::byte_size(product.types[0].scalar);
-  std::string flags = format("{:d}{}", !product.overwrites, is_integer ? "" : ", 1, 1");
-  if (bytes == 2 && !in_registers) flags += format(", {:d}", !product.a.is_depth_major);
-  if (bytes == 2) flags += format(", {:d}", !product.b.is_depth_major);
+Helper arithmetic_helper(const Op& op, Scalar scalar) {
+  std::string name(op.attrs.text());
+  std::ranges::transform(name, name.begin(),
+                         [](char c) { return c == '.' ? '_' : static_cast<char>(std::tolower(c)); });
+  const std::string_view type = codegen::c_type({scalar});
+  const char constraint = scalar == Scalar::F32 ? 'f' : 'h';
+  const size_t end = 1 + op.operands.size();
+  return {format(R"x({0} at_{1}({2}) {{ {0} y; asm("{3} {4};" : "={5}"(y) : {6}); return y; }})x", type, name,
+                 numbered(format("{} x{{}}", type), 1, end), op.attrs.text(), numbered("%{}", 0, end),
+                 constraint, numbered(format("\"{}\"(x{{}})", constraint), 1, end))};
+}
+
+Helper reduction_helper(const Op& store, ir::Element registers) {
+  const auto scalar = store.attrs.get<Scalar>(Attr::AType);
+  const size_t width = store.attrs.get(Attr::Width);
+  const bool is_system_wide = store.attrs.get<ir::MemoryScope>(Attr::Scope) == ir::MemoryScope::System;
+  const bool is_half = scalar != Scalar::F32, has_pairs = is_half && registers.bytes() == 4;
+  const std::string vector = width > 1 ? format(".v{}", width) : "", values = numbered("%{}", 1, 1 + width);
+  return {format(R"(void at_red_{0}_{1}{2}_{3}(address place, const {4}* x) {{
+  asm volatile("red.relaxed.{0}.global.add{5}{6}.{1}{2} [%0], {7};" :: "l"(place), {8} : "memory");
+}})",
+                 is_system_wide ? "sys" : "gpu", ir::name_of(scalar), has_pairs ? "x2" : "", width,
+                 codegen::c_type(registers), is_half ? ".noftz" : "", vector,
+                 width > 1 ? format("{{{}}}", values) : values,
+                 numbered(format("\"{}\"(x[{{}}])", has_pairs ? 'r'
+                                                    : is_half ? 'h'
+                                                              : 'f'),
+                          0, width))};
+}
+
+Helper wgmma_helper(const Op& wgmma) {
+  const auto scalar = wgmma.attrs.get<Scalar>(Attr::AType);
+  const bool is_integer = scalar == Scalar::I8, has_a = !wgmma.attrs.has(Attr::AMatrix),
+             overwrites = wgmma.attrs.flag(Attr::Overwrites);
+  const size_t n = wgmma.attrs.get(Attr::Count), count = n / 2, b_number = count + (has_a ? 4 : 1);
+  const int bytes = ir::byte_size(scalar);
+  std::string flags = format("{:d}{}", !overwrites, is_integer ? "" : ", 1, 1");
+  for (const Attr matrix : {Attr::AMatrix, Attr::BMatrix})
+    if (bytes == 2 && wgmma.attrs.has(matrix))
+      flags += format(", {:d}", wgmma.attrs.integers(matrix)[2] == 0);
   std::string digits = flags;
   std::erase_if(digits, [](char c) { return c == ',' || c == ' '; });
   return {format(
@@ -110,62 +168,62 @@ Helper wgmma_helper(const Wgmma& product) {
   asm volatile("wgmma.mma_async.sync.aligned.m64n{2}k{7}.{8}.{0}.{1} {{{9}}}, {10}, %{11}, {12};"
                : {13} : {14}, "l"(b));
 }})",
-      type(0), type(1), product.columns, in_registers ? 'r' : 's', digits, is_integer ? "u32" : "f32",
-      in_registers ? "const u32*" : "u64", kWgmmaDepthBytes / bytes, is_integer ? "s32" : "f32",
+      type_of(wgmma, 0), type_of(wgmma, 1), n, has_a ? 'r' : 's', digits, is_integer ? "u32" : "f32",
+      has_a ? "const u32*" : "u64", kWgmmaKBytes / bytes, is_integer ? "s32" : "f32",
       numbered("%{}", 0, count),
-      in_registers ? format("{{{}}}", numbered("%{}", count, b_number)) : format("%{}", count), b_number,
-      flags,
-      numbered(format("\"{}{}\"(d[{{}}])", product.overwrites ? '=' : '+', is_integer ? 'r' : 'f'), 0, count),
-      in_registers ? numbered("\"r\"(a[{}])", 0, 4) : "\"l\"(a)")};
+      has_a ? format("{{{}}}", numbered("%{}", count, b_number)) : format("%{}", count), b_number, flags,
+      numbered(format("\"{}{}\"(d[{{}}])", overwrites ? '=' : '+', is_integer ? 'r' : 'f'), 0, count),
+      has_a ? numbered("\"r\"(a[{}])", 0, 4) : "\"l\"(a)")};
 }
 
-Helper mma_helper(const MatrixProduct& product) {
-  const MatrixInstruction& instruction = product.instruction;
-  const bool is_integer = instruction.scalar == ir::Scalar::I8;
-  const size_t sums = instruction.sums_in_a_lane(), a = instruction.words_in_a_lane(0),
+Helper mma_helper(const Op& warp_mma, const WarpMma& instruction) {
+  const bool is_integer = instruction.scalar == Scalar::I8, promotes = warp_mma.attrs.flag(Attr::Promotes);
+  const size_t sums = instruction.accumulators_in_a_lane(), a = instruction.words_in_a_lane(0),
                b = instruction.words_in_a_lane(1);
   return {format(R"(void at_mma_{0}_{1}{2}({3}* sums, const u32* a, const u32* b) {{
   {3} {4};
   asm("{5}.row.col.{6}.{0}.{1}.{6} {{{7}}}, {{{8}}}, {{{9}}}, {{{7}}};"
       : {10} : {11}, {12});{13}
 }})",
-                 spelling_of(product.types[0]), spelling_of(product.types[1]),
-                 product.adds_apart ? "_apart" : "", is_integer ? "u32" : "f32",
-                 product.adds_apart ? "d[4] = {}" : "*d = sums", instruction.name(),
+                 type_of(warp_mma, 0), type_of(warp_mma, 1), promotes ? "_promoted" : "",
+                 is_integer ? "u32" : "f32", promotes ? "d[4] = {}" : "*d = sums", instruction.name(),
                  is_integer ? "s32" : "f32", numbered("%{}", 0, sums), numbered("%{}", sums, sums + a),
                  numbered("%{}", sums + a, sums + a + b),
                  numbered(is_integer ? "\"+r\"(d[{}])" : "\"+f\"(d[{}])", 0, sums),
                  numbered("\"r\"(a[{}])", 0, a), numbered("\"r\"(b[{}])", 0, b),
-                 product.adds_apart ? format("\n  {};", numbered("sums[{0}] += d[{0}]", 0, sums)) : "")};
+                 promotes ? format("\n  {};", numbered("sums[{0}] += d[{0}]", 0, sums)) : "")};
 }
 
-Helper matrix_load_helper(const MatrixLoad& load) {
+Helper matrix_load_helper(const Op& ldmatrix) {
+  const size_t count = ldmatrix.attrs.get(Attr::Count);
+  const bool is_transposed = ldmatrix.attrs.flag(Attr::Transposed);
   return {format(R"(void at_load_{0}_matrices{1}(u32* words, u32 row) {{
   asm volatile("ldmatrix.sync.aligned.m8n8.x{0}{2}.shared.b16 {{{3}}}, [%{0}];" : {4} : "r"(row) : "memory");
 }})",
-                 load.count, load.is_transposed ? "_transposed" : "", load.is_transposed ? ".trans" : "",
-                 numbered("%{}", 0, load.count), numbered("\"=r\"(words[{}])", 0, load.count))};
+                 count, is_transposed ? "_transposed" : "", is_transposed ? ".trans" : "",
+                 numbered("%{}", 0, count), numbered("\"=r\"(words[{}])", 0, count))};
 }
 
-Helper async_copy_helper(const AsyncCopy& copy) {
+Helper async_copy_helper(const Op& cp_async) {
+  const int64_t bytes = cp_async.attrs.get(Attr::Bytes);
   // Only 16 bytes may bypass L1.
-  return {format(R"(void at_copy_{0}_bytes(u32 to, address from, bool is_inside) {{
-  asm volatile("cp.async.{1}.shared.global [%0], [%1], {0}, %2;" :: "r"(to), "l"(from), "r"(is_inside ? {0} : 0) : "memory");
+  return {format(R"(void at_copy_{0}_bytes(u32 to, address from, u32 size) {{
+  asm volatile("cp.async.{1}.shared.global.L2::128B [%0], [%1], {0}, %2;" :: "r"(to), "l"(from), "r"(size) : "memory");
 }})",
-                 copy.bytes, copy.bytes == 16 ? "cg" : "ca")};
+                 bytes, bytes == 16 ? "cg" : "ca")};
 }
 
-Helper tensor_copy_helper(const TensorCopy& copy) {
-  const size_t rank = copy.coordinates.size();
+Helper tensor_copy_helper(const Op& copy) {
+  const size_t rank = copy.list().size();
+  const bool multicasts = copy.attrs.flag(Attr::Multicast);
   const std::string parameters = numbered("u32 c{}", 0, rank), inputs = numbered("\"r\"(c{})", 0, rank);
-  if (copy.channel)
+  if (copy.code == Opcode::BulkLoad)
     return {format(R"(void at_tensor_load_{0}d{4}(const TensorMap* map, u32 to, u32 barrier, {1}) {{
   asm volatile("cp.async.bulk.tensor.{0}d.shared::cluster.global.mbarrier::complete_tx::bytes{5} [%1], [%0, {{{2}}}], [%2]{6};"
                :: "l"(map), "r"(to), "r"(barrier), {3} : "memory");
 }})",
-                   rank, parameters, numbered("%{}", 3, 3 + rank), inputs,
-                   copy.is_for_both ? "_for_both" : "", copy.is_for_both ? ".multicast::cluster" : "",
-                   copy.is_for_both ? ", 3" : "")};
+                   rank, parameters, numbered("%{}", 3, 3 + rank), inputs, multicasts ? "_multicast" : "",
+                   multicasts ? ".multicast::cluster" : "", multicasts ? ", 3" : "")};
   return {format(R"(void at_tensor_store_{0}d(const TensorMap* map, u32 from, {1}) {{
   asm volatile("cp.async.bulk.tensor.{0}d.global.shared::cta.bulk_group [%0, {{{2}}}], [%1];"
                :: "l"(map), "r"(from), {3} : "memory");
@@ -173,4 +231,41 @@ Helper tensor_copy_helper(const TensorCopy& copy) {
                  rank, parameters, numbered("%{}", 2, 2 + rank), inputs)};
 }
 
-}  // namespace anytile::codegen::gpu
+/// Each field is a read and a write, so the map is put together in shared memory and then copied out.
+Helper map_writing_helper(const Op& write_map) {
+  const ir::Integers& box = write_map.attrs.integers(Attr::Box);
+  const auto scalar = write_map.attrs.get<Scalar>(Attr::AType);
+  const int64_t bytes = ir::byte_size(scalar), swizzle = write_map.attrs.get(Attr::Swizzle);
+  // PTX's numbers for u8, u16, u32, u64 and tf32. Rounding what is already tf32 changes nothing.
+  const int type = scalar == Scalar::TF32 ? 11 : bytes == 8 ? 4 : exponent_of(bytes);
+  std::string fields;
+  const auto set = [&](std::string_view field, const std::string& value, const std::string& operand = "") {
+    const bool is_wide = operand.starts_with("\"l\"");
+    fields += format(
+        R"(  asm volatile("tensormap.replace.tile.{}.shared::cta.b1024.b{} [%0], {};" :: "r"(place){} : "memory");)"
+        "\n",
+        field, is_wide ? 64 : 32, value, operand.empty() ? "" : ", " + operand);
+  };
+  set("global_address", "%1", R"("l"(base))");
+  set("rank", std::to_string(box.size() - 1));
+  for (size_t axis = 0; axis < box.size(); ++axis) {
+    set("box_dim", format("{}, {}", axis, box[axis]));
+    set("global_dim", format("{}, %1", axis), format(R"("r"(extent{}))", axis));
+    set("element_stride", format("{}, 1", axis));
+    if (axis > 0)
+      set("global_stride", format("{}, %1", axis - 1), format(R"("l"(stride{} * {}))", axis, bytes));
+  }
+  set("elemtype", std::to_string(type));
+  set("swizzle_mode", std::to_string(swizzle == 0 ? 0 : exponent_of(swizzle / 16)));
+  return {
+      format(R"(void at_write_map_{0}_{1}_{2}(const TensorMap* map, char* scratch, address base, {3}, {4}) {{
+  const u32 place = (u32)__cvta_generic_to_shared(scratch);
+  _Pragma("unroll") for (int i = 0; i < 8; ++i) ((uint4*)scratch)[i] = uint4{{}};
+{5}  _Pragma("unroll 1") for (int i = 0; i < 8; ++i) ((uint4*)map)[i] = ((uint4*)scratch)[i];
+  asm volatile("fence.proxy.tensormap::generic.release.gpu; fence.proxy.tensormap::generic.acquire.gpu [%0], 128;" :: "l"(map) : "memory");
+}})",
+             type, swizzle, fmt::join(box, "x"), numbered("u32 extent{}", 0, box.size()),
+             numbered("u64 stride{}", 0, box.size()), fields)};
+}
+
+}  // namespace anytile::gpu

@@ -2,20 +2,27 @@
 #pragma once
 
 #include "codegen/emit/prelude.h"
-#include "gpu/thread/thread_program.h"
+#include "gpu/layout/warp_mma.h"
 
-namespace anytile::codegen::gpu {
+namespace anytile::gpu {
+
+using codegen::Helper;
 
 /// Those that take no compile-time parameters.
 std::vector<Helper> cuda_helpers(const Target& target);
 
-/// (sums, the descriptor or the words of a, the descriptor of b)
-Helper wgmma_helper(const Wgmma& product);
-Helper mma_helper(const MatrixProduct& product);
-Helper matrix_load_helper(const MatrixLoad& load);
-Helper async_copy_helper(const AsyncCopy& copy);
-
+/// For an element-wise operation whose `text` names an instruction.
+Helper arithmetic_helper(const Op& op, Scalar scalar);
+/// (address, registers), for a `st` that adds atomically.
+Helper reduction_helper(const Op& store, ir::Element registers);
+/// (accumulator, the descriptor or the words of A, the descriptor of B)
+Helper wgmma_helper(const Op& wgmma);
+Helper mma_helper(const Op& warp_mma, const WarpMma& instruction);
+Helper matrix_load_helper(const Op& ldmatrix);
+Helper async_copy_helper(const Op& cp_async);
 /// (const TensorMap* map, u32 shared_address, [u32 mbarrier,] coordinates...)
-Helper tensor_copy_helper(const TensorCopy& copy);
+Helper tensor_copy_helper(const Op& copy);
+/// (const TensorMap* map, char* scratch, address base, extents..., strides...)
+Helper map_writing_helper(const Op& write_map);
 
-}  // namespace anytile::codegen::gpu
+}  // namespace anytile::gpu

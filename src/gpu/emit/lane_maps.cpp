@@ -2,14 +2,14 @@
 
 #include "support/support.h"
 
-namespace anytile::codegen::gpu {
+namespace anytile::gpu {
 
-LaneMap lane_map(const MatrixInstruction& instruction) {
+LaneMap lane_map(const WarpMma& instruction) {
   using fmt::format;
-  if (instruction.family == MatrixInstruction::Family::Wmma)  // Each half of a wave reads its own copy.
+  if (instruction.family == WarpMma::Family::Wmma)  // Each half of a wave reads its own copy.
     return {{"lane / 16 * 16 + i", "k"}, {"lane / 16 * 16 + j", "k"}, "2 * r + lane / 16", "lane % 16"};
-  if (instruction.family == MatrixInstruction::Family::Mfma) {
-    const uint32_t run = instruction.depth / 4;
+  if (instruction.family == WarpMma::Family::Mfma) {
+    const uint32_t run = instruction.k / 4;
     return {{format("16 * (k / {}) + i", run), format("k % {}", run)},
             {format("16 * (k / {}) + j", run), format("k % {}", run)},
             "4 * (lane / 16) + r",
@@ -23,4 +23,4 @@ LaneMap lane_map(const MatrixInstruction& instruction) {
           "lane % 4 * 2 + r % 2"};
 }
 
-}  // namespace anytile::codegen::gpu
+}  // namespace anytile::gpu

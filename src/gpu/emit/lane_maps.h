@@ -1,10 +1,10 @@
 // Where the hardware keeps the elements of a matrix instruction, as the vendors document it. These are
-// written apart from the layouts of MatrixInstruction, so that emulating with them checks those.
+// written apart from the layouts of WarpMma, so that emulating with them checks those.
 #pragma once
 
-#include "gpu/layout/matrix_instructions.h"
+#include "gpu/layout/warp_mma.h"
 
-namespace anytile::codegen::gpu {
+namespace anytile::gpu {
 
 /// C expressions for D = A B + D, where A is indexed by `i` and `k`, and B by `k` and `j`.
 struct LaneMap {
@@ -15,6 +15,6 @@ struct LaneMap {
   std::string i, j;  ///< Of the sum in register `r` of `lane`.
 };
 
-LaneMap lane_map(const MatrixInstruction& instruction);
+LaneMap lane_map(const WarpMma& instruction);
 
-}  // namespace anytile::codegen::gpu
+}  // namespace anytile::gpu

@@ -1,11 +1,12 @@
 #include "gpu/layout/access_pattern.h"
 
+#include "gpu/ir/schedule.h"
 #include "support/support.h"
 
-namespace anytile::codegen::gpu {
+namespace anytile::gpu {
 namespace {
 
-constexpr int64_t kVectorBytes = 16, kSectorBytes = 32, kLineBytes = 128;
+constexpr int64_t kSectorBytes = 32, kLineBytes = 128;
 
 struct Run {
   int64_t contiguous = 1;
@@ -36,8 +37,10 @@ Run pointer_run(const ir::Op& access, const analysis::IndexFacts& facts, size_t 
 
 AccessPattern::AccessPattern(const analysis::Dataflow& dataflow, const analysis::IndexFacts& facts,
                              const ir::Op& access) {
-  const ir::Type& tile = dataflow.function().type(analysis::accessed_tile(access));
-  element_bytes_ = tile.element.bytes();
+  // A view's type has the shape of its tiles, and pointers have that of theirs.
+  const ir::Type& tile = dataflow.function().type(analysis::accessed_location(access));
+  element_bytes_ = ir::byte_size(tile.scalar());
+  is_view_ = analysis::is_view_access(access);
   for (size_t axis = 0; axis < tile.rank(); ++axis) {
     const Run run = analysis::is_view_access(access)
                         ? view_run(analysis::accessed_view(dataflow, access), facts, axis)
@@ -52,7 +55,8 @@ AccessPattern::AccessPattern(const analysis::Dataflow& dataflow, const analysis:
     contiguous_run_ = run.contiguous;
     max_width_ =
         std::clamp(std::min(run.aligned_bytes, kVectorBytes) / element_bytes_, int64_t{1}, run.contiguous);
-    if (access.is_atomic()) max_width_ = 1;
+    if (access.is_atomic())
+      max_width_ = std::clamp<int64_t>(access.attrs.get(ir::Attr::Width), 1, max_width_);
     uniform_run_ = run.uniform;
     convex_run_ = run.convex;
   }
@@ -64,6 +68,18 @@ int64_t AccessPattern::width(const Layout& layout) const {
          layout.registers.bases[bits] == order_[bits])
     ++bits;
   return int64_t{1} << bits;
+}
+
+Layout AccessPattern::widened(Layout layout) const {
+  const auto after_vector = order_.begin() + exponent_of(max_width_);
+  std::vector<uint32_t>&lanes = layout.lanes.bases, &registers = layout.registers.bases;
+  for (const uint32_t position : std::span(order_.begin(), after_vector)) {
+    const auto lane = std::ranges::find(lanes, position);
+    const auto nearest = std::find_first_of(after_vector, order_.end(), registers.begin(), registers.end());
+    if (lane != lanes.end() && nearest != order_.end())
+      std::iter_swap(lane, std::ranges::find(registers, *nearest));
+  }
+  return layout;
 }
 
 int64_t AccessPattern::cost(const Layout& layout) const {
@@ -79,4 +95,4 @@ int64_t AccessPattern::cost(const Layout& layout) const {
          (1 + pieces(kLineBytes) + pieces(kSectorBytes) / 2);
 }
 
-}  // namespace anytile::codegen::gpu
+}  // namespace anytile::gpu

@@ -1,11 +1,11 @@
 #include "gpu/layout/layout.h"
 
+#include "gpu/ir/schedule.h"
 #include "support/support.h"
 
-namespace anytile::codegen::gpu {
+namespace anytile::gpu {
 namespace {
 
-constexpr int kVectorBytes = 16;
 constexpr int kBankRowBytes = 128;  // 32 banks of 4 bytes
 
 /// Appends each of `candidates` that is new, until there are `limit`.
@@ -15,32 +15,6 @@ void extend(std::vector<uint32_t>& order, const std::vector<uint32_t>& candidate
 }
 
 }  // namespace
-
-LinearMap Layout::threads() const {
-  LinearMap map = lanes;
-  map.bases.insert(map.bases.end(), warps.bases.begin(), warps.bases.end());
-  return map;
-}
-
-Layout Layout::compact() const {
-  Layout smaller = *this;
-  std::erase(smaller.registers.bases, 0);
-  return smaller;
-}
-
-Layout Layout::leading_with(const std::vector<uint32_t>& positions) const {
-  Layout sorted = *this;
-  std::ranges::stable_sort(sorted.registers.bases, {}, [&](uint32_t base) {
-    return std::ranges::find(positions, base) - positions.begin();
-  });
-  return sorted;
-}
-
-LinearMap Layout::registers_for(const Layout& wanted) const {
-  LinearMap map = wanted.registers;
-  for (uint32_t& base : map.bases) base = registers.source_of(base);
-  return map;
-}
 
 std::vector<uint32_t> axis_bits(const ir::Shape& shape, size_t axis) {
   const int64_t stride = ir::row_major_strides(shape)[axis];
@@ -64,6 +38,35 @@ LinearMap dropping_axis(const ir::Shape& shape, size_t axis) {
   return map;
 }
 
+LinearMap source_positions(const ir::Function& function, const ir::Op& op) {
+  const ir::Shape &from = function.type(op.operands[0]).shape, &to = function.type(op.result()).shape;
+  if (op.code == ir::Opcode::Reshape) return LinearMap::identity(exponent_of(ir::size_of(to)));
+  LinearMap map;
+  for (size_t axis = to.size(); axis-- > 0;) {
+    std::vector<uint32_t> bits = axis_bits(
+        from, op.code == ir::Opcode::Permute ? op.attrs.integers(ir::Attr::Permutation)[axis] : axis);
+    bits.resize(exponent_of(to[axis]));
+    map.bases.insert(map.bases.end(), bits.begin(), bits.end());
+  }
+  return map;
+}
+
+LinearMap embedding(const ir::Shape& part, const ir::Shape& whole) {
+  LinearMap map;
+  for (size_t axis = part.size(); axis-- > 0;) {
+    const std::vector<uint32_t> bits = axis_bits(whole, axis);
+    map.bases.insert(map.bases.end(), bits.begin(), bits.begin() + exponent_of(part[axis]));
+  }
+  return map;
+}
+
+LinearMap projection(const ir::Shape& whole, const ir::Shape& part) {
+  const LinearMap inside = embedding(part, whole);
+  LinearMap map = LinearMap::identity(exponent_of(ir::size_of(whole)));
+  for (uint32_t& base : map.bases) base = inside.source_of(base);
+  return map;
+}
+
 Layout blocked_layout(const std::vector<uint32_t>& positions, int64_t width, ThreadShape threads) {
   size_t next = 0;
   const auto deal = [&](LinearMap& map, int64_t bits) {
@@ -80,6 +83,18 @@ Layout blocked_layout(const std::vector<uint32_t>& positions, int64_t width, Thr
 
 Layout default_layout(int64_t size, ThreadShape threads) {
   return blocked_layout(LinearMap::identity(exponent_of(size)).bases, 4, threads);
+}
+
+std::vector<int> lane_swaps(const Layout& from, const Layout& to) {
+  std::vector<int> swaps;
+  for (int bit = 0; from.warps == to.warps && bit < from.lanes.bits(); ++bit) {
+    const uint32_t given = from.lanes.bases[bit], wanted = to.lanes.bases[bit];
+    if (given == wanted) continue;
+    if (given == 0 || wanted == 0 || !from.registers.source_of(wanted) || !to.registers.source_of(given))
+      return {};
+    swaps.push_back(bit);
+  }
+  return swaps;
 }
 
 LinearMap exchange_offsets(const Layout& writer, const Layout& reader, int element_bytes, bool read_often) {
@@ -111,4 +126,4 @@ LinearMap exchange_offsets(const Layout& writer, const Layout& reader, int eleme
   return offsets;
 }
 
-}  // namespace anytile::codegen::gpu
+}  // namespace anytile::gpu

@@ -1,57 +1,20 @@
-// Which thread holds which element of a tile.
-//
-// A layout is a linear map from the bits of (register, lane, warp) to row-major positions. With
-//
-//   registers {1, 2}   lanes {4, 8, 16, 32, 64}   warps {128, 0}
-//
-// each thread has four neighbouring elements, a warp covers 128, and warps 2 and 3 hold copies of
-// what warps 0 and 1 hold. Coalesced, broadcast, sliced and matrix layouts all have this one form, so
-// there is one conversion between them, not one for each pair of kinds. A layout in shared memory is a
-// LinearMap too, from positions to offsets.
-//
-// Every base here is zero or a single bit that no other base has, so the parts add as well as XOR.
+// Making the layouts of ir/layout.h, for registers and for shared memory.
 #pragma once
 
-#include <tuple>
+#include "ir/function.h"
 
-#include "gpu/layout/linear_map.h"
-#include "ir/type.h"
+namespace anytile::gpu {
 
-namespace anytile::codegen::gpu {
+using ir::Layout;
+using ir::LinearMap;
 
-/// The threads that compute a block's tiles.
+/// The threads that hold a tile between them.
 struct ThreadShape {
   int lanes = 32;
   int warps = 4;
-  int blocks = 1;          ///< The warps are those of this many blocks of a cluster, which act as one.
-  int blocks_at_once = 1;  ///< A multiprocessor must have registers for this many.
+  int ctas = 1;  ///< The warps are those of this many CTAs of a cluster, which act as one.
 
   int threads() const { return lanes * warps; }
-};
-
-struct Layout {
-  LinearMap registers;
-  LinearMap lanes;
-  LinearMap warps;
-
-  int64_t register_count() const { return int64_t{1} << registers.bits(); }
-  /// From a thread's index in its block.
-  LinearMap threads() const;
-  /// Whether each thread has the same elements in both, so that converting only renames registers.
-  bool same_threads(const Layout& other) const { return lanes == other.lanes && warps == other.warps; }
-
-  Layout then(const LinearMap& map) const { return {registers.then(map), lanes.then(map), warps.then(map)}; }
-  /// Without the registers that only repeat others.
-  Layout compact() const;
-  /// With its registers for `positions` first, in that order.
-  Layout leading_with(const std::vector<uint32_t>& positions) const;
-  /// For each register of `wanted`, the one of this layout that holds the same element.
-  LinearMap registers_for(const Layout& wanted) const;
-
-  bool operator==(const Layout&) const = default;
-  bool operator<(const Layout& other) const {
-    return std::tie(registers, lanes, warps) < std::tie(other.registers, other.lanes, other.warps);
-  }
 };
 
 /// The bits of a position that make up its coordinate along `axis`, lowest first.
@@ -61,14 +24,25 @@ LinearMap coordinate_map(const ir::Shape& shape, size_t axis);
 /// From positions to the positions of a tile that lacks `axis`.
 LinearMap dropping_axis(const ir::Shape& shape, size_t axis);
 
+/// From the positions of the result of a reshape, broadcast or permute to those of its operand.
+LinearMap source_positions(const ir::Function& function, const ir::Op& op);
+/// From the positions of a part of a tile, of the given shape, to those that it has in the first such part.
+LinearMap embedding(const ir::Shape& part, const ir::Shape& whole);
+/// From the positions of a tile to those within its part of the given shape.
+LinearMap projection(const ir::Shape& whole, const ir::Shape& part);
+
 /// Deals out `positions` in order: to up to `width` registers, the lanes, the warps, and more registers.
 Layout blocked_layout(const std::vector<uint32_t>& positions, int64_t width, ThreadShape threads);
 /// For a tile that nothing has an opinion on.
 Layout default_layout(int64_t size, ThreadShape threads);
+
+/// The bits of a lane's number that each trade places with a register's, if that is all that parts the two
+/// layouts. Empty otherwise. Each such trade shuffles half of the registers.
+std::vector<int> lane_swaps(const Layout& from, const Layout& to);
 
 /// Where to put a tile in shared memory, so that writing it in one layout and reading it in another are
 /// both free of bank conflicts. `read_often` trades that, on the writer's side, for the widest reads.
 LinearMap exchange_offsets(const Layout& writer, const Layout& reader, int element_bytes,
                            bool read_often = false);
 
-}  // namespace anytile::codegen::gpu
+}  // namespace anytile::gpu

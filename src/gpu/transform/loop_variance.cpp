@@ -1,32 +1,24 @@
 #include "gpu/transform/loop_variance.h"
 
+#include "gpu/layout/mma_layouts.h"
+
 #include "support/support.h"
 
-namespace anytile::codegen::gpu {
+namespace anytile::gpu {
 namespace {
-
-using ir::Op;
-using ir::Opcode;
-using ir::Value;
 
 enum class Extent : uint8_t { EveryElement, SomeElements };
 
 class Variance {
  public:
-  Variance(const KernelAnalysis& kernel, const PipelinePlan& plan)
-      : kernel_(kernel), dataflow_(kernel.dataflow), plan_(plan) {}
-
-  const Op* loop_around(const Op& op) const {
-    const Op* owner = dataflow_.owner(dataflow_.block_of(op));
-    return !owner || owner->is_loop() ? owner : loop_around(*owner);
-  }
+  explicit Variance(const KernelAnalysis& kernel) : kernel_(kernel), dataflow_(kernel.dataflow) {}
 
   bool is_new(Value value, const Op* loop, Extent extent) {
-    const Value held = value ? kernel_.sources[value].held : value;
-    if (!held) return false;
+    const Value tile = value ? kernel_.sources[value].tile : value;
+    if (!tile) return false;
     // A tile that is asked about again, by way of itself, gets the answer no.
-    const auto [entry, is_first] = known_.try_emplace({held, loop, extent}, false);
-    if (is_first) entry->second = work_out(held, loop, extent);
+    const auto [entry, is_first] = known_.try_emplace({tile, loop, extent}, false);
+    if (is_first) entry->second = work_out(tile, loop, extent);
     return entry->second;
   }
 
@@ -43,8 +35,8 @@ class Variance {
     if (!op)
       return loop && dataflow_.block_of(tile) == &loop->body() &&
              also(passed(loop->body(), Opcode::Continue, loop->carried(), tile));
-    if (loop_around(*op) != loop) return false;
-    if (is_product(*op) || plan_.loads.contains(tile)) return true;
+    if (loop_around(dataflow_, *op) != loop) return false;
+    if (is_mma(*op) || op->code == Opcode::SharedLoad) return true;
     if (op->code == Opcode::If)
       return std::ranges::all_of(op->regions, [&](const ir::Block& branch) {
         return also(passed(branch, Opcode::Yield, op->results, tile));
@@ -61,15 +53,13 @@ class Variance {
 
   const KernelAnalysis& kernel_;
   const analysis::Dataflow& dataflow_;
-  const PipelinePlan& plan_;
   std::map<std::tuple<Value, const Op*, Extent>, bool> known_;
 };
 
 }  // namespace
 
-bool is_made_anew(const KernelAnalysis& kernel, const PipelinePlan& plan, const Op& user, Value value) {
-  Variance variance(kernel, plan);
-  return variance.is_new(value, variance.loop_around(user), Extent::EveryElement);
+bool is_made_anew(const KernelAnalysis& kernel, const Op& user, Value value) {
+  return Variance(kernel).is_new(value, loop_around(kernel.dataflow, user), Extent::EveryElement);
 }
 
-}  // namespace anytile::codegen::gpu
+}  // namespace anytile::gpu

@@ -1,13 +1,11 @@
 #pragma once
 
-#include "gpu/transform/pipeline_plan.h"
+#include "gpu/transform/kernel_analysis.h"
 
-namespace anytile::codegen::gpu {
+namespace anytile::gpu {
 
 /// Whether each time that the loop around `user` comes to it, every element of `value` surely depends on a
-/// new product or staged tile. No compiler can then hoist it. The loop over a resident block's blocks counts
-/// too.
-bool is_made_anew(const KernelAnalysis& kernel, const PipelinePlan& plan, const ir::Op& user,
-                  ir::Value value);
+/// new MMA or a new stage of a pipeline. No compiler can then hoist it.
+bool is_made_anew(const KernelAnalysis& kernel, const Op& user, Value value);
 
-}  // namespace anytile::codegen::gpu
+}  // namespace anytile::gpu

@@ -1,36 +1,32 @@
-// Which accesses to views TMA can do, and how.
+// Which accesses to views TMA can do, and with what boxes.
 #pragma once
 
-#include "codegen/generated_kernel.h"
-#include "gpu/layout/matrix_layouts.h"
+#include <variant>
+
 #include "gpu/transform/kernel_analysis.h"
 
-namespace anytile::codegen::gpu {
+namespace anytile::gpu {
 
-/// An access done by TMA, one box at a time.
+/// A view as a tensor map describes it.
 struct TensorAccess {
-  TensorMapPlan map;
-  std::vector<size_t> axes;  ///< The tile axis of each axis of the map: the inner, the outer, the others.
-  SwizzledMatrix matrix;     ///< All of a load; one warp's box of a store.
-
-  /// Makes the box as large as `matrix` allows. With `in_halves`, there are at least two.
-  void choose_box(bool in_halves = false);
-  bool has_halves() const { return matrix.inner > matrix.panel_width() || matrix.outer >= 16; }
-  /// From the positions of a loaded tile to offsets in its stage.
-  LinearMap offsets() const { return matrix.offsets(axes[0] < axes[1]); }
+  ir::Integers
+      order;  ///< The tile axis of each axis of the map: the contiguous one, the tile's other, the rest.
+  bool is_known_to_host = true;
 };
 
-/// A plan, or the reason why there is none.
-using TensorAttempt = std::variant<TensorAccess, Obstacle>;
+/// Or why TMA cannot reach the view of `access`.
+std::variant<TensorAccess, Obstacle> describe_to_tma(const KernelAnalysis& kernel, const Target& target,
+                                                     const Op& access);
 
-/// Everything but the box.
-TensorAttempt describe_to_tma(const KernelAnalysis& kernel, const Target& target, const ir::Op& access);
+/// What one TMA instruction moves.
+struct Box {
+  int64_t inner = 1, outer = 1;
+  int64_t swizzle_bytes = 0;
 
-using TensorStores = std::map<const ir::Op*, TensorAccess>;
+  ir::Attributes attributes(const TensorAccess& access) const;
+};
 
-/// The stores of tiles that are laid out like an accumulator of wgmma.
-TensorStores plan_tensor_stores(const KernelAnalysis& kernel, const Target& target,
-                                const WgmmaProducts& wgmma, const std::map<ir::Value, Layout>& layouts,
-                                Notes& notes);
+/// The largest box with which TMA can fill a shared tile of this type, if there is one.
+std::optional<Box> largest_box(const ir::Type& shared, const TensorAccess& access);
 
-}  // namespace anytile::codegen::gpu
+}  // namespace anytile::gpu

@@ -4,24 +4,11 @@
 
 #include "support/support.h"
 
-namespace anytile::codegen::gpu {
-
-LinearMap source_positions(const ir::Function& function, const ir::Op& op) {
-  const ir::Shape &from = function.type(op.operands[0]).shape, &to = function.type(op.result()).shape;
-  if (op.code == ir::Opcode::Reshape) return LinearMap::identity(exponent_of(ir::size_of(to)));
-  LinearMap map;
-  for (size_t axis = to.size(); axis-- > 0;) {
-    std::vector<uint32_t> bits = axis_bits(
-        from, op.code == ir::Opcode::Permute ? op.attrs.integers(ir::Attr::Permutation)[axis] : axis);
-    bits.resize(exponent_of(to[axis]));
-    map.bases.insert(map.bases.end(), bits.begin(), bits.end());
-  }
-  return map;
-}
+namespace anytile::gpu {
 
 TileSources::TileSources(const analysis::Dataflow& dataflow) : sources_(dataflow.function()) {
   const ir::Function& function = dataflow.function();
-  const auto hold = [&](const std::vector<ir::Value>& values) {
+  const auto materialise = [&](const std::vector<ir::Value>& values) {
     for (const ir::Value value : values) {
       const ir::Type& type = function.type(value);
       if (type.is_tile() && type.size() > 1)
@@ -29,13 +16,15 @@ TileSources::TileSources(const analysis::Dataflow& dataflow) : sources_(dataflow
     }
   };
   ir::walk(function.body, [&](const ir::Op& op) {
-    for (const ir::Block& region : op.regions) hold(region.arguments);
+    for (const ir::Block& region : op.regions) materialise(region.arguments);
     const bool is_rule = op.is_elementwise() || op.family() == ir::Family::Rearrange ||
                          op.code == ir::Opcode::Constant || op.code == ir::Opcode::Iota;
-    if (is_rule && std::ranges::all_of(op.operands, [&](ir::Value value) { return is_free(value); })) return;
-    if (op.family() != ir::Family::Rearrange) return hold(op.results);
+    if (is_rule &&
+        std::ranges::all_of(op.operands, [&](ir::Value value) { return is_rematerialised(value); }))
+      return;
+    if (op.family() != ir::Family::Rearrange) return materialise(op.results);
     const Source& source = sources_[op.operands[0]];
-    sources_[op.result()] = {source.held, source_positions(function, op).then(source.positions)};
+    sources_[op.result()] = {source.tile, source_positions(function, op).then(source.positions)};
   });
 }
 
@@ -46,12 +35,13 @@ std::vector<const ir::Op*> TileSources::loads_behind(const analysis::Dataflow& d
   for (std::vector<ir::Value> work{value}; !work.empty();) {
     const Source& source = sources_[work.back()];
     work.pop_back();
-    if (!source.held || !source.positions.is_permutation() || !seen.insert(source.held).second) continue;
-    const ir::Op* op = dataflow.definition(source.held);
+    if (!source.tile || !source.positions.is_permutation() || !seen.insert(source.tile).second) continue;
+    const ir::Op* op = dataflow.definition(source.tile);
     if (op && op->family() == ir::Family::Read) loads.push_back(op);
-    if (op && op->is_elementwise()) work.insert(work.end(), op->operands.begin(), op->operands.end());
+    if (op && (op->is_elementwise() || op->code == ir::Opcode::Cat))
+      work.insert(work.end(), op->operands.begin(), op->operands.end());
   }
   return loads;
 }
 
-}  // namespace anytile::codegen::gpu
+}  // namespace anytile::gpu

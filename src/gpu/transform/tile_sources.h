@@ -3,28 +3,25 @@
 #include "analysis/dataflow.h"
 #include "gpu/layout/layout.h"
 
-namespace anytile::codegen::gpu {
-
-/// From the positions of the result of a reshape, broadcast or permute to those of its operand.
-LinearMap source_positions(const ir::Function& function, const ir::Op& op);
+namespace anytile::gpu {
 
 /// Sorts tiles into three kinds, of which only the last takes registers and has a layout.
 ///
-///  - Free: made of scalars, constants and iotas alone, as addresses and masks are. It is computed
+///  - Rematerialised: made of scalars, constants and iotas alone, as addresses and masks are. It is computed
 ///    afresh in whatever layout wants it.
-///  - Rearranged: another way to index a held tile.
-///  - Held.
+///  - Rearranged: another way to index a materialised tile.
+///  - Materialised.
 class TileSources {
  public:
   struct Source {
-    ir::Value held;  ///< None for a free tile.
+    ir::Value tile;  ///< The materialised one, if any.
     LinearMap positions;
   };
 
   explicit TileSources(const analysis::Dataflow& dataflow);
 
-  bool is_held(ir::Value value) const { return sources_[value].held == value; }
-  bool is_free(ir::Value value) const { return !sources_[value].held; }
+  bool is_materialised(ir::Value value) const { return sources_[value].tile == value; }
+  bool is_rematerialised(ir::Value value) const { return !sources_[value].tile; }
   const Source& operator[](ir::Value value) const { return sources_[value]; }
 
   /// The loads that `value` is made from, element for element. Smaller ones, such as of scales, do not count.
@@ -34,4 +31,4 @@ class TileSources {
   ir::ValueMap<Source> sources_;
 };
 
-}  // namespace anytile::codegen::gpu
+}  // namespace anytile::gpu

@@ -134,7 +134,8 @@ class Api final : public GpuApi {
 
   int multiprocessors(const StreamState& state) const override { return available_multiprocessors(state); }
 
-  /// An instance of MIG has a name of its own. Under MPS, the device's count is itself a share.
+  /// A MIG instance has its own device name, so it is not confined. Under MPS, even the device's SM count is
+  /// only this process's share.
   bool is_confined(const StreamState& state) const override {
     return multiprocessors(state) <
                device_attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, state.device) ||
@@ -222,7 +223,7 @@ class Api final : public GpuApi {
             [address, stream](void* /*owned*/) { driver().cuMemFreeAsync(address, stream); }};
   }
 
-  /// The page is the process's own, since one from the driver would go with its context.
+  /// The process allocates the page, because the driver would free its own with the context.
   MappedMemory map_host_page(const StreamState& /*state*/) const override {
     const size_t bytes = getpagesize();
     void* const page = std::memset(operator new(bytes, std::align_val_t(bytes)), 0, bytes);

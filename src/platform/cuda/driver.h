@@ -8,7 +8,7 @@
 
 namespace anytile::platform::cuda {
 
-/// CUDA 12.0 has all but those that may be null.
+/// The driver's functions. Those that came after CUDA 12.0 may be null.
 struct Driver {
   SharedLibrary library;
   ANYTILE_IMPORT(cuInit);
@@ -101,7 +101,7 @@ void check(CUresult result, std::string_view action);
 
 int device_attribute(CUdevice_attribute attribute, int device);
 
-/// Unlike its address, it is never used again.
+/// Unlike a context's address, its id is never reused.
 uint64_t current_context_id();
 
 /// Has a context current for as long as it lives.
@@ -116,8 +116,9 @@ class ContextScope {
   const Driver& api_ = driver();
 };
 
-/// While any thread captures a graph, the driver refuses calls that might wait, such as allocating or asking
-/// after an event, and spoils the capture. While this lives, it takes this thread's calls for harmless.
+/// While any thread captures a graph, the driver refuses calls that might wait, such as allocating or
+/// querying an event, and invalidates the capture. While this lives, this thread is in relaxed capture mode,
+/// which allows them.
 class BesideCaptures {
  public:
   BesideCaptures() { api_.cuThreadExchangeStreamCaptureMode(&mode_); }

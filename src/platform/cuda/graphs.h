@@ -11,7 +11,8 @@ class Capture {
   /// Nothing if the stream is not capturing.
   static std::optional<Capture> of(CUstream stream);
 
-  /// Until the graph, its clones and their executables are destroyed, and their launches have finished.
+  /// Keeps a resource until the graph, its clones and their executables are destroyed, and their launches
+  /// have finished.
   void keep(std::shared_ptr<void> resource) const;
 
   /// As `GpuApi::allocate_in_order`. The memory is the graph's own: a graph with a node that allocates could

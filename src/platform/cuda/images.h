@@ -1,4 +1,4 @@
-// NVIDIA's files of code.
+// NVIDIA's code formats: cubins and fatbins.
 #pragma once
 
 #include "platform/cuda/targets.h"

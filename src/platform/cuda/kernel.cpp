@@ -35,7 +35,9 @@ TensorDescription describe(const codegen::TensorMapPlan& plan, ir::Arguments arg
                            .rank = plan.box.size(),
                            .type = plan.rounds_to_tf32 ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
                                                        : kTypes[exponent_of(plan.element_bytes)],
-                           .swizzle = kSwizzles[exponent_of(plan.swizzle_bytes / 32)]};
+                           .swizzle = plan.swizzle_bytes == 0
+                                          ? CU_TENSOR_MAP_SWIZZLE_NONE
+                                          : kSwizzles[exponent_of(plan.swizzle_bytes / 32)]};
   const auto value = [&](const codegen::HostValue& number) {
     return number.parameter ? arguments[*number.parameter] : number.constant;
   };
@@ -47,7 +49,7 @@ TensorDescription describe(const codegen::TensorMapPlan& plan, ir::Arguments arg
   return tensor;
 }
 
-/// Each thread remembers the maps that it made last.
+/// Each thread caches recent maps, to spare a call to the driver.
 TensorMap tensor_map(const TensorDescription& tensor) {
   constexpr int kSlotBits = 8;
   thread_local std::vector<std::pair<TensorDescription, TensorMap>> cache(1 << kSlotBits);
@@ -65,9 +67,9 @@ TensorMap tensor_map(const TensorDescription& tensor) {
   return map;
 }
 
-/// The counter of LaunchPlan. Launches on one stream never use it at the same time, so they share one. A
-/// graph may be replayed on any stream, so it gets its own, in `owner`.
-uint64_t block_counter(const StreamScope& scope, std::optional<StreamBuffer>& owner) {
+/// The dynamic tile scheduler's counter. Launches on one stream never use it at the same time, so they share
+/// one. A graph may be replayed on any stream, so it gets its own, in `owner`.
+uint64_t tile_counter(const StreamScope& scope, std::optional<StreamBuffer>& owner) {
   auto* const stream = static_cast<CUstream>(scope.stream());
   const auto zeroed = [&](const StreamBuffer& buffer) {
     check(driver().cuMemsetD32Async(buffer.address(), 0, 1, stream), "clear a counter");
@@ -93,10 +95,10 @@ class Configuration {
     config_.sharedMemBytes = plan.shared_bytes;
     config_.hStream = static_cast<CUstream>(stream);
     if (cluster > 1) add(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION).clusterDim = {cluster, 1, 1};
-    if (plan.blocks_per_tile_block > 1)
+    if (plan.ctas_per_tile_block > 1)
       add(CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE).clusterSchedulingPolicyPreference =
           CU_CLUSTER_SCHEDULING_POLICY_LOAD_BALANCING;
-    if (plan.starts_early)
+    if (plan.is_dependent_launch)
       add(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION).programmaticStreamSerializationAllowed = 1;
   }
 
@@ -116,7 +118,7 @@ class Configuration {
   std::array<CUlaunchAttribute, 3> attributes_{};
 };
 
-/// How many run at once on the stream's multiprocessors.
+/// How many clusters run at once on the stream's SMs.
 int fitting_clusters(const StreamScope& scope, CUfunction function, const codegen::LaunchPlan& plan,
                      int cluster) {
   std::optional<ContextScope> green;  // The driver answers for the current context.
@@ -142,7 +144,7 @@ const LoadedFunction& Kernel::function_in(uint64_t context) const {
   check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                     static_cast<int>(plan_.shared_bytes)),
         "reserve shared memory");
-  if (plan_.cluster * plan_.blocks_per_tile_block > kPortableCluster)
+  if (plan_.cluster * plan_.ctas_per_tile_block > kPortableCluster)
     check(driver().cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1),
           "allow a large cluster");
   return functions_[context] = loaded;
@@ -162,40 +164,39 @@ Kernel::Loaded Kernel::loaded_for(const StreamScope& scope) const {
   check(driver().cuOccupancyMaxActiveBlocksPerMultiprocessor(&per_multiprocessor, function, plan_.threads,
                                                              plan_.shared_bytes),
         "query the kernel");
-  const int64_t blocks = resident_blocks(plan_, int64_t{per_multiprocessor} * scope.multiprocessors());
-  const int cluster = plan_.cluster * plan_.blocks_per_tile_block;
+  const int64_t ctas = persistent_ctas(plan_, int64_t{per_multiprocessor} * scope.multiprocessors());
+  const int cluster = plan_.cluster * plan_.ctas_per_tile_block;
   const int64_t clusters = cluster > 1 ? fitting_clusters(scope, function, plan_, cluster) : 0;
-  return loaded_[share] = {&code, blocks, std::min(clusters, blocks / cluster) * cluster,
-                           plan_.blocks_per_tile_block == 1 || clusters > 0};
+  return loaded_[share] = {&code, ctas, std::min(clusters, ctas / cluster) * cluster,
+                           plan_.ctas_per_tile_block == 1 || clusters > 0};
 }
 
 bool Kernel::launch(const StreamScope& scope, const ir::Grid& users_grid, ir::Arguments arguments) const {
   const ir::Grid grid = plan_.grid_for(users_grid);
   const Loaded loaded = loaded_for(scope);
   if (!loaded.has_room) return false;
-  const bool shares_loads =
-      plan_.cluster > 1 && loaded.resident_in_clusters > 0 && ir::block_count(grid) % plan_.cluster == 0;
-  const int64_t resident = shares_loads ? loaded.resident_in_clusters : loaded.resident_blocks;
-  const ir::Grid launched = plan_.resident
-                                ? ir::Grid{std::min(ir::block_count(grid), resident), 1, 1}
-                                : ir::Grid{grid[0] * plan_.blocks_per_tile_block, grid[1], grid[2]};
+  const bool multicasts = plan_.cluster > 1 && loaded.persistent_ctas_in_clusters > 0 &&
+                          ir::block_count(grid) % plan_.cluster == 0;
+  const int64_t ctas = multicasts ? loaded.persistent_ctas_in_clusters : loaded.persistent_ctas;
+  const ir::Grid launched = plan_.is_persistent
+                                ? ir::Grid{std::min(ir::block_count(grid), ctas), 1, 1}
+                                : ir::Grid{grid[0] * plan_.ctas_per_tile_block, grid[1], grid[2]};
   if (launched[0] > INT32_MAX)
     fail("a kernel with tiles this large has at most {} blocks along x",
-         INT32_MAX / plan_.blocks_per_tile_block);
+         INT32_MAX / plan_.ctas_per_tile_block);
   scope.keep_for_graph(loaded.function->module);
   EntryLaunch launch(scope, plan_, grid, launched, arguments);
   std::optional<StreamBuffer> own_counter;
-  const uint64_t counter = plan_.takes_counter ? block_counter(scope, own_counter) : 0;
+  const uint64_t counter = plan_.has_tile_counter ? tile_counter(scope, own_counter) : 0;
 
-  thread_local std::vector<TensorMap> maps;  // Kept, so that a launch allocates nothing.
+  thread_local std::vector<TensorMap> maps;  // Reused, so that a launch allocates nothing.
   maps.clear();
   for (const codegen::TensorMapPlan& map : plan_.tensor_maps)
     maps.push_back(tensor_map(describe(map, arguments)));
   for (const TensorMap& map : maps) launch.add(&map);
-  if (plan_.takes_counter) launch.add(&counter);
+  if (plan_.has_tile_counter) launch.add(&counter);
 
-  Configuration configuration(plan_, shares_loads ? plan_.cluster : plan_.blocks_per_tile_block,
-                              scope.stream());
+  Configuration configuration(plan_, multicasts ? plan_.cluster : plan_.ctas_per_tile_block, scope.stream());
   launch.run([&](const ir::Grid& blocks, void** parameters) {
     check(driver().cuLaunchKernelEx(configuration.for_grid(blocks[0], blocks[1], blocks[2]),
                                     static_cast<CUfunction>(loaded.function->handle), parameters, nullptr),

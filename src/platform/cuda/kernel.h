@@ -18,13 +18,13 @@ class Kernel final : public GpuKernel {
  private:
   struct Loaded {
     const LoadedFunction* function = nullptr;
-    int64_t resident_blocks = 0;
-    int64_t resident_in_clusters = 0;
+    int64_t persistent_ctas = 0;
+    int64_t persistent_ctas_in_clusters = 0;
     bool has_room = true;
   };
 
-  /// A context's id, and a green context with its multiprocessors, since another may come to have its
-  /// address.
+  /// The SMs that a stream runs on: a context's id, a green context, and its SM count. The count tells apart
+  /// green contexts that reuse an address.
   using Share = std::tuple<uint64_t, void*, int>;
 
   Loaded loaded_for(const StreamScope& scope) const;

@@ -63,7 +63,7 @@ struct Nvrtc {
   const std::string identity = fmt::format("NVRTC {} {}", version(), identity_of_file(file()));
 };
 
-/// NVRTC asks for its other half by name alone, which does not find it in the wheel of version 13.
+/// NVRTC loads libnvrtc-builtins by name alone, which fails in the wheel of version 13.
 void load_builtins(const Nvrtc& api) {
   const std::string name =
       fmt::format("libnvrtc-builtins.so.{}.{}", api.version() / 1000, api.version() % 1000 / 10);
@@ -79,8 +79,8 @@ const Nvrtc& load_nvrtc(const std::string& path) {
   if (api) return *api;
   std::vector<std::string> candidates;
 #ifdef ANYTILE_IN_WHEEL
-  // What an extra installed comes first. The loader takes $ORIGIN for the folder of the module, or of the
-  // library below it.
+  // The NVRTC from anytile's pip extras comes first. The loader takes $ORIGIN for the folder of the module,
+  // or of the library below it.
   for (const std::string packages : {"$ORIGIN/../", "$ORIGIN/../../"})
     for (const char* file : {"nvidia/cu13/lib/libnvrtc.so.13", "nvidia/cuda_nvrtc/lib/libnvrtc.so.12"})
       candidates.push_back(packages + file);
@@ -108,7 +108,7 @@ class Program {
     owner_.reset(program_, [&api](nvrtcProgram program) { api.nvrtcDestroyProgram(&program); });
   }
 
-  /// Before compiling, so that `symbol_of` can answer after.
+  /// Call this before compiling, so that `symbol_of` can give the mangled name after.
   void ask_for(const std::string& name) const {
     api_.check(api_.nvrtcAddNameExpression(program_, name.c_str()));
   }
@@ -150,7 +150,7 @@ class Program {
 
   const Nvrtc& api_;
   nvrtcProgram program_ = nullptr;
-  std::shared_ptr<void> owner_;  ///< An interrupted compilation keeps its share.
+  std::shared_ptr<void> owner_;  ///< Shared with a compilation that runs on after Ctrl-C.
 };
 
 class NvrtcCompiler final : public Compiler {

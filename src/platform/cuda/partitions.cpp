@@ -10,8 +10,8 @@
 namespace anytile::platform::cuda {
 namespace {
 
-/// A GPU's multiprocessors in the smallest groups that its driver hands out. Two splits would give the same
-/// multiprocessors twice, so there is only this one.
+/// A GPU's multiprocessors in the smallest groups that its driver hands out. The device is split only once,
+/// because the groups of two splits would overlap.
 class Groups {
  public:
   explicit Groups(int device) : device_(device) {
@@ -60,7 +60,7 @@ class Groups {
 
   int device_;
   std::vector<CUdevResource> groups_;
-  std::vector<int> users_;  ///< Of each group.
+  std::vector<int> users_;  ///< How many streams use each group.
   std::map<std::vector<size_t>, CUgreenCtx> contexts_;
 };
 

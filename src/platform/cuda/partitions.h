@@ -5,7 +5,7 @@
 
 namespace anytile::platform::cuda {
 
-/// On at least `count` multiprocessors: those that the fewest other such streams have.
+/// A stream on at least `count` SMs. It gets those that other confined streams use least.
 std::shared_ptr<void> create_confined_stream(int device, int count, int priority);
 
 /// The multiprocessors of a green context.

@@ -23,7 +23,7 @@ struct Architecture {
 };
 
 struct Properties {
-  int capability = 0;      ///< As that of an `Architecture`.
+  int capability = 0;      ///< Ten times the major number, plus the minor.
   int driver_version = 0;  ///< 12040 for CUDA 12.4.
   int64_t shared_bytes = 0;
 
@@ -32,7 +32,7 @@ struct Properties {
 
 /// An NVRTC.
 struct Toolkit {
-  int version = 0;  ///< Counted as a driver's is.
+  int version = 0;  ///< 12040 for CUDA 12.4.
   std::vector<int> capabilities;
 
   bool knows(const Architecture& architecture) const;
@@ -42,8 +42,8 @@ struct Toolkit {
 
 bool can_run(const Properties& gpu, const Architecture& code, int toolkit_version);
 
-/// The best that can be compiled and run of `known`, which are real, and of their virtual twins. Throws, with
-/// the cure, if there is none.
+/// The best architecture that can be compiled and run, among the sm_ targets in `known` and their compute_
+/// forms. Throws, with the cure, if there is none.
 Architecture best_architecture(const Properties& gpu, const Toolkit& toolkit,
                                std::span<const Architecture> known);
 

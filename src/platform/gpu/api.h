@@ -21,7 +21,7 @@ class GpuKernel;
 struct StreamState {
   int device = 0;
   void* stream = nullptr;
-  void* context = nullptr;       ///< CUDA's. If it is given to `enter`, that asks the driver less.
+  void* context = nullptr;       ///< CUDA's. If it is known, `enter` makes fewer driver calls.
   void* partition = nullptr;     ///< The green context that confines the stream, if any.
   std::optional<int> undo = {};  ///< What `leave` needs, if `enter` changed anything.
 };
@@ -85,7 +85,7 @@ class GpuApi {
   /// Makes the stream's device current, and fills in the rest. Throws if the stream is another device's.
   virtual void enter(StreamState& state) const = 0;
   virtual void leave(const StreamState& state) const = 0;
-  /// Equal wherever one loaded function serves.
+  /// Identifies the context or device that functions are loaded into.
   virtual uint64_t context_id(const StreamState& state) const = 0;
 
   /// On the device of `state`. With no `multiprocessors`, it has them all.
@@ -112,9 +112,9 @@ class GpuApi {
   /// For the work that is queued on the stream while it is owned. Neither allocating nor freeing waits.
   virtual std::shared_ptr<void> allocate_in_order(const StreamState& state, uint64_t bytes) const = 0;
   virtual MappedMemory map_host_page(const StreamState& state) const = 0;
-  /// Of the last cache before the device's memory.
+  /// The size of the last-level cache.
   virtual int64_t cache_bytes(const StreamState& state) const = 0;
-  /// In stream order, without waiting. A single row may lie anywhere, whatever its ends say.
+  /// In stream order, without waiting. For a single row, `is_on_gpu` is ignored.
   virtual void copy(const StreamState& state, const Rectangle& rectangle) const = 0;
 
   virtual std::unique_ptr<GpuKernel> make_kernel(std::string code, codegen::LaunchPlan plan) const = 0;

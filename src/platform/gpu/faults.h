@@ -1,4 +1,4 @@
-// A GPU reports a fault at some later call, and does not say whose it was.
+// A GPU reports a fault at some later call, and does not say which kernel caused it.
 #pragma once
 
 #include <string>

@@ -8,7 +8,7 @@
 
 namespace anytile::platform {
 
-/// Of the y and z of one launch.
+/// The hardware's limit on a grid's y and z. Larger grids take several launches.
 constexpr int64_t kMaxGridExtent = 65535;
 
 /// A compiled tile kernel. It is loaded wherever it is launched. Its code stays there until this object, its
@@ -24,8 +24,8 @@ class GpuKernel {
                                     ir::Arguments arguments) const = 0;
 };
 
-/// How many blocks to keep resident, of `fitting` that could run at once.
-inline int64_t resident_blocks(const codegen::LaunchPlan& plan, int64_t fitting) {
+/// How many persistent CTAs to launch, if `fitting` could run at once. Each needs a workspace.
+inline int64_t persistent_ctas(const codegen::LaunchPlan& plan, int64_t fitting) {
   constexpr int64_t kWorkspaceBudget = int64_t{1} << 30;
   if (plan.workspace_bytes > 0) fitting = std::min(fitting, kWorkspaceBudget / plan.workspace_bytes);
   return std::max<int64_t>(fitting, 1);
@@ -34,7 +34,7 @@ inline int64_t resident_blocks(const codegen::LaunchPlan& plan, int64_t fitting)
 /// One launch of an entry as `LaunchPlan` describes it, with its workspace.
 class EntryLaunch {
  public:
-  /// `grid` is as the entry sees it, and `launched` counts the GPU's own blocks.
+  /// `grid` counts tile blocks, in the entry's order of axes. `launched` counts CTAs.
   EntryLaunch(const StreamScope& scope, const codegen::LaunchPlan& plan, const ir::Grid& grid,
               const ir::Grid& launched, ir::Arguments arguments)
       : plan_(plan),
@@ -67,7 +67,7 @@ class EntryLaunch {
   }
 
  private:
-  /// Kept, so that a launch allocates nothing.
+  /// Reused, so that a launch allocates nothing.
   static std::vector<const void*>& parameters_of_thread() {
     thread_local std::vector<const void*> parameters;
     return parameters;

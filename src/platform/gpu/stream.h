@@ -62,12 +62,12 @@ class Stream {
  public:
   /// A new one, where a `StreamScope` has the default stream. With no `multiprocessors`, it has them all.
   explicit Stream(Gpu gpu, int priority = 0, int multiprocessors = 0);
-  /// Another's, which it does not destroy.
+  /// Borrows another library's stream, and does not destroy it.
   Stream(Vendor vendor, void* handle);
 
   Gpu gpu() const { return gpu_; }
   void* handle() const { return handle_.get(); }
-  /// For a `StreamScope`. Null if that must ask.
+  /// For a `StreamScope`. If it is null, the scope asks the driver.
   void* context() const { return context_; }
   StreamScope enter() const { return {gpu_, handle(), context_}; }
   void synchronize() const { enter().synchronize(); }

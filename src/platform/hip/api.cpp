@@ -37,7 +37,7 @@ class Kernel final : public GpuKernel {
     const Loaded& loaded = loaded_for(scope);
     scope.keep_for_graph(loaded.function.module);
     const ir::Grid launched =
-        plan_.resident ? ir::Grid{std::min(ir::block_count(grid), loaded.resident_blocks), 1, 1} : grid;
+        plan_.is_persistent ? ir::Grid{std::min(ir::block_count(grid), loaded.persistent_ctas), 1, 1} : grid;
     EntryLaunch(scope, plan_, grid, launched, arguments).run([&](const ir::Grid& blocks, void** parameters) {
       launch_function(static_cast<hipFunction_t>(loaded.function.handle), blocks, {plan_.threads, 1, 1},
                       plan_.shared_bytes, scope.stream(), parameters);
@@ -48,7 +48,7 @@ class Kernel final : public GpuKernel {
  private:
   struct Loaded {
     LoadedFunction function;
-    int64_t resident_blocks;
+    int64_t persistent_ctas;
   };
 
   const Loaded& loaded_for(const StreamScope& scope) const {
@@ -61,7 +61,7 @@ class Kernel final : public GpuKernel {
                                                                        plan_.threads, plan_.shared_bytes),
           "query the kernel");
     return loaded_[scope.device()] = {
-               code, resident_blocks(plan_, int64_t{per_multiprocessor} * scope.multiprocessors())};
+               code, persistent_ctas(plan_, int64_t{per_multiprocessor} * scope.multiprocessors())};
   }
 
   Image image_;

@@ -2,6 +2,8 @@
 
 #include <elf.h>
 
+#include <nlohmann/json.hpp>
+
 #include "support/support.h"
 
 namespace anytile::platform::hip {
@@ -44,6 +46,7 @@ std::vector<std::string_view> objects_in(std::string_view image) {
   return objects;
 }
 
+/// In MessagePack. Empty if there is none.
 std::string_view metadata_of(std::string_view object) {
   const auto elf = read<Elf64_Ehdr>(object, 0);
   for (size_t i = 0; i < elf.e_phnum; ++i) {
@@ -60,89 +63,13 @@ std::string_view metadata_of(std::string_view object) {
   return {};
 }
 
-/// As much of MessagePack as the metadata uses.
-class Unpacker {
- public:
-  struct Head {
-    uint64_t number = 0;
-    std::string_view text = {};
-    uint64_t items = 0;  ///< That follow: those of an array, or the keys and values of a map.
-  };
-
-  explicit Unpacker(std::string_view bytes) : bytes_(bytes) {}
-
-  Head next() {
-    const uint64_t tag = number(1);
-    if (tag < 0x80) return {tag};
-    if (tag < 0x90) return {.items = 2 * (tag - 0x80)};
-    if (tag < 0xa0) return {.items = tag - 0x90};
-    if (tag < 0xc0) return {.text = take(tag - 0xa0)};
-    if (tag == 0xc0 || tag == 0xc2 || tag == 0xc3 || tag >= 0xe0)
-      return {};  // nil, bools and small negatives
-    if (tag >= 0xcc && tag <= 0xd3) return {number(1 << (tag - 0xcc) % 4)};
-    if (tag >= 0xd9 && tag <= 0xdb) return {.text = take(number(1 << (tag - 0xd9)))};
-    if (tag == 0xdc || tag == 0xdd) return {.items = number(2 << (tag - 0xdc))};
-    if (tag == 0xde || tag == 0xdf) return {.items = 2 * number(2 << (tag - 0xde))};
-    fail("this GPU code is damaged: its metadata has the tag {:#x}", tag);
-  }
-
-  void skip() {
-    for (uint64_t left = 1; left > 0; --left) left += next().items;
-  }
-  /// `visit` must read each.
-  void for_each_item(const auto& visit) {
-    for (uint64_t left = next().items; left > 0; --left) visit();
-  }
-  /// `visit` is given each key, and must read its value.
-  void for_each_key(const auto& visit) {
-    for (uint64_t left = next().items / 2; left > 0; --left) visit(next().text);
-  }
-
- private:
-  std::string_view take(uint64_t count) {
-    return part(bytes_, std::exchange(position_, position_ + count), count);
-  }
-  uint64_t number(int count) {
-    uint64_t value = 0;
-    for (const char byte : take(count)) value = value << 8 | static_cast<uint8_t>(byte);
-    return value;
-  }
-
-  std::string_view bytes_;
-  uint64_t position_ = 0;
-};
-
-/// The runtime fills in the hidden ones itself.
-std::vector<size_t> read_parameters(Unpacker& in) {
+std::vector<size_t> parameters_of(const nlohmann::json& kernel) {
   std::vector<size_t> sizes;
-  in.for_each_item([&] {
-    size_t bytes = 0;
-    bool is_hidden = false;
-    in.for_each_key([&](std::string_view key) {
-      if (key == ".size")
-        bytes = in.next().number;
-      else if (key == ".value_kind")
-        is_hidden = in.next().text.starts_with("hidden_");
-      else
-        in.skip();
-    });
-    if (!is_hidden) sizes.push_back(bytes);
-  });
+  // The runtime fills in the hidden ones itself.
+  for (const nlohmann::json& parameter : kernel.value(".args", nlohmann::json::array()))
+    if (!parameter.value(".value_kind", "").starts_with("hidden_"))
+      sizes.push_back(parameter.value(".size", size_t{0}));
   return sizes;
-}
-
-std::pair<std::string_view, std::vector<size_t>> read_kernel(Unpacker& in) {
-  std::string_view name;
-  std::vector<size_t> sizes;
-  in.for_each_key([&](std::string_view key) {
-    if (key == ".name")
-      name = in.next().text;
-    else if (key == ".args")
-      sizes = read_parameters(in);
-    else
-      in.skip();
-  });
-  return {name, sizes};
 }
 
 }  // namespace
@@ -155,20 +82,17 @@ void require_whole(std::string_view image) {
   }
 }
 
-std::optional<std::vector<size_t>> parameter_bytes(std::string_view image, std::string_view symbol) {
+std::optional<std::vector<size_t>> parameter_bytes(std::string_view image, std::string_view symbol) try {
   // The objects of a bundle are one source, compiled for several targets.
   const std::vector<std::string_view> objects = objects_in(image);
   const std::string_view metadata = objects.empty() ? "" : metadata_of(objects[0]);
   if (metadata.empty()) return std::nullopt;
-  std::optional<std::vector<size_t>> found;
-  Unpacker in(metadata);
-  in.for_each_key([&](std::string_view key) {
-    if (key != "amdhsa.kernels") return in.skip();
-    in.for_each_item([&] {
-      if (auto [name, sizes] = read_kernel(in); name == symbol) found = std::move(sizes);
-    });
-  });
-  return found;
+  const auto root = nlohmann::json::from_msgpack(metadata, /*strict=*/false);
+  for (const nlohmann::json& kernel : root.value("amdhsa.kernels", nlohmann::json::array()))
+    if (kernel.value(".name", "") == symbol) return parameters_of(kernel);
+  return std::nullopt;
+} catch (const nlohmann::json::exception& error) {
+  fail("this GPU code is damaged: its metadata cannot be read ({})", error.what());
 }
 
 }  // namespace anytile::platform::hip

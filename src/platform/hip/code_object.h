@@ -1,4 +1,4 @@
-// AMD's files of code: ELF, alone or in one of clang's offload bundles.
+// AMD's code objects: ELF, alone or in one of clang's offload bundles.
 #pragma once
 
 #include <optional>

@@ -84,7 +84,7 @@ class Program {
     owner_.reset(program_, [&api](hiprtcProgram program) { api.hiprtcDestroyProgram(&program); });
   }
 
-  /// Before compiling, so that `symbol_of` can answer after.
+  /// Call this before compiling, so that `symbol_of` can give the mangled name after.
   void ask_for(const std::string& name) const {
     api_.check(api_.hiprtcAddNameExpression(program_, name.c_str()));
   }
@@ -122,7 +122,7 @@ class Program {
 
   const Hiprtc& api_;
   hiprtcProgram program_ = nullptr;
-  std::shared_ptr<void> owner_;  ///< An interrupted compilation keeps its share.
+  std::shared_ptr<void> owner_;  ///< Shared with a compilation that runs on after Ctrl-C.
 };
 
 /// The files of AMD's maths library that a target needs, if it is installed.
@@ -140,7 +140,7 @@ std::vector<fs::path> device_libraries(const fs::path& clang, const std::string&
   if (folder == folders.end()) return {};
 
   std::string isa = "oclc_isa_version_" + target.substr(3);
-  // A library that is older than the target, as Debian's is, asks of it only whether it is gfx8 or later.
+  // Debian's library predates some targets. Another's file will do, since it only tests for gfx8 or later.
   if (!exists(*folder / (isa + ".bc"), absent)) isa = "oclc_isa_version_90a";
   std::vector<fs::path> files;
   for (const std::string name : {"ocml", "oclc_unsafe_math_off", "oclc_finite_only_off", "oclc_daz_opt_off",
@@ -179,7 +179,7 @@ class ClangCompiler final : public Compiler {
     for (const fs::path& file : libraries_)
       command.insert(command.end(), {"-Xclang", "-mlink-builtin-bitcode", "-Xclang", file});
     if (output == Output::AssemblyWithLines) command.emplace_back("-gline-tables-only");
-    // The id would else follow the temporary path, and no two results be the same.
+    // Otherwise the id is derived from the temporary path, and builds are not reproducible.
     command.insert(command.end(),
                    {"-cuid=anytile", output == Output::Binary ? "--no-gpu-bundle-output" : "-S",
                     directory / "anytile.hip", "-o", directory / "out"});

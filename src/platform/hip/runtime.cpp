@@ -25,7 +25,7 @@ const Runtime& entry_points() {
 
 std::string describe(hipError_t result) {
   const Runtime& api = entry_points();
-  api.hipGetLastError();  // Or PyTorch would take it for a failure of its own next launch.
+  api.hipGetLastError();  // Clears it, or PyTorch would blame its own next launch.
   return fmt::format("{}: {}", api.hipGetErrorName(result), api.hipGetErrorString(result));
 }
 

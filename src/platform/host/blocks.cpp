@@ -16,7 +16,7 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// In seconds.
+// In seconds: the work that pays for waking a thread, and the work that a thread takes at a time.
 constexpr float kWorthAThread = 25e-6F, kShare = 20e-6F;
 
 float seconds_between(Clock::time_point start, Clock::time_point end) {
@@ -94,7 +94,7 @@ float run_independent(const Blocks& blocks, int most_threads, char* memory, Canc
     blocks.run(0, 1, memory, caller);
     return expected;
   }
-  // This launch may have other sizes than the last, so one that starts alone keeps an eye on the clock.
+  // This launch may have other sizes than the last, so the caller adds threads if it runs long.
   Range all{0, blocks.count};
   int64_t worth = threads_worth_having(blocks.count, expected);
   while (worth < 2 && caller.run_share_of(all))

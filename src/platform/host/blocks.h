@@ -21,7 +21,8 @@ class Poller {
 
 struct Blocks {
   int64_t count;
-  bool may_wait;  ///< For each other. They then start in ascending order, one to a call of `run`.
+  bool may_wait;  ///< Blocks may wait for each other. They then start in ascending order, one to a call of
+                  ///< `run`.
   int64_t workspace_bytes;
   /// The workspace is as LaunchPlan says. What this throws ends the launch.
   std::function<void(int64_t first, int64_t end, char* workspace, Poller& poller)> run;

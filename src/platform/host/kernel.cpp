@@ -10,7 +10,7 @@ namespace anytile::platform::host {
 namespace {
 
 SharedLibrary load(std::string_view shared_object) {
-  // The loader takes a path that it has seen for the library that it loaded from there.
+  // Each library needs a new path: for one that it has seen, dlopen returns the old library.
   static std::atomic<uint64_t> loaded = 0;
   const TemporaryDirectory directory;
   const std::string path = directory / fmt::format("kernel{}.so", loaded++);
@@ -37,7 +37,7 @@ void Kernel::launch(const ir::Grid& users_grid, ir::Arguments arguments, int thr
     const auto call = [&] { entry_(arguments.data(), grid.data(), first, end, workspace, poll, &poller); };
     run_guarded(std::cref(call));
   };
-  run_blocks({ir::block_count(grid), !plan_.resident, plan_.workspace_bytes, std::cref(run)}, threads,
+  run_blocks({ir::block_count(grid), !plan_.is_persistent, plan_.workspace_bytes, std::cref(run)}, threads,
              seconds_for_a_block_);
 }
 

@@ -14,7 +14,7 @@ namespace anytile::platform::host {
 namespace {
 
 #if defined(__x86_64__)
-/// Linux saves the tiles' registers only for a process that asks, and refuses where it cannot.
+/// Linux saves the AMX registers only for a process that asks, and refuses where it cannot.
 bool may_use_amx() {
   constexpr int kRequestPermission = 0x1023, kTileData = 18;
   constexpr unsigned kBf16TilesAndBytes = 1U << 22 | 1U << 24 | 1U << 25;
@@ -24,7 +24,7 @@ bool may_use_amx() {
          syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
 }
 
-/// The first so many of these are what the processor runs.
+/// The targets that this processor runs, from the oldest.
 std::span<const std::string_view> levels() {
   const std::array has{
       __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __builtin_cpu_supports("bmi2"),

@@ -28,7 +28,8 @@ cpu_set_t allowed_processors() {
   return allowed;
 }
 
-/// A thread of the pool. The caller and it take turns to change `state_`, except in withdrawing an offer.
+/// A thread of the pool. It and the caller alternate in changing `state_`, and race only when an offer is
+/// withdrawn.
 class Worker {
  public:
   explicit Worker(int number) : number_(number) {

@@ -14,7 +14,8 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 using codegen::PollReason;
 
-/// For each block that a thread already has. A lock that is held for long must not start every block.
+/// The wait before a thread starts more blocks, for each that it already has. It grows so that a lock that is
+/// held for long does not start every block.
 constexpr Clock::duration kPatience = 20us;
 constexpr Clock::duration kDeadlock = 3s;
 
@@ -97,7 +98,7 @@ class Scheduler final : public Poller {
     waiting_since_ = Clock::now();
   }
 
-  /// Returns whether any of them got somewhere.
+  /// Returns whether any block made progress.
   bool take_turns() {
     bool has_changed = false;
     for (auto next = waiting_.begin(); next != waiting_.end();) has_changed |= resume(next++);

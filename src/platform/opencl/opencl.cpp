@@ -17,7 +17,7 @@ namespace {
 
 constexpr std::string_view kCure =
     "Install an OpenCL driver; `apt install pocl-opencl-icd` gives one that runs on the CPU";
-/// What the emulation of shuffles takes, beside a plan's shared memory.
+/// Local memory for emulating shuffles, on top of a plan's shared memory.
 constexpr int64_t kShuffleBytes = 8 << 10;
 
 struct Api {
@@ -293,7 +293,7 @@ Kernel::Kernel(const std::string& source, codegen::LaunchPlan plan) : plan_(std:
 }
 
 ir::Grid Kernel::launched(const ir::Grid& grid) const {
-  if (!plan_.resident) return grid;
+  if (!plan_.is_persistent) return grid;
   return {std::min<int64_t>(ir::block_count(grid), device_info<cl_uint>(CL_DEVICE_MAX_COMPUTE_UNITS)), 1, 1};
 }
 

@@ -1,23 +1,17 @@
 #include "anytile/stream.h"
 
-#include <cmath>
-
 #include "platform/gpu/deferred_errors.h"
 #include "runtime/bundle/kernel_variants.h"
 #include "runtime/launch/recorded_kernel.h"
 #include "runtime/launch/thread_program.h"
+#include "runtime/tune/benchmark.h"
 #include "support/support.h"
 
 namespace anytile {
 namespace {
 
-using Clock = std::chrono::steady_clock;
 using runtime::grid_of;
 using runtime::Queue;
-
-double seconds_between(Clock::time_point start, Clock::time_point end) {
-  return std::chrono::duration<double>(end - start).count();
-}
 
 Queue open(Device device, const StreamOptions& options) {
   if (options.multiprocessors < 0) fail("a stream cannot have {} multiprocessors", options.multiprocessors);
@@ -49,7 +43,7 @@ double Event::seconds_since(const Event& start) const {
   start.synchronize();
   synchronize();
   return marker_->gpu ? marker_->gpu->seconds_since(*start.marker_->gpu)
-                      : seconds_between(start.marker_->time, marker_->time);
+                      : std::chrono::duration<double>(marker_->time - start.marker_->time).count();
 }
 
 Stream::Stream(Device device) : Stream(device, {}) {}
@@ -96,7 +90,7 @@ void Stream::copy_erased(const detail::Argument& from, const detail::Argument& t
 }
 
 Event Stream::record() const {
-  auto marker = std::make_shared<runtime::Marker>(runtime::Marker{device(), {}, Clock::now()});
+  auto marker = std::make_shared<runtime::Marker>(runtime::Marker{device(), {}, runtime::Clock::now()});
   if (queue_->gpu) marker->gpu.emplace(*queue_->gpu);
   return Event(std::move(marker));
 }
@@ -113,28 +107,7 @@ void Stream::synchronize() const {
 
 std::vector<double> Stream::benchmark(const std::vector<std::function<void()>>& functions, int rounds,
                                       double seconds) const {
-  if (rounds < 1 || !(seconds >= 0))
-    fail("a benchmark needs at least 1 round of 0 seconds or more, and was given {} of {}", rounds, seconds);
-  const auto time_calls = [&](const std::function<void()>& function, double count) {
-    synchronize();
-    const Clock::time_point start = Clock::now();
-    for (auto left = static_cast<int64_t>(count); left > 0; --left) function();
-    synchronize();
-    return seconds_between(start, Clock::now()) / count;
-  };
-  std::vector<double> calls, medians;
-  for (const std::function<void()>& function : functions) {
-    time_calls(function, 1);
-    calls.push_back(std::floor(seconds / std::max(time_calls(function, 2), 1e-9)) + 1);
-  }
-  std::vector<std::vector<double>> samples(functions.size());
-  for (int round = 0; round < rounds; ++round)
-    for (size_t i = 0; i < functions.size(); ++i) samples[i].push_back(time_calls(functions[i], calls[i]));
-  for (std::vector<double>& times : samples) {
-    std::ranges::sort(times);
-    medians.push_back((times[(rounds - 1) / 2] + times[rounds / 2]) / 2);
-  }
-  return medians;
+  return runtime::benchmark(functions, rounds, seconds, [&] { synchronize(); });
 }
 
 }  // namespace anytile

@@ -37,7 +37,7 @@ codegen::Target target_for(std::string_view name) {
   const std::optional<Architecture> nvidia = Architecture::named(name);
   if (!nvidia || !nvidia->is_virtual) return codegen::target_named(name);
   codegen::Target target = codegen::target_named(fmt::format("sm{}", name.substr(name.find('_'))));
-  if (!nvidia->is_specific)  // No later GPU has less than sm_120.
+  if (!nvidia->is_specific)  // PTX must run on later GPUs, of which sm_120 has the least shared memory.
     target.shared_bytes = std::min(target.shared_bytes, codegen::target_named("sm_120").shared_bytes);
   return target;
 }

@@ -23,9 +23,9 @@ inline auto fields_of(codegen::TensorMapPlan& map) {
 
 inline auto fields_of(codegen::LaunchPlan& plan) {
   auto& [entry, parameter_bytes, fastest_axis, workspace_bytes, threads, shared_bytes, cluster,
-         blocks_per_tile_block, takes_counter, starts_early, resident, tensor_maps] = plan;
+         ctas_per_tile_block, has_tile_counter, is_dependent_launch, is_persistent, tensor_maps] = plan;
   return std::tie(entry, parameter_bytes, fastest_axis, workspace_bytes, threads, shared_bytes, cluster,
-                  blocks_per_tile_block, takes_counter, starts_early, resident, tensor_maps);
+                  ctas_per_tile_block, has_tile_counter, is_dependent_launch, is_persistent, tensor_maps);
 }
 
 inline auto fields_of(ArrayTraits& traits) {

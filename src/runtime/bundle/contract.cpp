@@ -11,7 +11,7 @@ using ir::Op;
 using ir::Opcode;
 using ir::Value;
 
-/// The operation that makes the elements of `value`, before any spreading, widening or assumption.
+/// The operation that makes the elements of `value`, before any broadcast, widening or assumption.
 const Op* source_of(const analysis::Dataflow& dataflow, Value value) {
   const Op* op = dataflow.definition(value);
   while (op &&
@@ -30,7 +30,7 @@ std::optional<int64_t> constant_in(const analysis::Dataflow& dataflow, Value val
   return op ? std::optional<int64_t>(dataflow.splat(op->result())) : std::nullopt;
 }
 
-/// Whether a pointer is some way from one that the kernel made of an integer.
+/// Whether a pointer is derived from one that the kernel converted from an integer.
 bool is_loaded(const analysis::Dataflow& dataflow, Value pointer) {
   while (const Op* offset = source_of(dataflow, pointer, Opcode::Offset)) pointer = offset->operands[0];
   return source_of(dataflow, pointer, Opcode::IntToPtr) != nullptr;
@@ -209,7 +209,7 @@ std::string Contract::broken_by(const FlatArguments& arguments) const {
   for (size_t i = 0; i < signature.arrays.size(); ++i) {
     const ir::ArrayParameter& array = signature.arrays[i];
     if (i > 0 && array.origin() == signature.arrays[i - 1].origin())
-      continue;  // The first of a list speaks for it.
+      continue;  // A list's first array has the traits of the whole list.
     const ExampleArray* example = example_for(array);
     // Without an example, nothing tells what a list's arrays are assumed to be, or whether TMA is given an
     // empty one.

@@ -1,4 +1,4 @@
-// What a stored kernel takes for granted about its arguments.
+// What a stored kernel assumes about its arguments.
 //
 // Bytecode has no list of these, so they are read from its IR: the assumptions on its parameters, and each
 // extent or stride that is a constant where an array's parameter would be. The kernels that anytile
@@ -6,6 +6,7 @@
 #pragma once
 
 #include "analysis/dataflow.h"
+#include "analysis/memory_effects.h"
 #include "runtime/bundle/bundle.h"
 #include "runtime/launch/flat_arguments.h"
 

@@ -37,6 +37,13 @@ size_t words_for(const Argument& argument, bool has_shapes) {
                                                                 : 1;
 }
 
+std::string key_of(const Destination& destination, size_t variant, bool is_relaxed) {
+  std::string key = kernel_key(destination);
+  add_to_key(key, variant);
+  add_to_key(key, is_relaxed);
+  return key;
+}
+
 }  // namespace
 
 std::vector<std::string> names_in(const Bundle& bundle) {
@@ -108,9 +115,9 @@ std::string KernelVariants::conflict_of_signs(const Variant& variant, detail::Ar
   return "";
 }
 
-FlatArguments KernelVariants::flatten(detail::Arguments arguments) const {
+ErasedArguments KernelVariants::flatten(detail::Arguments arguments) const {
   const bool has_shapes = takes_shapes(arguments);
-  FlatArguments flat(name(), arguments.size());
+  ErasedArguments flat(name(), arguments.size());
   std::span<const ir::Element> left = parameters_;
   for (size_t i = 0; i < arguments.size(); ++i) {
     const Argument& argument = arguments[i];
@@ -149,34 +156,28 @@ std::shared_ptr<ModuleGlobals> KernelVariants::globals_for(const Destination& de
   return globals_->of(variants_[variant].module, destination.backend, destination.gpu);
 }
 
-const KernelVariants::Loaded& KernelVariants::load(const Destination& destination, size_t variant) const {
-  std::string key;
-  add_to_key(key, std::array<int, 3>{static_cast<int>(destination.backend), destination.gpu,
-                                     static_cast<int>(variant)});
-  return loaded_.find_or_make(key, [&] {
-    const TargetCode* code = code_for(variants_[variant].code, destination.backend, destination.gpu);
-    const Code taken =
-        code ? Code{code->is_ptx() ? Code::Kind::Ptx : Code::Kind::MachineCode, code->target} : Code{};
-    return std::unique_ptr<Loaded>(new Loaded{{variants_[variant].function, destination.backend,
-                                               destination.gpu, code, globals_for(destination, variant)},
-                                              taken});
+const CompiledKernel& KernelVariants::load(const Destination& destination, size_t variant) const {
+  return compiled_.find_or_make(key_of(destination, variant, /*is_relaxed=*/false), [&] {
+    return std::make_unique<CompiledKernel>(
+        variants_[variant].function, destination.backend, destination.gpu,
+        code_for(variants_[variant].code, destination.backend, destination.gpu),
+        globals_for(destination, variant));
   });
 }
 
-const KernelVariants::Loaded& KernelVariants::relax(const Destination& destination, size_t variant,
-                                                    const FlatArguments& arguments) const {
-  std::string key = arguments.key_for(destination);
-  add_to_key(key, variant);
-  return relaxed_.find_or_make(key, [&] {
+const CompiledKernel& KernelVariants::relax(const Destination& destination, size_t variant,
+                                            const FlatArguments& arguments) const {
+  std::string key = key_of(destination, variant, /*is_relaxed=*/true);
+  add_traits_to_key(key, arguments);
+  return compiled_.find_or_make(key, [&] {
     ir::Function function = variants_[variant].function;
     ir::walk(function.body, [](ir::Op& op) {
       if (op.code == ir::Opcode::Assume) op.attrs = {};
     });
     order_accesses(function, arguments.signature(), arguments.traits());
     try {
-      return std::unique_ptr<Loaded>(new Loaded{{std::move(function), destination.backend, destination.gpu,
-                                                 nullptr, globals_for(destination, variant)},
-                                                {}});
+      return std::make_unique<CompiledKernel>(std::move(function), destination.backend, destination.gpu,
+                                              nullptr, globals_for(destination, variant));
     } catch (const Error& error) {
       fail("kernel '{}' must be compiled again, because {}; but {}", name(),
            contracts_[variant].broken_by(arguments), error.what());
@@ -184,8 +185,8 @@ const KernelVariants::Loaded& KernelVariants::relax(const Destination& destinati
   });
 }
 
-const KernelVariants::Loaded& KernelVariants::choose(const Destination& destination, detail::Arguments given,
-                                                     const FlatArguments& arguments) const {
+const CompiledKernel& KernelVariants::choose(const Destination& destination, detail::Arguments given,
+                                             const FlatArguments& arguments) const {
   const auto conflict_of = [&](size_t i) {
     const std::string reason = contracts_[i].conflict_with(arguments);
     return reason.empty() ? conflict_of_signs(variants_[i], given) : reason;
@@ -202,8 +203,8 @@ const KernelVariants::Loaded& KernelVariants::choose(const Destination& destinat
 
 void KernelVariants::launch(const Destination& destination, const ir::Grid& grid,
                             detail::Arguments arguments) const {
-  const FlatArguments flat = flatten(arguments);
-  if (ir::block_count(grid) > 0) flat.launch(choose(destination, arguments, flat).kernel, destination, grid);
+  const ErasedArguments flat = flatten(arguments);
+  if (ir::block_count(grid) > 0) flat.launch(choose(destination, arguments, flat), destination, grid);
 }
 
 std::vector<size_t> KernelVariants::written(detail::Arguments arguments) const {
@@ -215,9 +216,10 @@ std::vector<size_t> KernelVariants::written(detail::Arguments arguments) const {
 }
 
 Code KernelVariants::prepare(const Destination& destination, detail::Arguments arguments) const {
-  const Loaded& loaded = choose(destination, arguments, flatten(arguments));
-  loaded.kernel.load();
-  return loaded.code;
+  const CompiledKernel& kernel = choose(destination, arguments, flatten(arguments));
+  kernel.load();
+  const TargetCode* code = kernel.stored_code();
+  return code ? Code{code->is_ptx() ? Code::Kind::Ptx : Code::Kind::MachineCode, code->target} : Code{};
 }
 
 }  // namespace anytile::runtime

@@ -2,7 +2,8 @@
 
 #include "anytile/bundle.h"
 #include "runtime/bundle/contract.h"
-#include "runtime/cache/once_map.h"
+#include "runtime/cache/kernel_cache.h"
+#include "runtime/launch/erased_arguments.h"
 
 namespace anytile::runtime {
 
@@ -21,29 +22,26 @@ class KernelVariants {
   std::vector<size_t> written(detail::Arguments arguments) const;
 
  private:
-  struct Loaded {
-    CompiledKernel kernel;
-    Code code;
-  };
-
-  FlatArguments flatten(detail::Arguments arguments) const;
+  ErasedArguments flatten(detail::Arguments arguments) const;
   /// Whether the kernel takes extents and strides with these arrays. Throws if neither form fits its
   /// parameters.
   bool takes_shapes(detail::Arguments arguments) const;
   /// Why a variant would misread an integer among the arguments, or nothing.
   std::string conflict_of_signs(const Variant& variant, detail::Arguments arguments) const;
-  const Loaded& choose(const Destination& destination, detail::Arguments given,
-                       const FlatArguments& arguments) const;
+  const CompiledKernel& choose(const Destination& destination, detail::Arguments given,
+                               const FlatArguments& arguments) const;
   std::shared_ptr<ModuleGlobals> globals_for(const Destination& destination, size_t variant) const;
-  const Loaded& load(const Destination& destination, size_t variant) const;
-  const Loaded& relax(const Destination& destination, size_t variant, const FlatArguments& arguments) const;
+  const CompiledKernel& load(const Destination& destination, size_t variant) const;
+  /// Compiles the variant again without its assumptions, for arguments that break them.
+  const CompiledKernel& relax(const Destination& destination, size_t variant,
+                              const FlatArguments& arguments) const;
 
   std::vector<Variant> variants_;
   std::shared_ptr<BundleGlobals> globals_;
   std::vector<Contract> contracts_;
   std::vector<ir::Element> parameters_;
   std::vector<bool> is_written_;  ///< For each parameter, by any variant.
-  OnceMap<Loaded> loaded_, relaxed_;
+  KernelCache compiled_;
 };
 
 /// In the order in which they first appear.

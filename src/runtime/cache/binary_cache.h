@@ -16,7 +16,7 @@ namespace anytile::runtime {
 std::unique_ptr<platform::Compiler> compiler_for(const codegen::Target& target, const Options& options,
                                                  platform::LineInfo line_info = platform::LineInfo::With);
 
-/// To a driver that compiles PTX, assembly is a binary too.
+/// Compiles `source`, unless it is cached. `output` is `Assembly` where the driver is to compile PTX.
 std::string cached_binary(const platform::Compiler& compiler, const std::string& source,
                           const std::filesystem::path& directory,
                           platform::Compiler::Output output = platform::Compiler::Output::Binary);

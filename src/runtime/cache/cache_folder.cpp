@@ -13,7 +13,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The files whose names start with one digit have a share of their own, so that a write looks at few.
+/// The size limit is divided among the 16 first digits of the names, so that a write need only stat and trim
+/// the files with its own digit.
 constexpr uint64_t kShares = 16;
 constexpr int64_t kDiskBlockBytes = 4096;
 

@@ -15,6 +15,13 @@ namespace anytile::runtime {
 template <typename T>
 class OnceMap {
  public:
+  /// Null unless it has been made. This never waits for a `make`.
+  const T* find(const std::string& key) const {
+    const std::lock_guard lock(mutex_);
+    const auto found = entries_.find(key);
+    return found != entries_.end() && found->second.is_made ? found->second.value.get() : nullptr;
+  }
+
   /// `make` returns a std::unique_ptr<T>.
   template <typename Make>
   const T& find_or_make(const std::string& key, const Make& make) const {

@@ -1,7 +1,6 @@
 #include "runtime/debug/profile.h"
 
 #include <atomic>
-#include <chrono>
 #include <deque>
 #include <mutex>
 #include <utility>
@@ -10,18 +9,13 @@
 #include "platform/cuda/driver.h"
 #include "platform/gpu/stream.h"
 #include "platform/opencl/opencl.h"
+#include "runtime/tune/benchmark.h"
 
 namespace anytile::runtime {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
-/// Events are read in batches, once so many launches await that.
+/// Events are read in batches, once this many launches are pending.
 constexpr size_t kBatch = 256;
-
-double seconds_since(Clock::time_point start) {
-  return std::chrono::duration<double>(Clock::now() - start).count();
-}
 
 struct Profile {
   /// A launch on a GPU, between two events.
@@ -54,7 +48,7 @@ struct Profile {
 };
 
 Profile& profile() {
-  static Profile& only = *new Profile;  // Its events may not be destroyed after their driver.
+  static Profile& only = *new Profile;  // Never destroyed, since the driver may be unloaded first.
   return only;
 }
 
@@ -89,7 +83,7 @@ class TimedExecutable final : public Executable {
     const bool is_captured = scope.is_capturing();
     const Clock::time_point before = Clock::now();
     const bool loads = !is_loaded_.exchange(true);
-    if (loads) inner_->load(launch.stream);  // or the GPU would wait for that between the events
+    if (loads) inner_->load(launch.stream);  // so that loading is not timed
     const double loading = loads ? seconds_since(before) : 0;
 
     Profile::Span span{

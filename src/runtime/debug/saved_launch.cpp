@@ -9,7 +9,7 @@
 #include "platform/files.h"
 #include "runtime/cache/binary_cache.h"
 #include "runtime/launch/copier.h"
-#include "runtime/launch/flat_arguments.h"
+#include "runtime/launch/erased_arguments.h"
 #include "runtime/launch/staging.h"
 
 namespace anytile::runtime {

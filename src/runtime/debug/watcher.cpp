@@ -16,7 +16,7 @@ namespace {
 thread_local Inquiry* current_inquiry = nullptr;
 std::atomic<int64_t> checked_launches = 0;
 
-/// For a launch that nobody takes a report from.
+/// For a launch with no `Inquiry` to receive its report.
 void announce(Report report, bool lists_all) {
   std::string text = std::exchange(report.shown, "");
   for (const std::string& note : report.findings.empty() ? report.unchecked : std::vector<std::string>{})

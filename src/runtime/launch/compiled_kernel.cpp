@@ -2,6 +2,7 @@
 
 #include <cstdio>
 
+#include "codegen/choices.h"
 #include "platform/gpu/deferred_errors.h"
 #include "runtime/debug/profile.h"
 #include "runtime/launch/failures.h"
@@ -22,6 +23,7 @@ uint64_t address_of(const std::vector<uint64_t>& words, size_t first = 0) {
 CompiledKernel::CompiledKernel(ir::Function function, Backend backend, int gpu, const TargetCode* code,
                                std::shared_ptr<ModuleGlobals> globals)
     : parameter_count_(function.body.arguments.size()),
+      stored_code_(code),
       watcher_(function, backend),
       function_(std::move(function)),
       statics_(transform::place_static_memory(function_)),
@@ -31,6 +33,12 @@ CompiledKernel::CompiledKernel(ir::Function function, Backend backend, int gpu, 
       uses_log_(!log_.empty() && backend != Backend::Check),
       executable_(profiled(function_, backend, gpu,
                            [&] { return make_executable(function_, backend, gpu, code); })) {}
+
+std::unique_ptr<CompiledKernel> compile_kernel(ir::Function function, const Destination& destination,
+                                               const Choices& choices) {
+  codegen::pin(function, choices);
+  return std::make_unique<CompiledKernel>(std::move(function), destination.backend, destination.gpu);
+}
 
 void CompiledKernel::launch(const Launch& launch) const try {
   platform::raise_deferred_errors();

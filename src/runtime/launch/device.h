@@ -41,6 +41,14 @@ inline Device device_of(Backend backend, int index) {
                                       : device_of(place_of(backend, index));
 }
 
+/// Where a launch goes.
+struct Destination {
+  Backend backend;
+  int gpu = 0;
+  void* stream = nullptr;
+  void* context = nullptr;  ///< The stream's, if it is known.
+};
+
 /// Waits for this thread's current GPU of each vendor whose library is in use.
 void synchronize();
 

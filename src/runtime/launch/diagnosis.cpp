@@ -33,7 +33,8 @@ class Machine {
     return false;
   }
 
-  /// The kernel's driver of each of a vendor's cards, empty for none. Nothing if the bus cannot be seen.
+  /// The Linux driver that is bound to each of a vendor's cards, or "" for none. Nothing if the bus cannot be
+  /// seen.
   std::optional<std::vector<std::string>> drivers_of_cards(std::string_view vendor) const {
     std::error_code absent;
     const fs::directory_iterator devices(root_ / "sys/bus/pci/devices", absent);
@@ -63,7 +64,7 @@ std::string hidden_by(std::initializer_list<const char*> variables) {
   return "";
 }
 
-/// What the driver's own error settles.
+/// The cause, where the driver's error alone tells it.
 std::string cause_in(std::string_view error) {
   const std::array<std::pair<std::string_view, const char*>, 4> causes{{
       {"CUDA_ERROR_SYSTEM_DRIVER_MISMATCH",

@@ -21,16 +21,16 @@ struct Launch {
   void* stream = nullptr;             ///< A GPU's stream, where the arrays or the backend have use for one.
   void* context = nullptr;            ///< The stream's, if it is known.
   const check::Task* task = nullptr;  ///< Set once a `Watcher` has seen the launch.
-  bool is_timed = false;              ///< So it is neither saved nor compared.
+  bool is_timed = false;              ///< A tuner's launch, which is neither saved nor compared.
 };
 
-/// Memory that a backend's kernels reach, for one launch. The other end of a copy is on the host, or with
-/// the launch's arrays.
+/// Memory that a backend's kernels can access, allocated for one launch. The addresses `from` and `to` are on
+/// the host, or wherever the launch's arrays are.
 class LaunchMemory {
  public:
   virtual ~LaunchMemory() = default;
 
-  /// The address that a kernel knows it by.
+  /// Its address as a kernel sees it.
   virtual uint64_t base() const = 0;
   virtual void write(uint64_t offset, uint64_t from, uint64_t bytes) const = 0;
   /// Waits for the launch.
@@ -43,6 +43,7 @@ class Executable {
 
   /// Does what the first launch on a stream would otherwise have to.
   virtual void load(void* /*stream*/) const {}
+  /// Whether the kernel can use arrays there without a copy.
   virtual bool reaches(Place place) const = 0;
   virtual std::unique_ptr<LaunchMemory> allocate(const Launch& launch, uint64_t bytes) const = 0;
   /// `memory` is what `allocate` gave, if the launch needed any.
@@ -51,7 +52,7 @@ class Executable {
 
 struct TargetCode;
 
-/// `function` must outlive it. It is compiled, unless `code` is what it was compiled to.
+/// `function` must outlive it. It is compiled, unless `code` from a bundle is given.
 std::unique_ptr<Executable> make_executable(const ir::Function& function, Backend backend, int gpu,
                                             const TargetCode* code);
 

@@ -5,12 +5,12 @@
 
 namespace anytile::runtime {
 
-/// For a handler of whatever compiling `kernel` threw. A refusal passes on. A fault of anytile's own becomes
-/// an `Error` that names a new file, from which `anytile compile` meets it again.
+/// Call this while handling an exception from compiling `kernel`. An error about the kernel is rethrown. A
+/// bug in anytile becomes an `Error` that names a new file, with which `anytile compile` reproduces it.
 [[noreturn]] void rethrow_with_reproducer(const ir::Function& kernel, std::string_view target);
 
-/// For a handler of whatever launching a kernel threw. A fault or a lack of memory gains its name, and
-/// advice.
+/// Call this while handling an exception from a launch. It adds the kernel's name, and advice, to a fault or
+/// a lack of memory.
 [[noreturn]] void rethrow_with_name(std::string_view kernel);
 
 }  // namespace anytile::runtime

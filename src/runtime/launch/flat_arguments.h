@@ -1,64 +1,59 @@
 #pragma once
 
-#include "anytile/detail/arguments.h"
-#include "runtime/launch/compiled_kernel.h"
+#include "runtime/launch/device.h"
 #include "runtime/launch/specialisation.h"
 
 namespace anytile::runtime {
 
-/// Where a launch goes.
-struct Destination {
-  Backend backend;
-  int gpu = 0;
-  void* stream = nullptr;
-  void* context = nullptr;  ///< The stream's, if it is known.
-};
-
-/// Throws unless the extents are those of a grid.
-ir::Grid checked_grid(const ir::Grid& grid);
-/// Why no launch or copy can take this array, or null.
-const char* fault_of(const detail::Argument& array);
-
-/// The C++ arguments of one launch, as the words and signature that a compiled kernel takes.
+/// The arguments of one launch, as the words and signature that a compiled kernel takes.
+///
+/// A number is one word. An array is its address, extents and strides. A list is an address, which the launch
+/// fills in, and a length. Words that are not kernel parameters, such as those of a list's arrays, come last.
+///
+/// C++ and Python each have a subclass, which reads that language's values and refuses bad ones in its terms.
 class FlatArguments {
  public:
-  FlatArguments(std::string_view kernel, size_t count);
-
-  // `number` counts the caller's arguments from 0, and `index` is the type of extents and strides.
-  void add_number(size_t number, const detail::Argument& value, detail::DType type);
-  void add_array(size_t number, const detail::Argument& array, ir::Scalar index);
-  /// For a kernel that takes no extents and strides.
-  void add_pointer(size_t number, const detail::Argument& array);
-  void add_list(size_t number, const detail::Argument& list, ir::Scalar index);
-  /// After the last of those.
-  void finish();
-
   const ir::Signature& signature() const { return signature_; }
   ir::Arguments words() const { return words_; }
+  size_t parameter_count() const { return words_.size() - trailing_words_.size(); }
   std::span<const ArrayTraits> traits() const { return traits_; }
+  /// Where the arrays are: the host, if there are none.
+  Place place() const { return place_; }
 
-  /// Equal for launches that can share a specialisation, given equal constants.
-  std::string key_for(const Destination& destination) const;
+ protected:
+  struct ArrayArgument {
+    std::string_view name;  ///< For errors and `check`.
+    ir::Scalar scalar;
+    uint64_t address;
+    std::span<const int64_t> extents, strides;
+    Place place;
+  };
 
-  /// Where the arrays are. Throws unless a kernel with these effects can be launched on them.
-  Place checked_place(const analysis::MemoryEffects& effects, const Destination& destination) const;
-  void launch(const CompiledKernel& kernel, const Destination& destination, const ir::Grid& grid) const;
+  /// `count` is the expected number of arguments.
+  explicit FlatArguments(size_t count);
 
-  /// Throws unless the number fits.
-  uint64_t bits_of(size_t number, const detail::Argument& value, detail::DType type) const;
-  [[noreturn]] void refuse(size_t number, std::string_view complaint) const;
+  /// Whether the arrays so far are all there.
+  bool is_all_on(Place place) const { return signature_.arrays.empty() || place_ == place; }
+
+  void append_word(uint64_t word) { words_.push_back(word); }
+  void append_array(const ArrayArgument& array);
+  /// For a kernel that takes an array without its extents and strides.
+  void append_pointer(const ArrayArgument& array);
+  /// The next `length` arrays are its members.
+  void append_list(size_t length);
+  /// Call once, after the last argument.
+  void finish();
 
  private:
-  /// Checks and describes an array, and appends its extents and strides to `words`.
-  ir::ArrayParameter& add_shape(size_t number, const detail::Argument& array, ir::Scalar index,
-                                std::vector<uint64_t>& words);
+  /// Puts the array's address in `address_words`, and its extents and strides in `shape_words`.
+  ir::ArrayParameter& append(const ArrayArgument& array, std::vector<uint64_t>& address_words,
+                             std::vector<uint64_t>& shape_words);
 
-  std::string_view kernel_;
   std::vector<uint64_t> words_, trailing_words_;
   ir::Signature signature_;
   std::vector<ArrayTraits> traits_;
-  std::vector<std::pair<size_t, size_t>> read_only_;  ///< Arrays, with their arguments' numbers.
-  std::optional<Place> place_;
+  Place place_;
+  size_t members_to_come_ = 0;
 };
 
 }  // namespace anytile::runtime

@@ -9,7 +9,7 @@ namespace anytile::runtime {
 
 /// What kernels are compiled to for one device of this machine.
 struct NativeTarget {
-  std::string name;  ///< As `anytile compile` takes it, so that of a virtual target too.
+  std::string name;  ///< As `anytile compile` takes it. It may be virtual, such as compute_80.
   codegen::Target target;
 
   /// The form in which the device loads it.

@@ -1,11 +1,11 @@
-// What stands behind the public `Stream` and `Event`.
+// The implementation of the public `Stream` and `Event`.
 #pragma once
 
 #include <chrono>
 
 #include "anytile/stream.h"
 #include "platform/gpu/stream.h"
-#include "runtime/launch/flat_arguments.h"
+#include "runtime/launch/erased_arguments.h"
 
 namespace anytile::runtime {
 

@@ -1,6 +1,5 @@
 #include "runtime/launch/recorded_kernel.h"
 
-#include "codegen/choices.h"
 #include "frontend/cpp/numbers.h"
 #include "runtime/launch/specialise.h"
 #include "support/support.h"
@@ -22,8 +21,8 @@ RecordedKernel::RecordedKernel(const RecordedKernel& other, const Hints& hints)
   language::add_hints(hints_, hints);
 }
 
-FlatArguments RecordedKernel::flatten(detail::Arguments arguments) const {
-  FlatArguments flat(source_->name, arguments.size());
+ErasedArguments RecordedKernel::flatten(detail::Arguments arguments) const {
+  ErasedArguments flat(source_->name, arguments.size());
   for (size_t i = 0; i < arguments.size(); ++i) {
     const detail::Parameter& parameter = source_->parameters[i];
     switch (parameter.kind) {
@@ -60,25 +59,22 @@ ir::Function RecordedKernel::function_for(detail::Arguments arguments, const Fla
 const CompiledKernel& RecordedKernel::compiled_for(const Destination& destination,
                                                    detail::Arguments arguments, const FlatArguments& flat,
                                                    const Choices& choices) const {
-  std::string key = flat.key_for(destination);
+  std::string key = kernel_key(destination, choices);
   add_constants_to_key(key, arguments);
-  if (choices != Choices{}) add_to_key(key, choices);
-  return compiled_.find_or_make(key, [&] {
-    ir::Function function = function_for(arguments, flat);
-    codegen::pin(function, choices);
-    return std::make_unique<CompiledKernel>(std::move(function), destination.backend, destination.gpu);
-  });
+  add_traits_to_key(key, flat);
+  return compiled_.find_or_make(
+      key, [&] { return compile_kernel(function_for(arguments, flat), destination, choices); });
 }
 
 void RecordedKernel::launch(const Destination& destination, const ir::Grid& grid, detail::Arguments arguments,
                             const Choices& choices) const {
-  const FlatArguments flat = flatten(arguments);
+  const ErasedArguments flat = flatten(arguments);
   flat.launch(compiled_for(destination, arguments, flat, choices), destination, grid);
 }
 
 Candidate RecordedKernel::candidate(const Destination& destination, const ir::Grid& grid,
                                     detail::Arguments arguments) const {
-  const FlatArguments flat = flatten(arguments);
+  const ErasedArguments flat = flatten(arguments);
   ir::Function function = function_for(arguments, flat);
   const Place arrays = flat.checked_place(analysis::MemoryEffects(function), destination);
   return {std::move(function), grid, flat.signature(), {flat.words().begin(), flat.words().end()}, arrays};
@@ -89,7 +85,7 @@ void RecordedKernel::prepare(const Destination& destination, detail::Arguments a
 }
 
 Variant RecordedKernel::specialise(detail::Arguments arguments) const {
-  const FlatArguments flat = flatten(arguments);
+  const ErasedArguments flat = flatten(arguments);
   std::vector<size_t> unsigned_parameters;
   size_t word = 0;
   for (const detail::Parameter& parameter : source_->parameters) {

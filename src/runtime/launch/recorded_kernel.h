@@ -2,8 +2,8 @@
 
 #include "frontend/cpp/recording.h"
 #include "runtime/bundle/bundle.h"
-#include "runtime/cache/once_map.h"
-#include "runtime/launch/flat_arguments.h"
+#include "runtime/cache/kernel_cache.h"
+#include "runtime/launch/erased_arguments.h"
 #include "runtime/tune/tuning.h"
 
 namespace anytile::runtime {
@@ -31,7 +31,7 @@ class RecordedKernel {
     OnceMap<language::Recording> recordings;  ///< By constants.
   };
 
-  FlatArguments flatten(detail::Arguments arguments) const;
+  ErasedArguments flatten(detail::Arguments arguments) const;
   void add_constants_to_key(std::string& key, detail::Arguments arguments) const;
   const language::Recording& recording_for(detail::Arguments arguments) const;
   ir::Function function_for(detail::Arguments arguments, const FlatArguments& flat) const;
@@ -40,7 +40,7 @@ class RecordedKernel {
 
   std::shared_ptr<Source> source_;
   ir::Hints hints_;
-  OnceMap<CompiledKernel> compiled_;
+  KernelCache compiled_;
 };
 
 }  // namespace anytile::runtime

@@ -20,7 +20,8 @@ struct ArrayTraits {
   bool has_negative_stride = false;
 };
 
-/// By array. The first of a list speaks for all its arrays, and overlaps itself if any two of them overlap.
+/// By array. A list's first array gets the traits that all its arrays share, and overlaps itself if any two
+/// of them overlap.
 std::vector<ArrayTraits> traits_of(const ir::Signature& signature, ir::Arguments arguments);
 
 }  // namespace anytile::runtime

@@ -38,7 +38,7 @@ void add_facts(const language::RecordedArray& array, const ArrayTraits& traits, 
   }
 }
 
-/// Makes a variable of each value with a fact, and assigns to it that value with the fact stated.
+/// Reassigns each value that has a fact to an `assume` of it, so that later uses see the fact.
 void state_facts(ir::Function& function, ir::Block& block, const Facts& facts) {
   std::vector<Op> out;
   const auto state = [&](Value value) {
@@ -82,7 +82,7 @@ void make_strides_static(ir::Function& function) {
   });
 }
 
-/// The number of an array, or of the first of a list, whose traits speak for them all.
+/// The number of an array, or of the first of a list, which has the whole list's traits.
 size_t array_behind(const ir::Signature& signature, size_t parameter) {
   return std::ranges::find(signature.arrays, parameter, &ir::ArrayParameter::origin) -
          signature.arrays.begin();

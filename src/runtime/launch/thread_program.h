@@ -8,7 +8,7 @@
 
 namespace anytile::runtime {
 
-/// What stands behind the public `ThreadKernel`.
+/// The implementation of the public `ThreadKernel`.
 struct ThreadProgram {
   template <typename Kernel, typename... Parts>
   ThreadProgram(std::in_place_type_t<Kernel> type, Backend own_backend, std::string own_name, Parts... parts)

@@ -9,7 +9,7 @@
 
 namespace anytile::runtime {
 
-/// What the arrays that some launches may write held before them.
+/// A copy of the arrays that launches may write, from which they can be restored.
 class Snapshot {
  public:
   Snapshot(Place arrays, void* stream);

@@ -1,24 +1,18 @@
 #include "runtime/tune/timing.h"
 
-#include <chrono>
 #include <numeric>
 
 #include "platform/opencl/opencl.h"
+#include "runtime/tune/benchmark.h"
 #include "support/interrupts.h"
 
 namespace anytile::runtime {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
-/// Of the launches that are timed one by one.
+/// The most launches to time one by one in a round.
 constexpr int64_t kMostSamples = 20;
 
-double seconds_since(Clock::time_point start) {
-  return std::max(std::chrono::duration<double>(Clock::now() - start).count(), 1e-9);
-}
-
-/// It leaves out the samples that something disturbed, and is finer than the clock's own steps.
+/// Like a median it ignores outliers, but it resolves less than one tick of the clock.
 double interquartile_mean(std::vector<double> samples) {
   std::ranges::sort(samples);
   const int64_t dropped = std::ssize(samples) / 4;
@@ -49,7 +43,7 @@ class Timer {
  private:
   struct Batch {
     double each;    ///< The seconds of one launch.
-    double waited;  ///< Those of all, with their copies.
+    double waited;  ///< The seconds of the whole batch, with OpenCL's copies.
   };
 
   void restore() const {
@@ -60,16 +54,12 @@ class Timer {
     if (scope_) scope_->synchronize();
   }
 
-  /// The cost of launching hides behind the GPU's work.
+  /// By the host's clock. On a GPU, queueing each launch overlaps the one before.
   Batch back_to_back(int64_t count) const {
     check_for_interrupts();
     restore();
-    wait();
     const double before = platform::opencl::kernel_seconds();
-    const Clock::time_point start = Clock::now();
-    for (int64_t i = 0; i < count; ++i) kernel_.launch(launch_);
-    wait();
-    const double waited = seconds_since(start);
+    const double waited = time_calls([&] { kernel_.launch(launch_); }, count, [&] { wait(); });
     const double all = backend_ == Backend::OpenCl ? platform::opencl::kernel_seconds() - before : waited;
     return {std::max(all, 1e-9) / static_cast<double>(count), waited};
   }
@@ -112,7 +102,7 @@ bool reads_what_it_writes(const ir::Function& function) {
   const analysis::MemoryEffects effects(function);
   bool reads = false;
   ir::walk(function.body, [&](const ir::Op& op) {
-    reads |= op.is_atomic() || (op.family() == ir::Family::Read && !effects.is_stable(op));
+    reads |= op.is_atomic() || (op.family() == ir::Family::Read && !effects.is_read_only(op));
   });
   return reads;
 }

@@ -1,7 +1,7 @@
 // Timing a launch, for every tuner.
 #pragma once
 
-#include "runtime/launch/flat_arguments.h"
+#include "runtime/launch/compiled_kernel.h"
 #include "runtime/tune/snapshot.h"
 
 namespace anytile::runtime {

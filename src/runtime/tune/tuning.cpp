@@ -27,7 +27,7 @@ constexpr double kSecondsInARound = 0.03;
 /// A trial this much slower than another in its first round is not timed again.
 constexpr double kHopeless = 1.5;
 
-/// All of a configuration that its time may depend on: not where its source is, nor where its arrays are.
+/// All that a configuration's time may depend on. Source locations and array addresses are left out.
 std::string identity_of(const Candidate& candidate) {
   ir::Function function = candidate.function;
   ir::walk(function.body, [](ir::Op& op) { op.location.clear(); });
@@ -37,7 +37,7 @@ std::string identity_of(const Candidate& candidate) {
                      fmt::join(words, " "), candidate.arrays.gpu.has_value());
 }
 
-/// A whole GPU goes by its description alone.
+/// The number of SMs is added only for a stream that is confined to part of a GPU.
 std::string identity_of(const Destination& destination) {
   std::string device = describe(destination.backend, destination.gpu);
   if (destination.backend == Backend::OpenCl) device += ", without copies";  // Older results include them.
@@ -121,10 +121,7 @@ class Tuning {
   }
 
   void compile(Entry& entry) const {
-    ir::Function function = candidate_of(entry).function;
-    codegen::pin(function, entry.trial.choices);
-    entry.compiled =
-        std::make_unique<CompiledKernel>(std::move(function), destination_.backend, destination_.gpu);
+    entry.compiled = compile_kernel(candidate_of(entry).function, destination_, entry.trial.choices);
   }
 
   void compile_all() {
@@ -171,7 +168,7 @@ class Tuning {
     return time_for(kSecondsInARound);
   }
 
-  /// The trials take turns, so that all see the same clocks and temperature.
+  /// The trials are interleaved, so that all see the same clocks and temperature.
   void time_all() {
     double best = INFINITY;
     for (size_t step = 0, steps = kRounds * untimed_.size(); step < steps; ++step) {

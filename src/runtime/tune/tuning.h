@@ -2,7 +2,7 @@
 #pragma once
 
 #include "anytile/tuning.h"
-#include "runtime/launch/flat_arguments.h"
+#include "runtime/launch/compiled_kernel.h"
 
 namespace anytile::runtime {
 

@@ -27,7 +27,7 @@ TEST(BytecodeWriter, RandomKernelsRoundTrip) {
     std::vector<uint64_t> steps(20);
     std::ranges::generate(steps, std::ref(random));
     ir::Function kernel = fuzz::random_kernel(steps, 2).function;
-    transform::forget_lower_bounds(kernel);  // Beside a divisor, they take an operation of their own.
+    transform::forget_lower_bounds(kernel);  // Beside a divisor, a bound needs its own operation.
     const std::string file = write({&kernel, 1});
     const std::vector<ir::Function> again = read(file);
     ASSERT_EQ(without_defaults(again.at(0)), without_defaults(kernel));

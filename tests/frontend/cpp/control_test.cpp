@@ -51,12 +51,12 @@ TEST_P(Control, WhileBreakContinueAndReturn) {
 
 TEST_P(Control, ALoopWithABreakCountsToTheEndOfItsType) {
   EXPECT_EQ(result_of([] {
-              Scalar<int> turns = 0;
+              Scalar<int> iterations = 0;
               for ([[maybe_unused]] auto i : range(INT32_MIN, INT32_MAX, 1 << 30)) {
-                turns += 1;
-                if_(turns > 9, [] { break_(); });
+                iterations += 1;
+                if_(iterations > 9, [] { break_(); });
               }
-              return turns;
+              return iterations;
             }),
             I{4});
 }
@@ -126,7 +126,7 @@ std::optional<Statement::Kind> evaluate(const Program& program, std::vector<uint
     if (const auto jump =
             kind == Statement::kIf ? evaluate(x[a] % 2 == 0 ? first : second, x, memory) : std::nullopt)
       return jump;
-    for (uint32_t i = 0, turns = x[a] % 4; kind == Statement::kFor && i < turns; ++i) {
+    for (uint32_t i = 0, iterations = x[a] % 4; kind == Statement::kFor && i < iterations; ++i) {
       x[b] += i;
       if (evaluate(first, x, memory) == Statement::kBreak) break;
     }

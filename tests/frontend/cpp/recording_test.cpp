@@ -21,7 +21,7 @@ TEST(Recording, NamesTheLineOfABadShape) {
   refuses("the order [0, 0] does not name each axis once", [](const Floats&) { permute(ones<int>({2, 2}), {0, 0}); });
   refuses("cat needs tiles of one shape", [](const Floats&) { cat(arange(2), arange(4), 0); });
   refuses("a tile of shape [2] has no slice of shape [4]", [](const Floats&) { extract(arange(2), {0}, {4}); });
-  refuses("factors of shapes [2, 4] and [2, 4] do not", [](const Floats&) { matmul(ones<float>({2, 4}), ones<float>({2, 4})); });
+  refuses("operands of shapes [2, 4] and [2, 4] do not", [](const Floats&) { matmul(ones<float>({2, 4}), ones<float>({2, 4})); });
   refuses("a tile of shape [8] does not broadcast to [4]", [](const Floats& a) { scatter(a, arange(4), arange(8)); });
   refuses("exactly one index must be a row", [](const Floats& a) { gather_slices(a, 0, {4}); });
 }

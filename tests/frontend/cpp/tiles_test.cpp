@@ -176,7 +176,7 @@ TEST_P(Tiles, ScansAndLambdas) {
       (I{1, 4, 11, 26}));
 }
 
-TEST_P(Tiles, Products) {
+TEST_P(Tiles, Mmas) {
   const auto matrix = [] { return reshape(arange<float>(4), {2, 2}); };
   EXPECT_EQ(result_of([&] {
               return mma(astype<float16>(matrix()), astype<float16>(matrix()), ones<float>({2, 2, 2}));

@@ -1,0 +1,28 @@
+// How CTAs find their tile blocks, for both of the GPU's IRs.
+#pragma once
+
+#include "gpu/ir/scalar_builder.h"
+
+namespace anytile::gpu {
+
+/// x, y and z.
+using BlockCoordinates = std::array<Val, 3>;
+
+BlockCoordinates grid_size(ScalarBuilder& out);
+
+/// The order in which persistent CTAs go through the grid.
+struct Rasterisation {
+  bool is_grouped =
+      false;  ///< Tile blocks that run together are near in both x and y, to share operands in L2.
+  bool is_y_fastest = false;
+
+  BlockCoordinates locate(Val number, const BlockCoordinates& grid) const;
+};
+
+/// Adds a `tile_block` of `body`, in which `coordinates` stand for the results of `get_tile_block_id`.
+void add_tile_block(ScalarBuilder& out, std::vector<Op> body, const BlockCoordinates& coordinates);
+
+/// Adds a loop in which CTA i of n takes the numbers i, i + n, and so on, below `count`.
+void add_static_scheduler(ScalarBuilder& out, Val count, const std::function<void(Val number)>& body);
+
+}  // namespace anytile::gpu

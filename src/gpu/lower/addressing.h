@@ -1,0 +1,17 @@
+#pragma once
+
+#include "gpu/lower/context.h"
+
+namespace anytile::gpu {
+
+/// Where the elements of an access are, through a view and through pointers alike. Each takes a register's
+/// number.
+struct Addressing {
+  std::function<Val(Val)> address, is_enabled;
+  /// Of a view: how many elements lie inside it along an axis, from this one on. It may be negative.
+  std::function<Val(Val, size_t axis)> room = {};
+};
+
+Addressing addressing_of(Context& context, const Op& access, const Layout& layout);
+
+}  // namespace anytile::gpu

@@ -1,0 +1,241 @@
+// Pipelines, and the warp roles at their two ends.
+//
+// A stage of a producer's pipeline has a `full` mbarrier, which the copies complete, and an `empty` one, at
+// which each consumer warp arrives. Each role goes round the stages in order, and its parity flips with each
+// lap.
+#include "gpu/lower/operations.h"
+#include "transform/editor.h"
+
+namespace anytile::gpu {
+namespace {
+
+Val stages_of(const PipelineState& pipeline) {
+  return pipeline.handle.builder->pure(Opcode::StageCount, {pipeline.handle}, i32_type());
+}
+
+void on_full(const PipelineState& pipeline, Val stage, Mbarrier step, Val count = {}) {
+  stage.builder->add(Opcode::Mbarrier, {pipeline.mbarriers, stage * kStageBarrierBytes, count}, {},
+                     {{Attr::Mbarrier, number(step)}});
+}
+
+void on_empty(const PipelineState& pipeline, Val stage, Mbarrier step, Val count = {}) {
+  stage.builder->add(Opcode::Mbarrier,
+                     {pipeline.mbarriers, stage * kStageBarrierBytes + kMbarrierBytes, count}, {},
+                     {{Attr::Mbarrier, number(step)}});
+}
+
+void go_to_next_stage(ThreadBuilder& out, const PipelineState& pipeline, Val stage, Val parity = {}) {
+  set(stage, 0, get(stage) + 1);
+  out.when(equal(get(stage), stages_of(pipeline)), [&] {
+    set(stage, 0, out.i32(0));
+    if (parity) set(parity, 0, get(parity) ^ 1);
+  });
+}
+
+bool is_paired(const Context& context) { return context.kernel.function.attrs.has(Attr::Cluster); }
+bool has_wgmma(const Context& context) { return transform::has_op(context.kernel.function.body, is_wgmma); }
+
+Val acquire(Context& context, const PipelineState& pipeline) {
+  const Val stage = get(pipeline.filled);
+  if (pipeline.copy == Copy::Async) return stage;
+  // It passes at once on the first lap.
+  const auto wait = [&] { on_empty(pipeline, stage, Mbarrier::Wait, get(pipeline.fill_parity) ^ 1); };
+  // A thread that does not hold up the `full` mbarrier could fall a lap behind, and then wait for ever.
+  if (pipeline.copy == Copy::Producer) wait();
+  in_leader(context, [&] {
+    if (pipeline.copy != Copy::Producer) wait();
+    if (pipeline.tma_bytes > 0)
+      on_full(pipeline, stage, Mbarrier::Expect, context.out.i32(pipeline.tma_bytes));
+  });
+  return stage;
+}
+
+void commit(Context& context, const PipelineState& pipeline) {
+  if (pipeline.copy == Copy::Async) context.out.sync(Sync::CommitCopies);
+  if (pipeline.copy == Copy::Producer) on_full(pipeline, get(pipeline.filled), Mbarrier::ArriveAfterCopies);
+  go_to_next_stage(context.out, pipeline, pipeline.filled, pipeline.fill_parity);
+}
+
+Val wait(Context& context, const PipelineState& pipeline) {
+  ThreadBuilder& out = context.out;
+  const Val stage = get(pipeline.ready);
+  if (pipeline.copy == Copy::Async)
+    out.sync(Sync::WaitCopies, {}, pipeline.handle);
+  else
+    on_full(pipeline, stage, Mbarrier::Wait, get(pipeline.ready_parity));
+  if ((pipeline.copy == Copy::Async || pipeline.copy == Copy::Producer) && has_wgmma(context))
+    out.sync(Sync::ProxyFence);
+  if (pipeline.copy == Copy::Async) out.sync(Sync::Barrier);
+  go_to_next_stage(out, pipeline, pipeline.ready, pipeline.ready_parity);
+  return stage;
+}
+
+void release(Context& context, const PipelineState& pipeline, bool needs_fence) {
+  ThreadBuilder& out = context.out;
+  if (pipeline.copy == Copy::Async) return;  // The barrier of the next wait does it.
+  if (needs_fence) {
+    out.sync(Sync::ProxyFence);
+    out.sync(Sync::Warp);
+  }
+  if (is_paired(context))
+    out.when(less(context.lane(), out.special(Special::ClusterSize)),
+             [&] { on_empty(pipeline, get(pipeline.oldest), Mbarrier::ArriveInCta, context.lane()); });
+  else
+    out.when(equal(context.lane(), 0), [&] { on_empty(pipeline, get(pipeline.oldest), Mbarrier::Arrive); });
+  go_to_next_stage(out, pipeline, pipeline.oldest);
+}
+
+void initialise_mbarriers(Context& context, const PipelineState& pipeline, ThreadShape producer) {
+  ThreadBuilder& out = context.out;
+  const int64_t fillers = pipeline.copy == Copy::Producer ? producer.threads() + (pipeline.tma_bytes > 0) : 1;
+  const int64_t warps =
+      context.threads.warps + (pipeline.copy == Copy::Forward && producer.lanes > 1 ? producer.warps : 0);
+  const Val readers = is_paired(context) ? out.special(Special::ClusterSize) * warps : out.i32(warps);
+  std::vector<ir::Block> body;
+  body.push_back(out.region({i32_type()}, [&](std::span<const Val> stage) {
+    on_full(pipeline, stage[0], Mbarrier::Init, out.i32(fillers));
+    on_empty(pipeline, stage[0], Mbarrier::Init, readers);
+    out.add(Opcode::Continue, {});
+  }));
+  out.add(Opcode::For, {out.i32(0), stages_of(pipeline), out.i32(1)}, {}, {}, std::move(body));
+}
+
+/// It overlaps the end of the kernel before this one, so it touches no global memory.
+void set_up(Context& context, ThreadShape producer) {
+  ThreadBuilder& out = context.out;
+  out.sync(Sync::LaunchDependents);
+  out.when(equal(context.thread, 0), [&] {
+    std::set<Value> prefetched;
+    for (const auto& [value, map] : context.tensor_maps)
+      if (map.host && prefetched.insert(map.host.value).second) out.add(Opcode::PrefetchMap, {map.host});
+    for (const auto& [value, pipeline] : context.pipelines)
+      if (is_by_producer(pipeline.copy)) initialise_mbarriers(context, pipeline, producer);
+    out.sync(Sync::MbarrierFence);
+  });
+  out.sync(Sync::Barrier);
+  if (is_paired(context)) out.sync(Sync::ClusterRelaxed);
+}
+
+void lower_producer(Context& context, const Op& op, ThreadShape producer) {
+  ThreadBuilder& out = context.out;
+  const ThreadShape consumers = std::exchange(context.threads, producer);
+  const Val thread = context.thread;
+  context.is_producer = true;
+  if (producer.lanes > 1) {
+    context.thread = thread - consumers.threads();
+    lower_body(context, op.regions[0]);
+    // A thread must outlast its copies.
+    out.sync(Sync::CommitCopies);
+    out.sync(Sync::WaitCopies);
+  } else {
+    context.thread = out.i32(0);
+    out.branch(equal(out.special(Special::Warp), consumers.warps), [&] {
+      out.branch(out.special(Special::Elected), [&] { lower_body(context, op.regions[0]); });
+    });
+  }
+  std::tie(context.threads, context.thread, context.is_producer) = std::tuple(consumers, thread, false);
+}
+
+void lower_consumers(Context& context, const Op& op) {
+  ThreadBuilder& out = context.out;
+  if (transform::has_op(op.regions[1], [](const Op& inner) { return inner.attrs.flag(Attr::TakesTurn); }))
+    out.when(equal(out.special(Special::Warp) / kWarpsInGroup, context.threads.warps / kWarpsInGroup - 1),
+             [&] { out.sync(Sync::PassTurn, {}, out.i32(kFirstTurnBarrier)); });
+  lower_body(context, op.regions[1]);
+  if (context.store_boxes) out.sync(Sync::WaitStores);  // Shared memory must outlast them.
+}
+
+}  // namespace
+
+void in_leader(Context& context, const ScalarBuilder::Body& body) {
+  ThreadBuilder& out = context.out;
+  if (context.threads.lanes == 1) return out.group(body);
+  out.when(equal(out.special(Special::Warp), consumer_threads(context.kernel.function).warps),
+           [&] { out.when(out.special(Special::Elected), body); });
+}
+
+void lower_pipeline(Context& context, const Op& op) {
+  ThreadBuilder& out = context.out;
+  PipelineState& pipeline = context.pipelines[op.result()];
+  pipeline = {out.add(Opcode::Pipeline, {}, {context.type(op.result())}, op.attrs)[0], copy_of(op),
+              op.attrs.get(Attr::Bytes)};
+  pipeline.filled = out.variable("filled_stage", out.i32(0));
+  pipeline.ready = out.variable("ready_stage", out.i32(0));
+  if (!is_by_producer(pipeline.copy)) return;
+  pipeline.fill_parity = out.variable("filled_parity", out.i32(0));
+  pipeline.ready_parity = out.variable("ready_parity", out.i32(0));
+  pipeline.oldest = out.variable("oldest_stage", out.i32(0));
+  pipeline.mbarriers =
+      out.buffer(kStageBarrierBytes, kMbarrierBytes, pipeline.handle, {{Attr::Dedicated, 1}});
+  if (pipeline.copy == Copy::Forward)
+    pipeline.numbers = out.buffer(4, 4, pipeline.handle, {{Attr::Dedicated, 1}});
+}
+
+void lower_pipeline_step(Context& context, const Op& op) {
+  const PipelineState& pipeline = context.pipelines.at(op.operands[0]);
+  if (op.code == Opcode::ProducerCommit) return commit(context, pipeline);
+  if (op.code == Opcode::ConsumerRelease) return release(context, pipeline, op.attrs.flag(Attr::Fence));
+  context.scalars[op.result()] = op.code == Opcode::StageCount     ? stages_of(pipeline)
+                                 : op.code == Opcode::ConsumerWait ? wait(context, pipeline)
+                                                                   : acquire(context, pipeline);
+}
+
+void lower_forward(Context& context, const Op& op) {
+  ThreadBuilder& out = context.out;
+  const PipelineState& pipeline = context.pipelines.at(op.operands[0]);
+  if (context.is_producer) {
+    const Val given = context.scalars[op.operands[1]], stage = acquire(context, pipeline);
+    in_leader(context, [&] {
+      out.add(Opcode::Store, {out.variable("sent", given), out.i32(0), pipeline.numbers, stage * 4, {}, {}},
+              {}, {{Attr::Width, 1}});
+      on_full(pipeline, stage, Mbarrier::Arrive);
+    });
+    commit(context, pipeline);
+    context.scalars[op.result()] = given;
+    if (context.threads.lanes == 1) return;
+  }
+  // The lane that reads it also releases the stage.
+  const Val stage = wait(context, pipeline), received = out.variable("received", out.i32(0));
+  out.add(Opcode::Load, {received, out.i32(0), pipeline.numbers, stage * 4, equal(context.lane(), 0)}, {},
+          {{Attr::Width, 1}});
+  context.scalars[op.result()] = out.add(Opcode::Shuffle, {get(received), out.i32(0)}, {i32_type()})[0];
+  release(context, pipeline, false);
+}
+
+/// Only the producer's leader gets a number, which `forward` passes on.
+void lower_draw_tile(Context& context, const Op& op) {
+  const Val drawn = context.out.variable("drawn", context.out.i32(0));
+  in_leader(context, [&] {
+    set(drawn, 0, context.out.add(Opcode::DrawTile, {context.scalars[op.operands[0]]}, {i32_type()})[0]);
+  });
+  context.scalars[op.result()] = get(drawn);
+}
+
+void lower_warp_specialize(Context& context, const Op& op) {
+  ThreadBuilder& out = context.out;
+  const ThreadShape consumers = context.threads, producer = producer_threads(context.kernel.function, op);
+  // Registers move between whole warpgroups, which matters once two of them compute.
+  const bool moves_registers = consumers.warps > kWarpsInGroup;
+  const bool makes_maps = transform::has_op(
+      op.regions[0], [](const Op& inner) { return inner.code == Opcode::TensorMap && inner.operands[1]; });
+  const RegisterBudget budget = register_budget(consumers.warps, producer.lanes > 1 || makes_maps);
+  std::vector<ir::Block> roles;
+  roles.push_back(out.region([&] {
+    if (moves_registers) out.sync(Sync::ReleaseRegisters, {{Attr::Count, budget.producer}});
+    lower_producer(context, op, producer);
+  }));
+  roles.push_back(out.region([&] {
+    if (moves_registers) out.sync(Sync::ClaimRegisters, {{Attr::Count, budget.consumer}});
+    lower_consumers(context, op);
+  }));
+  set_up(context, producer);
+  out.add(Opcode::Roles, {compare(ir::Predicate::GreaterEqual, out.special(Special::Warp), consumers.warps)},
+          {}, {{Attr::Threads, ir::Integers{producer.threads(), consumers.threads()}}}, std::move(roles));
+  if (is_paired(context))
+    out.sync(Sync::ClusterRelaxed);  // Shared memory must outlast the other CTA's arrivals.
+  const int64_t producer_warps = moves_registers ? kWarpsInGroup : producer.warps;
+  out.function().attrs.set(Attr::Threads, ir::Integers{(consumers.warps + producer_warps) * consumers.lanes});
+  out.function().attrs.set(Attr::Occupancy, 1);
+}
+
+}  // namespace anytile::gpu

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <set>
+
+#include "codegen/choices.h"
+#include "gpu/ir/schedule.h"
+
+namespace anytile::gpu {
+
+using codegen::kMaxStages;
+using codegen::pinned_or;
+
+/// What a pass may know besides the kernel, and where it says what it could not do.
+struct PassContext {
+  const Target& target;
+  Choices choices = {};
+  Notes notes = {};
+  std::set<std::string> followed_hints = {};
+
+  void note(const Op& op, std::string what, Obstacle why) {
+    notes.push_back({op.location, std::move(what), std::move(why)});
+  }
+  /// One of cuTile's, or zero.
+  int64_t hint(const ir::Attributes& attrs, std::string_view name) const {
+    return attrs.hint(target.architecture(), name).value_or(0);
+  }
+};
+
+}  // namespace anytile::gpu

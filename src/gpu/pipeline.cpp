@@ -1,0 +1,49 @@
+#include "gpu/pipeline.h"
+
+#include "gpu/lower/lower.h"
+#include "gpu/thread/thread_passes.h"
+#include "gpu/transform/scheduling_passes.h"
+#include "transform/passes.h"
+
+namespace anytile::gpu {
+
+/// 128 x 256 in f32, which is half of a multiprocessor's registers.
+constexpr int64_t kMaxAccumulatorBytes = 128 << 10;
+
+std::span<const Pass> passes() {
+  static constexpr std::array kPasses{
+      Pass{"split-large-tiles",
+           [](ir::Function& kernel, PassContext&) {
+             transform::split_large_tiles(kernel, kMaxAccumulatorBytes);
+           }},
+      Pass{"resolve-tokens", resolve_tokens},
+      Pass{"scalarize-loads", scalarize_loads},
+      Pass{"vectorize-atomics", vectorize_atomics},
+      Pass{"canonicalize-mmas", canonicalize_mmas},
+      Pass{"select-mmas", select_mmas},
+      Pass{"choose-warps", choose_warps},
+      Pass{"select-copies", select_copies},
+      Pass{"pipeline-loads", pipeline_loads},
+      Pass{"skew-loops", skew_loops},
+      Pass{"schedule-loops", schedule_loops},
+      Pass{"prefetch-later-blocks", prefetch_later_blocks},
+      Pass{"make-persistent", make_persistent},
+      Pass{"specialize-warps", specialize_warps},
+      Pass{"place-mma-operands", place_mma_operands},
+      Pass{"assign-layouts", assign_layouts},
+      Pass{"stage-mma-operands", stage_mma_operands},
+      Pass{"select-tma-stores", select_tma_stores},
+      Pass{"place-waits", place_waits},
+      Pass{"lower-to-threads",
+           [](ir::Function& kernel, PassContext& context) {
+             kernel = lower_to_threads(kernel, context.target);
+           },
+           ir::Level::Thread},
+      Pass{"allocate-memory", allocate_memory, ir::Level::Thread},
+      Pass{"number-tile-blocks", number_tile_blocks, ir::Level::Thread},
+      Pass{"insert-barriers", insert_barriers, ir::Level::Thread},
+  };
+  return kPasses;
+}
+
+}  // namespace anytile::gpu

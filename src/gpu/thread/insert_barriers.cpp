@@ -1,0 +1,169 @@
+#include "gpu/thread/buffer_uses.h"
+#include "gpu/thread/thread_passes.h"
+#include "transform/editor.h"
+
+namespace anytile::gpu {
+namespace {
+
+/// The buffers, or no value for global memory, that threads may have touched since their last barrier, and
+/// whether by writing.
+using Pending = std::set<std::pair<Value, bool>>;
+
+void merge(Pending& into, const Pending& more) { into.insert(more.begin(), more.end()); }
+
+Op sync_before(const Op& op, Sync kind) {
+  return {Opcode::Sync, {Value{}}, {}, {{Attr::Sync, number(kind)}}, {}, op.location};
+}
+
+class BarrierInserter {
+ public:
+  explicit BarrierInserter(ir::Function& program) : program_(program) {
+    std::map<Value, int64_t> stages;
+    ir::walk(program.body, [&](const Op& op) {
+      if (op.code == Opcode::Pipeline) stages[op.result()] = op.attrs.get(Attr::Stages);
+      if (op.code != Opcode::Buffer || op.attrs.flag(Attr::Dedicated)) return;
+      const int64_t start = op.attrs.get(Attr::Offset);
+      places_[op.result()] = {
+          start, start + op.attrs.get(Attr::Bytes) * (op.operands[0] ? stages.at(op.operands[0]) : 1),
+          op.attrs.flag(Attr::InWorkspace)};
+    });
+  }
+
+  Pending visit(ir::Block& block, Pending pending) {
+    for (auto at = block.ops.begin(); at != block.ops.end(); ++at) {
+      if (at->is_loop()) {
+        pending = visit_loop(at->regions[0], pending);
+      } else if (at->code == Opcode::If || at->code == Opcode::Roles) {
+        const Pending taken = visit(at->regions[0], pending);
+        pending = visit(at->regions[1], pending);
+        merge(pending, taken);
+      } else if (at->code == Opcode::TileBlock) {
+        // Nothing orders the global accesses of two tile blocks.
+        std::erase_if(pending, [](const auto& touch) { return !touch.first; });
+        pending = visit(at->regions[0], pending);
+        merge(pending, std::exchange(returns_, {}));
+      } else if (at->family() == ir::Family::Terminator && at->code != Opcode::Yield) {
+        merge(at->code == Opcode::Return  ? returns_
+              : at->code == Opcode::Break ? loops_.back().breaks
+                                          : loops_.back().continues,
+              std::exchange(pending, {}));
+      } else if (is_sync(*at, Sync::Barrier)) {
+        pending.clear();
+      } else if (advance(*at, pending)) {
+        at = block.ops.insert(at, sync_before(*at, Sync::Barrier)) + 1;
+      }
+    }
+    return pending;
+  }
+
+ private:
+  struct Place {
+    int64_t start, end;
+    bool is_in_workspace;
+  };
+  struct LoopExits {
+    Pending continues, breaks;
+  };
+
+  bool overlap(Value first, Value second) const {
+    if (!first || !second) return first == second;
+    const Place &a = places_.at(first), &b = places_.at(second);
+    return a.is_in_workspace == b.is_in_workspace && a.start < b.end && b.start < a.end;
+  }
+
+  /// Adds what `top` touches to `pending`, and returns whether a barrier must come first.
+  bool advance(const Op& top, Pending& pending) const {
+    Pending touched;
+    bool races = false;
+    const auto touch = [&](Value where, bool is_write, bool must_wait) {
+      if (where && !places_.contains(where)) return;
+      touched.emplace(where, is_write);
+      for (const auto& [earlier, wrote] : pending)
+        races |= must_wait && (is_write || wrote) && overlap(where, earlier);
+    };
+    const auto look_at = [&](const Op& op) {
+      const bool is_plain = op.code == Opcode::Load || op.code == Opcode::Store;
+      // A pipeline orders its copies with its readers, so its buffer's declaration stands for them all.
+      if (op.code == Opcode::Buffer && op.operands[0]) touch(op.result(), true, true);
+      if (op.code != Opcode::CpAsync)
+        for_each_buffer(program_, op, [&](Value buffer) { touch(buffer, op.code == Opcode::Store, true); });
+      if (op.is_access() || (is_plain && !op.operands[2] && !op.attrs.flag(Attr::ReadOnly)))
+        touch({}, op.code != Opcode::Load, op.attrs.flag(Attr::Follows));
+    };
+    look_at(top);
+    for (const ir::Block& region : top.regions) ir::walk(region, look_at);
+    if (races) pending.clear();
+    merge(pending, touched);
+    return races;
+  }
+
+  /// Barriers are only ever added, so repeating until nothing more is pending at the top ends.
+  Pending visit_loop(ir::Block& body, Pending head) {
+    loops_.emplace_back();
+    for (size_t known = SIZE_MAX; known != head.size();) {
+      known = head.size();
+      visit(body, head);
+      merge(head, loops_.back().continues);
+    }
+    merge(head, loops_.back().breaks);
+    loops_.pop_back();
+    return head;
+  }
+
+  const ir::Function& program_;
+  std::map<Value, Place> places_;  ///< Of the buffers that have no synchronisation of their own.
+  std::vector<LoopExits> loops_;
+  Pending returns_;
+};
+
+/// The warpgroup whose turn it is would wait at a barrier for those that wait for their turn.
+void give_up_ping_pong_around_barriers(ir::Function& program) {
+  bool is_in_turn = false, is_blocked = false;
+  ir::walk(program.body, [&](const Op& op) {
+    is_in_turn = is_sync(op, Sync::TakeTurn) || (is_in_turn && !is_sync(op, Sync::PassTurn));
+    is_blocked |= is_in_turn && is_sync(op, Sync::Barrier);
+  });
+  transform::for_each_block(program.body, [&](ir::Block& block) {
+    std::erase_if(block.ops, [&](const Op& op) {
+      return is_blocked && (is_sync(op, Sync::TakeTurn) || is_sync(op, Sync::PassTurn));
+    });
+  });
+}
+
+/// Each role's barriers are for its own threads.
+void name_barriers(ir::Function& program, Op& roles) {
+  for (const size_t role : {0, 1}) {
+    const Value name = program.new_value(i32_type());
+    std::vector<Op>& ops = roles.regions[role].ops;
+    ops.insert(ops.begin(),
+               {Opcode::Constant,
+                {},
+                {name},
+                {{Attr::Values, ir::Integers{role == 0 ? kProducerBarrier : kConsumerBarrier}}}});
+    ir::walk(roles.regions[role], [&](Op& op) {
+      if (!is_sync(op, Sync::Barrier)) return;
+      op.operands[0] = name;
+      op.attrs.set(Attr::Count, roles.attrs.integers(Attr::Threads)[role]);
+    });
+  }
+}
+
+void widen_to_cluster(ir::Block& block) {
+  for (auto at = block.ops.begin(); at != block.ops.end(); ++at) {
+    if (!is_sync(*at, Sync::Barrier)) continue;
+    at->attrs.set(Attr::Sync, number(Sync::Cluster));
+    at = block.ops.insert(at, sync_before(*at, Sync::ClusterStarted)) + 1;
+  }
+}
+
+}  // namespace
+
+void insert_barriers(ir::Function& program, PassContext& /*context*/) {
+  BarrierInserter(program).visit(program.body, {});
+  give_up_ping_pong_around_barriers(program);
+  for (Op& op : program.body.ops)
+    if (op.code == Opcode::Roles) name_barriers(program, op);
+  if (program.attrs.has(Attr::Ctas)) transform::for_each_block(program.body, widen_to_cluster);
+}
+
+}  // namespace anytile::gpu

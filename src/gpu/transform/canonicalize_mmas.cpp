@@ -1,0 +1,106 @@
+#include "gpu/layout/warp_mma.h"
+#include "gpu/transform/kernel_analysis.h"
+#include "gpu/transform/scheduling_passes.h"
+#include "transform/passes.h"
+#include "transform/rewriter.h"
+
+namespace anytile::gpu {
+namespace {
+
+void round_in_loads(ir::Function& function) {
+  const analysis::Dataflow dataflow(function);
+  ir::walk(function.body, [&](Op& op) {
+    if (op.code != Opcode::FToF || op.rounding() != ir::Rounding::NearestEven ||
+        function.type(op.operands[0]).scalar() != Scalar::F32 ||
+        function.type(op.result()).scalar() != Scalar::TF32)
+      return;
+    std::vector<Value> chain{op.operands[0]};
+    const Op* source = nullptr;
+    while ((source = dataflow.definition(chain.back())) && source->family() == ir::Family::Rearrange)
+      chain.push_back(source->operands[0]);
+    if (!source || source->code != Opcode::LoadView ||
+        std::ranges::any_of(chain, [&](Value value) { return dataflow.users(value).size() != 1; }))
+      return;
+    for (const Value value : chain) function.types[value.id].element.scalar = Scalar::TF32;
+    op.code = Opcode::Reshape;
+    op.attrs = {};
+  });
+}
+
+/// Whether wgmma could read this operand from where a copy would put it.
+bool is_readable_as_loaded(const KernelAnalysis& kernel, const Op& mma, size_t operand) {
+  const TileSources::Source& source = kernel.sources[mma.operands[operand]];
+  const Op* load = kernel.maker_of(mma.operands[operand]);
+  if (!load || !(is_load(*load) || load->code == Opcode::Cat)) return false;
+  const ir::Type& loaded = kernel.type(source.tile);
+  if (loaded.element.bytes() == 2) return true;
+  const uint32_t along_k = source.positions(operand == 0 ? 1 : kernel.type(mma.operands[1]).shape.back());
+  return is_load(*load) && contains(axis_bits(loaded.shape, kernel.pattern(*load).nearest_axis()), along_k);
+}
+
+bool prefers_transposed(const KernelAnalysis& kernel, const Op& mma, Scalar accumulator) {
+  const Scalar operand = kernel.type(mma.operands[0]).scalar();
+  const MmaShape shape = mma_shape(kernel.function, mma);
+  if (kernel.type(mma.result()).rank() != 2 ||
+      why_not_wgmma({1, shape.n, shape.m, shape.k}, operand, accumulator))
+    return false;
+  const bool accumulates = !kernel.dataflow.definition(mma.operands[2]);
+  return why_not_wgmma(shape, operand, accumulator) ||
+         (accumulates && is_readable_as_loaded(kernel, mma, 0) && !is_readable_as_loaded(kernel, mma, 1) &&
+          !kernel.sources.loads_behind(kernel.dataflow, mma.operands[1]).empty());
+}
+
+Value transposed(transform::Rewriter& out, Value matrix) {
+  ir::Type type = out.type(matrix);
+  std::swap(type.shape[0], type.shape[1]);
+  return out.make(Opcode::Permute, {matrix}, type, {{Attr::Permutation, ir::Integers{1, 0}}});
+}
+
+bool canonicalize(const KernelAnalysis& kernel, const Target& target, const Op& mma,
+                  transform::Rewriter& out) {
+  const Scalar given = out.type(mma.result()).scalar(),
+               accumulator = given == Scalar::F16 ? Scalar::F32 : given;
+  const Scalar operand = out.type(mma.operands[0]).scalar();
+  const MmaShape shape = mma_shape(kernel.function, mma);
+  const bool transposes = target.has_wgmma && prefers_transposed(kernel, mma, accumulator);
+  const auto has_instruction = [&](Scalar scalar) {
+    return std::holds_alternative<WarpMma>(warp_mma_for(target.matrix_unit, mma, shape, scalar, accumulator));
+  };
+  const bool suits = transposes || has_instruction(operand) ||
+                     (target.has_wgmma && !why_not_wgmma(shape, operand, accumulator));
+  const bool widens =
+      !suits && (operand == Scalar::F8E4M3FN || operand == Scalar::F8E5M2) && has_instruction(Scalar::F16);
+  if (!suits && !widens) return false;
+
+  std::vector<Value> operands = mma.operands;
+  ir::Attributes attrs = mma.attrs;
+  for (size_t i = 0; widens && i < 2; ++i) operands[i] = out.convert(Opcode::FToF, operands[i], Scalar::F16);
+  if (accumulator != given) operands[2] = out.convert(Opcode::FToF, operands[2], accumulator);
+  if (transposes) {
+    operands = {transposed(out, operands[1]), transposed(out, operands[0]), transposed(out, operands[2])};
+    if (mma.code == Opcode::MmaI)
+      attrs = {{Attr::Signed, mma.attrs.get(Attr::SignedRhs)},
+               {Attr::SignedRhs, mma.attrs.get(Attr::Signed)}};
+  }
+  Value result = out.make(mma.code, operands, out.type(operands[2]), attrs);
+  if (transposes) result = transposed(out, result);
+  if (accumulator != given) out.convert(Opcode::FToF, result, given);
+  out.replace_results_of(mma);
+  return true;
+}
+
+}  // namespace
+
+void canonicalize_mmas(ir::Function& kernel, PassContext& context) {
+  if (context.target.matrix_unit == MatrixUnit::None) return;
+  round_in_loads(kernel);
+  const ir::Function original = kernel;
+  const KernelAnalysis analysis(original);
+  transform::rewrite(kernel, original, [&](const Op& op, transform::Rewriter& out) {
+    return is_mma(op) && canonicalize(analysis, context.target, op, out);
+  });
+  transform::simplify(kernel);
+  transform::remove_dead_code(kernel);
+}
+
+}  // namespace anytile::gpu
