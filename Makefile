@@ -9,6 +9,12 @@ BIN := .venv/bin
 SETUP := scripts/setup
 # Kernels that gcc compiles wrongly unless the generated code steers around it.
 FUZZ_REGRESSIONS := 2122 4573 5952 8068
+# Of random kernels, as BACKEND/FIRST_SEED/COUNT. opencl-TARGET is the opencl backend with that target.
+FUZZ_RUNS := cpu/0/60 cpu/500000/30 cpu/900000/8 $(FUZZ_REGRESSIONS:%=cpu/%/1) \
+  armv8-a/100/6 x86-64-v4-amx/200/4 x86-64-v4-amx/1000000/2 \
+  opencl/0/8 opencl-plain/0/30 $(patsubst %,opencl-%/1000000/6,warps sm_89 gfx942 gfx1100) \
+  simulated-sm_90a/0/100 simulated-sm_90a/1000000/60 simulated-sm_80/1000000/15 simulated-sm_75/1000000/15 \
+  $(patsubst %,%/0/6,sm_75 gfx90a gfx942 gfx1100) sm_90a/1000000/20
 FUZZ_SUBJECTS ?= bytecode text bundle compiler
 FUZZ_SECONDS ?= 1200
 FUZZ_FLAGS := -O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS -fno-sanitize-recover=all \
@@ -17,25 +23,22 @@ SANITIZED := -G Ninja -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_BUILD_TYPE=Sanitized 
   -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python" --log-level=WARNING
 CXX_FILES = $(shell find include src python tests examples bench -name '*.cpp' -o -name '*.h')
 
-.PHONY: run test test-threads test-amd test-packages fuzz bench lint format build packages clean
+.PHONY: run test cpp-tests $(FUZZ_RUNS) test-threads test-amd test-packages fuzz bench lint format build packages clean
 
 run: build
 	@$(BIN)/python examples/tour.py
 
 test:
 	@$(SETUP) test
-	POCL_EXTRA_BUILD_FLAGS=-cl-opt-disable build/anytile_tests --gtest_brief=1
-	cd build && ./anytile_fuzz cpu 0 60 && ./anytile_fuzz cpu 500000 30 && ./anytile_fuzz cpu 900000 8 && ./anytile_fuzz opencl 0 8
-	cd build && POCL_EXTRA_BUILD_FLAGS=-cl-opt-disable ANYTILE_OPENCL_TARGET=opencl ./anytile_fuzz opencl 0 30
-	cd build && for gpu in warps sm_89 gfx942 gfx1100; do \
-	  POCL_EXTRA_BUILD_FLAGS=-cl-opt-disable ANYTILE_OPENCL_TARGET=opencl-$$gpu ./anytile_fuzz opencl 1000000 6 || exit; \
-	done
-	cd build && ./anytile_fuzz armv8-a 100 6 && ./anytile_fuzz x86-64-v4-amx 200 4 && ./anytile_fuzz x86-64-v4-amx 1000000 2
-	cd build && ./anytile_fuzz simulated-sm_90a 0 100 && ./anytile_fuzz simulated-sm_90a 1000000 60
-	cd build && for gpu in sm_80 sm_75; do ./anytile_fuzz simulated-$$gpu 1000000 15 || exit; done
-	cd build && for gpu in sm_75 gfx90a gfx942 gfx1100; do ./anytile_fuzz $$gpu 0 6 || exit; done
-	cd build && for seed in $(FUZZ_REGRESSIONS); do ./anytile_fuzz cpu $$seed 1 || exit; done
+	POCL_EXTRA_BUILD_FLAGS=-cl-opt-disable $(MAKE) --no-print-directory -j"$$(nproc)" --output-sync cpp-tests $(FUZZ_RUNS)
 	$(BIN)/python -m pytest -q -n auto --maxprocesses=8
+
+cpp-tests:
+	build/anytile_tests --gtest_brief=1
+
+$(FUZZ_RUNS):
+	@cd build && $(if $(filter opencl-%,$@),ANYTILE_OPENCL_TARGET=$(patsubst opencl-plain,opencl,$(word 1,$(subst /, ,$@)))) \
+	  ./anytile_fuzz $(patsubst opencl-%,opencl,$(subst /, ,$@))
 
 test-threads:
 	@$(SETUP) sanitize

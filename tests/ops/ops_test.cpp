@@ -33,7 +33,7 @@ TEST_P(Ops, ContainersOfTheHostAreArguments) {
   EXPECT_EQ(x, F(4, 0.25));
 }
 
-ANYTILE_ON_DEVICES(Ops, "check", "cuda", "hip");
+ANYTILE_ON_DEVICES(Ops, "check", "cpu", "opencl", "cuda", "hip");
 
 TEST(OpsErrors, AnOutputMustBeThereAndWritable) {
   const Stream stream(Device::check());

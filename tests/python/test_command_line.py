@@ -5,11 +5,11 @@ import random
 import cuda.tile as ct
 import numpy as np
 import pytest
-from anytile._core import run_command_line
 from cuda.tile import compilation
 
 import anytile
 import kernels
+from anytile._core import run_command_line
 
 
 def export(path, version="13.4"):

@@ -5,9 +5,9 @@ import re
 import subprocess
 
 import pytest
-from anytile._core import run_command_line
 from matplotlib.image import imread
 
+from anytile._core import run_command_line
 from conftest import ROOT, nvidia_tool, require
 
 

@@ -6,10 +6,10 @@ import re
 import cuda.tile as ct
 import numpy as np
 import pytest
-from anytile._core import run_command_line
 
 import anytile
 import kernels
+from anytile._core import run_command_line
 from conftest import require, run_python
 
 TEXT = '"; }} */ \n#error é 核 \u202e %n %s {0} ??/ \\\r\n$(touch made) `touch made` \0 at_exp_f32 \\'

@@ -4,10 +4,10 @@ import re
 
 import numpy as np
 import pytest
-from anytile._core import run_command_line
 
 import kernels
 import mma_kernels
+from anytile._core import run_command_line
 from views import BF16, F16, F32
 
 pytestmark = pytest.mark.parametrize("target", ["gfx90a", "gfx942", "gfx1100"])

@@ -27,9 +27,9 @@ def everywhere(request, monkeypatch):
     use(monkeypatch, request.param)
 
 
-@pytest.fixture(params=["check", "cuda", "hip"])
-def cheaply(request, monkeypatch):
-    """For the many cases that differ in the host's planning."""
+@pytest.fixture(params=["check", "cpu", "cuda", "hip"])
+def natively(request, monkeypatch):
+    """For the many cases that differ in the host's planning. PoCL would take too long over them."""
     use(monkeypatch, request.param)
 
 
@@ -73,7 +73,7 @@ def test_arithmetic_broadcasts_and_transposes(everywhere):
 
 @pytest.mark.parametrize("name", ["add", "subtract", "multiply", "divide", "maximum", "minimum"])
 @pytest.mark.parametrize("dtype", [F16, F32, F64, np.int32])
-def test_arithmetic_is_numpys(cheaply, name, dtype):
+def test_arithmetic_is_numpys(natively, name, dtype):
     if name == "divide" and dtype == np.int32:
         dtype = BF16
     a, b = (normal(0, (5, 1, 7), F64) * 9).astype(dtype), np.arange(1, 22).reshape(3, 7).astype(dtype)
@@ -83,7 +83,7 @@ def test_arithmetic_is_numpys(cheaply, name, dtype):
         assert_equal(result, getattr(np, name)(*operands).astype(dtype))
 
 
-def test_activations(cheaply):
+def test_activations(natively):
     x = np.concatenate([np.linspace(-9, 9, 101), [-200, 200, np.nan]])
     results = {"relu": ops.relu(x), "gelu_tanh": ops.gelu(x, approximate="tanh"), "silu": ops.silu(x)}
     for name, result in results.items():
@@ -91,7 +91,7 @@ def test_activations(cheaply):
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_any_order_of_axes_and_steps(cheaply, seed):
+def test_any_order_of_axes_and_steps(natively, seed):
     random = np.random.default_rng(seed)
     shape = tuple(random.integers(1, 5, random.integers(0, 7)))
 
@@ -111,7 +111,7 @@ def test_any_order_of_axes_and_steps(cheaply, seed):
         assert_equal(ops.min(a, axis, keepdims=True), a.min(axis, keepdims=True))
 
 
-def test_other_libraries_get_their_own_arrays_back(cheaply):
+def test_other_libraries_get_their_own_arrays_back(natively):
     class Foreign:
         def __init__(self, array):
             self.array, self.__dlpack__, self.__dlpack_device__ = (
@@ -129,13 +129,13 @@ def test_other_libraries_get_their_own_arrays_back(cheaply):
     assert_equal(ops.add(Standard(x), 1).array, x + 1)
 
 
-def test_inputs_need_no_alignment(cheaply):
+def test_inputs_need_no_alignment(natively):
     x = np.zeros(41, np.uint8)[1:].view(F32)
     x[:] = range(10)
     assert_equal(ops.add(x, x), 2 * x)
 
 
-def test_an_output_may_overlap_the_inputs(cheaply):
+def test_an_output_may_overlap_the_inputs(natively):
     x = small_integers(0, (90, 90), F32)
     for run, expected in [
         (lambda y: ops.add(y, y[::-1], out=y), x + x[::-1]),
@@ -149,7 +149,7 @@ def test_an_output_may_overlap_the_inputs(cheaply):
 
 
 @pytest.mark.parametrize(("shape", "axis"), [((37, 50), 1), ((5000, 3), 0), ((300_001,), 0)])
-def test_reductions(cheaply, shape, axis):
+def test_reductions(natively, shape, axis):
     x = small_integers(0, shape, F32)
     for name in ["sum", "max", "min", "argmax", "argmin", "cumsum"]:
         for values in (x - 5, x.astype(np.int16)):
@@ -194,7 +194,7 @@ def test_rows(everywhere):
         ((2, 270_000), F32, "padded"),
     ],
 )
-def test_other_rows(cheaply, shape, dtype, kind):
+def test_other_rows(natively, shape, dtype, kind):
     check_rows(shape, dtype, kind)
 
 
@@ -258,7 +258,7 @@ def test_matmul(everywhere):
         ((3, 385, 601), (601, 389), F16, ("transposed", "dense"), None),
     ],
 )
-def test_matmul_of_any_shape(cheaply, left, right, dtype, kinds, activation):
+def test_matmul_of_any_shape(natively, left, right, dtype, kinds, activation):
     check_matmul(left, right, dtype, kinds, activation)
 
 
@@ -276,7 +276,7 @@ def test_fp8(everywhere):
     assert_near(ops.matmul(x8, w8.T, scale_a=x_scale, scale_b=w_scale), expected, BF16)
 
 
-def test_quantize_shows_infinities_and_measures_for_an_empty_history(cheaply):
+def test_quantize_shows_infinities_and_measures_for_an_empty_history(natively):
     out = np.empty((1, 3), E4M3)
     assert ops.quantize(np.array([[np.inf, -896, 2]], F32), out=out, history=np.zeros(4, F32)) == 2
     assert_equal(out, [[np.nan, -448, 1]])
@@ -304,7 +304,7 @@ def test_attention(everywhere):
         ((1, 1), (33, 65), (200, 17), F64),
     ],
 )
-def test_attention_of_any_shape(cheaply, counts, lengths, features, dtype, causal):
+def test_attention_of_any_shape(natively, counts, lengths, features, dtype, causal):
     q, k, v = heads(2, counts, lengths, features, dtype)
     assert_near(ops.attention(q, k, v, causal), attention(q, k, v, causal), dtype)
 
@@ -345,7 +345,7 @@ def test_fft(everywhere):
 
 
 @pytest.mark.parametrize("length", [1, 2, 8, 16, 4096])
-def test_fft_of_real_columns_and_its_inverse(cheaply, length):
+def test_fft_of_real_columns_and_its_inverse(natively, length):
     x = normal(0, (length, 3), F64).T
     spectrum = ops.fft(x)
     assert_near(spectrum.view(F64), np.ascontiguousarray(np.fft.fft(x)).view(F64))
@@ -366,7 +366,7 @@ def test_random_bits_are_philox(everywhere):
     )
 
 
-def test_distributions(cheaply):
+def test_distributions(natively):
     for dtype in (BF16, F32):
         x = ops.uniform(np.empty(50_000, dtype), 1).astype(F64)
         assert 0 <= x.min() <= x.max() < 1
