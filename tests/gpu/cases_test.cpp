@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <sstream>
 
+#include "canonical_text.h"
 #include "gpu/ir/verifier.h"
 #include "gpu/pipeline.h"
 #include "platform/files.h"
@@ -41,7 +42,7 @@ TEST(GpuPasses, GiveWhatEachCaseExpects) {
       platform::write_file(entry.path(),
                            given.text.substr(0, given.text.rfind("kernel \"")) + ir::print(kernel));
     else
-      EXPECT_EQ(ir::print(kernel), ir::print(given.kernels.back()));
+      EXPECT_EQ(canonical_text(kernel), canonical_text(given.kernels.back()));
   }
 }
 

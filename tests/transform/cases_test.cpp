@@ -1,6 +1,7 @@
 // Each file of cases/ starts with "// pass: NAME" and holds two kernels: the input and the result.
 #include <filesystem>
 
+#include "canonical_text.h"
 #include "platform/files.h"
 #include "test_support.h"
 #include "transform/passes.h"
@@ -27,7 +28,7 @@ TEST(Passes, GiveWhatEachCaseExpects) {
     ASSERT_TRUE(text.starts_with(kHeader) && kernels.size() == 2);
     run_named(text.substr(kHeader.size(), text.find('\n') - kHeader.size()), kernels[0]);
     kernels[0].name = kernels[1].name;
-    EXPECT_EQ(ir::print(kernels[0]), ir::print(kernels[1]));
+    EXPECT_EQ(canonical_text(kernels[0]), canonical_text(kernels[1]));
     ++cases;
   }
   EXPECT_GT(cases, 0);
