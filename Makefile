@@ -79,9 +79,7 @@ lint:
 	$(BIN)/ruff format --check
 	$(BIN)/ruff check
 	$(BIN)/mypy
-	@# clang-tidy cannot read GCC's precompiled headers. Without them it also finds missing includes.
-	mkdir -p build/tidy && sed -E 's/ -Winvalid-pch -include [^ ]+//' build/compile_commands.json >build/tidy/compile_commands.json
-	printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -P "$$(nproc)" -n 4 "$$(command -v clang-tidy-22 || echo clang-tidy)" -p build/tidy --quiet
+	scripts/tidy $(filter %.cpp,$(CXX_FILES))
 
 format:
 	@$(SETUP) lint

@@ -7,6 +7,7 @@ file(GLOB_RECURSE compiler_sources CONFIGURE_DEPENDS src/analysis/*.cpp src/tran
      src/cpu/*.cpp src/gpu/*.cpp src/compiler/*.cpp)
 add_library(anytile_compiler STATIC EXCLUDE_FROM_ALL ${compiler_sources})
 target_link_libraries(anytile_compiler PUBLIC anytile_readers)
+compile_by_folder(anytile_compiler)
 
 add_executable(stress_tests EXCLUDE_FROM_ALL tests/runtime/stress_test.cpp tests/runtime/blocks_test.cpp)
 target_include_directories(stress_tests PRIVATE tests)

@@ -41,7 +41,7 @@ std::optional<Instruction> instruction_of(const analysis::Dataflow& program, con
                                           const Target& target) {
   const Vocabulary words = vocabulary_of(target.dialect);
   const std::string emulated = target.dialect == Dialect::OpenCl ? "emulated " : "";
-  const auto scalar = op.attrs.get<Scalar>(Attr::AType);
+  const auto scalar = op.attrs.get<ir::Scalar>(Attr::AType);
   const int64_t count = op.attrs.get(Attr::Count);
   switch (op.code) {
     case Opcode::Load:

@@ -7,7 +7,7 @@ namespace {
 using fmt::format;
 using inventory::in_units;
 
-std::string table_of(const Facts& facts) {
+std::string table_in_text(const Facts& facts) {
   std::string text;
   for (const auto& [label, value] : facts) text += format("  {:15}{}\n", label, value);
   return text;
@@ -22,7 +22,7 @@ std::string sentence_of(const Step& step) {
   return text;
 }
 
-std::string lines_of(const Sheet& sheet) {
+std::string lines_in_text(const Sheet& sheet) {
   std::string text;
   const std::string* file = nullptr;
   for (const auto& [place, line] : sheet.lines) {
@@ -78,7 +78,7 @@ Facts facts_of(const Roofline& roofline) {
 
 std::string as_text(const Sheet& sheet) {
   std::string text =
-      format("{} for {}\n{}{}", sheet.kernel, sheet.target, table_of(sheet.facts), lines_of(sheet));
+      format("{} for {}\n{}{}", sheet.kernel, sheet.target, table_in_text(sheet.facts), lines_in_text(sheet));
   text += sheet.notes.empty() ? "\nNo fast path was skipped, and no hint ignored.\n"
                               : "\nFast paths skipped, and hints not followed\n";
   for (const codegen::Note& note : sheet.notes) {
@@ -93,7 +93,7 @@ std::string as_text(const Sheet& sheet) {
     if (ownership.has_several_warps()) text += drawing_of({ownership, Picture::Of::Warps, 8, 16});
     text += drawing_of({ownership, Picture::Of::Threads, 8, 16});
   }
-  if (sheet.roofline) text += "\nRoofline\n" + table_of(facts_of(*sheet.roofline));
+  if (sheet.roofline) text += "\nRoofline\n" + table_in_text(facts_of(*sheet.roofline));
   // Names and source lines must not send control characters to a terminal.
   std::ranges::replace_if(
       text, [](unsigned char c) { return c < ' ' && c != '\n'; }, ' ');

@@ -34,7 +34,7 @@ constexpr Field regions(size_t count) { return {.kind = Kind::Regions, .count = 
 constexpr Field maybe(Field field) { return {field.kind, field.attr, true}; }
 constexpr Field since(int minor, Field field) { return {field.kind, field.attr, field.optional, minor}; }
 
-const std::vector<OpInfo>& table() {
+const std::vector<OpInfo>& operation_table() {
   static const std::vector<OpInfo> entries{
 #define OP(enumerator, name, bytecode, family, ...) \
   {Opcode::enumerator, name, bytecode, Family::family, {__VA_ARGS__}},
@@ -58,16 +58,16 @@ bool OpInfo::accepts(Attr attr) const {
   });
 }
 
-const OpInfo& info(Opcode code) { return table()[static_cast<size_t>(code)]; }
+const OpInfo& info(Opcode code) { return operation_table()[static_cast<size_t>(code)]; }
 
 const OpInfo* operation_named(std::string_view name) {
-  const auto found = std::ranges::find(table(), name, &OpInfo::name);
-  return found == table().end() ? nullptr : &*found;
+  const auto found = std::ranges::find(operation_table(), name, &OpInfo::name);
+  return found == operation_table().end() ? nullptr : &*found;
 }
 
 const OpInfo* operation_with_bytecode(uint64_t bytecode) {
-  const auto found = std::ranges::find(table(), bytecode, &OpInfo::bytecode);
-  return found == table().end() || is_gpu_operation(found->code) ? nullptr : &*found;
+  const auto found = std::ranges::find(operation_table(), bytecode, &OpInfo::bytecode);
+  return found == operation_table().end() || is_gpu_operation(found->code) ? nullptr : &*found;
 }
 
 }  // namespace anytile::ir

@@ -48,7 +48,7 @@ std::string to_string(const Type& type) {
   const std::string element = type.element.is_pointer ? fmt::format("ptr<{}>", name_of(type.scalar()))
                                                       : std::string(name_of(type.scalar()));
   if (type.is_token()) return "token";
-  const std::string tile = type.shape.empty() ? element : element + to_string(type.shape);
+  std::string tile = type.shape.empty() ? element : element + to_string(type.shape);
   if (type.is_tile() && type.layout)
     return fmt::format("{}<registers [{}] lanes [{}] warps [{}]>", tile,
                        fmt::join(type.layout->registers.bases, ","), fmt::join(type.layout->lanes.bases, ","),

@@ -112,8 +112,8 @@ void rows_at_once_kernel(const ArrayAs<T, 3>& a, const ArrayAs<T, 3>& b, const A
 /// Adds up the partial results of split-K. `partials` is [batch, row, split, column], and a tile covers the
 /// splits.
 template <typename T>
-void join_kernel(const ArrayAs<T, 4>& partials, const ArrayAs<T, 3>& out, const Epilogue<T>& epilogue,
-                 Tiling tile) {
+void add_partials_kernel(const ArrayAs<T, 4>& partials, const ArrayAs<T, 3>& out, const Epilogue<T>& epilogue,
+                         Tiling tile) {
   const auto total = sum(partials.load({block_id(2), block_id(1), 0, block_id(0)}, tile), 0, keepdims);
   out.store({block_id(2), block_id(1), block_id(0)}, epilogue(total, block_id(0), out.type()));
 }
@@ -164,7 +164,7 @@ void multiply_batches(Call& call, Tensor a, Tensor b, Tensor out, Matmul options
     if (!is_split) return;
     const int splits = covering(plan.splits, 2, kMaxMatmulSplits);
     const Tiling tile{splits, std::max(32, 1024 / splits)};
-    call.launch("matmul_join", join_kernel<T>, {ceil_div(columns, tile.columns), rows, batches},
+    call.launch("matmul_join", add_partials_kernel<T>, {ceil_div(columns, tile.columns), rows, batches},
                 swapped(target, 1, 2), out, options, tile);
   });
 }

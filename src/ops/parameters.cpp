@@ -2,7 +2,7 @@
 
 namespace anytile::ops {
 
-using Kind = detail::Argument::Kind;
+using ArgumentKind = detail::Argument::Kind;
 
 Arguments::Arguments(uintptr_t kernel) {
   key_.reserve(96);
@@ -17,7 +17,7 @@ void Arguments::add_array(const Tensor& array) {
   auto& strides = strides_.at(erased_.size());
   for (int axis = 0; axis < array.rank; ++axis)
     strides[axis] = array.extent(axis) == 1 ? 0 : array.stride(axis);
-  erased_.push_back({.kind = Kind::Array,
+  erased_.push_back({.kind = ArgumentKind::Array,
                      .type = array.type,
                      .element_bytes = static_cast<size_t>(bytes_of(array.type)),
                      .data = array.data,
@@ -29,14 +29,15 @@ void Arguments::add_array(const Tensor& array) {
 }
 
 void Arguments::add_scalar(DType type, const detail::Number& number) {
-  erased_.push_back({.kind = Kind::Number, .type = type, .number = number});
+  erased_.push_back({.kind = ArgumentKind::Number, .type = type, .number = number});
 }
 
 std::vector<detail::Parameter> Arguments::parameters() const {
   using enum detail::Parameter::Kind;
   std::vector<detail::Parameter> parameters;
   for (const detail::Argument& argument : erased_)
-    parameters.push_back({argument.kind == Kind::Array ? Array : Scalar, argument.type, argument.rank});
+    parameters.push_back(
+        {argument.kind == ArgumentKind::Array ? Array : Scalar, argument.type, argument.rank});
   return parameters;
 }
 

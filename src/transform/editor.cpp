@@ -23,14 +23,15 @@ void Editor::apply() {
 
 void Editor::apply(ir::Block& block) {
   std::vector<Op> ops;
-  const auto take = [&](std::map<const Op*, ir::Block>& added, const Op& op) {
-    if (auto found = added.extract(&op)) std::ranges::move(found.mapped().ops, std::back_inserter(ops));
+  const auto take = [&](std::map<const Op*, ir::Block>& added, const Op* place) {
+    if (auto found = added.extract(place)) std::ranges::move(found.mapped().ops, std::back_inserter(ops));
   };
   for (Op& op : block.ops) {
     for (ir::Block& region : op.regions) apply(region);
-    take(before_, op);
+    const Op* place = &op;
+    take(before_, place);
     if (erased_.erase(&op) == 0) ops.push_back(std::move(op));
-    take(after_, op);
+    take(after_, place);
   }
   block.ops = std::move(ops);
 }

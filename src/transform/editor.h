@@ -1,6 +1,7 @@
 // Tools for passes that analyse a function, and then change it in many places.
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <set>
 

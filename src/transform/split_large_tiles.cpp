@@ -34,7 +34,7 @@ using ir::Value;
 using Axis = std::optional<size_t>;
 
 /// The longest chain of operations that is rematerialised. It bounds the recursion.
-constexpr int kLongestChain = 256;
+constexpr int kLongestRematerialised = 256;
 
 bool is_mma(const Op& op) { return op.code == Opcode::MmaF || op.code == Opcode::MmaI; }
 
@@ -144,7 +144,7 @@ class Plan {
   bool can_rematerialise(Value tile, size_t axis, int depth = 0) {
     const auto [known, is_new] = rematerialisable_.try_emplace({tile, axis}, false);
     const Op* op = dataflow_.definition(tile);
-    if (!is_new || depth > kLongestChain || !op || !op->regions.empty() || is_mma(*op) ||
+    if (!is_new || depth > kLongestRematerialised || !op || !op->regions.empty() || is_mma(*op) ||
         (op->is_access() && (op->family() != ir::Family::Read || !effects_.is_read_only(*op))))
       return known->second;
     const auto axes = operand_axes(function(), *op, axis, pieces_);

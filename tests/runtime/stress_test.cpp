@@ -12,7 +12,7 @@ namespace {
 using Stress = OnDevice;
 ANYTILE_ON_DEVICES(Stress, "check", "cpu", "cuda", "hip");
 
-auto adder() {
+auto stressed_adder() {
   return kernel([](const Ints& x, const Ints& total, int tile) {
     store(x, {block_id(0)}, load(x, {block_id(0)}, {tile}) + 1);
     atomic_add(total, 0, 1);
@@ -21,10 +21,10 @@ auto adder() {
 
 TEST_P(Stress, ThreadsRecordCompileAndLaunchTogether) {
   constexpr int kThreads = 8, kRounds = 100, kSize = 64;
-  const auto add = adder();
+  const auto add = stressed_adder();
   const auto guarded = kernel([](const Ints& x) { assert_(load(x, {0}, {kSize}) >= 0, "negative"); });
   std::vector<int> elements(kSize), count(1);
-  const StoredKernel stored = adder().specialise(elements, count, kSize).kernel();
+  const StoredKernel stored = stressed_adder().specialise(elements, count, kSize).kernel();
   const Stream shared(device());
   std::latch start(kThreads);
   std::vector<std::future<void>> threads(kThreads);
@@ -48,7 +48,7 @@ TEST_P(Stress, ThreadsRecordCompileAndLaunchTogether) {
 // Short launches stay on the thread that makes them.
 TEST(StressOfThePool, ThreadsMakeLongLaunchesTogether) {
   constexpr int kRounds = 20, kSize = 1 << 20, kTile = 4096;
-  const auto add = adder();
+  const auto add = stressed_adder();
   std::vector<std::future<void>> threads(4);
   for (std::future<void>& thread : threads)
     thread = std::async(std::launch::async, [&] {
@@ -63,7 +63,7 @@ TEST(StressOfThePool, ThreadsMakeLongLaunchesTogether) {
 
 TEST_P(Stress, AMillionLaunchesLeakNothing) {
   const int launches = device().backend() == Backend::Check ? 10'000 : 1'000'000;
-  const auto add = adder();
+  const auto add = stressed_adder();
   const Stream stream(device());
   const Buffer<int, 1> x(device(), {8}), total(device(), {1});
   const auto bytes_after = [&](int count) {

@@ -42,7 +42,7 @@ const std::vector<Helper>& hip_helpers() {
   return helpers;
 }
 
-Helper mma_helper(const Op& op, const WarpMma& instruction) {
+Helper amd_mma_helper(const Op& op, const WarpMma& instruction) {
   const bool is_wmma = instruction.family == WarpMma::Family::Wmma,
              is_integer = instruction.scalar == ir::Scalar::I8;
   const int64_t words = instruction.words_in_a_lane(0), sums = instruction.accumulators_in_a_lane();
@@ -100,7 +100,7 @@ class HipEmitter final : public Emitter {
     if (is_sync(op, Sync::Barrier)) return emit("at_barrier();");
     if (op.code == Opcode::Shuffle) return emit_shuffle(op);
     if (op.code != Opcode::WarpMma) throw std::logic_error(format("HIP has no {}", op.name()));
-    emit("{}({}, {}, {});", add_helper(mma_helper(op, instruction_of(op))), register_pointer(op, 0),
+    emit("{}({}, {}, {});", add_helper(amd_mma_helper(op, instruction_of(op))), register_pointer(op, 0),
          register_pointer(op, 2), register_pointer(op, 4));
   }
 

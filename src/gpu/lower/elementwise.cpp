@@ -105,7 +105,7 @@ bool has_fp8_conversions(const Target& target, Scalar scalar) {
 Fragment widen_in_pairs(Context& context, const Op& op, const Layout& layout) {
   ThreadBuilder& out = context.out;
   const Scalar from = context.type(op.operands[0]).scalar(), to = context.type(op.result()).scalar();
-  const Fragment halves = declare_fragment(out, "halves", {Scalar::F16}, layout, true);
+  Fragment halves = declare_fragment(out, "halves", {Scalar::F16}, layout, true);
   out.repeat(count_of(halves.registers), 1, [&](Val word) {
     const Val pair = context.word(op.operands[0], layout, word / 2) >> word % 2 * 16;
     set(halves.registers, word,

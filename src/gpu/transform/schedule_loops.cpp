@@ -13,7 +13,7 @@ using transform::Rewriter;
 using transform::types_of;
 
 /// What a thread needs besides the accumulators and the delayed operands.
-constexpr int64_t kOtherRegisters = 32;
+constexpr int64_t kSpareRegisters = 32;
 /// A stage that two iterations read leaves one fewer to be filled meanwhile.
 constexpr int64_t kStagesWithOneHeldOver = 3, kOtherSharedBytes = 32 << 10;
 
@@ -116,7 +116,7 @@ class LoopScheduler {
       for (const Value operand : mma->operands)
         bytes += kernel_.type(operand).is_tile() ? bytes_of(kernel_.type(operand)) : 0;
     const ThreadShape threads = consumer_threads(kernel_.function);
-    return bytes / 4 / threads.threads() + kOtherRegisters <= register_budget(threads.warps).consumer;
+    return bytes / 4 / threads.threads() + kSpareRegisters <= register_budget(threads.warps).consumer;
   }
 
   void add_readers(Value value, Ops& readers) const {

@@ -1,5 +1,6 @@
 #include "runtime/tune/timing.h"
 
+#include <algorithm>
 #include <numeric>
 
 #include "platform/opencl/opencl.h"
