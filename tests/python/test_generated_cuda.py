@@ -257,7 +257,7 @@ def test_a_pipeline_fits_the_targets_own_shared_memory(command, ir_file, target,
     if stages:
         assert re.findall(r"= pipeline<.*\bstages=(\d+)", done.stderr)[-1] == str(stages)
     else:
-        assert "not started ahead, because its stages do not fit" in done.stderr
+        assert "not started ahead, because the pipelines' stages do not fit" in done.stderr
 
 
 @pytest.fixture

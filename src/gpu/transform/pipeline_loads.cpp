@@ -130,15 +130,18 @@ class Pipeliner {
     out.add(is_tma ? Opcode::TmaLoad : Opcode::CopyView, operands);
   }
 
-  /// A map that the device makes stands before the load's loop, so that it is made once for all iterations.
+  /// A map that the device makes stands before the load's loop if it can, so that it is made once for all
+  /// iterations.
   Value tensor_map(const StagedTile::Part& part, Value pipeline) {
     const Op& load = *part.load;
     const auto access = std::get<TensorAccess>(describe_to_tma(kernel_, context_.target, load));
     ir::Attributes attrs = largest_box(part.type, access).value_or(Box{}).attributes(access);
     attrs.set(Attr::AType, number(part.type.scalar()));
-    const Op& place = access.is_known_to_host ? load : *loop_around(kernel_.dataflow, load);
-    Rewriter out = editor_.before(place);
-    const Value view = access.is_known_to_host ? load.operands[0] : hoisted(load.operands[0], place, out);
+    const Op* loop = loop_around(kernel_.dataflow, load);
+    const bool hoists =
+        !access.is_known_to_host && loop && !view_varies_in(kernel_.dataflow, *loop, load.operands[0]);
+    Rewriter out = editor_.before(hoists ? *loop : load);
+    const Value view = hoists ? hoisted(load.operands[0], *loop, out) : load.operands[0];
     return out.make(Opcode::TensorMap, {view, access.is_known_to_host ? Value{} : pipeline},
                     {ir::Type::Kind::TensorMap}, attrs);
   }

@@ -18,8 +18,7 @@ constexpr int64_t kMostOperandBytesAhead = 256, kMostOtherBytesAhead = 64;
 constexpr int64_t kBytesInFlight = 48 << 10, kUsualOccupancy = 3;
 /// Two CTAs on a multiprocessor hide more than a deeper pipeline of cp.async does.
 constexpr int64_t kMostAsyncStages = 4;
-/// For the mbarriers and tensor maps of a pipeline, and the dynamic tile scheduler.
-constexpr int64_t kPipelineOverhead = 512;
+
 /// cuTile's `latency` runs from 1 to 10.
 constexpr int64_t kHighLatency = 6;
 
@@ -49,13 +48,13 @@ class CopySelector {
     std::map<const Op*, size_t> order;
     ir::walk(kernel_.function.body, [&](const Op& op) { order.emplace(&op, order.size()); });
     std::ranges::sort(tiles_, {}, [&](const StagedTile& tile) { return order.at(tile.root); });
-    // A producer is not worth its warps for loads that feed no MMA.
-    if (std::ranges::none_of(tiles_, [&](const StagedTile& tile) {
-          return is_by_producer(copy_of(*tile.root)) && feeds_mma(tile);
-        }))
-      for (size_t i = tiles_.size(); i-- > 0;)
-        if (is_by_producer(copy_of(*tiles_[i].root))) drop(i);
+    const int64_t wanted = operand_bytes_by_producer();
     fit_in_shared_memory();
+    // A producer takes registers from the consumers, who need them if they are left to load most of the
+    // operands.
+    if (2 * operand_bytes_by_producer() < wanted || wanted == 0)
+      for (size_t i = tiles_.size(); i-- > 0;)
+        if (is_by_producer(copy_of(*tiles_[i].root))) drop_for_want_of_memory(i);
     limit_async_stages();
   }
 
@@ -66,6 +65,13 @@ class CopySelector {
   }
   const Op* owner_of(const StagedTile& tile) const { return dataflow_.owner(dataflow_.block_of(*tile.root)); }
   bool is_in_loop(const StagedTile& tile) const { return loop_around(dataflow_, *tile.root) != nullptr; }
+
+  int64_t operand_bytes_by_producer() const {
+    int64_t bytes = 0;
+    for (const StagedTile& tile : tiles_)
+      if (is_by_producer(copy_of(*tile.root)) && feeds_mma(tile)) bytes += bytes_of(tile.type);
+    return bytes;
+  }
 
   bool is_worth_starting_early(const StagedTile& tile) {
     if (feeds_mma(tile))
@@ -79,7 +85,7 @@ class CopySelector {
       return false;
     }
     // What an outer loop loads waits for far less than its inner loop takes.
-    if (transform::has_op(loop->body(), [](const Op& op) { return op.is_loop(); })) return false;
+    if (has_loop(loop->body())) return false;
     if (!fed_units_.empty()) return has_producer_ || transform::has_op(loop->body(), is_mma);
     return bytes_of(tile.type) >= kSmallestCopy * threads_.threads() &&
            (target_.has_async_copy || has_few_ctas(*loop));
@@ -132,25 +138,16 @@ class CopySelector {
       return Obstacle{"its tile has fewer than 8 rows of 32 bytes", "use a larger tile"};
     // Making a tensor map on the device takes longer than an iteration.
     const Op* loop = loop_around(dataflow_, *part.load);
-    if (!std::get<TensorAccess>(access).is_known_to_host &&
-        (!loop || varies_in(*loop, part.load->operands[0])))
-      return Obstacle{"it is the only load of its slice",
+    const bool is_made_often = (!loop || view_varies_in(dataflow_, *loop, part.load->operands[0])) &&
+                               !has_loop(loop ? loop->body() : kernel_.function.body);
+    if (!std::get<TensorAccess>(access).is_known_to_host && is_made_often)
+      return Obstacle{"its slice would need a new tensor map for each load",
                       "index the whole array, or slice it before the loop"};
     return std::nullopt;
   }
 
-  bool varies_in(const Op& loop, Value value) const {
-    if (!value) return false;
-    const Op* op = dataflow_.definition(value);
-    if (!op) return dataflow_.block_of(value) == &loop.body();
-    if (!dataflow_.ancestor_in(&loop.body(), *op)) return false;
-    return !is_view_step(*op) ||
-           std::ranges::any_of(op->operands, [&](Value operand) { return varies_in(loop, operand); });
-  }
-
-  static bool is_view_step(const Op& op) {
-    return op.code == Opcode::MakePartitionView || op.code == Opcode::MakeTensorView ||
-           op.code == Opcode::Assume || op.code == Opcode::Constant;
+  static bool has_loop(const ir::Block& block) {
+    return transform::has_op(block, [](const Op& op) { return op.is_loop(); });
   }
 
   std::optional<Obstacle> why_not_vectors(const StagedTile& tile, const Op& load, Copy copy) const {
@@ -262,6 +259,13 @@ class CopySelector {
     tiles_.erase(tiles_.begin() + number(index));
   }
 
+  void drop_for_want_of_memory(size_t index) {
+    if (feeds_mma(tiles_[index]))
+      context_.note(*tiles_[index].first_load, "the load is not started ahead",
+                    {"the pipelines' stages do not fit in shared memory", "use smaller tiles"});
+    drop(index);
+  }
+
   bool will_have_a_in_registers(const Op& mma) const {
     const Op* maker = kernel_.maker_of(mma.operands[0]);
     const bool is_read_from_a_stage = is_wgmma(mma) && maker && copy_of(*maker) != Copy::None;
@@ -299,10 +303,7 @@ class CopySelector {
       const auto least_gain = std::ranges::min_element(tiles_, {}, [&](const StagedTile& tile) {
         return std::tuple(feeds_mma(tile), is_in_loop(tile), -bytes_of(tile.type));
       });
-      if (feeds_mma(*least_gain))
-        context_.note(*least_gain->first_load, "the load is not started ahead",
-                      {"its stages do not fit in shared memory", "use smaller tiles"});
-      drop(least_gain - tiles_.begin());
+      drop_for_want_of_memory(least_gain - tiles_.begin());
     }
   }
 

@@ -1,5 +1,6 @@
 #include "gpu/layout/mma_layouts.h"
 #include "gpu/transform/scheduling_passes.h"
+#include "gpu/transform/staged_tiles.h"
 #include "gpu/transform/tensor_access.h"
 #include "transform/editor.h"
 #include "transform/passes.h"
@@ -32,7 +33,7 @@ int64_t shared_bytes_taken(const KernelAnalysis& kernel) {
     return round_up(bytes_of(kernel.type(shared)), kSwizzleAlignment);
   };
   ir::walk(kernel.function.body, [&](const Op& op) {
-    if (op.code == Opcode::Pipeline) pipelined += kSwizzleAlignment;
+    if (op.code == Opcode::Pipeline) pipelined += kPipelineOverhead;
     if (op.code == Opcode::AllocShared && op.operands[0])
       pipelined +=
           bytes_at(op.result()) * kernel.dataflow.definition(op.operands[0])->attrs.get(Attr::MinStages);
@@ -42,7 +43,7 @@ int64_t shared_bytes_taken(const KernelAnalysis& kernel) {
         bytes += bytes_at(operand);
     staged = std::max(staged, bytes);
   });
-  return pipelined + staged;
+  return pipelined + staged + kSwizzleAlignment;
 }
 
 std::variant<ir::Attributes, Obstacle> tensor_map_for(const KernelAnalysis& kernel, const Target& target,

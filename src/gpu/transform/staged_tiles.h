@@ -54,6 +54,10 @@ struct PipelineUse {
 std::vector<PipelineUse> group_into_pipelines(const KernelAnalysis& kernel,
                                               std::span<const StagedTile> tiles);
 
+/// Bytes of shared memory for the mbarriers and tensor maps of a pipeline, and for the dynamic tile
+/// scheduler.
+constexpr int64_t kPipelineOverhead = 512;
+
 /// With fewer, nothing would overlap, or the kernel's pinned number would not be followed.
 int64_t min_stages(Copy copy, bool is_innermost, int pinned);
 

@@ -56,6 +56,17 @@ std::variant<TensorAccess, Obstacle> describe_to_tma(const KernelAnalysis& kerne
   return result;
 }
 
+bool view_varies_in(const analysis::Dataflow& dataflow, const Op& loop, Value view) {
+  constexpr std::array kSteps{Opcode::MakePartitionView, Opcode::MakeTensorView, Opcode::Assume,
+                              Opcode::Constant};
+  const Op* op = dataflow.definition(view);
+  if (!op) return dataflow.block_of(view) == &loop.body();
+  if (!dataflow.ancestor_in(&loop.body(), *op)) return false;
+  return !contains(kSteps, op->code) || std::ranges::any_of(op->operands, [&](Value operand) {
+    return view_varies_in(dataflow, loop, operand);
+  });
+}
+
 ir::Attributes Box::attributes(const TensorAccess& access) const {
   ir::Integers extents{inner, outer};
   extents.resize(access.order.size(), 1);

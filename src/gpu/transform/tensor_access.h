@@ -18,6 +18,9 @@ struct TensorAccess {
 std::variant<TensorAccess, Obstacle> describe_to_tma(const KernelAnalysis& kernel, const Target& target,
                                                      const Op& access);
 
+/// Whether an iteration of `loop` may have another `view` than the one before.
+bool view_varies_in(const analysis::Dataflow& dataflow, const Op& loop, Value view);
+
 /// What one TMA instruction moves.
 struct Box {
   int64_t inner = 1, outer = 1;
