@@ -17,7 +17,4 @@ Choices pinned_choices(const ir::Function& function);
 
 constexpr int64_t pinned_or(int choice, int64_t otherwise) { return choice != 0 ? choice : otherwise; }
 
-/// Pinning nothing, and then each step away from what that gives which leads to other code.
-std::vector<Choices> choices_worth_trying(const ir::Function& function, const Target& target);
-
 }  // namespace anytile::codegen

@@ -28,12 +28,16 @@ void note_unfollowed_choices(const ir::Function& given, const ir::Function& prog
     context.notes.push_back(
         {{},
          "the pinned `cluster` is not followed",
-         {"the blocks may wait for each other, so all must be resident", "leave it out"}});
-  else if ((choices.stages > 0 && !transform::has_op(program.body, Opcode::Pipeline)) ||
-           choices.cluster > plan.cluster * plan.ctas_per_tile_block)
-    context.notes.push_back({{},
-                             "the pinned `stages` or `cluster` is not followed",
-                             {"nothing is loaded ahead", "leave it out"}});
+         {"the blocks may wait for each other, so all must run at once", "leave it out"}});
+  else if (choices.cluster > plan.cluster * plan.ctas_per_tile_block)
+    context.notes.push_back(
+        {{},
+         "the pinned `cluster` is not followed",
+         {"neighbouring blocks share no TMA load, and no tile can be spread over that many CTAs",
+          "leave it out"}});
+  if (choices.stages > 0 && !transform::has_op(program.body, Opcode::Pipeline))
+    context.notes.push_back(
+        {{}, "the pinned `stages` is not followed", {"nothing is loaded ahead", "leave it out"}});
 }
 
 void verify_after(const Pass& pass, const ir::Function& kernel) {

@@ -1,5 +1,6 @@
 #include "gpu/pipeline.h"
 
+#include "gpu/layout/mma_layouts.h"
 #include "gpu/lower/lower.h"
 #include "gpu/thread/thread_passes.h"
 #include "gpu/transform/scheduling_passes.h"
@@ -7,15 +8,26 @@
 
 namespace anytile::gpu {
 
+namespace {
+
 /// 128 x 256 in f32, which is half of a multiprocessor's registers.
 constexpr int64_t kMaxAccumulatorBytes = 128 << 10;
 
+void split_large_tiles(ir::Function& kernel, PassContext& context) {
+  transform::split_large_tiles(kernel, kMaxAccumulatorBytes);
+  ir::walk(kernel.body, [&](const Op& op) {
+    if (is_mma(op) && bytes_of(kernel.type(op.result())) > kMaxAccumulatorBytes)
+      context.note(op, "the accumulator is too large for the registers, and is not split",
+                   {"its parts depend on each other, or on the order of the kernel's accesses",
+                    "use a tile of at most 128 x 256"});
+  });
+}
+
+}  // namespace
+
 std::span<const Pass> passes() {
   static constexpr std::array kPasses{
-      Pass{"split-large-tiles",
-           [](ir::Function& kernel, PassContext&) {
-             transform::split_large_tiles(kernel, kMaxAccumulatorBytes);
-           }},
+      Pass{"split-large-tiles", split_large_tiles},
       Pass{"resolve-tokens", resolve_tokens},
       Pass{"scalarize-loads", scalarize_loads},
       Pass{"vectorize-atomics", vectorize_atomics},

@@ -1,10 +1,10 @@
 #include <map>
 
+#include "ir/allowance.h"
 #include "ir/builder.h"
 #include "ir/scanner.h"
 #include "ir/text.h"
 #include "ir/verifier.h"
-#include "support/allowance.h"
 #include "support/plain_text.h"
 
 namespace anytile::ir {

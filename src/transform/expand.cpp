@@ -159,7 +159,8 @@ void expand(ir::Function& function) {
       expand_scaled_mma(op, out);
     } else if (op.code == Opcode::AliasFence || op.code == Opcode::LaunchDependents ||
                op.code == Opcode::WaitForPrerequisites) {
-      // Launches never overlap, and each array has one address, so these only pass on their token.
+      // A kernel waits for earlier launches before its first access, and each array has one address, so these
+      // only pass on their token.
       out.add(Opcode::JoinTokens, op.operands[0] ? op.operands : std::vector<Value>{});
     } else if (op.code != Opcode::Reduce ||
                !(expand_float_reduction(op, out) || expand_integer_sum(op, out))) {

@@ -26,7 +26,49 @@ class PipelineSteps : public LanguageSteps {
                   columns = 16 << below(is_crowded() || rows == 256 ? 3 : 5),
                   depth = 16 << below(is_crowded() ? 2 : 4),
                   steps = 1 + below(is_crowded() || sum == Scalar::F16 ? 3 : 10);
+    if (one_in(6) && sum == Scalar::F32 && operand != Scalar::TF32)
+      return unrolled_matmul(operand, {rows, columns, depth}, 1 + steps / 4, 2 + below(is_crowded() ? 2 : 7));
     return matmul(operand, sum, {rows, columns, depth}, steps);
+  }
+
+  /// Each iteration loads `copies` tiles from the same two arrays, and may multiply them in halves.
+  Value unrolled_matmul(Scalar operand, const Shape& tile, int64_t steps, int64_t copies) {
+    const Shape a{tile[0], tile[2]}, b{tile[2], tile[1]};
+    const Array left = add_array(operand, ragged(a, {1, steps * copies}), true),
+                right = add_array(operand, ragged(b, {steps * copies, 1}), true);
+    const int64_t parts = tile[2] >= 32 && one_in(4) ? 2 : 1;
+    const auto part_of = [&](Value whole, size_t axis, int64_t which) {
+      if (parts == 1) return whole;
+      Shape shape = type(whole).shape;
+      shape[axis] /= parts;
+      return out_->make(Opcode::Extract,
+                        {whole, integer(axis == 0 ? which : 0), integer(axis == 1 ? which : 0)},
+                        Type::tile(operand, shape));
+    };
+    return counted_loop(
+        zeros(Scalar::F32, {tile[0], tile[1]}), trips_up_to(steps), [&](Value k, Value total) {
+          for (int64_t copy = 0; copy < copies; ++copy) {
+            const Value index =
+                out_->binary(Opcode::AddI, out_->binary(Opcode::MulI, k, integer(copies)), integer(copy));
+            const Value x = load(partition(left, a), integer(0), index);
+            const Value y = load(partition(right, b), index, integer(0));
+            for (int64_t part = 0; part < parts; ++part) {
+              const Value x_part = part_of(x, 1, part);
+              total = multiplied(x_part, part_of(y, 0, part), total);
+            }
+          }
+          return total;
+        });
+  }
+
+  /// Loads a tile, and then overwrites it.
+  Value exchanged(const Array& array, const Shape& tile, Value index) {
+    const Value view = partition(array, tile), zero = integer(0);
+    const Type type = Type::tile(out_->type(view).scalar(), tile);
+    const std::vector<Value> old =
+        out_->add(Opcode::LoadView, {view, {}, index, zero}, {type, Type::token()});
+    out_->make(Opcode::StoreView, {zeros(type.scalar(), tile), view, old[1], index, zero}, Type::token());
+    return old[0];
   }
 
   /// `tile` is M, N and K.
@@ -123,9 +165,10 @@ class PipelineSteps : public LanguageSteps {
       const auto next_tile = [&] {
         const Scalar scalar = pick(std::array{Scalar::F16, Scalar::BF16, Scalar::F32, Scalar::I8});
         const Array array = add_array(scalar, ragged(tile, {count, 1}), true);
-        const Value loaded = one_in(4) ? gather(pointers(array, {positions(index, tile[0], tile[0]),
-                                                                 out_->iota(Scalar::I32, tile[1])}))
-                                       : load(partition(array, tile), index, integer(0));
+        const Value loaded = one_in(4)   ? gather(pointers(array, {positions(index, tile[0], tile[0]),
+                                                                   out_->iota(Scalar::I32, tile[1])}))
+                             : one_in(4) ? exchanged(array, tile, index)
+                                         : load(partition(array, tile), index, integer(0));
         return scalar == Scalar::I8 ? out_->convert(Opcode::IToF, loaded, Scalar::F32, sign(true))
                                     : cast(loaded, Scalar::F32);
       };

@@ -222,7 +222,7 @@ class Launch {
         break;
       case Opcode::PackPair: thread[op.result()] = pack_pair(thread, op); break;
       case Opcode::Packed: thread[op.result()] = compute_packed(thread, op); break;
-      case Opcode::DrawTile:
+      case Opcode::ClaimTile:
         thread[op.result()] = std::exchange(counter_, counter_ >= thread[op.operands[0]] ? 0 : counter_ + 1);
         break;
       case Opcode::Load:

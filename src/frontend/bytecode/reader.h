@@ -3,7 +3,7 @@
 #include <string_view>
 #include <vector>
 
-#include "support/allowance.h"
+#include "ir/allowance.h"
 
 namespace anytile::bytecode {
 

@@ -4,8 +4,8 @@
 
 #include "frontend/bytecode/cursor.h"
 #include "frontend/bytecode/tags.h"
+#include "ir/allowance.h"
 #include "ir/function.h"
-#include "support/allowance.h"
 
 namespace anytile::bytecode {
 

@@ -34,7 +34,7 @@ class CudaEmitter final : public Emitter {
       if (op.code == Opcode::HostMap)
         parameters += format(", const __grid_constant__ TensorMap map{}", op.result().id);
     });
-    if (transform::has_op(program.body, Opcode::DrawTile)) parameters += ", u32* counter";
+    if (transform::has_op(program.body, Opcode::ClaimTile)) parameters += ", u32* counter";
     const int64_t threads = launched_threads(program), ctas = consumer_threads(program).ctas,
                   occupancy = program.attrs.get(Attr::Occupancy);
     open(ScopeKind::Plain, format("extern \"C\" __global__ void __launch_bounds__({}{}) {}({})", threads,
@@ -95,7 +95,7 @@ class CudaEmitter final : public Emitter {
         return emit("at_send({}, shared_start + {}, {}, {});", shared_address(op, 1),
                     dataflow().definition(op.operands[4])->attrs.get(Attr::Offset), use(op.operands[3]),
                     use(op.operands[0]));
-      case Opcode::DrawTile:
+      case Opcode::ClaimTile:
         return define_scalar(op.result(), format("atomicInc(counter, {})", use(op.operands[0])));
       case Opcode::HostMap: return name_scalar(op.result(), format("&map{}", op.result().id));
       case Opcode::DeviceMap:

@@ -178,20 +178,21 @@ Helper wgmma_helper(const Op& wgmma) {
 
 Helper mma_helper(const Op& warp_mma, const WarpMma& instruction) {
   const bool is_integer = instruction.scalar == Scalar::I8, promotes = warp_mma.attrs.flag(Attr::Promotes);
-  const size_t sums = instruction.accumulators_in_a_lane(), a = instruction.words_in_a_lane(0),
+  const size_t accumulators = instruction.accumulators_in_a_lane(), a = instruction.words_in_a_lane(0),
                b = instruction.words_in_a_lane(1);
-  return {format(R"(void at_mma_{0}_{1}{2}({3}* sums, const u32* a, const u32* b) {{
+  return {format(
+      R"(void at_mma_{0}_{1}{2}({3}* accumulators, const u32* a, const u32* b) {{
   {3} {4};
   asm("{5}.row.col.{6}.{0}.{1}.{6} {{{7}}}, {{{8}}}, {{{9}}}, {{{7}}};"
       : {10} : {11}, {12});{13}
 }})",
-                 type_of(warp_mma, 0), type_of(warp_mma, 1), promotes ? "_promoted" : "",
-                 is_integer ? "u32" : "f32", promotes ? "d[4] = {}" : "*d = sums", instruction.name(),
-                 is_integer ? "s32" : "f32", numbered("%{}", 0, sums), numbered("%{}", sums, sums + a),
-                 numbered("%{}", sums + a, sums + a + b),
-                 numbered(is_integer ? "\"+r\"(d[{}])" : "\"+f\"(d[{}])", 0, sums),
-                 numbered("\"r\"(a[{}])", 0, a), numbered("\"r\"(b[{}])", 0, b),
-                 promotes ? format("\n  {};", numbered("sums[{0}] += d[{0}]", 0, sums)) : "")};
+      type_of(warp_mma, 0), type_of(warp_mma, 1), promotes ? "_promoted" : "", is_integer ? "u32" : "f32",
+      promotes ? "d[4] = {}" : "*d = accumulators", instruction.name(), is_integer ? "s32" : "f32",
+      numbered("%{}", 0, accumulators), numbered("%{}", accumulators, accumulators + a),
+      numbered("%{}", accumulators + a, accumulators + a + b),
+      numbered(is_integer ? "\"+r\"(d[{}])" : "\"+f\"(d[{}])", 0, accumulators),
+      numbered("\"r\"(a[{}])", 0, a), numbered("\"r\"(b[{}])", 0, b),
+      promotes ? format("\n  {};", numbered("accumulators[{0}] += d[{0}]", 0, accumulators)) : "")};
 }
 
 Helper matrix_load_helper(const Op& ldmatrix) {

@@ -45,7 +45,7 @@ const std::vector<Helper>& hip_helpers() {
 Helper amd_mma_helper(const Op& op, const WarpMma& instruction) {
   const bool is_wmma = instruction.family == WarpMma::Family::Wmma,
              is_integer = instruction.scalar == ir::Scalar::I8;
-  const int64_t words = instruction.words_in_a_lane(0), sums = instruction.accumulators_in_a_lane();
+  const int64_t words = instruction.words_in_a_lane(0), accumulators = instruction.accumulators_in_a_lane();
   const auto vector = [](std::string_view element, int64_t count) {
     return format("{} __attribute__((ext_vector_type({})))", element, count);
   };
@@ -59,20 +59,20 @@ Helper amd_mma_helper(const Op& op, const WarpMma& instruction) {
       : is_integer
           ? format("{}, b, {}, a, d, false", op.attrs.flag(Attr::SignedRhs), op.attrs.flag(Attr::Signed))
           : "b, a, d";
-  return {format(R"(void at_{0}_{1:d}{2:d}({3}* sums, const u32* first, const u32* second) {{
+  return {format(R"(void at_{0}_{1:d}{2:d}({3}* accumulators, const u32* first, const u32* second) {{
   typedef {4} Operand;
-  typedef {5} Sums;
+  typedef {5} Accumulators;
   Operand a, b;
-  Sums d;
+  Accumulators d;
   __builtin_memcpy(&a, first, sizeof a);
   __builtin_memcpy(&b, second, sizeof b);
-  _Pragma("unroll") for (int i = 0; i < {6}; ++i) d[i] = sums[i];
+  _Pragma("unroll") for (int i = 0; i < {6}; ++i) d[i] = accumulators[i];
   d = __builtin_amdgcn_{0}{7}({8});
-  _Pragma("unroll") for (int i = 0; i < {6}; ++i) sums[i] = d[i];
+  _Pragma("unroll") for (int i = 0; i < {6}; ++i) accumulators[i] = d[i];
 }})",
                  instruction.name(), op.attrs.flag(Attr::Signed), op.attrs.flag(Attr::SignedRhs),
-                 is_integer ? "u32" : "f32", operand, vector(is_integer ? "i32" : "f32", sums), sums,
-                 is_wmma ? "_w32" : "", arguments)};
+                 is_integer ? "u32" : "f32", operand, vector(is_integer ? "i32" : "f32", accumulators),
+                 accumulators, is_wmma ? "_w32" : "", arguments)};
 }
 
 class HipEmitter final : public Emitter {

@@ -46,7 +46,7 @@ constexpr std::array kSignatures{
     Signature{Opcode::Sync, "?", ""},
     Signature{Opcode::Pipeline, "", "p"},
     Signature{Opcode::StageCount, "p", "i"},
-    Signature{Opcode::DrawTile, "i", "i"},
+    Signature{Opcode::ClaimTile, "i", "i"},
     Signature{Opcode::Roles, "c", ""},
     Signature{Opcode::Repeat, "", ""},
     Signature{Opcode::When, "c", ""},

@@ -30,9 +30,9 @@ void lower_fma_mma(Context& context, const Op& op) {
                             ? std::min(unrolled, kStepsInAVector)
                             : 1;
 
-  const Fragment sums = fill_fragment(out, "accumulator", {working}, layout, [&](const Layout& in, Val r) {
-    return cast(context.element(op.operands[2], in, r), working);
-  });
+  const Fragment accumulators = fill_fragment(
+      out, "accumulator", {working}, layout,
+      [&](const Layout& in, Val r) { return cast(context.element(op.operands[2], in, r), working); });
   out.repeat(shape.k, unrolled, Unroll::Default, [&](Val outer) {
     for (uint32_t inner = 0; inner < unrolled; inner += chunk) {
       std::array<Fragment, 2> operands;
@@ -52,17 +52,17 @@ void lower_fma_mma(Context& context, const Op& op) {
               cast(operands[0].at(by_step[0], step * count + r), working, op.attrs.flag(Attr::Signed));
           const Val b =
               cast(operands[1].at(by_step[1], step * count + r), working, op.attrs.flag(Attr::SignedRhs));
-          const Val sum = get(sums.registers, r);
-          set(sums.registers, r,
+          const Val sum = get(accumulators.registers, r);
+          set(accumulators.registers, r,
               ir::is_float(working) ? out.pure(Opcode::Fma, {a, b, sum}, sum.type()) : sum + a * b);
         });
       });
     }
   });
-  context.bind(op.result(), working == result ? sums
+  context.bind(op.result(), working == result ? accumulators
                                               : fill_fragment(out, "narrowed", {result}, layout,
                                                               [&](const Layout& in, Val r) {
-                                                                return cast(sums.at(in, r), result);
+                                                                return cast(accumulators.at(in, r), result);
                                                               }));
 }
 

@@ -124,7 +124,7 @@ void lower_op(Context& context, const Op& op) {
     case Opcode::TmaStore: return lower_tma_store(context, op);
     case Opcode::WarpSpecialize: return lower_warp_specialize(context, op);
     case Opcode::Forward: return lower_forward(context, op);
-    case Opcode::DrawTile: return lower_draw_tile(context, op);
+    case Opcode::ClaimTile: return lower_claim_tile(context, op);
     default:
       // Views and tokens leave no code of their own.
       if (context.type(op.result()).is_tile())

@@ -48,7 +48,7 @@ ir::Attributes operand_types(const Context& context, const Op& mma);
 void lower_pipeline(Context& context, const Op& op);
 void lower_pipeline_step(Context& context, const Op& op);
 void lower_forward(Context& context, const Op& op);
-void lower_draw_tile(Context& context, const Op& op);
+void lower_claim_tile(Context& context, const Op& op);
 void lower_warp_specialize(Context& context, const Op& op);
 /// Has one thread of the producer do it.
 void in_leader(Context& context, const ScalarBuilder::Body& body);

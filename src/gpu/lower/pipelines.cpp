@@ -40,7 +40,7 @@ Val acquire(Context& context, const PipelineState& pipeline) {
   if (pipeline.copy == Copy::Async) return stage;
   // It passes at once on the first lap.
   const auto wait = [&] { on_empty(pipeline, stage, Mbarrier::Wait, get(pipeline.fill_parity) ^ 1); };
-  // A thread that does not hold up the `full` mbarrier could fall a lap behind, and then wait for ever.
+  // Only threads that arrive on `full` may wait here. Any other could fall two phases behind, and hang.
   if (pipeline.copy == Copy::Producer) wait();
   in_leader(context, [&] {
     if (pipeline.copy != Copy::Producer) wait();
@@ -203,12 +203,12 @@ void lower_forward(Context& context, const Op& op) {
 }
 
 /// Only the producer's leader gets a number, which `forward` passes on.
-void lower_draw_tile(Context& context, const Op& op) {
-  const Val drawn = context.out.variable("drawn", context.out.i32(0));
+void lower_claim_tile(Context& context, const Op& op) {
+  const Val claimed = context.out.variable("claimed", context.out.i32(0));
   in_leader(context, [&] {
-    set(drawn, 0, context.out.add(Opcode::DrawTile, {context.scalars[op.operands[0]]}, {i32_type()})[0]);
+    set(claimed, 0, context.out.add(Opcode::ClaimTile, {context.scalars[op.operands[0]]}, {i32_type()})[0]);
   });
-  context.scalars[op.result()] = get(drawn);
+  context.scalars[op.result()] = get(claimed);
 }
 
 void lower_warp_specialize(Context& context, const Op& op) {

@@ -85,8 +85,8 @@ void lower_warp_mma(Context& context, const Op& op) {
     words[0] = fill_fragment(out, "a", {instruction.scalar}, layouts.operands[0],
                              context.elements(op.operands[0]), true)
                    .registers;
-  const Fragment sums = fill_fragment(out, "accumulator", context.type(op.result()).element,
-                                      layouts.accumulator, context.elements(op.operands[2]));
+  const Fragment accumulators = fill_fragment(out, "accumulator", context.type(op.result()).element,
+                                              layouts.accumulator, context.elements(op.operands[2]));
   const int64_t unrolled = (has_a ? layouts.steps : std::min(layouts.steps, kUnrolledSteps)) * instruction.k;
   out.repeat(shape.k, unrolled, Unroll::Default, [&](Val outer) {
     for (uint32_t inner = 0; inner < unrolled; inner += instruction.k) {
@@ -95,8 +95,8 @@ void lower_warp_mma(Context& context, const Op& op) {
         words[i] = read_words(context, tile, instruction, layouts.one_step_of(i),
                               shift_along(tile, operand_positions(shape, i).from_k, inner, outer, unrolled));
       }
-      out.repeat(count_of(sums.registers), per_instruction, [&](Val r) {
-        std::vector<Val> operands{sums.registers, r};
+      out.repeat(count_of(accumulators.registers), per_instruction, [&](Val r) {
+        std::vector<Val> operands{accumulators.registers, r};
         for (const size_t i : {0, 1}) {
           const Layout step = layouts.one_step_of(i);
           Layout pieces = layouts.accumulator.then(operand_positions(shape, i).from_accumulator);
@@ -109,7 +109,7 @@ void lower_warp_mma(Context& context, const Op& op) {
       });
     }
   });
-  context.bind(op.result(), sums);
+  context.bind(op.result(), accumulators);
 }
 
 }  // namespace anytile::gpu

@@ -27,15 +27,16 @@ class Wgmma {
     if (op_.attrs.flag(Attr::AInRegisters)) a_ = registers_of_a();
     const ir::Element element = context_.type(op_.result()).element;
     const std::optional<Fragment>& given = context_.fragments[op_.operands[2]];
-    const Fragment sums =
+    const Fragment accumulators =
         given && op_.attrs.flag(Attr::InPlace) ? *given
         : op_.attrs.flag(Attr::Overwrites)
             ? declare_fragment(out_, "accumulator", element, layout_)
             : fill_fragment(out_, "accumulator", element, layout_, context_.elements(op_.operands[2]));
     for (size_t i = a_ ? 1 : 0; i < 2; ++i) locate(i);
-    op_.attrs.flag(Attr::Promotes) ? add_partial_sums(sums.registers)
-                                   : issue(sums.registers, 0, 0, shape_.k, op_.attrs.flag(Attr::Overwrites));
-    context_.bind(op_.result(), sums);
+    op_.attrs.flag(Attr::Promotes)
+        ? add_partial_sums(accumulators.registers)
+        : issue(accumulators.registers, 0, 0, shape_.k, op_.attrs.flag(Attr::Overwrites));
+    context_.bind(op_.result(), accumulators);
   }
 
  private:
@@ -119,18 +120,18 @@ class Wgmma {
     });
   }
 
-  void add_partial_sums(Val sums) {
+  void add_partial_sums(Val accumulators) {
     for (int64_t k = 0; k < shape_.k; k += kPartialK)
-      for (int64_t first = 0; first < count_of(sums); first += n_ / 2) {
+      for (int64_t first = 0; first < count_of(accumulators); first += n_ / 2) {
         const Val part = out_.registers("partial", {Scalar::F32}, n_ / 2);
         issue(part, first, k, std::min(shape_.k, kPartialK), true);
         out_.sync(Sync::WaitMmas);
         pin(out_, part);
         out_.repeat(n_ / 2, 1, [&](Val r) {
-          const Val sum = get(sums, r + first);
-          set(sums, r + first, out_.pure(Opcode::AddF, {sum, get(part, r)}, sum.type()));
+          const Val sum = get(accumulators, r + first);
+          set(accumulators, r + first, out_.pure(Opcode::AddF, {sum, get(part, r)}, sum.type()));
         });
-        pin(out_, sums);  // Or else the next part would start first, in yet more registers.
+        pin(out_, accumulators);  // Or else the next part would start first, in yet more registers.
       }
   }
 
@@ -153,8 +154,8 @@ void lower_mma_wait(Context& context, const Op& op) {
   if (op.attrs.flag(Attr::HidesWork)) context.out.sync(Sync::EndBasicBlock);
   context.out.sync(Sync::WaitMmas, {{Attr::Pending, op.attrs.get(Attr::Pending)}});
   for (const Value accumulator : op.operands)
-    if (const std::optional<Fragment>& sums = context.fragments[accumulator])
-      pin(context.out, sums->registers);
+    if (const std::optional<Fragment>& accumulators = context.fragments[accumulator])
+      pin(context.out, accumulators->registers);
 }
 
 }  // namespace anytile::gpu

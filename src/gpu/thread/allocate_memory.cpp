@@ -10,6 +10,8 @@ constexpr int64_t kReservedForEachCta = 1024;
 constexpr int64_t kWorkspaceAlignment = 128;
 /// Sharing memory costs a barrier, which a buffer this small is not worth.
 constexpr int64_t kTooSmallToShare = 256;
+/// OpenCL on a CPU keeps the arrays of all of a work-group's threads on one stack, which is often 8 MiB.
+constexpr int64_t kMaxOpenClArray = 16384, kMaxOpenClStackBytes = 2 << 20;
 
 struct Buffer {
   Op* op;
@@ -66,6 +68,11 @@ class Allocator {
       op.attrs.erase(Attr::MinStages);
     });
     if (workspace_bytes_ > 0) program_.attrs.set(Attr::WorkspaceBytes, workspace_bytes_);
+  }
+
+  bool has_given_up_on_two_ctas() const {
+    return program_.attrs.has(Attr::StagesForTwo) &&
+           program_.attrs.get(Attr::SharedBytes) > half_of_shared_memory();
   }
 
   bool has_spilled() const {
@@ -180,20 +187,31 @@ class Allocator {
   /// Fills in what waited for the numbers of stages, and spills long register arrays.
   void settle(Op& op) {
     const auto stages = [&] { return depths_.stages_of(*dataflow_.definition(op.operands[0])); };
-    // OpenCL on a CPU keeps the arrays of all of a work-group's threads on one stack.
-    const int64_t threads = launched_threads(program_),
-                  most_registers = target_.dialect == Dialect::OpenCl ? 16384 / threads : kMaxRegisters;
+
     if (op.code == Opcode::StageCount) {
       op = {Opcode::Constant, {}, op.results, {{Attr::Values, ir::Integers{stages()}}}, {}, op.location};
     } else if (is_sync(op, Sync::WaitCopies) && op.operands[0]) {
       op.attrs.set(Attr::Pending, stages() - 2);
       op.operands[0] = {};
-    } else if (op.code == Opcode::Registers && !op.attrs.has(Attr::Values) &&
-               program_.type(op.result()).size() > most_registers) {
-      op.attrs.set(Attr::InWorkspace, 1);
-      op.attrs.set(Attr::Offset, take_workspace(bytes_of(program_.type(op.result())) * threads));
-      has_spilled_registers_ = true;
+    } else if (op.code == Opcode::Registers && !op.attrs.has(Attr::Values)) {
+      place_registers(op);
     }
+  }
+
+  void place_registers(Op& op) {
+    const ir::Type& type = program_.type(op.result());
+    const int64_t threads = launched_threads(program_), bytes = bytes_of(type) * threads;
+    const bool fits = target_.dialect == Dialect::OpenCl
+                          ? type.size() == 1 || (type.size() * threads <= kMaxOpenClArray &&
+                                                 register_bytes_ + bytes <= kMaxOpenClStackBytes)
+                          : type.size() <= kMaxRegisters;
+    if (fits) {
+      register_bytes_ += bytes;
+      return;
+    }
+    op.attrs.set(Attr::InWorkspace, 1);
+    op.attrs.set(Attr::Offset, take_workspace(bytes));
+    has_spilled_registers_ = true;
   }
 
   ir::Function& program_;
@@ -204,6 +222,7 @@ class Allocator {
   int64_t now_ = 0;
   Depths depths_;
   int64_t workspace_bytes_ = 0;
+  int64_t register_bytes_ = 0;  ///< Of all threads.
   bool has_spilled_registers_ = false;
 };
 
@@ -212,6 +231,7 @@ class Allocator {
 void allocate_memory(ir::Function& program, PassContext& context) {
   Allocator allocator(program, context.target);
   allocator.run();
+  if (allocator.has_given_up_on_two_ctas()) context.followed_hints.erase("occupancy");
   if (allocator.has_spilled())
     context.notes.push_back({{},
                              "some tiles are kept in global memory",

@@ -36,7 +36,7 @@ codegen::LaunchPlan launch_plan_of(const ir::Function& program) {
   plan.cluster = std::max(program.attrs.get<int>(Attr::Cluster), 1);
   plan.ctas_per_tile_block = consumer_threads(program).ctas;
   ir::walk(program.body, [&](const Op& op) {
-    plan.has_tile_counter |= op.code == Opcode::DrawTile;
+    plan.has_tile_counter |= op.code == Opcode::ClaimTile;
     plan.is_dependent_launch |= is_sync(op, Sync::WaitForPrerequisites);
     if (op.code == Opcode::HostMap) plan.tensor_maps.push_back(tensor_map_plan(dataflow, op));
   });

@@ -9,8 +9,8 @@ namespace {
 constexpr int64_t kElementsPerThread = 32;
 /// A multiprocessor must hold several CTAs, so that some load while others compute.
 constexpr int64_t kThreadsWorthSplitting = 1024, kThreadsOfACta = 256;
-/// The CTAs of a larger cluster wait long for each other, so their threads rather take twice the elements.
-constexpr int64_t kNimbleCluster = 4;
+/// Barriers across more CTAs than this are slow. Beyond it, each thread takes twice the elements instead.
+constexpr int64_t kPreferredMaxCluster = 4;
 /// 768 threads on a multiprocessor allow 80 registers each, which twice the elements need.
 constexpr int64_t kThreadsWithTwiceTheElements = 768;
 /// Each CTA of a cluster that shares out tiles gets a copy of all that is written to shared memory.
@@ -103,11 +103,11 @@ bool suits_a_cluster(ir::Function kernel, const Target& target) {
   return most <= kMaxExchangedAtOnce && all <= kMaxExchanged && registers <= kMaxRegisters;
 }
 
-/// Returns whether it does.
+/// Sets the threads, and spreads very large tiles over the CTAs of a cluster. False if they do not suit one.
 bool share_out_over_cluster(ir::Function& kernel, PassContext& context, const TileSizes& sizes) {
   const bool has_scan = transform::has_op(kernel.body, Opcode::Scan);
   int64_t threads = threads_without_tensor_cores(sizes);
-  if (threads > kNimbleCluster * kThreadsOfACta && !has_scan) threads /= 2;
+  if (threads > kPreferredMaxCluster * kThreadsOfACta && !has_scan) threads /= 2;
   const int64_t ctas = pinned_or(context.choices.cluster,
                                  threads < kThreadsWorthSplitting
                                      ? 1
@@ -139,7 +139,7 @@ void choose_warps(ir::Function& kernel, PassContext& context) {
   kernel.attrs.set(Attr::Lanes, target.lanes);
   const TileSizes sizes(kernel);
   const auto is_warp_mma = [](const Op& op) { return is_mma(op) && unit_of(op) == Unit::Warp; };
-  // CTAs that wait for each other must all be resident, and clusters would leave room for fewer.
+  // CTAs that wait for each other must all run at once, and clusters would leave room for fewer.
   const bool may_cluster =
       target.has_tma && sizes.largest_accumulator == 0 && !analysis::may_wait_for_other_blocks(kernel);
   if (transform::has_op(kernel.body, is_wgmma))

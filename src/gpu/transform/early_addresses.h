@@ -24,6 +24,8 @@ class ProducerNeeds {
 
   /// For the address of `load`, and for the control flow that leads to it.
   Need to_issue(const Op& load) const;
+  /// For the kernel's `while` loops and early exits, all of which a producer follows.
+  Need to_follow_jumps() const { return of_jumps_; }
 
  private:
   Need of(std::span<const Value> values) const;
@@ -31,7 +33,7 @@ class ProducerNeeds {
 
   const analysis::Dataflow& dataflow_;
   ir::ValueMap<Need> needs_;
-  Need of_jumps_ = Need::OneThread;  ///< A producer follows all of them, and every `loop`.
+  Need of_jumps_ = Need::OneThread;
 };
 
 /// The part of a loop's body that some values depend on.

@@ -17,7 +17,7 @@ using analysis::kAlongY;
 
 struct TileScheduler {
   Rasterisation order;
-  /// Tile blocks differ in how much they do, so each CTA draws its next from a counter when it is free.
+  /// Tile blocks differ in how much they do, so each CTA claims its next from a counter when it is free.
   bool is_dynamic = false;
   bool is_reversed = false;  ///< The longest go first, so that the CTAs end together.
   int64_t cluster = 1;       ///< With 2, neighbours run in step and multicast the tiles that both load.
@@ -141,7 +141,7 @@ class Multicaster {
   Value is_paired_;
 };
 
-/// There is one draw after each tile block, so the last brings the counter round to zero.
+/// There is one claim after each tile block, so the last brings the counter round to zero.
 void add_dynamic_scheduler(ScalarBuilder& out, Val count, bool is_reversed,
                            const std::function<void(Val)>& body) {
   const Val pipeline =
@@ -150,12 +150,12 @@ void add_dynamic_scheduler(ScalarBuilder& out, Val count, bool is_reversed,
   const Val last = count - 1, first = out.special(Special::CtaX);
   std::vector<ir::Block> regions;
   regions.push_back(out.region({i32_type()}, [&](std::span<const Val> carried) {
-    const Val drawn = out.add(Opcode::Forward, {pipeline, carried[0]}, {i32_type()})[0];
-    out.add(Opcode::If, {less(last, drawn)}, {}, {},
+    const Val claimed = out.add(Opcode::Forward, {pipeline, carried[0]}, {i32_type()})[0];
+    out.add(Opcode::If, {less(last, claimed)}, {}, {},
             {out.region([&] { out.add(Opcode::Break, {}); }), out.region([] {})});
-    body(is_reversed ? last - drawn : drawn);
+    body(is_reversed ? last - claimed : claimed);
     out.add(Opcode::Continue,
-            {out.special(Special::Ctas) + out.add(Opcode::DrawTile, {last}, {i32_type()})[0]});
+            {out.special(Special::Ctas) + out.add(Opcode::ClaimTile, {last}, {i32_type()})[0]});
   }));
   out.add(Opcode::Loop, {first}, {}, {}, std::move(regions));
 }

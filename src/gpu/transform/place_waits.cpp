@@ -12,7 +12,7 @@ using transform::Rewriter;
 /// Of each thread. Behind a smaller MMA, ptxas does better by mixing the work before and after the wait.
 constexpr int64_t kAccumulatorsThatTakeLong = 64;
 
-/// Whether the threads write neither of its operands to shared memory, so that it needs no barrier.
+/// Whether `mma` is a wgmma whose shared operands all come from the producer, so that it needs no barrier.
 bool is_fed_by_producer(const KernelAnalysis& kernel, const Op& mma) {
   const auto is_at_hand = [&](size_t operand) {
     const Value pipeline = pipeline_of(kernel.dataflow, mma.operands[operand]);
@@ -47,7 +47,8 @@ bool overwrites_a(const KernelAnalysis& kernel, const Op& op, const Op& mma) {
   return false;
 }
 
-/// TMA must not overtake the threads' own reads of a stage. Those that fed `finished` are done.
+/// Releases a stage. If threads have read it, a fence keeps TMA from refilling it before those reads are
+/// done. Reads that fed the MMA `finished` are done already.
 void add_release(const KernelAnalysis& kernel, const Op& release, const Op* finished, Rewriter out) {
   std::set<Value> done;
   for (std::vector<Value> work{finished ? finished->operands[0] : Value{}}; !work.empty();) {
@@ -184,6 +185,13 @@ std::vector<const Op*> accumulating_chain(const KernelAnalysis& kernel, const Op
   return {};
 }
 
+bool awaits_a_pipeline_twice(const ir::Block& block) {
+  std::set<Value> awaited;
+  return std::ranges::any_of(block.ops, [&](const Op& op) {
+    return op.code == Opcode::ConsumerWait && !awaited.insert(op.operands[0]).second;
+  });
+}
+
 /// Whether all the MMAs of a loop only accumulate.
 bool can_overlap_iterations(const KernelAnalysis& kernel, const Op& loop) {
   const std::vector<Op>& ops = loop.body().ops;
@@ -191,12 +199,9 @@ bool can_overlap_iterations(const KernelAnalysis& kernel, const Op& loop) {
   int64_t accumulating = 0;
   for (size_t slot = 0; slot < loop.carried().size(); ++slot)
     accumulating += std::ssize(accumulating_chain(kernel, loop, slot));
-  std::set<Value> awaited;
   return accumulating > 0 && accumulating == std::ranges::count_if(ops, is_mma) &&
-         std::ranges::none_of(ops, [&](const Op& op) {
-           return op.family() == ir::Family::Control ||
-                  (op.code == Opcode::ConsumerWait && !awaited.insert(op.operands[0]).second);
-         });
+         !awaits_a_pipeline_twice(loop.body()) &&
+         std::ranges::none_of(ops, [](const Op& op) { return op.family() == ir::Family::Control; });
 }
 
 /// Keeps one iteration's MMAs in flight while the next one's are issued, and so releases their stages an
@@ -254,8 +259,10 @@ void mark_ping_pong(const KernelAnalysis& kernel, const ir::Block& body) {
            (op.regions.empty() && !op.results.empty() && op.family() != ir::Family::Write &&
             !kernel.sources.is_materialised(op.result()));
   };
+  // A second stage may be refilled only after the other warpgroups have had their turn, which would deadlock.
   if (consumer_threads(kernel.function).warps == kWarpsInGroup || mmas.empty() ||
-      !std::ranges::all_of(mmas, qualifies) || !std::all_of(mmas.front(), mmas.back(), takes_no_time))
+      awaits_a_pipeline_twice(body) || !std::ranges::all_of(mmas, qualifies) ||
+      !std::all_of(mmas.front(), mmas.back(), takes_no_time))
     return;
   set_flag(Editor::modify(*mmas.front()).attrs, Attr::TakesTurn);
   set_flag(Editor::modify(*mmas.back()).attrs, Attr::PassesTurn);

@@ -136,7 +136,8 @@ class LoopScheduler {
     return bytes <= target_.shared_bytes;
   }
 
-  /// All the steps of a stage that only delayed MMAs read, and else its release.
+  /// If only delayed MMAs read a stage, its wait and release are delayed with them. If others read it too,
+  /// only its release is.
   bool move_pipeline_steps() {
     const std::set<const Op*> mmas = moved_;
     for (const Op& wait : body_.ops) {

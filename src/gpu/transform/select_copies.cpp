@@ -12,7 +12,7 @@ namespace {
 using transform::Editor;
 
 constexpr int64_t kSmallestCopy = 4;
-/// Of each thread's registers, beside 128 accumulators; and where no MMA has a claim on them.
+/// How many bytes a thread may prefetch into registers: in a kernel with MMAs, and in one without.
 constexpr int64_t kMostOperandBytesAhead = 256, kMostOtherBytesAhead = 64;
 /// A multiprocessor keeps the memory busy with about 48 KiB in flight. Most kernels have several CTAs on it.
 constexpr int64_t kBytesInFlight = 48 << 10, kUsualOccupancy = 3;
@@ -56,6 +56,8 @@ class CopySelector {
       for (size_t i = tiles_.size(); i-- > 0;)
         if (is_by_producer(copy_of(*tiles_[i].root))) drop_for_want_of_memory(i);
     limit_async_stages();
+    for (const StagedTile& tile : tiles_)
+      if (fed_units_.empty()) record_followed_hints(*owner_of(tile));
   }
 
  private:
@@ -91,18 +93,25 @@ class CopySelector {
            (target_.has_async_copy || has_few_ctas(*loop));
   }
 
-  /// Whether the kernel's author has left the hiding of latency to each CTA.
+  bool has_high_latency_hint(const Op& loop) const {
+    return transform::has_op(loop.body(), [&](const Op& op) {
+      return is_load(op) && context_.hint(op.attrs, "latency") >= kHighLatency;
+    });
+  }
+  bool is_hinted_to_run_alone() const { return context_.hint(kernel_.function.attrs, "occupancy") == 1; }
+
+  void record_followed_hints(const Op& loop) {
+    if (has_high_latency_hint(loop)) context_.followed_hints.insert("latency");
+    if (is_hinted_to_run_alone()) context_.followed_hints.insert("occupancy");
+  }
+
+  /// Whether a multiprocessor will have too few CTAs to hide the latency of this loop's loads: a hint says
+  /// so, or the loop strides by the size of the grid, as a persistent kernel's does.
   bool has_few_ctas(const Op& loop) const {
     const Op* step = loop.code == Opcode::For
                          ? dataflow_.definition(dataflow_.without_assumptions(loop.operands[2]))
                          : nullptr;
-    const auto is_slow = [&](const Op& op) {
-      return is_load(op) && context_.hint(op.attrs, "latency") >= kHighLatency;
-    };
-    if (transform::has_op(loop.body(), is_slow)) context_.followed_hints.insert("latency");
-    const bool is_alone = context_.hint(kernel_.function.attrs, "occupancy") == 1;
-    if (is_alone) context_.followed_hints.insert("occupancy");
-    return is_alone || transform::has_op(loop.body(), is_slow) ||
+    return is_hinted_to_run_alone() || has_high_latency_hint(loop) ||
            (step && (step->code == Opcode::GridSize || std::ranges::any_of(step->operands, [&](Value factor) {
                        return dataflow_.definition(factor) &&
                               dataflow_.definition(factor)->code == Opcode::GridSize;
@@ -110,8 +119,10 @@ class CopySelector {
   }
 
   std::optional<Obstacle> why_not_early(const StagedTile& tile, const Op& load) const {
-    if (!load.attrs.flag(Attr::ReadOnly))
-      return Obstacle{"the kernel may write to its array", "write to an array that does not overlap it"};
+    if (load.is_atomic()) return Obstacle{"it is atomic", ""};
+    if (load.attrs.flag(Attr::Follows))
+      return Obstacle{"it must follow an earlier write or atomic",
+                      "write to an array that does not overlap it, and give atomics the relaxed order"};
     const Value padding = analysis::masked_result(load);
     if (analysis::is_view_access(load) ? kernel_.type(load.operands[0]).padding_bits() != 0
                                        : padding && dataflow_.splat(padding) != 0)
@@ -127,6 +138,10 @@ class CopySelector {
 
   std::optional<Obstacle> why_not_by_producer(const Op& load) const {
     if (needs_.to_issue(load) != Need::Everything) return std::nullopt;
+    if (needs_.to_follow_jumps() == Need::Everything)
+      return Obstacle{
+          "a `while`, `break`, `continue` or `return` depends on tiles of data, or on memory that may change",
+          "decide those from integers, and from arrays that the kernel does not write"};
     return Obstacle{"its position depends on tiles of data, or on memory that may change",
                     "work out its index from integers, and from arrays that the kernel does not write"};
   }
@@ -169,7 +184,7 @@ class CopySelector {
   std::optional<Obstacle> why_not_skewed(const StagedTile& tile, const Op& load) {
     const Op* loop = owner_of(tile);
     if (!loop || loop->code != Opcode::For)
-      return Obstacle{"it is not in the body of a `for` over a range",
+      return Obstacle{"it is not directly in the body of a `for` over a range",
                       "count the iterations before the loop, and load in each"};
     const std::vector<Op>& ops = loop->body().ops;
     if (analysis::may_jump_out(*loop) || std::any_of(ops.data(), &load, analysis::may_jump_out))
@@ -221,6 +236,11 @@ class CopySelector {
     return copy;
   }
 
+  /// Otherwise other CTAs hide its latency.
+  bool is_slow_without_a_pipeline(const StagedTile& tile) const {
+    return feeds_mma(tile) || has_few_ctas(*owner_of(tile));
+  }
+
   void consider(const Op& root) {
     if (is_scalar(kernel_.type(root.result())) || threads_.ctas > 1) return;
     const std::optional<StagedTile> tile = stage_tile(kernel_, target_, root);
@@ -228,7 +248,8 @@ class CopySelector {
     std::optional<Obstacle> not_tma;
     const std::variant<Copy, Obstacle> choice = choose(*tile, not_tma);
     if (const auto* obstacle = std::get_if<Obstacle>(&choice)) {
-      if (is_load(root) && feeds_mma(*tile)) context_.note(root, "the load is not started ahead", *obstacle);
+      if (is_load(root) && is_slow_without_a_pipeline(*tile))
+        context_.note(root, "the load is not started ahead", *obstacle);
       return;
     }
     if (not_tma && feeds_wgmma(*tile))
@@ -254,16 +275,12 @@ class CopySelector {
     for (const StagedTile::Part& part : tile.parts) set(*part.load);
   }
 
-  void drop(size_t index) {
-    set_copy(tiles_[index], Copy::None);
-    tiles_.erase(tiles_.begin() + number(index));
-  }
-
   void drop_for_want_of_memory(size_t index) {
-    if (feeds_mma(tiles_[index]))
+    if (is_slow_without_a_pipeline(tiles_[index]))
       context_.note(*tiles_[index].first_load, "the load is not started ahead",
                     {"the pipelines' stages do not fit in shared memory", "use smaller tiles"});
-    drop(index);
+    set_copy(tiles_[index], Copy::None);
+    tiles_.erase(tiles_.begin() + number(index));
   }
 
   bool will_have_a_in_registers(const Op& mma) const {
@@ -273,7 +290,8 @@ class CopySelector {
                                 : keeps_a_in_registers(kernel_, target_, mma);
   }
 
-  /// With the fewest stages. The threads stage the operands of only one MMA at a time.
+  /// The shared memory for the pipelines at their fewest stages, and for the MMA operands that the threads
+  /// write there themselves. Those of different MMAs share one place.
   int64_t bytes_needed(int pinned) const {
     int64_t pipelined = 0, staged = 0;
     for (const PipelineUse& pipeline : group_into_pipelines(kernel_, tiles_))
@@ -295,16 +313,16 @@ class CopySelector {
   }
 
   void fit_in_shared_memory() {
-    const int pinned = context_.choices.stages;
-    if (pinned > 0 && !tiles_.empty() && bytes_needed(pinned) > target_.shared_bytes)
-      fail("kernel '{}' does not fit in shared memory with the `stages` and `cluster` that were pinned",
-           kernel_.function.name);
     while (!tiles_.empty() && bytes_needed(0) > target_.shared_bytes) {
       const auto least_gain = std::ranges::min_element(tiles_, {}, [&](const StagedTile& tile) {
         return std::tuple(feeds_mma(tile), is_in_loop(tile), -bytes_of(tile.type));
       });
       drop_for_want_of_memory(least_gain - tiles_.begin());
     }
+    const int pinned = context_.choices.stages;
+    if (pinned > 0 && !tiles_.empty() && bytes_needed(pinned) > target_.shared_bytes)
+      fail("kernel '{}' does not fit in shared memory with the `stages` and `cluster` that were pinned",
+           kernel_.function.name);
   }
 
   /// Sets the most `stages` of each tile that the threads copy for themselves.
@@ -328,7 +346,7 @@ class CopySelector {
     }
     // Two stages of such tiles would crowd out other CTAs.
     for (size_t i = tiles_.size(); i-- > 0;)
-      if (contains(too_large, tiles_[i].root)) drop(i);
+      if (contains(too_large, tiles_[i].root)) drop_for_want_of_memory(i);
   }
 
   const KernelAnalysis kernel_;

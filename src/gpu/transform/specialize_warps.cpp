@@ -4,7 +4,7 @@
 
 namespace anytile::gpu {
 
-void specialize_warps(ir::Function& kernel, PassContext& /*context*/) {
+void specialize_warps(ir::Function& kernel, PassContext& context) {
   if (!has_producer(kernel)) return;
   const ir::Function producer = producer_program(kernel), consumer = consumer_program(kernel);
   const bool has_tiles = transform::has_op(producer.body, [&](const Op& op) {
@@ -28,7 +28,9 @@ void specialize_warps(ir::Function& kernel, PassContext& /*context*/) {
   out.add(Opcode::WarpSpecialize, {}, {}, {{Attr::Warps, has_tiles ? kWarpsInGroup : 0}}, std::move(roles));
   out.add(Opcode::Return, {});
   // Four more warps leave no registers for a second CTA.
-  if (has_tiles) kernel.attrs.erase(Attr::StagesForTwo);
+  if (!has_tiles || !kernel.attrs.has(Attr::StagesForTwo)) return;
+  kernel.attrs.erase(Attr::StagesForTwo);
+  context.followed_hints.erase("occupancy");
 }
 
 }  // namespace anytile::gpu

@@ -6,8 +6,9 @@
 namespace anytile::gpu {
 namespace {
 
-/// Beyond this, the batches of one block share pipelines, as those of an unrolled loop should.
+/// Beyond these, the batches of one IR block share pipelines, as those of an unrolled loop should.
 constexpr size_t kMaxPipelinesOfABlock = 4;
+constexpr int64_t kMaxStageBytesOfABlock = 96 << 10;
 
 /// A load, and where its elements are in the tile that it is part of.
 struct Leaf {
@@ -208,11 +209,17 @@ std::vector<PipelineUse> group_into_pipelines(const KernelAnalysis& kernel,
                                               std::span<const StagedTile> tiles) {
   const std::vector<Batch> batches = batches_of(kernel, tiles);
   std::map<const ir::Block*, size_t> in_block;
-  for (const Batch& batch : batches) ++in_block[kernel.dataflow.block_of(*batch.first_load)];
+  std::map<const ir::Block*, int64_t> bytes_in_block;
+  for (const Batch& batch : batches) {
+    const ir::Block* block = kernel.dataflow.block_of(*batch.first_load);
+    ++in_block[block];
+    for (const StagedTile* tile : batch.tiles) bytes_in_block[block] += bytes_of(tile->type);
+  }
   std::vector<PipelineUse> pipelines;
   for (const Batch& batch : batches) {
     const ir::Block* block = kernel.dataflow.block_of(*batch.first_load);
-    const bool is_crowded = in_block[block] > kMaxPipelinesOfABlock;
+    const bool is_crowded =
+        in_block[block] > kMaxPipelinesOfABlock || bytes_in_block[block] >= kMaxStageBytesOfABlock;
     auto pipeline = std::ranges::find_if(pipelines, [&](const PipelineUse& other) {
       return is_by_producer(other.copy) && std::ranges::all_of(other.batches, [&](const Batch& earlier) {
                return can_follow(kernel, earlier, batch, is_crowded);

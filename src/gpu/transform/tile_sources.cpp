@@ -38,7 +38,7 @@ std::vector<const ir::Op*> TileSources::loads_behind(const analysis::Dataflow& d
     if (!source.tile || !source.positions.is_permutation() || !seen.insert(source.tile).second) continue;
     const ir::Op* op = dataflow.definition(source.tile);
     if (op && op->family() == ir::Family::Read) loads.push_back(op);
-    if (op && (op->is_elementwise() || op->code == ir::Opcode::Cat))
+    if (op && (op->is_elementwise() || op->code == ir::Opcode::Cat || op->code == ir::Opcode::Extract))
       work.insert(work.end(), op->operands.begin(), op->operands.end());
   }
   return loads;

@@ -6,7 +6,7 @@
 #include <list>
 #include <thread>
 
-#include "codegen/choices.h"
+#include "compiler/tuning_space.h"
 #include "ir/text.h"
 #include "platform/gpu/stream.h"
 #include "platform/host/thread_pool.h"
