@@ -28,6 +28,22 @@ def has_watching_function_mode() -> bool:
     )
 
 
+def with_own_version(x: torch.Tensor) -> torch.Tensor:
+    """An alias that counts its own writes. Views share one count, and inference tensors have none."""
+    if not x.is_inference():
+        return x.data
+    with torch.inference_mode(False):
+        if x.layout != torch.strided:
+            return x.clone()
+        alias = torch.empty(0, dtype=x.dtype, device=x.device)
+        return alias.set_(x.untyped_storage(), x.storage_offset(), x.shape, x.stride())
+
+
+def counting_versions() -> "torch._C._SetExcludeDispatchKeyGuard":
+    """PyTorch may have stopped counting writes by the time that it calls an operator's kernel."""
+    return torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.ADInplaceOrView, False)
+
+
 def has_tangent(arguments: tuple[object, ...]) -> bool:
     return getattr(forward_ad, DUAL_LEVEL) >= 0 and any(
         isinstance(x, Tensor) and forward_ad.unpack_dual(x).tangent is not None for x in arguments

@@ -262,6 +262,53 @@ def test_an_operator_writes_to_an_input_only_if_it_says_so(device, kernel):
     assert (declared(x).tolist(), x.tolist()) == ([1] * 4, [0] * 4)
 
 
+@pytest.mark.parametrize("mode", [contextlib.nullcontext, torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("compiles", [False, True])
+@pytest.mark.parametrize("declared", [[], ["z"], ["x", "z"]])
+def test_a_function_may_not_write_to_an_input_with_pytorchs_operators(device, mode, compiles, declared):
+    def bump(x, z, y):
+        x[:2].add_(1)
+        y.copy_(x + z)
+
+    torch.compiler.reset()
+    operator = custom_op("anytile_tests::bump", bump, **MOVES, mutates_args=declared)
+
+    def program(x, z):
+        return operator(x, z) + x
+
+    call = torch.compile(program, backend="aot_eager", fullgraph=True) if compiles else program
+    with mode():
+        x, z = torch.ones(4, device=device), torch.ones(4, device=device)
+        if "x" in declared:
+            assert call(x, z).tolist() == [5, 5, 3, 3]
+        else:
+            with pytest.raises(anytile.Error, match="writes to its input 'x'"):
+                call(x, z)
+
+
+@pytest.mark.parametrize("mode", [contextlib.nullcontext, torch.inference_mode])
+def test_a_function_may_write_to_one_slice_and_read_another(device, mode):
+    def accumulate(x, total):
+        total.add_(x)
+
+    operator = custom_op("anytile_tests::accumulate", accumulate, outputs={}, mutates_args=["total"])
+    with mode():
+        both = torch.arange(4.0, device=device).view(2, 2)
+        operator(both[:, 1], both[:, 0])
+    assert both.tolist() == [[1, 1], [5, 3]]
+
+
+def test_a_backward_function_may_not_write_to_the_gradient_with_pytorchs_operators(device):
+    def backward(grad_y, grad_x):
+        grad_x.copy_(grad_y.mul_(2))
+
+    x = torch.ones(4, device=device, requires_grad=True)
+    with pytest.raises(anytile.Error, match="writes to its input 'grad_y'"):
+        custom_op("anytile_tests::scaling", double, **MOVES, backward=backward)(x).backward(
+            torch.ones_like(x)
+        )
+
+
 def test_an_operator_may_have_no_output(device):
     x, y = torch.ones(2, 4, device=device)
     operator = custom_op("anytile_tests::into", double, outputs={}, grid=lambda: (1,), mutates_args=["y"])

@@ -8,7 +8,7 @@ import torch
 
 from anytile import _core
 from anytile._core import Error
-from anytile._torch_internals import has_tangent
+from anytile._torch_internals import counting_versions, has_tangent, with_own_version
 
 Values = dict[str, Any]
 
@@ -149,15 +149,31 @@ class _Launch:
         self.needs = list(dict.fromkeys(named))
 
     def __call__(self, inputs: Values, outputs: Values, mutated: Sequence[str]) -> None:
-        values = inputs | outputs
+        kept = {key: x for key, x in inputs.items() if isinstance(x, torch.Tensor) and key not in mutated}
+        if not self.is_function:
+            return self._run(inputs | outputs, kept, mutated)
+        # A function may also write with PyTorch's own operators, which only the versions show.
+        kept = {key: with_own_version(x) if mutated or x.is_inference() else x for key, x in kept.items()}
+        before = {key: x._version for key, x in kept.items()}
+        with counting_versions():
+            self._run(inputs | kept | outputs, kept, mutated)
+        for key, x in kept.items():
+            if x._version != before[key]:
+                raise Error(
+                    f"{self.name}: the kernel writes to its input '{key}', which PyTorch would not know; "
+                    f'write to an output, or declare mutates_args=["{key}"] if the operator has no '
+                    "backward pass"
+                )
+
+    def _run(self, values: Values, kept: Values, mutated: Sequence[str]) -> None:
+        writable = [values[key] for key in mutated]
         values = values | self._fixed | {key: compute(values) for key, compute in self._computed.items()}
         args = tuple(values[key] for key in self.types)
         if self._grid:
             launch = functools.partial(_core.launch, None, self._grid(values), self._kernel, args)
         else:
             launch = functools.partial(self._kernel, *args)
-        kept = {key: x for key, x in inputs.items() if isinstance(x, torch.Tensor) and key not in mutated}
-        _core.run_as_operator(self.name, kept, [inputs[key] for key in mutated], launch)
+        _core.run_as_operator(self.name, kept, writable, launch)
 
 
 class _Gradient:
