@@ -49,6 +49,10 @@ int watcher_of(const nb::tuple& arguments) {
     if (argument.type().is(torch->tensor) || argument.type().is(torch->parameter)) {
       has_tensor = true;
       needs_gradient = needs_gradient || nb::getattr(argument, requires_grad).ptr() == Py_True;
+    } else if (PyTuple_Check(argument.ptr()) || PyList_Check(argument.ptr())) {
+      // A pair of sizes.
+      for (const nb::handle member : argument)
+        if (!PyLong_Check(member.ptr()) && nb::hasattr(member, torch_function)) return kDispatcher;
     } else if (!argument.is_none() && nb::hasattr(argument, torch_function)) {
       return kDispatcher;
     }

@@ -181,6 +181,25 @@ def test_forward_derivatives_are_refused(device, name):
         torch.func.jvp(CALLS[name], (x,), (tangent,))
 
 
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, number: ops.attention(x, x, x, scale=number),
+        lambda x, number: ops.rms_norm(x, eps=number),
+        lambda x, number: ops.layer_norm(x, eps=number, out=torch.empty_like(x)),
+        lambda x, number: torch.from_numpy(ops.rms_norm(x.cpu().numpy(), eps=number)),
+        lambda x, number: ops.max_pool2d(x, (2, number)),
+    ],
+)
+def test_a_tensor_given_for_a_number_may_have_no_derivative(device, call):
+    x, number = inputs(device)[0], torch.tensor(2.0, requires_grad=True)
+    with pytest.raises(anytile.Error, match="is taken as a number"):
+        call(x, number)
+    with forward_ad.dual_level(), pytest.raises(anytile.Error, match="is taken as a number"):
+        call(x, forward_ad.make_dual(number.detach(), torch.ones(())))
+    assert call(x, number.detach()).equal(call(x, 2))
+
+
 @pytest.mark.parametrize("name", ["add", "softmax", "matmul", "sum", "attention"])
 def test_vmap_is_right(device, name):
     batch = torch.stack(inputs(device))

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from anytile import _core
 from anytile._core import Error
+from anytile._torch_internals import has_tangent
 from anytile.torch import _differentiable, _results
 from anytile.torch._custom_op import ByName, Values, define_operator
 
@@ -33,6 +34,7 @@ class _Operation:
         self.name = name
         self.kinds = {key: kind for kind, key in (part.split() for part in signature.split(", "))}
         self.arrays = [key for key, kind in self.kinds.items() if kind.startswith(("Tensor", "Operand"))]
+        self.options = [key for key in self.kinds if key not in self.arrays]
         self.written = [key for key in self.kinds if key in _WRITTEN]
         schema = {}
         for key, kind in self.kinds.items():
@@ -151,6 +153,8 @@ def call(name: str, args: tuple[Any, ...]) -> Any:
     """What `_core.ops.NAME(*args)` does, where PyTorch can see it."""
     operation = _OPERATIONS[name]
     values = dict(zip(operation.kinds, args, strict=True))
+    for key in operation.options:
+        _require_no_derivative(name, key, values[key])
     arrays = [values[key] for key in operation.arrays if _is_array(values[key])]
     for x in arrays:
         if isinstance(x, torch.fx.Proxy):
@@ -183,6 +187,15 @@ def call(name: str, args: tuple[Any, ...]) -> Any:
         return operation.functional(*[encoded[key] for key in operation.inputs])
     operation.in_place(*[encoded[key] for key in operation.parameters])
     return values["out"]
+
+
+def _require_no_derivative(name: str, key: str, option: object) -> None:
+    for x in option if isinstance(option, tuple | list) else (option,):
+        if isinstance(x, Tensor) and ((x.requires_grad and torch.is_grad_enabled()) or has_tangent((x,))):
+            raise Error(
+                f"{name}: {key} is taken as a number, so the derivative of this tensor would be lost; "
+                "detach it, or apply it with PyTorch's own operators"
+            )
 
 
 def _is_array(value: object) -> bool:
