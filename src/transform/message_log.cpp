@@ -1,5 +1,7 @@
 #include "transform/message_log.h"
 
+#include <set>
+
 #include "support/support.h"
 #include "transform/rewriter.h"
 
@@ -57,8 +59,34 @@ void log_print(const Op& op, const MessageLog& log, Value pointer, Rewriter& out
   out.replace_results_of(op);
 }
 
-/// A failed assertion also stops the tile block, because assertions often guard an access.
-void log_assertion(const Op& op, const MessageLog& log, Value pointer, Rewriter& out) {
+/// The first operation of each loop that may wait for other blocks.
+std::set<const Op*> starts_of_waits(const ir::Function& function) {
+  std::set<const Op*> starts;
+  ir::walk(function.body, [&](const Op& op) {
+    if (op.code != Opcode::Loop) return;
+    ir::walk(op.body(), [&](const Op& inner) {
+      if (inner.is_atomic()) starts.insert(&op.body().ops.front());
+    });
+  });
+  return starts;
+}
+
+/// The block that this one waits for may be the one that failed.
+void stop_after_any_failure(int64_t alarm, Value pointer, Rewriter& out) {
+  const Value zero = out.constant(Scalar::I64, 0);
+  const Value seen =
+      update(out, ir::AtomicMode::Add, out.binary(Opcode::Offset, pointer, out.constant(Scalar::I64, alarm)),
+             zero, {})[0];
+  std::vector<ir::Block> branches(2);
+  ir::Builder(out.function(), branches[0]).add(Opcode::Yield, {});
+  ir::Builder(out.function(), branches[1]).add(Opcode::Return, {});
+  out.add(Opcode::If, {out.compare(ir::Predicate::Equal, seen, zero)}, {}, {}, std::move(branches));
+}
+
+/// A failed assertion also stops the tile block, because assertions often guard an access. It makes the log's
+/// word `alarm` nonzero.
+void log_assertion(const Op& op, const MessageLog& log, std::optional<int64_t> alarm, Value pointer,
+                   Rewriter& out) {
   const int64_t size = out.type(op.operands[0]).size();
   const Value none = out.constant(Scalar::I32, size);
   const Value first =
@@ -75,6 +103,9 @@ void log_assertion(const Op& op, const MessageLog& log, Value pointer, Rewriter&
   update(failed, ir::AtomicMode::UnsignedMax,
          failed.binary(Opcode::Offset, pointer, word(1 + log.number_of(op))),
          failed.binary(Opcode::XorI, place, word(-1)), {});
+  if (alarm)
+    update(failed, ir::AtomicMode::UnsignedMax, failed.binary(Opcode::Offset, pointer, word(*alarm)), word(1),
+           {});
   failed.add(Opcode::Return, {});
   ir::Builder(out.function(), branches[1]).add(Opcode::Yield, {});
   out.add(Opcode::If, {out.compare(ir::Predicate::Less, first, none)}, {}, {}, std::move(branches));
@@ -88,9 +119,16 @@ void log_messages(ir::Function& function) {
   if (log.empty()) return;
   const Value pointer =
       ir::Builder(function, function.body).add_argument(Type::tile(ir::Element{Scalar::I64, true}));
+  const std::set<const Op*> waits = starts_of_waits(original);
+  // It shares the word of the first assertion, where 1 is less than the mark of any real failure.
+  std::optional<int64_t> alarm;
+  ir::walk(original.body, [&](const Op& op) {
+    if (op.code == Opcode::Assert && !alarm && !waits.empty()) alarm = 1 + log.number_of(op);
+  });
   rewrite(function, original, [&](const Op& op, Rewriter& out) {
+    if (alarm && waits.contains(&op)) stop_after_any_failure(*alarm, pointer, out);
     if (op.code == Opcode::Print) log_print(op, log, pointer, out);
-    if (op.code == Opcode::Assert) log_assertion(op, log, pointer, out);
+    if (op.code == Opcode::Assert) log_assertion(op, log, alarm, pointer, out);
     return op.code == Opcode::Print || op.code == Opcode::Assert;
   });
 }

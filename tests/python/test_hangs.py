@@ -7,7 +7,7 @@ import textwrap
 
 import pytest
 
-from conftest import OCLGRIND
+from conftest import OCLGRIND, require
 
 PROLOGUE = """
 import os, signal, sys, threading, time
@@ -86,6 +86,32 @@ def test_a_fault_stops_the_blocks_that_wait_for_it(python):
         with pytest.raises(anytile.Error, match="faulted"):
             anytile.launch(None, (8,), stray, (np.zeros(1, np.int32), np.zeros(1, np.int32)), backend="cpu")
     """)
+
+
+@pytest.mark.parametrize(("backend", "threads"), [("cpu", "1"), ("cpu", "3"), ("check", "1"), ("cuda", "1")])
+def test_a_failed_assertion_stops_the_blocks_that_wait_for_it(python, backend, threads):
+    require(backend)
+    script = f"""
+        @ct.kernel
+        def guarded(arrived, early: int, late: int):
+            ct.assert_(ct.bid(0) != early, "early")
+            ct.assert_(ct.bid(0) != late, "late")
+            ct.atomic_add(arrived, 0, 1)
+            while ct.atomic_add(arrived, 0, 0) < ct.num_blocks(0):
+                pass
+
+        def run(blocks, early, late):
+            arrived = np.zeros(1, np.int32)
+            anytile.launch(None, (blocks,), guarded, (arrived, early, late), backend="{backend}")
+            return arrived[0]
+
+        for blocks, early, late, message in ((2, 1, -1, "early"), (40, 0, -1, "early"), (40, -1, 39, "late")):
+            with pytest.raises(anytile.Error, match=message) as raised:
+                run(blocks, early, late)
+            assert f"block ({{max(early, late)}}," in str(raised.value)
+        assert run(40, -1, -1) == 40
+    """
+    python(script, ANYTILE_NUM_THREADS=threads)
 
 
 def test_ctrl_c_ends_any_launch_on_the_cpu(python):
