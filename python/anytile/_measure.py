@@ -19,32 +19,48 @@ def assert_close(actual: Any, expected: Any, *, rtol: float | None = None, atol:
 
     The arrays are of any library and on any device. rtol defaults by actual's type. atol allows for sums
     that cancel: it defaults to rtol times the typical size of expected, in which outliers and masks have no
-    part. Integers must be equal. NaN and infinities must be in the same places.
+    part. Where most of expected is zero, the few other values do not widen it for the zeros. Integers must be
+    equal. NaN and infinities must be in the same places.
     """
     default = _TOLERANCES.get(str(getattr(actual, "dtype", "float64")).removeprefix("torch."), 0.0)
     got, wanted = _on_host(actual), _on_host(expected)
     if got.shape != wanted.shape:
         raise AssertionError(f"the shape is {got.shape}, but should be {wanted.shape}")
     rtol = default if rtol is None else rtol
-    if atol is None:
-        atol = _default_atol(wanted, rtol, got.real.dtype) if rtol else 0.0
-    close = np.isclose(got, wanted, rtol, atol, equal_nan=True) if rtol or atol else _same(got, wanted)
+    atols = _default_atols(wanted, rtol, got.real.dtype) if atol is None and rtol else np.asarray(atol or 0.0)
+    close = np.isclose(got, wanted, rtol, atols, equal_nan=True) if rtol or atol else _same(got, wanted)
     if not close.all():
         first = tuple(int(i) for i in np.unravel_index(np.argmin(close), close.shape))
         raise AssertionError(
             f"{close.size - np.count_nonzero(close)} of {close.size} elements differ "
-            f"(rtol={rtol:g}, atol={atol:g}); the first, at {first}, "
+            f"(rtol={rtol:g}, atol={np.broadcast_to(atols, close.shape)[first]:g}); the first, at {first}, "
             f"is {got[first]} but should be {wanted[first]}"
         )
 
 
-def _default_atol(expected: npt.NDArray[Any], rtol: float, dtype: np.dtype[Any]) -> float:
-    sizes = np.abs(expected[np.isfinite(expected)].astype(np.result_type(expected, np.float64)))
+def _default_atols(expected: npt.NDArray[Any], rtol: float, dtype: np.dtype[Any]) -> npt.NDArray[np.float64]:
+    """One for all elements, or one for each."""
+    every_size = np.abs(expected.astype(np.result_type(expected, np.float64)))
+    sizes = every_size[np.isfinite(every_size)]
     # The rounding error left when terms of up to 1 cancel. Values this small say nothing about the scale.
     epsilon = float(np.finfo(dtype).eps) if dtype.kind == "f" else 0.0
     noise = 4 * epsilon * min(float(sizes.max(initial=0)), 1)
-    typical = _typical_size(sizes[sizes > noise], sizes.size)
-    return max(rtol * typical, min(noise, rtol * _root_mean_square(sizes)))
+    others = sizes[sizes > noise]
+    atol = max(rtol * _typical_size(others, sizes.size), min(noise, rtol * _root_mean_square(sizes)))
+    if not 0 < others.size <= sizes.size / 2 or _reach_zero(others, rtol):
+        return np.asarray(atol)
+    # Most values are about zero, and the others stand apart. They count as at most 1 for those zeros, and if
+    # they are far larger, they are no sign that terms of 1 have cancelled either.
+    if others.min() > 1024:
+        of_zeros = float(_default_atols(sizes[sizes <= noise], rtol, dtype).min())
+    else:
+        of_zeros = min(atol, max(noise, rtol * math.sqrt(others.size / sizes.size)))
+    return np.where(every_size <= noise, of_zeros, atol)
+
+
+def _reach_zero(sizes: npt.NDArray[np.float64], rtol: float) -> bool:
+    """Whether some come so near zero, as after a ReLU, that rounding may have taken another across it."""
+    return bool(np.count_nonzero(sizes < math.sqrt(rtol) * np.quantile(sizes, 0.5, method="lower")) >= 4)
 
 
 def _typical_size(sizes: npt.NDArray[np.float64], total: int) -> float:
@@ -75,6 +91,11 @@ def _same(a: npt.NDArray[Any], b: npt.NDArray[Any]) -> npt.NDArray[np.bool_]:
 
 
 def _on_host(array: Any) -> npt.NDArray[Any]:
+    if isinstance(array, np.ma.MaskedArray):
+        raise _core.Error(
+            "assert_close: an argument is a masked array, and its mask would be ignored; "
+            "pass its filled(value), or its data and mask apart"
+        )
     if hasattr(array, "detach"):  # PyTorch
         array = array.detach().cpu()
         array = array.float() if array.is_floating_point() and array.itemsize < 4 else array

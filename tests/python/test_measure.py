@@ -66,6 +66,51 @@ def test_assert_close_sees_past_large_values_in_short_or_sparse_arrays(expected)
         anytile.assert_close(np.float32([0.5, *expected[1:]]), np.float32(expected))
 
 
+@pytest.mark.parametrize("dtype", [F32, BF16])
+@pytest.mark.parametrize(
+    ("actual", "expected", "large"),
+    [
+        ([500] * 6, [0] * 6, [1e9, 2e9]),
+        ([500] * 2, [0] * 2, [1e9, 2e9]),
+        ([500] * 1000, [0] * 1000, np.linspace(1e9, 2e9, 16)),
+        ([500] * 1000, [0] * 1000, [1, *np.linspace(1e9, 2e9, 500)]),
+        ([0.01] * 1000, [0] * 1000, np.linspace(300, 900, 16)),
+        ([0, 0, 0], [1e-7, 2e-7, 3e-7], [1e9]),
+        ([0] * 100, np.linspace(1e-8, 3e-7, 100), np.linspace(1e4, 1e5, 30)),
+    ],
+)
+def test_assert_close_holds_zeros_to_their_own_scale(actual, expected, large, dtype):
+    wanted = np.array([*expected, *large], float)
+    anytile.assert_close(wanted.astype(dtype), wanted)
+    with pytest.raises(AssertionError, match=f"^{len(actual)} of"):
+        anytile.assert_close(np.array([*actual, *large], float).astype(dtype), wanted)
+
+
+@pytest.mark.parametrize("size", [1e-3, 1, 30, 1e5])
+def test_assert_close_takes_correct_results_that_are_mostly_zero(size):
+    a, b = np.random.default_rng(0).standard_normal((2, 300, 300), F32)
+    a *= F32.type(size)
+
+    def softmax(x):
+        weights = np.exp(x - x.max(1, keepdims=True))
+        return weights / weights.sum(1, keepdims=True)
+
+    for compute in (
+        lambda x: np.maximum(x @ b - 10 * size, 0),
+        lambda x: np.triu(x @ b, 200),
+        softmax,
+        lambda x: np.cumsum(np.triu(x, 200), 1),
+    ):
+        anytile.assert_close(compute(a), compute(a.astype(float)))
+
+
+def test_assert_close_refuses_masked_arrays():
+    masked = np.ma.array([1.0, 2.0], mask=[0, 1])
+    for pair in ((masked, masked.data), (masked.data, masked)):
+        with pytest.raises(anytile.Error, match="masked array"):
+            anytile.assert_close(*pair)
+
+
 @pytest.mark.parametrize("size", [1e-6, 0.1, 1, 1e6])
 @pytest.mark.parametrize(
     "finish",
