@@ -1,5 +1,8 @@
 """What the binding asks PyTorch at every call, with all the private names that this takes."""
 
+import sys
+from collections.abc import Iterator
+
 import torch
 from torch.autograd import forward_ad
 from torch.utils._device import DeviceContext
@@ -48,3 +51,27 @@ def has_tangent(arguments: tuple[object, ...]) -> bool:
     return getattr(forward_ad, DUAL_LEVEL) >= 0 and any(
         isinstance(x, Tensor) and forward_ad.unpack_dual(x).tangent is not None for x in arguments
     )
+
+
+def what_would_be_lost(arguments: object) -> str | None:
+    """If a call that is no operator took these arguments. Modes that only look, or count, lose nothing."""
+    tensors = tuple(_tensors_in(arguments))
+    if tensors and _is_recording():
+        return "the trace would leave it out"
+    return "it would drop a forward derivative" if has_tangent(tensors) else None
+
+
+def _tensors_in(value: object) -> Iterator[torch.Tensor]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, tuple | list):
+        for member in value:
+            yield from _tensors_in(member)
+
+
+def _is_recording() -> bool:
+    if torch._C._is_tracing():
+        # It records an autograd.Function whole. Only that and inference mode turn forward derivatives off.
+        return bool(torch._C._is_fwd_grad_enabled()) or torch.is_inference_mode_enabled()
+    proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    return proxies is not None and proxies.get_proxy_mode() is not None

@@ -33,6 +33,7 @@ void run(Group& group, const detail::Terms& terms, nb::handle source, nb::handle
   std::optional<LaunchStream> queue;
   Array read, written;
   try {
+    require_not_followed("a collective", arrays);
     call.reduction = collective::reduction_named(op);
     const std::optional<platform::Gpu> gpu = runtime::place_of(group.device()).gpu;
     std::optional<void*> handle = queue.emplace(stream, arrays).given();

@@ -5,6 +5,7 @@
 #include <list>
 
 #include "binding/calls.h"
+#include "binding/pytorch.h"
 #include "binding/stored_arguments.h"
 #include "frontend/bytecode/reader.h"
 #include "platform/gpu/stream.h"
@@ -214,6 +215,7 @@ std::vector<Trial> Dispatcher::tune(nb::handle stream, nb::handle kernel, const 
   std::vector<nb::handle> all_values;
   all_values.reserve(launches.size());
   for (const auto& [grid, values] : launches) all_values.push_back(values);
+  require_not_followed("a launch", all_values);
   LaunchStream queue(stream, all_values);
   std::list<Configuration> configurations;
   std::vector<const runtime::Candidate*> candidates;
@@ -259,6 +261,7 @@ void Dispatcher::lend_launch(nb::handle stream, nb::handle grid, nb::handle kern
 
 void launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values, nb::handle backend,
             const Choices& choices) {
+  require_not_followed("a launch", {&values, 1});
   if (nb::isinstance<StoredKernel>(kernel)) {
     if (choices != Choices{})
       fail("a stored kernel's code is made already; launch it without warps, stages and cluster");
@@ -273,6 +276,7 @@ void launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle va
 
 double time_launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values, double seconds,
                    bool flushes_l2) {
+  require_not_followed("a launch", {&values, 1});
   return nb::cast<Dispatcher&>(dispatcher_of(kernel))
       .time(stream, grid, kernel, values, {seconds, flushes_l2});
 }
@@ -284,6 +288,7 @@ std::vector<Trial> tune(nb::handle stream, nb::handle kernel, const Launches& la
 
 void lend_launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values, nb::handle backend,
                  bool runs, const LaunchUser& use) {
+  if (runs) require_not_followed("a launch", {&values, 1});
   nb::cast<Dispatcher&>(dispatcher_of(kernel)).lend_launch(stream, grid, kernel, values, backend, runs, use);
 }
 

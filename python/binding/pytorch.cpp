@@ -18,7 +18,7 @@ struct Internals {
              is_autocast_enabled = get("is_autocast_enabled"), tracers = get("TRACERS"),
              has_function_mode = get("has_function_mode"),
              has_watching_function_mode = get("has_watching_function_mode"), forward_ad = get("forward_ad"),
-             dual_level = get("DUAL_LEVEL");
+             dual_level = get("DUAL_LEVEL"), what_would_be_lost = get("what_would_be_lost");
 
   nb::handle get(const char* name) const { return nb::getattr(module, name).release(); }
 };
@@ -35,6 +35,14 @@ const Internals* internals() {
 }
 
 bool is_true(nb::handle function) { return PyObject_IsTrue(function().ptr()) == 1; }
+
+/// Whether anything but autograd's backward mode and autocast may be following this thread's tensors.
+bool may_be_followed(const Internals& torch) {
+  for (const nb::handle is_on : nb::borrow<nb::tuple>(torch.tracers))
+    if (is_true(is_on)) return true;
+  return nb::cast<int>(nb::getattr(torch.forward_ad, torch.dual_level)) >= 0 ||
+         (is_true(torch.has_function_mode) && is_true(torch.has_watching_function_mode));
+}
 
 /// Who must see a call on these arguments. anytile.torch._operators has the same numbers.
 enum Watcher : uint8_t { kNobody, kAutocast, kDispatcher };
@@ -59,11 +67,7 @@ int watcher_of(const nb::tuple& arguments) {
   }
   if (!has_tensor) return kNobody;
   if (needs_gradient && is_true(torch->is_grad_enabled)) return kDispatcher;
-  for (const nb::handle is_on : nb::borrow<nb::tuple>(torch->tracers))
-    if (is_true(is_on)) return kDispatcher;
-  if (nb::cast<int>(nb::getattr(torch->forward_ad, torch->dual_level)) >= 0 ||
-      (is_true(torch->has_function_mode) && is_true(torch->has_watching_function_mode)))
-    return kDispatcher;
+  if (may_be_followed(*torch)) return kDispatcher;
   return is_true(torch->is_autocast_enabled) ? kAutocast : kNobody;
 }
 
@@ -112,6 +116,15 @@ void announce_write(nb::handle array) {
   if (running_operator) running_operator->require_may_write(array);
   if (PyType_IsSubtype(Py_TYPE(array.ptr()), reinterpret_cast<PyTypeObject*>(torch->tensor.ptr())))
     torch->increment_version(nb::make_tuple(array));
+}
+
+void require_not_followed(std::string_view call, std::span<const nb::handle> values) {
+  const Internals* const torch = internals();
+  if (!torch || !may_be_followed(*torch)) return;
+  for (const nb::handle value : values)
+    if (const nb::object loss = torch->what_would_be_lost(value); !loss.is_none())
+      fail("PyTorch cannot see {}, so {}; make it an operator with anytile.torch.custom_op", call,
+           nb::str(loss).c_str());
 }
 
 void bind_pytorch(nb::module_& module) {

@@ -9,6 +9,10 @@ namespace anytile::python {
 /// throws if the array is an input of an operator that has not declared that it mutates it.
 void announce_write(nb::handle array);
 
+/// Before a call that is no operator. It throws if PyTorch is tracing the tensors among `values`, or has
+/// tangents for them.
+void require_not_followed(std::string_view call, std::span<const nb::handle> values);
+
 void bind_pytorch(nb::module_& module);
 
 }  // namespace anytile::python

@@ -16,6 +16,7 @@ functional = torch.nn.functional
 from torch._subclasses.fake_tensor import FakeTensorMode  # noqa: E402
 from torch.autograd import forward_ad  # noqa: E402
 from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
+from torch.utils.flop_counter import FlopCounterMode  # noqa: E402
 
 from anytile.torch import custom_op  # noqa: E402
 
@@ -250,6 +251,51 @@ def test_a_write_bumps_the_version_of_what_is_written_alone(device, write):
     assert x._version == 0 < y._version
     with torch.inference_mode():
         write(x, x.clone())
+
+
+def doubled(x, kernel=double):
+    y = torch.empty_like(x)
+    anytile.launch(None, (1,), kernel, (x, [y] if kernel is double_into_each else y))
+    return y + 1
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.parametrize(
+    "trace",
+    [
+        lambda function, x: make_fx(function)(x),
+        lambda function, x: make_fx(function, pre_dispatch=True)(x),
+        lambda function, x: make_fx(function, tracing_mode="fake")(x),
+        *([lambda function, x: torch.jit.trace(function, x)] if hasattr(torch.jit, "trace") else []),
+    ],
+)
+def test_a_tracer_refuses_a_launch_but_records_its_operator(device, trace):
+    x = torch.ones(4, device=device)
+    for kernel in (double, double_into_each, anytile.specialise(double, (x, x.clone())).kernel()):
+        with pytest.raises(anytile.Error, match=r"trace would leave it out.*custom_op"):
+            trace(lambda x: doubled(x, kernel), x)  # noqa: B023
+    operator = custom_op("anytile_tests::traced", double, **MOVES)
+    assert trace(lambda x: operator(x), x)(3 * x).tolist() == [6] * 4
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning", "ignore::UserWarning")
+def test_a_launch_runs_where_pytorch_loses_nothing(device):
+    class Doubled(torch.autograd.Function):
+        forward = staticmethod(lambda _, x: doubled(x))
+        jvp = staticmethod(lambda _, tangent: 2 * tangent)
+
+    x = torch.ones(4, device=device)
+    compiled = torch.compile(doubled, backend="aot_eager")
+    assert (compiled(x).tolist(), compiled(2 * x).tolist()) == ([3] * 4, [5] * 4)
+    with FlopCounterMode(display=False):
+        assert doubled(x).tolist() == [3] * 4
+    if hasattr(torch.jit, "trace"):
+        assert torch.jit.trace(lambda x: Doubled.apply(x), x)(2 * x).tolist() == [5] * 4
+    with forward_ad.dual_level():
+        assert doubled(x).tolist() == [3] * 4
+        assert forward_ad.unpack_dual(Doubled.apply(forward_ad.make_dual(x, x))).tangent.tolist() == [2] * 4
+        with pytest.raises(anytile.Error, match=r"drop a forward derivative.*custom_op"):
+            doubled(forward_ad.make_dual(x, x))
 
 
 @ct.kernel
