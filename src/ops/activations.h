@@ -42,17 +42,22 @@ Tile<T, 2> activated(const Tile<T, 2>& x, Activation activation, DType result) {
 template <typename T>
 Tile<T, 2> through_activation(const Tile<T, 2>& grad, const Tile<T, 2>& x, Activation activation,
                               DType result) {
-  const auto through_gate = [&](const Tile<T, 2>& gate, const auto& inner_slope) {
-    return grad * gate * (1 + x * (1 - gate) * inner_slope);
+  const auto through_gate = [&](const Tile<T, 2>& input, const Tile<T, 2>& gate, const auto& inner_slope) {
+    return grad * gate * (1 + input * (1 - gate) * inner_slope);
   };
   constexpr double kDensityAtZero = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
   switch (activation) {
     case Activation::Relu: return where(x <= 0, 0, grad);
     case Activation::Gelu: return grad * (normal_distribution(x) + x * kDensityAtZero * exp(x * x * -0.5));
-    case Activation::GeluTanh:
-      return through_gate(sigmoid(x * (x * x * kGeluCubic + kGeluLinear)),
-                          x * x * (3 * kGeluCubic) + kGeluLinear);
-    case Activation::Silu: return through_gate(silu_gate(x, result), 1);
+    case Activation::GeluTanh: {
+      // Beyond this the gate is exactly 0 or 1, even in f64, and a cube that overflowed would make NaN of it.
+      constexpr int kSaturated = 32;
+      const Tile<T, 2> y =
+          minimum(maximum(x, -kSaturated, {.propagate_nan = true}), kSaturated, {.propagate_nan = true});
+      return through_gate(y, sigmoid(y * (y * y * kGeluCubic + kGeluLinear)),
+                          y * y * (3 * kGeluCubic) + kGeluLinear);
+    }
+    case Activation::Silu: return through_gate(x, silu_gate(x, result), 1);
     default: return grad;
   }
 }

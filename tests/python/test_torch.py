@@ -108,6 +108,17 @@ def test_gradients_of_compiled_kernels(monkeypatch, backend, name):
     check_gradients(*CASES[name], "cpu", torch.float16, 2**-10)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64])
+@pytest.mark.parametrize("name", ["gelu", "gelu_tanh", "silu"])
+def test_gradients_of_saturated_activations(monkeypatch, backend, name, dtype):
+    monkeypatch.setenv("ANYTILE_BACKEND", backend)
+    sizes = [1e3, 2e13, 1e18, 1e20, torch.finfo(dtype).max]
+    x = torch.tensor([*(-size for size in sizes), *sizes, torch.nan], dtype=dtype, requires_grad=True)
+    CASES[name][0](x).backward(torch.ones_like(x))
+    assert x.grad[:-1].tolist() == [0] * 5 + [1] * 5
+    assert x.grad[-1].isnan()
+
+
 @ct.kernel
 def power(x, factor: float, y, tile: ct.Constant[int]):
     index = (ct.bid(0),)
