@@ -166,11 +166,19 @@ void taint_integers(const ir::Arithmetic& op, Operands operands, ir::Value value
       return overflows_unless([](Wide a, int64_t b) { return a << std::min<uint64_t>(b, 64); },
                               Mixing::Shifted);
     case Opcode::NegI: return overflows_unless([](Wide a, int64_t) { return -a; });
+    case Opcode::AbsI: return overflows_unless([](Wide a, int64_t) { return a < 0 ? -a : a; });
     // Narrowing to 8 or 16 bits is taken to unpack a word on purpose, and narrowing to 32 bits to make an
     // index.
     case Opcode::TruncI:
       return overflows_unless([](Wide a, int64_t) { return a; }, width < 32 ? Mixing::Mixed : Mixing::None);
     case Opcode::DivI:
+      // Only the least integer over -1 overflows.
+      if (op.is_signed)
+        taint_where(Taint::Wrapped, operands, value, result, causes, [&](size_t i) {
+          return width > 1 && operands[0]->at(i) == uint64_t{1} << (width - 1) &&
+                 operands[1]->at(i) == op.result_mask;
+        });
+      [[fallthrough]];
     case Opcode::RemI:
       return taint_where(Taint::DividedByZero, operands, value, result, causes,
                          [&](size_t i) { return operands[1]->at(i) == 0; });
@@ -207,7 +215,7 @@ std::string describe(const ir::Function& function, const ir::Op& op, const Cause
   std::string expression = op.family() == Family::Convert ? operands[0]
                            : symbol.empty() ? fmt::format("{}({})", op.name(), fmt::join(operands, ", "))
                                             : fmt::format("{} {} {}", operands[0], symbol, operands[1]);
-  if (op.code == Opcode::DivI || op.code == Opcode::RemI) return expression;
+  if ((op.code == Opcode::DivI || op.code == Opcode::RemI) && cause.operands[1] == 0) return expression;
   return fmt::format("{} {} {} in {}", expression, element.is_float() ? "gives" : "wraps to", result,
                      ir::name_of(element.scalar));
 }

@@ -278,6 +278,34 @@ def test_an_overflow_that_decides_something(way):
     assert "wraps to" in str(only_finding("wrap", (1,), kernel, x, y, 2**16, ct.int32, way))
 
 
+@pytest.mark.parametrize("way", range(4))
+def test_the_least_integer_has_no_opposite(way):
+    @ct.kernel
+    def kernel(y, n, minus_one, way: ct.Constant[int]):
+        size = abs(n) if way < 2 else n // minus_one
+        if way % 2 == 0:
+            if size > 0:
+                ct.scatter(y, 0, 1)
+        else:
+            for _ in range(ct.minimum(size, 2)):
+                ct.scatter(y, 0, 1)
+
+    y = np.zeros(1, np.int32)
+    check((1,), kernel, y, 1 - 2**31, -1, way)
+    assert y[0] == 1
+    assert "wraps to -2147483648" in str(only_finding("wrap", (1,), kernel, y, -(2**31), -1, way))
+
+
+def test_a_random_number_may_decide_as_a_float():
+    @ct.kernel
+    def kernel(y, state):
+        while state / 2**31 < 0.9:
+            state = state * 1103515245 + 12345
+        ct.scatter(y, 0, state)
+
+    check((1,), kernel, np.zeros(1, np.int32), 7)
+
+
 def test_bits_that_wrap_on_purpose_may_decide():
     @ct.kernel
     def kernel(keys, y):
