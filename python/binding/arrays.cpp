@@ -141,6 +141,7 @@ Array read_tensor(nb::handle object, const DLTensor& in) {
   if (array.dtype == kDtypes.end()) refuse_dtype(object);
   array.address = reinterpret_cast<uint64_t>(in.data) + in.byte_offset;
   array.device = device_of(in.device.device_type, in.device.device_id);
+  array.is_on_stand_in = in.device.device_type == kDLExtDev;
   set_rank(array, in.ndim);
   std::copy_n(in.shape, array.rank, array.extents.begin());
   if (!in.strides) set_dense_strides(array);
@@ -284,7 +285,9 @@ bool is_array(nb::handle object) {
 
 std::optional<Array> read_array(nb::handle object, LaunchStream& stream) try {
   std::optional<Array> array = read_by_protocol(object, stream);
-  if (array) array->object = object;
+  if (!array) return array;
+  array->object = object;
+  if (extension_device_is_host) stream.require_one_device(array->is_on_stand_in);
   return array;
 } catch (const nb::python_error& error) {
   if (!error.matches(PyExc_Exception)) throw;

@@ -29,6 +29,7 @@ struct Array {
   std::array<int64_t, ir::kMaxRank> extents;
   std::array<int64_t, ir::kMaxRank> strides;  ///< In elements, if `is_element_aligned`.
   runtime::Place device;
+  bool is_on_stand_in = false;  ///< For a GPU. Its `device` is the host.
   bool is_read_only = false;
   /// NumPy allows addresses and strides that are not multiples of the element's size.
   bool is_element_aligned = true;

@@ -80,4 +80,11 @@ void LaunchStream::follow(void* producer, Gpu gpu) {
   if (make_wait(*chosen_, producer, gpu)) followed_.emplace_back(producer, gpu);
 }
 
+void LaunchStream::require_one_device(bool is_on_stand_in) {
+  const auto place = [](bool on_stand_in) { return on_stand_in ? "cuda:0" : "the host"; };
+  if (std::exchange(is_on_stand_in_, is_on_stand_in) == !is_on_stand_in)
+    fail("is on {}, but an earlier array is on {}; move all arrays to one device", place(is_on_stand_in),
+         place(!is_on_stand_in));
+}
+
 }  // namespace anytile::python

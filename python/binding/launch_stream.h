@@ -40,9 +40,14 @@ class LaunchStream {
   /// Orders the launch after the work that `producer` has been given.
   void follow(void* producer, platform::Gpu gpu);
 
+  /// With no GPU every array is in host memory. This throws if some are on the stand-in for one and some are
+  /// not, as a real one would refuse them.
+  void require_one_device(bool is_on_stand_in);
+
  private:
   std::optional<void*> given_, chosen_ = given_;
   std::span<const nb::handle> values_;
+  std::optional<bool> is_on_stand_in_;
   nb::handle last_type_;  ///< Its library has been followed.
   std::vector<std::pair<void*, platform::Gpu>> followed_;
 };

@@ -5,6 +5,7 @@ import re
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 
+import cuda.tile as ct
 import pytest
 import torch
 
@@ -31,6 +32,37 @@ REFUSED = {
 def test_refusals(name):
     with pytest.raises(anytile.Error, match=re.escape(name)):
         REFUSED[name]()
+
+
+@ct.kernel
+def copy(x, y):
+    ct.store(y, (0,), ct.load(x, (0,), (4,)))
+
+
+@ct.kernel
+def copy_to_first(x, ys):
+    ct.store(ys[0], (0,), ct.load(x, (0,), (4,)))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x, y: anytile.ops.add(x, y),
+        lambda x, y: anytile.ops.copy(x, out=y),
+        lambda x, y: ct.launch(0, (1,), copy, (x, y)),
+        lambda x, y: ct.launch(0, (1,), copy_to_first, (x, [x, y])),
+        lambda x, y: ct.launch(0, (1,), anytile.specialise(copy, (x, x * 1)).kernel(), (x, y)),
+    ],
+)
+def test_arrays_on_the_host_and_on_the_device_do_not_mix(call):
+    device = torch.ones(4, device="cuda")
+    for host in (torch.zeros(4), torch.zeros(4).pin_memory(), torch.zeros(4).numpy()):
+        for pair in ((host, device), (device, host)):
+            with pytest.raises(anytile.Error, match="move all arrays to one device"):
+                call(*pair)
+        call(host, host * 1)
+    call(device, device * 1)
+    assert device.tolist() == [1] * 4
 
 
 def test_gloo_takes_its_tensors_and_nccl_is_refused(monkeypatch):
