@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from anytile._core import Error
+
 _CACHE_LINE, _LARGE_BYTES = 64, 1 << 18
 _DLPACK_CPU = 1
 
@@ -51,7 +53,16 @@ def adopt(like: Any, result: Any) -> Any:
     library = like.__array_namespace__()
     # NumPy exports no type of ml_dtypes, such as bfloat16, by DLPack.
     is_numpys_own = result.dtype.type.__module__ == "numpy"
-    return library.from_dlpack(result) if is_numpys_own else library.asarray(result, device=like.device)
+    if not is_numpys_own:
+        return library.asarray(result, device=like.device)
+    adopted = library.from_dlpack(result)
+    # Unless told otherwise, JAX narrows int64 to int32.
+    if result.dtype == np.int64 and adopted.dtype != library.int64 and not np.array_equal(adopted, result):
+        raise Error(
+            f"the result needs int64, which {library.__name__} would wrap to {adopted.dtype}; "
+            "enable its 64-bit types (jax_enable_x64), or pass a NumPy array as out"
+        )
+    return adopted
 
 
 def _empty_of_numpy(dtype: np.dtype[Any], like: Any, shape: list[int]) -> Any:
@@ -79,6 +90,8 @@ def is_complex(x: Any) -> bool:
 
 def as_pairs(x: Any) -> Any:
     """A view with a last axis for the real and imaginary parts, or for a real array, for the real part."""
+    if isinstance(x, np.ma.MaskedArray):
+        return x  # The binding refuses it.
     if _is_tensor(type(x)) and x.is_complex():
         return sys.modules["torch"].view_as_real(x.resolve_conj())
     return x[..., None].view(x.real.dtype) if is_complex(x) else x[..., None]

@@ -77,7 +77,7 @@ class Operation final : public detail::Allocator {
     } else if constexpr (std::same_as<P, Activation>) {
       return activation(object);
     } else {
-      if (P value{}; nb::try_cast(object, value)) return value;
+      if (P value{}; nb::try_cast(object, value) || nb::try_cast(plain_number(object), value)) return value;
       fail("{}: an option is {}, and must be {}", name_, nb::repr(object).c_str(), kWanted<P>);
     }
   }
@@ -154,7 +154,10 @@ void bind(nb::module_& module, const char* name, void (*function)(const ops::On&
   const auto call = [name, function](Anything<P>... given) -> nb::object {
     const ActiveCall active;
     const std::array<nb::handle, sizeof...(P)> objects{given.value_or(Py_None)...};
-    Operation operation(name, objects);
+    // Users know `activate` by the name of its activation, which is its last argument.
+    const bool is_activation =
+        std::string_view(name) == "activate" && nb::isinstance<nb::str>(objects.back());
+    Operation operation(is_activation ? nb::borrow<nb::str>(objects.back()).c_str() : name, objects);
     // Braces evaluate from left to right.
     const std::tuple arguments{operation.read_as<std::remove_cvref_t<P>>(given.value_or(Py_None))...};
     for (const size_t out : {Out, MoreOuts...})

@@ -57,6 +57,10 @@ def test_masked_arrays_are_refused():
         lambda: ops.sum(masked),
         lambda: ops.add(plain, masked),
         lambda: ops.copy(plain, out=masked),
+        lambda: ops.copy(masked * 1j),
+        lambda: ops.copy(plain, out=masked * 1j),
+        lambda: ops.transpose(masked[None] * 1j),
+        lambda: ops.fft(masked * 1j),
         lambda: anytile.launch(None, (1,), double, (masked, plain, 4)),
     ):
         with pytest.raises(anytile.Error, match="masked array"):
@@ -74,3 +78,25 @@ def test_jax_arrays_are_read_and_made_but_never_written(monkeypatch, dtype):
         with pytest.raises(anytile.Error, match="read-only"):
             write()
     assert x.tolist() == [0, 1, 2, 3]
+
+
+def test_a_sum_that_jax_would_wrap_is_refused(monkeypatch):
+    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    jax = pytest.importorskip("jax")
+    x = jax.device_put(np.full(4, 2**30, np.int32), jax.devices("cpu")[0])
+    assert (ops.sum(x[:1]).item(), ops.argmax(x).item()) == (2**30, 0)
+    for add_up in (ops.sum, ops.cumsum):
+        with pytest.raises(anytile.Error, match="jax_enable_x64"):
+            add_up(x)
+    assert ops.sum(x, out=np.zeros((), np.int64)) == 2**32
+
+
+def test_numpys_bools_are_options():
+    x = np.ones((2, 3), np.float32)
+    assert [ops.sum(x, 1, keepdims=keeps).shape for keeps in (np.True_, np.False_)] == [(2, 1), (2,)]
+
+
+@pytest.mark.parametrize("name", ["relu", "gelu", "silu"])
+def test_an_activation_is_named_in_its_errors(name):
+    with pytest.raises(anytile.Error, match=f"^{name}: an argument is a list"):
+        getattr(ops, name)([1.0])

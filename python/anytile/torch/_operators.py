@@ -49,6 +49,10 @@ class _Operation:
             f"anytile::{operator or name}", self.inputs, self._run, results=1, fake=ByName(result)
         )
 
+    def label(self, values: Values) -> str:
+        """What the user called."""
+        return str(values["activation"]) if self.name == "activate" else self.name
+
     def encode(self, values: Values) -> Values:
         encoded = dict(values)
         for key, kind in self.kinds.items():
@@ -179,8 +183,8 @@ def call(name: str, args: tuple[Any, ...]) -> Any:
 
     if torch.is_grad_enabled() and any(x.requires_grad for x in arrays):
         raise Error(
-            f"{name}: an argument requires a gradient, and this call has no backward pass; "
-            "detach it, or use torch.no_grad()"
+            f"{operation.label(values)}: an argument requires a gradient, and this call has no "
+            "backward pass; detach it, or use torch.no_grad()"
         )
     encoded = operation.encode(values)
     if returns and operation.functional:
@@ -212,8 +216,8 @@ def _call_with_other_arrays(operation: _Operation, values: Values) -> Any:
     arrays = {key: values[key] for key in operation.arrays if _is_array(values[key])}
     if not isinstance(arrays.get("out", next(iter(arrays.values()), None)), Tensor):
         raise Error(
-            f"{operation.name}: PyTorch is following the tensors of this call, and would lose them in a "
-            "result of another library; pass only tensors"
+            f"{operation.label(values)}: PyTorch is following the tensors of this call, and would lose them "
+            "in a result of another library; pass only tensors"
         )
     viewed = {key: x if isinstance(x, Tensor) else torch.from_dlpack(x) for key, x in arrays.items()}
     return call(operation.name, tuple((values | viewed).values()))
