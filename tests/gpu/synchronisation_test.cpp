@@ -11,30 +11,38 @@ namespace {
 
 constexpr int64_t kRows = 384, kColumns = 128, kDepth = 640;
 
-const ir::Function& matmul() {
-  static const ir::Function kernel = kernel_of("%pa: ptr<bf16>, %pb: ptr<bf16>, %pc: ptr<f32>", R"(
+/// Each iteration of its loop does `unrolling` steps of `depth` along K.
+ir::Function matmul(int depth = 64, int unrolling = 1) {
+  std::string steps;
+  for (int i = 0; i < unrolling; ++i)
+    steps += fmt::format(R"(
+      %offset{0}: i32 = constant<values=[{0}]>
+      %k{0}: i32 = addi %k, %offset{0}
+      %left{0}: bf16[128,{2}], %tl{0}: token = load_view %va, _, %x, %k{0}
+      %right{0}: bf16[{2},128], %tr{0}: token = load_view %vb, _, %k{0}, %y
+      %sum{1}: f32[128,128] = mmaf %left{0}, %right{0}, %sum{0})",
+                         i, i + 1, depth);
+  return kernel_of("%pa: ptr<bf16>, %pb: ptr<bf16>, %pc: ptr<f32>",
+                   fmt::format(R"(
     %a: ptr<bf16> = assume<divisible_by=16> %pa
     %b: ptr<bf16> = assume<divisible_by=16> %pb
     %c: ptr<f32> = assume<divisible_by=16> %pc
     %ta: tensor<bf16[384,640] strides [640,1]> = make_tensor_view %a
     %tb: tensor<bf16[640,128] strides [128,1]> = make_tensor_view %b
     %tc: tensor<f32[384,128] strides [128,1]> = make_tensor_view %c
-    %va: partition<bf16[384,640] strides [640,1] tile [128,64] order [0,1]> = make_partition_view %ta
-    %vb: partition<bf16[640,128] strides [128,1] tile [64,128] order [0,1]> = make_partition_view %tb
+    %va: partition<bf16[384,640] strides [640,1] tile [128,{2}] order [0,1]> = make_partition_view %ta
+    %vb: partition<bf16[640,128] strides [128,1] tile [{2},128] order [0,1]> = make_partition_view %tb
     %vc: partition<f32[384,128] strides [128,1] tile [128,128] order [0,1]> = make_partition_view %tc
     %x: i32, %y: i32, %z: i32 = get_tile_block_id
     %zero: i32 = constant<values=[0]>
-    %one: i32 = constant<values=[1]>
-    %ten: i32 = constant<values=[10]>
+    %step: i32 = constant<values=[{0}]>
+    %end: i32 = constant<values=[{3}]>
     %zeros: f32[128,128] = constant<values=[0]>
-    %total: f32[128,128] = for %zero, %ten, %one, %zeros (%k: i32, %sum: f32[128,128]) {
-      %left: bf16[128,64], %t1: token = load_view %va, _, %x, %k
-      %right: bf16[64,128], %t2: token = load_view %vb, _, %k, %y
-      %next: f32[128,128] = mmaf %left, %right, %sum
-      continue %next
-    }
-    %t3: token = store_view %total, %vc, _, %x, %y)");
-  return kernel;
+    %total: f32[128,128] = for %zero, %end, %step, %zeros (%k: i32, %sum0: f32[128,128]) {{{1}
+      continue %sum{0}
+    }}
+    %done: token = store_view %total, %vc, _, %x, %y)",
+                               unrolling, steps, depth, kDepth / depth));
 }
 
 bool multiplies_rightly(const simulator::Kernel& kernel) try {
@@ -99,6 +107,10 @@ TEST_P(Matmul, IsRightAndSurvivesPrintingAndParsing) {
 
 INSTANTIATE_TEST_SUITE_P(Simulated, Matmul, testing::Values("sm_90a", "sm_80", "sm_75"),
                          [](const auto& each) { return std::string(each.param); });
+
+TEST(UnrolledMatmul, MayLoadMoreInAnIterationThanItHasStages) {
+  EXPECT_TRUE(multiplies_rightly(simulator::compile(matmul(32, 10), codegen::target_named("sm_90a"))));
+}
 
 class MatmulWithout : public testing::TestWithParam<Removal> {};
 
