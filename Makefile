@@ -76,15 +76,15 @@ bench:
 lint:
 	@$(SETUP) lint
 	clang-format --dry-run --Werror $(CXX_FILES)
-	$(BIN)/ruff format --check
-	$(BIN)/ruff check
-	$(BIN)/mypy
+	$(BIN)/python -m ruff format --check
+	$(BIN)/python -m ruff check
+	$(BIN)/python -m mypy
 	scripts/tidy $(filter %.cpp,$(CXX_FILES))
 
 format:
 	@$(SETUP) lint
 	clang-format -i $(CXX_FILES)
-	$(BIN)/ruff format
+	$(BIN)/python -m ruff format
 
 build:
 	@$(SETUP) run

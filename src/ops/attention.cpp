@@ -160,7 +160,10 @@ AttentionTile tile_for(const Hardware& hardware, const Tensor& q, const Tensor& 
 int64_t splits_for(const Call& call, int64_t blocks, int64_t key_tiles) {
   constexpr int64_t kLeastTiles = 2;
   if (key_tiles < 2 * kLeastTiles) return 1;
-  const int64_t wanted = (call.hardware().is_gpu() ? 4 : 1) * call.processors() / blocks;
+  // With TMA's deep pipelines, fewer blocks keep a multiprocessor's loads in flight.
+  const Hardware hardware = call.hardware();
+  const int64_t blocks_on_each = hardware.kind == Hardware::Kind::Hopper ? 2 : hardware.is_gpu() ? 4 : 1;
+  const int64_t wanted = blocks_on_each * call.processors() / blocks;
   return std::clamp<int64_t>(std::min(wanted, key_tiles / kLeastTiles), 1, kMaxSplits);
 }
 

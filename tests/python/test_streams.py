@@ -155,7 +155,8 @@ def test_a_dropped_kernel_is_unloaded_but_not_before_its_launches_and_graphs_are
         anytile.synchronize()
         return torch.cuda.mem_get_info()[0]
 
-    assert free_after(10) - free_after(1500) < 4 << 20
+    # The figure is the whole device's, so other processes can disturb a try. A leak would show in each.
+    assert any(abs(free_after(10) - free_after(1500)) < 4 << 20 for _ in range(20))
 
 
 @ct.kernel

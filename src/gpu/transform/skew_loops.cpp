@@ -26,7 +26,8 @@ using State = std::vector<Value>;
 
 class Skewer {
  public:
-  Skewer(const analysis::Dataflow& dataflow, const Op& loop) : dataflow_(dataflow), loop_(loop) {
+  Skewer(const analysis::Dataflow& dataflow, const Target& target, const Op& loop)
+      : dataflow_(dataflow), target_(target), loop_(loop) {
     for (const Op& op : loop.body().ops) {
       if (op.code == Opcode::ConsumerWait && copy_of(*dataflow.definition(op.operands[0])) == Copy::Async)
         wait_ = &op;
@@ -66,7 +67,8 @@ class Skewer {
           (op.code == Opcode::SharedView && slice_.ops.contains(&op)))
         editor.erase(op);
     }
-    const State next = advance(top, state);
+    Rewriter issue = wait_ ? editor.after(last_before_copies()) : top;
+    const State next = advance(issue, state);
 
     pass_on(loop.regions[0], next);
     loop.operands.insert(loop.operands.end(), initial.begin(), initial.end());
@@ -75,6 +77,26 @@ class Skewer {
   }
 
  private:
+  /// Whether a CTA is alone on its multiprocessor, with room for a third stage.
+  bool has_a_stage_to_spare() const {
+    int64_t bytes = 0;
+    for (const Op* user : dataflow_.users(pipeline()))
+      if (user->code == Opcode::AllocShared) bytes += bytes_of(dataflow_.function().type(user->result()));
+    return consumer_threads(dataflow_.function()).warps > kWarpsInGroup &&
+           dataflow_.definition(pipeline())->attrs.get(Attr::Stages) >= 3 &&
+           3 * bytes <= target_.shared_bytes;
+  }
+
+  /// With a stage to spare, copies go after the first mma.sync, so that the tensor cores work while their
+  /// addresses are computed.
+  const Op& last_before_copies() const {
+    const Op* end = &loop_.body().ops.back();
+    const Op* mma = std::find_if(wait_, end, is_mma);
+    const bool may_wait = mma != end && unit_of(*mma) == Unit::Warp && has_a_stage_to_spare() &&
+                          std::none_of(wait_, mma, analysis::may_jump_out);
+    return may_wait ? *mma : *wait_;
+  }
+
   Value pipeline() const { return wait_->operands[0]; }
   bool is_acquired(Value number) const { return moved_.contains(dataflow_.definition(number)); }
 
@@ -150,6 +172,7 @@ class Skewer {
   }
 
   const analysis::Dataflow& dataflow_;
+  const Target& target_;
   const Op& loop_;
   const Op* wait_ = nullptr;
   std::vector<const Op*> loads_;
@@ -159,12 +182,12 @@ class Skewer {
 
 }  // namespace
 
-void skew_loops(ir::Function& kernel, PassContext& /*context*/) {
+void skew_loops(ir::Function& kernel, PassContext& context) {
   const analysis::Dataflow dataflow(kernel);
   transform::Editor editor(kernel);
   ir::walk(kernel.body, [&](const Op& op) {
     if (op.code != Opcode::For) return;
-    if (Skewer skewer(dataflow, op); skewer.has_work()) skewer.run(editor);
+    if (Skewer skewer(dataflow, context.target, op); skewer.has_work()) skewer.run(editor);
   });
   editor.apply();
   transform::remove_dead_code(kernel);
