@@ -8,6 +8,7 @@
 //
 //   load the first iteration into registers
 //   for each iteration: write them to shared memory; load the next iteration; compute
+#include "gpu/layout/mma_layouts.h"
 #include "gpu/transform/early_addresses.h"
 #include "gpu/transform/scheduling_passes.h"
 #include "transform/editor.h"
