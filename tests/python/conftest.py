@@ -19,13 +19,13 @@ os.environ.setdefault("POCL_EXTRA_BUILD_FLAGS", "-cl-opt-disable")
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _private_settings(tmp_path_factory):
+def _private_settings(tmp_path_factory, pytestconfig):
     with pytest.MonkeyPatch.context() as patch:
         folder = tmp_path_factory.getbasetemp()
         # The workers of one run share their kernels.
         patch.setenv(
             "ANYTILE_CACHE_DIR",
-            str((folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder) / "cache"),
+            str((folder.parent if hasattr(pytestconfig, "workerinput") else folder) / "cache"),
         )
         patch.delenv("ANYTILE_BACKEND", raising=False)
         yield
