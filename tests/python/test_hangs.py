@@ -166,8 +166,9 @@ def test_ctrl_c_ends_a_compiler_and_leaves_no_reproducer(python, tmp_path):
     assert not list((tmp_path / "temporary").iterdir())
 
 
-def test_ctrl_c_ends_nvrtc(python):
-    python("""
+@pytest.mark.parametrize("after", [0.35, 1])  # While it parses, and while it optimises.
+def test_ctrl_c_ends_nvrtc(python, after):
+    python(f"""
         @ct.kernel
         def long(x):
             tile = ct.load(x, (0,), (1 << 15,))
@@ -176,7 +177,7 @@ def test_ctrl_c_ends_nvrtc(python):
             ct.store(x, (0,), tile)
 
         bundle = anytile.specialise(long, (np.zeros(4, np.float32),))
-        interrupted(lambda: bundle.compile(["sm_80"]), after=1)
+        interrupted(lambda: bundle.compile(["sm_80"]), after={after})
         os._exit(0)
     """)
 

@@ -1,8 +1,10 @@
 #include <dlfcn.h>
 #include <nvrtc.h>
 
+#include <csignal>
 #include <map>
 #include <mutex>
+#include <thread>
 
 #include "platform/cuda/gpu.h"
 #include "platform/environment.h"
@@ -14,6 +16,31 @@
 
 namespace anytile::platform::cuda {
 namespace {
+
+const void* library_of(const void* function) {
+  Dl_info info{};
+  return dladdr(function, &info) != 0 ? info.dli_fbase : nullptr;
+}
+
+/// While NVRTC parses, it installs a handler for SIGINT that exits the process, and no option prevents that.
+/// Until the thread that this returns is destroyed, it puts the program's own back within a millisecond.
+std::jthread keep_sigint_handler(const void* nvrtc_function) {
+  const auto restore = [nvrtc = library_of(nvrtc_function)] {
+    static std::mutex mutex;
+    static struct sigaction own {};
+    const std::scoped_lock lock(mutex);
+    struct sigaction now {};
+    sigaction(SIGINT, nullptr, &now);
+    if (now.sa_handler == own.sa_handler || library_of(reinterpret_cast<void*>(now.sa_handler)) != nvrtc)
+      own = now;
+    else
+      sigaction(SIGINT, &own, nullptr);
+  };
+  restore();
+  return std::jthread([restore](const std::stop_token& token) {
+    for (; !token.stop_requested(); std::this_thread::sleep_for(std::chrono::milliseconds(1))) restore();
+  });
+}
 
 struct Nvrtc {
   SharedLibrary library;
@@ -120,6 +147,7 @@ class Program {
       for (const std::string& option : options) words.push_back(option.c_str());
       const auto cancels = [](void* /*payload*/, void* /*reserved*/) -> int { return is_stop_requested(); };
       if (api_.nvrtcSetFlowCallback) api_.nvrtcSetFlowCallback(program_, cancels, nullptr);
+      const std::jthread keeper = keep_sigint_handler(reinterpret_cast<void*>(api_.nvrtcCompileProgram));
       return api_.nvrtcCompileProgram(program_, static_cast<int>(words.size()), words.data()) ==
              NVRTC_SUCCESS;
     });
