@@ -82,12 +82,16 @@ bool MemoryEffects::is_read_only(const ir::Op& load) const {
   return !load.is_atomic() && !has_earlier_conflict(load) && !has_later_conflict(load);
 }
 
+bool may_wait_for_other_blocks(const ir::Op& op) {
+  bool waits = false;
+  if (op.code == ir::Opcode::Loop)
+    ir::walk(op.body(), [&](const ir::Op& inner) { waits |= inner.is_atomic(); });
+  return waits;
+}
+
 bool may_wait_for_other_blocks(const ir::Function& function) {
   bool waits = false;
-  ir::walk(function.body, [&](const ir::Op& op) {
-    if (op.code == ir::Opcode::Loop)
-      ir::walk(op.body(), [&](const ir::Op& inner) { waits |= inner.is_atomic(); });
-  });
+  ir::walk(function.body, [&](const ir::Op& op) { waits |= may_wait_for_other_blocks(op); });
   return waits;
 }
 

@@ -36,7 +36,9 @@ class MemoryEffects {
   std::set<size_t> written_;
 };
 
-/// Whether the kernel loops on an atomic, as a lock does. Its tile blocks must then start in ascending order.
+/// Whether `op` is a `while` loop around an atomic, as a lock or a barrier between tile blocks has.
+bool may_wait_for_other_blocks(const ir::Op& op);
+/// Whether the kernel has such a loop. Its tile blocks must then start in ascending order.
 bool may_wait_for_other_blocks(const ir::Function& function);
 
 /// Whether the kernel's results may depend on one tile block acquiring what another has released. A

@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "analysis/memory_effects.h"
 #include "support/support.h"
 #include "transform/rewriter.h"
 
@@ -63,10 +64,7 @@ void log_print(const Op& op, const MessageLog& log, Value pointer, Rewriter& out
 std::set<const Op*> starts_of_waits(const ir::Function& function) {
   std::set<const Op*> starts;
   ir::walk(function.body, [&](const Op& op) {
-    if (op.code != Opcode::Loop) return;
-    ir::walk(op.body(), [&](const Op& inner) {
-      if (inner.is_atomic()) starts.insert(&op.body().ops.front());
-    });
+    if (analysis::may_wait_for_other_blocks(op)) starts.insert(&op.body().ops.front());
   });
   return starts;
 }
