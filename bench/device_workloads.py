@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import other_kernels
+import quantised_kernels
 import torch
 import triton_kernels
 from method import ATTENTION_CASES, MATMUL_SHAPES, ROW_ELEMENTS, device_times, random, stream_times
+from quantised_kernels import GROUP
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from triton.tools.tensor_descriptor import TensorDescriptor
@@ -189,6 +191,40 @@ def other_matmuls(side: int = 4096) -> Results:
     expected = (groups.float() @ weights.float()).view_as(x)
     yield measure("grouped", launch, expected, ("cuBLAS", lambda: groups @ weights), flops=flops)
     yield _windowed_attention()
+
+
+def block_scaled_matmul(side: int = 8192) -> Results:
+    """cuBLAS has one scale for each operand."""
+    a, b = (random(side, side, dtype=torch.float8_e4m3fn) for _ in range(2))
+    groups, c, one = side // GROUP, random(side, side), torch.ones((), device="cuda")
+    of_a, of_b = (torch.rand(rows, groups, device="cuda") + 0.5 for rows in (side, groups))
+    of_b_rows = of_b.repeat_interleave(GROUP, 0)
+    expected = _scaled(a.float(), of_a) @ _scaled(b.float(), of_b_rows).T
+    launch = Launch(quantised_kernels.block_scaled_matmul, (a, of_a, b, of_b, c), [(128, 128), (256, 128)], c)
+    theirs = functools.partial(torch._scaled_mm, a, b.T, one, one, out_dtype=c.dtype)
+    yield measure("FP8 with block scales", launch, expected, ("cuBLAS", theirs), flops=2 * side**3)
+
+
+def _scaled(values: torch.Tensor, scales: torch.Tensor) -> torch.Tensor:
+    return values * scales.repeat_interleave(GROUP, 1)
+
+
+def four_bit_weights(m: int = 16, n: int = 28672, k: int = 4096) -> Results:
+    """cuBLAS has the same weights in f16."""
+    x, out, scales = (random(*shape, dtype=torch.half) for shape in [(m, k), (m, n), (n, k // GROUP)])
+    codes = torch.randint(16, (n, k), dtype=torch.uint8, device="cuda")
+    weights = _scaled(codes.half() - 8, scales)
+    halves, shifts = codes.view(n, -1, 2, GROUP // 2), 4 * torch.arange(8, device="cuda")
+    words = (codes.view(n, -1, 8) << shifts).sum(2).int()
+    tiles = [(m, 64, GROUP), (m, 128, GROUP), (m, 64, 2 * GROUP), (m, 128, 2 * GROUP)]
+    for name, packed, their_scales, their_tiles in [
+        ("bytes", codes[:, ::2] | codes[:, 1::2] << 4, scales, tiles),
+        ("halves", (halves[:, :, 0] | halves[:, :, 1] << 4).view(n, -1), scales, tiles[:2]),
+        ("words", words.T.contiguous(), scales.T.contiguous(), tiles),
+    ]:
+        kernel = getattr(quantised_kernels, f"four_bits_in_{name}")
+        launch, peer = Launch(kernel, (x, packed, their_scales, out), their_tiles, out), ("cuBLAS", lambda: x @ weights.T)
+        yield measure(f"four bits in {name}", launch, x.float() @ weights.float().T, peer, bytes=packed.nbytes)
 
 
 def _windowed_attention(heads: int = 64, length: int = 8192, window: int = 1024) -> anytile.Result:

@@ -37,6 +37,8 @@ ROWS: list[tuple[str, Measure, Callable[[list[float]], float], float | None]] = 
     ("Memory-bound / copy", workloads.memory_bound, min, 0.93),
     ("Softmax, long rows / copy", workloads.long_softmax, min, 0.85),
     ("Other kernels / bare products", workloads.other_matmuls, statistics.geometric_mean, None),
+    ("FP8, block scales / cuBLAS", workloads.block_scaled_matmul, min, 0.8),
+    ("Four-bit weights / cuBLAS in f16", workloads.four_bit_weights, min, 2.5),
     ("Cached launch / Triton", overheads.cached_launch, min, 2.0),
     ("Cold compile / Triton", overheads.cold_compiles, statistics.geometric_mean, 0.7),
 ]

@@ -17,7 +17,9 @@ uint8_t dependence_of(const ir::ValueMap<uint8_t>& axes, std::span<const Value> 
   return all;
 }
 
-ir::ValueMap<uint8_t> block_dependence(const ir::Function& function) {
+ir::ValueMap<uint8_t> block_dependence(const ir::Function& function) { return dependence_on(function, Opcode::BlockId); }
+
+ir::ValueMap<uint8_t> dependence_on(const ir::Function& function, Opcode source) {
   ir::ValueMap<uint8_t> axes(function);
   const std::vector<Flow> flows = control_flows(function);
   for (bool changed = true; std::exchange(changed, false);) {
@@ -29,7 +31,7 @@ ir::ValueMap<uint8_t> block_dependence(const ir::Function& function) {
       // What a loop carries reaches its results slot by slot, through the flows.
       const uint8_t inherited = dependence_of(axes, op.deciding_operands());
       for (size_t i = 0; i < op.results.size(); ++i)
-        add(op.results[i], op.code == Opcode::BlockId ? 1 << i : inherited);
+        add(op.results[i], op.code == source ? 1 << i : inherited);
       if (op.code == Opcode::For) add(op.body().arguments[0], axes[op.operands[0]] | axes[op.operands[2]]);
     });
     for (const Flow& flow : flows) add(flow.to, axes[flow.from]);

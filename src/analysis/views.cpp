@@ -52,6 +52,7 @@ ir::Value masked_result(const ir::Op& access) {
 }
 
 ir::Value access_mask(const ir::Op& access) {
+  if (access.code == Opcode::PrefetchPtr) return {};
   return access.operands[access.code == Opcode::LoadPtr || access.code == Opcode::CopyPtr
                              ? 1
                              : access.operands.size() - 2];

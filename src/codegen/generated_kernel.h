@@ -1,6 +1,7 @@
 // What a backend generates: source text, and what a platform needs to launch it.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <vector>
@@ -8,6 +9,7 @@
 #include "codegen/note.h"
 #include "codegen/target.h"
 #include "ir/launch.h"
+#include "support/support.h"
 
 namespace anytile::codegen {
 
@@ -27,6 +29,7 @@ struct TensorMapPlan {
   std::vector<uint32_t> box;
   int swizzle_bytes = 0;
   bool rounds_to_tf32 = false;
+  int64_t lead = 0;  ///< The map starts so many steps of its last axis before the array.
   bool operator==(const TensorMapPlan&) const = default;
 };
 
@@ -62,7 +65,7 @@ struct LaunchPlan {
   /// Persistent CTAs that multicast their loads. The kernel also runs in clusters of one, as an odd grid
   /// needs.
   int cluster = 1;
-  int ctas_per_tile_block = 1;  ///< Where a cluster shares out the tiles of one block of the grid.
+  int ctas_per_tile_block = 1;  ///< Where a cluster shares out the work of one block of the grid.
   /// For the dynamic tile scheduler: a u32 that is zero before and after a launch.
   bool has_tile_counter = false;
   /// Programmatic dependent launch: it waits for the launch before it, so it may start while that one
@@ -72,10 +75,25 @@ struct LaunchPlan {
   /// CPU, each thread may have a range of its own; otherwise blocks start in ascending order.
   bool is_persistent = false;
   std::vector<TensorMapPlan> tensor_maps;
+  /// A CTA may have up to so many times `threads`, and then runs as many tile blocks, neighbours along x.
+  int blocks_per_cta = 1;
 
   ir::Grid grid_for(ir::Grid users) const {
     std::swap(users[0], users[fastest_axis]);
     return users;
+  }
+
+  /// A GPU starts only about two CTAs a nanosecond. Fewer than a quarter of those that are `resident` at once
+  /// would spread unevenly.
+  int64_t blocks_in_cta(const ir::Grid& grid, int64_t resident) const {
+    const int64_t most = std::clamp<int64_t>(ir::block_count(grid) / (resident / 4 + 1), 1, blocks_per_cta);
+    return most == 1 ? 1 : ceil_div(grid[0], ceil_div(grid[0], most));
+  }
+
+  /// The CTAs for a grid.
+  ir::Grid launched(const ir::Grid& grid, int64_t resident, int64_t blocks_in_cta) const {
+    if (is_persistent) return {std::min(std::min(ir::block_count(grid), resident) * ctas_per_tile_block, resident), 1, 1};
+    return {ceil_div(grid[0], blocks_in_cta) * ctas_per_tile_block, grid[1], grid[2]};
   }
 };
 

@@ -15,7 +15,7 @@ std::vector<Choices> choices_worth_trying(const ir::Function& function, const Ta
             warps = static_cast<int>(std::bit_floor<unsigned>(launched));
   std::vector<Choices> steps{{.warps = 2 * warps}, {.warps = warps / 2}};
   if (!plan.tensor_maps.empty()) {
-    steps.insert(steps.end(), {{.cluster = 3 - plan.cluster}, {.stages = 3}});
+    steps.insert(steps.end(), {{.cluster = 3 - plan.cluster * plan.ctas_per_tile_block}, {.stages = 3}});
   } else if (const int blocks = plan.ctas_per_tile_block; blocks > 1) {
     steps.insert(steps.end(),
                  {{.warps = warps, .cluster = 2 * blocks}, {.warps = warps, .cluster = blocks / 2}});

@@ -27,14 +27,20 @@ void split_large_tiles(ir::Function& kernel, PassContext& context) {
 
 std::span<const Pass> passes() {
   static constexpr std::array kPasses{
+      Pass{"unroll-short-loops", unroll_short_loops},
+      Pass{"split-over-ctas", split_over_ctas},
       Pass{"split-large-tiles", split_large_tiles},
       Pass{"resolve-tokens", resolve_tokens},
       Pass{"scalarize-loads", scalarize_loads},
       Pass{"vectorize-atomics", vectorize_atomics},
       Pass{"canonicalize-mmas", canonicalize_mmas},
+      Pass{"sink-operand-loads", sink_operand_loads},
       Pass{"select-mmas", select_mmas},
+      Pass{"fuse-scales", fuse_scales},
       Pass{"choose-warps", choose_warps},
       Pass{"select-copies", select_copies},
+      Pass{"prefetch-into-registers", prefetch_into_registers},
+      Pass{"hoist-loads", hoist_loads},
       Pass{"pipeline-loads", pipeline_loads},
       Pass{"skew-loops", skew_loops},
       Pass{"schedule-loops", schedule_loops},

@@ -53,6 +53,7 @@ enum class Attr : uint8_t {
   AMatrix,       ///< For wgmma: the swizzle's bytes, the stride of its panels, and whether it is K-major.
   AType,
   BMatrix,
+  BlocksPerCta,  ///< The most tile blocks that one CTA runs, each on a warp of its own.
   BType,
   Bases,       ///< Of a linear map. For a shared access, from a lane to its share of the offset.
   Box,         ///< Of a tensor map.
@@ -83,6 +84,7 @@ enum class Attr : uint8_t {
   PassesTurn,
   Pending,
   Persistent,
+  Pieces,    ///< The CTAs that each compute a piece of a tile block's accumulators.
   Precedes,  ///< An access that a later one must follow.
   Promotes,  ///< An MMA whose partial sums are added in f32.
   ReadOnly,  ///< A load of memory that the kernel never writes.

@@ -67,6 +67,14 @@ void finish_pass(std::string_view name, const ir::Function& function, const Dump
 /// the work is separable. The size depends on the target, so a code generator runs this after `optimise`.
 void split_large_tiles(ir::Function& function, int64_t most_bytes);
 
+class Rewriter;
+
+/// Leaves one piece of the work on an MMA's accumulator, whose number `add_piece` works out. The caller must run
+/// every piece, and keep the order of accesses between them. False, with no change, if the work is not
+/// separable.
+bool keep_one_piece(ir::Function& function, ir::Value accumulator, int64_t pieces,
+                    const std::function<ir::Value(Rewriter&)>& add_piece);
+
 /// Runs the pipeline, verifying after each pass.
 void optimise(ir::Function& function, const Dump& dump = {});
 

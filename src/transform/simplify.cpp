@@ -1,6 +1,7 @@
 #include <map>
 
 #include "ir/arithmetic.h"
+#include "ir/neutral_elements.h"
 #include "support/support.h"
 #include "transform/passes.h"
 
@@ -26,6 +27,7 @@ class Simplifier {
       for (ir::Block& region : op.regions) simplify(region);
       if (op.family() > ir::Family::Pure || !op.regions.empty() || op.results.empty()) continue;
       merge_rearrangements(op);
+      skip_exact_widening(op);
       fold(op);
       square_by_multiplying(op);
       definitions_[op.result()] = &op;
@@ -73,6 +75,16 @@ class Simplifier {
     op.attrs.set(Attr::Permutation, std::move(order));
   }
 
+  /// Smaller floats are left alone, because converting to their own type would saturate an infinity.
+  void skip_exact_widening(Op& op) const {
+    const Op* inner = op.code == Opcode::FToF ? definitions_[op.operands[0]] : nullptr;
+    if (!inner || inner->code != Opcode::FToF || type(inner->result()).scalar() != ir::Scalar::F32) return;
+    const ir::Scalar first = type(inner->operands[0]).scalar();
+    if (ir::byte_size(first) != 2 && first != ir::Scalar::TF32) return;
+    op.operands = inner->operands;
+    if (first == type(op.result()).scalar()) std::tie(op.code, op.attrs) = std::pair(Opcode::Bitcast, ir::Attributes{});
+  }
+
   void fold(Op& op) const {
     if (!op.is_elementwise() && op.family() != ir::Family::Rearrange) return;
     if (type(op.result()).element.is_pointer) return;
@@ -98,25 +110,10 @@ class Simplifier {
 
   /// The operand that `op` gives back unchanged, if any. Floats have none: x + 0 is not x for -0.
   Value identity(const Op& op) const {
-    const auto other_than = [&](uint64_t neutral, bool commutes) {
-      if (splat(op.operands[1]) == neutral) return op.operands[0];
-      return commutes && splat(op.operands[0]) == neutral ? op.operands[1] : Value{};
-    };
+    const auto constant = [&](size_t operand) { return splat(op.operands[operand]); };
+    if (const auto kept = ir::unchanged_operand(op.code, type(op.result()).scalar(), constant))
+      return op.operands[*kept];
     switch (op.code) {
-      case Opcode::AddI:
-      case Opcode::OrI:
-      case Opcode::XorI: return other_than(0, true);
-      case Opcode::SubI:
-      case Opcode::ShlI:
-      case Opcode::ShrI:
-      case Opcode::Offset: return other_than(0, false);
-      case Opcode::MulI: return other_than(1, true);
-      case Opcode::DivI: return type(op.result()).scalar() == ir::Scalar::I1 ? Value{} : other_than(1, false);
-      case Opcode::AndI: return other_than(low_bits(ir::bit_width(type(op.result()).scalar())), true);
-      case Opcode::Select: {
-        const std::optional<uint64_t> condition = splat(op.operands[0]);
-        return condition ? op.operands[*condition ? 1 : 2] : Value{};
-      }
       case Opcode::Permute:
         return std::ranges::is_sorted(op.attrs.integers(Attr::Permutation)) ? op.operands[0] : Value{};
       case Opcode::Reshape:

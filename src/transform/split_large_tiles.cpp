@@ -17,6 +17,7 @@
 #include "analysis/memory_effects.h"
 #include "analysis/views.h"
 #include "support/support.h"
+#include "transform/editor.h"
 #include "transform/passes.h"
 #include "transform/rewriter.h"
 
@@ -101,11 +102,22 @@ class Plan {
         axes_(dataflow.function()) {}
 
   /// False if the work is not separable along this axis of `accumulator`.
-  bool make(Value accumulator, size_t axis) {
+  bool find_cut(Value accumulator, size_t axis) {
     bool is_separable = cut(accumulator, axis);
     for (size_t i = 0; is_separable && i < cut_.size(); ++i) is_separable = follow(cut_[i]);
-    return is_separable && std::ranges::all_of(cut_, [&](Value tile) { return is_used_in_pieces(tile); }) &&
-           choose_members();
+    return is_separable && std::ranges::all_of(cut_, [&](Value tile) { return is_used_in_pieces(tile); });
+  }
+
+  /// The same, for a loop over the pieces.
+  bool make(Value accumulator, size_t axis) { return find_cut(accumulator, axis) && choose_members(); }
+
+  /// Whether running the whole kernel for each piece repeats nothing that could be observed.
+  bool cuts_every_effect() const {
+    return !has_op(function().body, [&](const Op& op) {
+      const bool is_harmless = op.family() == ir::Family::Read && effects_.is_read_only(op);
+      return op.family() == ir::Family::Effect ||
+             (op.is_access() && !is_harmless && (op.is_atomic() || !ops_.contains(&op)));
+    });
   }
 
   int64_t pieces() const { return pieces_; }
@@ -265,13 +277,23 @@ class Plan {
 class Splitter {
  public:
   Splitter(ir::Function& function, const analysis::Dataflow& dataflow, const Plan& plan)
-      : function_(function), dataflow_(dataflow), plan_(plan) {}
-
-  void run() {
-    const ir::Function& original = dataflow_.function();
-    for (uint32_t id = 0; id < original.types.size(); ++id)
+      : function_(function), dataflow_(dataflow), plan_(plan) {
+    for (uint32_t id = 0; id < dataflow.function().types.size(); ++id)
       if (const Axis axis = plan_.axis_of(Value{id})) function_.types[id].shape[*axis] /= plan_.pieces();
-    rewrite(function_, original, [&](const Op& op, Rewriter& out) {
+  }
+
+  void keep_one_piece(const std::function<Value(Rewriter&)>& add_piece) {
+    const ir::Block& whole = dataflow_.function().body;
+    function_.body.ops.clear();
+    Rewriter out(function_, function_.body);
+    out.set_location(whole.ops.front().location);
+    inside_ = &out;
+    piece_ = add_piece(out);
+    for (const Op& op : whole.ops) add(op, out);
+  }
+
+  void loop_over_pieces() {
+    rewrite(function_, dataflow_.function(), [&](const Op& op, Rewriter& out) {
       if (&op == *plan_.members().rbegin()) add_loop(out);
       return plan_.members().contains(&op);
     });
@@ -418,13 +440,28 @@ bool split_one(ir::Function& function, int64_t most_bytes) {
   for (const auto& [accumulator, needed] : large)
     for (const auto& [axis, pieces] : ways_to_cut(original.type(accumulator).shape, needed))
       if (Plan plan(dataflow, effects, pieces); plan.make(accumulator, axis)) {
-        Splitter(function, dataflow, plan).run();
+        Splitter(function, dataflow, plan).loop_over_pieces();
         return true;
       }
   return false;
 }
 
 }  // namespace
+
+bool keep_one_piece(ir::Function& function, Value accumulator, int64_t pieces,
+                    const std::function<Value(Rewriter&)>& add_piece) {
+  const ir::Function original = function;
+  const analysis::Dataflow dataflow(original);
+  const analysis::MemoryEffects effects(original);
+  for (const auto& [axis, count] : ways_to_cut(original.type(accumulator).shape, pieces))
+    if (Plan plan(dataflow, effects, count); count == pieces && plan.find_cut(accumulator, axis) && plan.cuts_every_effect()) {
+      Splitter(function, dataflow, plan).keep_one_piece(add_piece);
+      simplify(function);
+      remove_dead_code(function);
+      return true;
+    }
+  return false;
+}
 
 void split_large_tiles(ir::Function& function, int64_t most_bytes) {
   while (split_one(function, most_bytes)) {

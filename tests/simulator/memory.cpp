@@ -142,6 +142,7 @@ void define_tensor_map(Thread& thread, const Op& op) {
   for (const ir::Value number : op.list())
     (map.extents.size() < op.list().size() / 2 ? map.extents : map.strides)
         .push_back(sign_extend(thread[number], ir::bit_width(type_of(thread, number).scalar())));
+  map.base -= op.attrs.get(Attr::Offset) * map.strides.back() * ir::byte_size(op.attrs.get<ir::Scalar>(Attr::AType));
   thread.cta->tensor_maps[thread[is_hosts ? op.result() : op.operands[0]]] = map;
 }
 

@@ -36,7 +36,15 @@ uint64_t widen_pair(Thread& thread, const Op& op) {
 }
 
 uint64_t compute_packed(Thread& thread, const Op& op) {
+  const auto operand = [&](size_t i) { return thread[op.operands[i]]; };
   if (op.attrs.text() == "ftof") return widen_pair(thread, op);
+  if (op.attrs.text() == "mask_and_flip") return (operand(0) & operand(1)) ^ operand(2);
+  if (op.attrs.text() == "permute") {
+    uint64_t picked = 0;
+    for (int i = 0; i < 4; ++i)
+      picked |= ((operand(0) | operand(1) << 32) >> 8 * (operand(2) >> 4 * i & 7) & 0xff) << 8 * i;
+    return picked;
+  }
   ir::Function scratch;
   const ir::Value half = scratch.new_value(ir::Type::tile(op.attrs.get<Scalar>(Attr::AType)));
   const ir::Arithmetic arithmetic(
@@ -59,8 +67,8 @@ class Launch {
         grid_(plan_.grid_for(grid)),
         arguments_(arguments) {
     const int64_t blocks = ir::block_count(grid_);
-    launched_ = plan_.is_persistent ? ir::Grid{std::min(blocks, kPersistentCtas), 1, 1}
-                                    : ir::Grid{grid_[0] * plan_.ctas_per_tile_block, grid_[1], grid_[2]};
+    blocks_in_cta_ = plan_.blocks_in_cta(grid_, kPersistentCtas);
+    launched_ = plan_.launched(grid_, kPersistentCtas, blocks_in_cta_);
     cluster_size_ = blocks % plan_.cluster == 0 ? plan_.cluster * plan_.ctas_per_tile_block : 1;
   }
 
@@ -80,8 +88,8 @@ class Launch {
         {number % launched_[0], number / launched_[0] % launched_[1], number / launched_[0] / launched_[1]},
         std::vector<uint8_t>(plan_.shared_bytes, 0xff),
         std::vector<uint8_t>(plan_.workspace_bytes, 0xff)});
-    cta.threads.reserve(plan_.threads);
-    for (int index = 0; index < plan_.threads; ++index) {
+    cta.threads.reserve(plan_.threads * blocks_in_cta_);
+    for (int index = 0; index < plan_.threads * blocks_in_cta_; ++index) {
       Thread& thread =
           cta.threads.emplace_back(Thread{&cta, static_cast<uint32_t>(index), code_.initial_words});
       for (size_t i = 0; i < code_.program.body.arguments.size(); ++i)
@@ -191,7 +199,10 @@ class Launch {
   uint64_t special(const Thread& thread, Special which) const {
     const ir::Grid& id = thread.cta->id;
     switch (which) {
-      case Special::Thread: return id[0] % plan_.ctas_per_tile_block * plan_.threads + thread.index;
+      case Special::Thread:
+        return id[0] % gpu::consumer_threads(kernel_.program).ctas * plan_.threads + thread.index % plan_.threads;
+      case Special::BlockInCta: return thread.index / plan_.threads;
+      case Special::BlocksInCta: return blocks_in_cta_;
       case Special::Warp: return special(thread, Special::Thread) / kLanes;
       case Special::Elected: return thread.index % kLanes == kElectedLane;
       case Special::Ctas: return launched_[0];
@@ -294,7 +305,7 @@ class Launch {
     };
     switch (op.attrs.get<Sync>(Attr::Sync)) {
       case Sync::Barrier:
-        return meet(thread, named(), op.operands[0] ? op.attrs.get(Attr::Count) : plan_.threads);
+        return meet(thread, named(), op.operands[0] ? op.attrs.get(Attr::Count) : std::ssize(thread.cta->threads));
       case Sync::TakeTurn: return meet(thread, named(), kTwoWarpgroups);
       case Sync::PassTurn: named().arrive(kTwoWarpgroups); break;
       case Sync::Cluster:
@@ -304,7 +315,8 @@ class Launch {
       case Sync::CommitCopies: thread.copies.commit(); break;
       case Sync::WaitCopies: thread.copies.finish_all_but(op.attrs.get(Attr::Pending)); break;
       case Sync::CommitStores: thread.stores.commit(); break;
-      case Sync::WaitStores: thread.stores.finish_all_but(op.attrs.get(Attr::Pending)); break;
+      case Sync::WaitStores:
+      case Sync::FinishStores: thread.stores.finish_all_but(op.attrs.get(Attr::Pending)); break;
       default: break;
     }
     return true;
@@ -315,7 +327,7 @@ class Launch {
   const Code code_;
   ir::Grid grid_, launched_;
   std::span<const uint64_t> arguments_;
-  int64_t cluster_size_;
+  int64_t cluster_size_, blocks_in_cta_;
   uint64_t counter_ = 0;
 };
 

@@ -12,11 +12,13 @@ namespace {
 constexpr std::array kHelpersByWidth{
     "u$ at_bits$(f$ x) { union { f$ number; u$ bits; } both; both.number = x; return both.bits; }",
     "f$ at_float$(u$ x) { union { f$ number; u$ bits; } both; both.bits = x; return both.number; }",
-    "u$ at_divide_u$(u$ a, u$ b) { return b == 0 ? 0 : a / b; }",
-    "u$ at_remainder_u$(u$ a, u$ b) { return b == 0 ? 0 : a % b; }",
+    // With no branch around a division, those by one number share its reciprocal.
+    "u$ at_divide_u$(u$ a, u$ b) { return (b == 0 ? 0 : a) / (b == 0 ? 1 : b); }",
+    "u$ at_remainder_u$(u$ a, u$ b) { return a % (b == 0 ? 1 : b); }",
     "u$ at_ceil_divide_u$(u$ a, u$ b) { return at_divide_u$(a, b) + (at_remainder_u$(a, b) != 0); }",
-    "u$ at_divide_i$(i$ a, i$ b) { return b == 0 ? 0 : b == -1 ? 0 - (u$)a : (u$)(a / b); }",
-    "u$ at_remainder_i$(i$ a, i$ b) { return b == 0 || b == -1 ? 0 : (u$)(a % b); }",
+    "i$ at_divisor_i$(i$ b) { return (u$)b + 1 < 2 ? 1 : b; }",
+    "u$ at_divide_i$(i$ a, i$ b) { return (u$)(a / at_divisor_i$(b)) * ((u$)b + 1 < 2 ? (u$)b : 1); }",
+    "u$ at_remainder_i$(i$ a, i$ b) { return (u$)(a % at_divisor_i$(b)); }",
     "u$ at_floor_divide_i$(i$ a, i$ b) { return at_divide_i$(a, b) - (at_remainder_i$(a, b) != 0 && (a ^ b) "
     "< 0); }",
     "u$ at_ceil_divide_i$(i$ a, i$ b) { return at_divide_i$(a, b) + (at_remainder_i$(a, b) != 0 && (a ^ b) "

@@ -163,6 +163,7 @@ Expr float_operation(Dialect dialect, const ir::Op& op, Scalar scalar, std::span
 
 /// Rounds a value of a working type to `to`, once.
 Expr round_float(Scalar from, Scalar to, const Expr& value, Rounding rounding = Rounding::NearestEven) {
+  if (to == Scalar::TF32 && ir::is_float(from) && ir::byte_size(from) <= 2) return value;  // It is exact.
   if (from == Scalar::F64 && is_narrow_float(to))
     return narrow(to, format("at_odd_f32({})", value), rounding);
   if (from == Scalar::F64 && to == Scalar::F32 && rounding != Rounding::NearestEven)

@@ -23,6 +23,8 @@ class CudaEmitter final : public Emitter {
       case Special::Elected: return "at_elect_one()";
       case Special::Ctas: return "gridDim.x";
       case Special::ClusterSize: return "at_cluster_size()";
+      case Special::BlockInCta: return "__shfl_sync(~0u, threadIdx.y, 0)";
+      case Special::BlocksInCta: return "blockDim.y";
       default: return format("blockIdx.{}", "xyz"[number(which) - number(Special::CtaX)]);
     }
   }
@@ -37,7 +39,7 @@ class CudaEmitter final : public Emitter {
     if (transform::has_op(program.body, Opcode::ClaimTile)) parameters += ", u32* counter";
     const int64_t threads = launched_threads(program), ctas = consumer_threads(program).ctas,
                   occupancy = program.attrs.get(Attr::Occupancy);
-    open(ScopeKind::Plain, format("extern \"C\" __global__ void __launch_bounds__({}{}) {}({})", threads,
+    open(ScopeKind::Plain, format("extern \"C\" __global__ void __launch_bounds__({}{}) {}({})", threads * std::max<int64_t>(program.attrs.get(Attr::BlocksPerCta), 1),
                                   occupancy > 0 ? format(", {}", occupancy) : "", entry, parameters));
     emit("extern __shared__ __align__({}) char shared[];", kSwizzleAlignment);
     emit("const u32 shared_start = (u32)__cvta_generic_to_shared(shared);");
@@ -174,6 +176,7 @@ class CudaEmitter final : public Emitter {
       case Sync::WaitCopies: return ptx(format("cp.async.wait_group {}", pending));
       case Sync::CommitStores: return ptx("cp.async.bulk.commit_group");
       case Sync::WaitStores: return ptx(format("cp.async.bulk.wait_group.read {}", pending));
+      case Sync::FinishStores: return ptx("cp.async.bulk.wait_group 0");
       case Sync::BeginMmas: return ptx("wgmma.fence.sync.aligned");
       case Sync::CommitMmas: return ptx("wgmma.commit_group.sync.aligned");
       case Sync::WaitMmas: return ptx(format("wgmma.wait_group.sync.aligned {}", pending));

@@ -28,6 +28,10 @@ void add_packed_helpers(std::vector<Helper>& helpers, std::string_view type, std
   helpers.push_back({format(
       R"x(u32 at_fma_{0}x2(u32 a, u32 b, u32 c) {{ u32 y; asm("fma.rn.{0}x2 %0, %1, %2, %3;" : "=r"(y) : "r"(a), "r"(b), "r"(c)); return y; }})x",
       type)});
+  helpers.push_back({format("u32 at_permute_{}x2(u32 a, u32 b, u32 bytes) {{ return __byte_perm(a, b, bytes); }}", type)});
+  helpers.push_back({format(
+      R"x(u32 at_mask_and_flip_{}x2(u32 x, u32 mask, u32 flipped) {{ u32 y; asm("lop3.b32 %0, %1, %2, %3, 0x6a;" : "=r"(y) : "r"(x), "r"(mask), "r"(flipped)); return y; }})x",
+      type)});
   helpers.push_back(
       {format("u32 at_addf_{0}x2(u32 a, u32 b) {{ return at_fma_{0}x2(a, {1}, b); }}", type, one)});
   helpers.push_back({format(

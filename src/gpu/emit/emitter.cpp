@@ -293,6 +293,7 @@ void Emitter::lower_op(const Op& op) {
     case Opcode::Special: {
       const auto which = op.attrs.get<Special>(Attr::Special);
       if (which == Special::Elected) return define(op, special(which), true);
+      if (which == Special::BlockInCta) return define_scalar(op.result(), special(which));
       return name_scalar(op.result(), which == Special::FirstY   ? "first_y"
                                       : which == Special::FirstZ ? "first_z"
                                       : which == Special::Thread ? "thread"

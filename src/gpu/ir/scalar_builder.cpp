@@ -1,6 +1,7 @@
 #include "gpu/ir/scalar_builder.h"
 
 #include "ir/arithmetic.h"
+#include "ir/neutral_elements.h"
 
 namespace anytile::gpu {
 namespace {
@@ -24,33 +25,14 @@ std::vector<Value> values_of(const std::vector<Val>& operands) {
   return values;
 }
 
-/// The operand that an integer operation gives back unchanged, if any.
+/// The operand that equals the result of an integer operation, if any.
 std::optional<Val> identity(Opcode code, const std::vector<Val>& operands) {
-  const auto other_than = [&](uint64_t neutral, bool commutes) -> std::optional<Val> {
-    if (operands[1].constant() == neutral) return operands[0];
-    return commutes && operands[0].constant() == neutral ? std::optional(operands[1]) : std::nullopt;
-  };
-  switch (code) {
-    case Opcode::AddI:
-    case Opcode::OrI:
-    case Opcode::XorI: return other_than(0, true);
-    case Opcode::SubI:
-    case Opcode::ShlI:
-    case Opcode::ShrI:
-    case Opcode::Offset: return other_than(0, false);
-    case Opcode::DivI: return other_than(1, false);
-    case Opcode::MulI:
-    case Opcode::AndI:
-      for (const Val operand : operands)
-        if (operand.constant() == 0) return operand;
-      return other_than(code == Opcode::MulI ? 1 : low_bits(ir::bit_width(operands[0].type().scalar())),
-                        true);
-    case Opcode::Select: {
-      const std::optional<uint64_t> condition = operands[0].constant();
-      return condition ? std::optional(operands[*condition ? 1 : 2]) : std::nullopt;
-    }
-    default: return std::nullopt;
-  }
+  if (code == Opcode::MulI || code == Opcode::AndI)
+    for (const Val operand : operands)
+      if (operand.constant() == 0) return operand;
+  const std::optional<size_t> kept = ir::unchanged_operand(code, operands[0].type().scalar(),
+                                                           [&](size_t i) { return operands[i].constant(); });
+  return kept ? std::optional(operands[*kept]) : std::nullopt;
 }
 
 }  // namespace

@@ -49,6 +49,8 @@ enum class Special : uint8_t {
   FirstY,  ///< Of this launch, where a grid takes several.
   FirstZ,
   ClusterSize,
+  BlockInCta,  ///< Where a CTA runs several tile blocks: which of them this warp has,
+  BlocksInCta,  ///< and how many they are.
 };
 
 enum class Sync : uint8_t {
@@ -66,6 +68,7 @@ enum class Sync : uint8_t {
   WaitCopies,  ///< Until memory is allocated it names a pipeline, whose stages decide `pending`.
   CommitStores,
   WaitStores,  ///< Until TMA has read them from shared memory.
+  FinishStores,  ///< Until it has also written them.
   BeginMmas,
   CommitMmas,
   WaitMmas,
@@ -132,6 +135,11 @@ inline ThreadShape consumer_threads(const ir::Function& kernel) {
           std::max(kernel.attrs.get<int>(Attr::Ctas), 1)};
 }
 
+/// They are neighbours along x, and form a cluster.
+inline int ctas_per_tile_block(const ir::Function& kernel) {
+  return consumer_threads(kernel).ctas * std::max(kernel.attrs.get<int>(Attr::Pieces), 1);
+}
+
 /// Those of the first region of a `warp_specialize`. With no warps, one thread is elected.
 inline ThreadShape producer_threads(const ir::Function& kernel, const Op& specialize) {
   const int warps = specialize.attrs.get<int>(Attr::Warps);
@@ -143,10 +151,11 @@ struct RegisterBudget {
   int producer, consumer;
 };
 
-/// Three warpgroups start with 168 registers a thread, and five with 96. They share out the same total. A
+/// Three warpgroups start with 168 registers a thread, five with 96, and two beside another CTA with 128. They share out the same total. A
 /// producer that works out an address for each 16 bytes, or makes tensor maps, needs more than one that only
 /// drives TMA.
 constexpr RegisterBudget register_budget(int consumer_warps, bool producer_needs_more = false) {
+  if (consumer_warps == kWarpsInGroup) return {40, 216};
   if (consumer_warps > 2 * kWarpsInGroup)
     return producer_needs_more ? RegisterBudget{64, 104} : RegisterBudget{32, 112};
   return producer_needs_more ? RegisterBudget{72, 216} : RegisterBudget{40, 232};

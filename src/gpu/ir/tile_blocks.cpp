@@ -51,7 +51,8 @@ void add_tile_block(ScalarBuilder& out, std::vector<Op> body, const BlockCoordin
 }
 
 void add_static_scheduler(ScalarBuilder& out, Val count, const std::function<void(Val number)>& body) {
-  const Val first = out.special(Special::CtaX), step = out.special(Special::Ctas);
+  const int together = ctas_per_tile_block(out.function());
+  const Val first = out.special(Special::CtaX) / together, step = out.special(Special::Ctas) / together;
   std::vector<ir::Block> regions;
   regions.push_back(out.region({i32_type()}, [&](std::span<const Val> counter) {
     body(counter[0]);

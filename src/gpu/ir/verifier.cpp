@@ -36,6 +36,7 @@ constexpr std::array kSignatures{
     Signature{Opcode::CopyView, "vsn", ""},
     Signature{Opcode::CopyPtr, "tts", ""},
     Signature{Opcode::PrefetchView, "vn", ""},
+    Signature{Opcode::PrefetchPtr, "t", ""},
     Signature{Opcode::TensorMap, "vp", "m"},
     Signature{Opcode::TmaLoad, "msci", ""},
     Signature{Opcode::TmaStore, "tmi", ""},
@@ -173,7 +174,7 @@ void check_layouts(const ir::Function& kernel, const Op& op) {
     for (const Value part : op.operands)
       together(part, op.result(), embedding(kernel.type(part).shape, kernel.type(op.result()).shape));
   } else if (op.code == Opcode::Mma) {
-    together(op.result(), op.operands[2]);
+    for (const Value operand : std::span(op.operands).subspan(2)) together(op.result(), operand);
   } else if (op.is_loop()) {
     for (size_t i = 0; i < op.carried().size(); ++i) together(op.carried()[i], op.list()[i]);
   }

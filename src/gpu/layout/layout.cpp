@@ -85,6 +85,12 @@ Layout default_layout(int64_t size, ThreadShape threads) {
   return blocked_layout(LinearMap::identity(exponent_of(size)).bases, 4, threads);
 }
 
+Layout reduction_layout(int64_t size, const std::vector<uint32_t>& reduced, ThreadShape threads) {
+  std::vector<uint32_t> order = reduced;
+  extend(order, LinearMap::identity(exponent_of(size)).bases, INT32_MAX);
+  return blocked_layout(order, size, threads);
+}
+
 std::vector<int> lane_swaps(const Layout& from, const Layout& to) {
   std::vector<int> swaps;
   for (int bit = 0; from.warps == to.warps && bit < from.lanes.bits(); ++bit) {
@@ -95,6 +101,11 @@ std::vector<int> lane_swaps(const Layout& from, const Layout& to) {
     swaps.push_back(bit);
   }
   return swaps;
+}
+
+bool needs_shared_memory(const Layout& from, const Layout& to) {
+  // One shuffle for each register does it if all lanes want the same register of their sources.
+  return lane_swaps(from, to).empty() && (from.warps != to.warps || (to.lanes.reach() & from.registers.reach()) != 0);
 }
 
 LinearMap exchange_offsets(const Layout& writer, const Layout& reader, int element_bytes, bool read_often) {

@@ -36,9 +36,15 @@ Layout blocked_layout(const std::vector<uint32_t>& positions, int64_t width, Thr
 /// For a tile that nothing has an opinion on.
 Layout default_layout(int64_t size, ThreadShape threads);
 
+/// Spreads the other positions over the warps and then the lanes, so that reducing `reduced` crosses few threads.
+Layout reduction_layout(int64_t size, const std::vector<uint32_t>& reduced, ThreadShape threads);
+
 /// The bits of a lane's number that each trade places with a register's, if that is all that parts the two
 /// layouts. Empty otherwise. Each such trade shuffles half of the registers.
 std::vector<int> lane_swaps(const Layout& from, const Layout& to);
+
+/// Whether neither renaming registers nor shuffles can convert one layout to the other.
+bool needs_shared_memory(const Layout& from, const Layout& to);
 
 /// Where to put a tile in shared memory, so that writing it in one layout and reading it in another are
 /// both free of bank conflicts. `read_often` trades that, on the writer's side, for the widest reads.

@@ -8,6 +8,8 @@ namespace anytile::gpu {
 constexpr int64_t kWgmmaM = 64, kWgmmaMaxN = 256, kWgmmaKBytes = 32;
 /// Eight warps with 256 registers each. More would spill so much that scalar code is no slower.
 constexpr int64_t kMaxAccumulator = int64_t{256} * 256;
+/// The most terms that wgmma adds of FP8 before f32 additions take over. It is cuBLAS's.
+constexpr int64_t kPartialK = 128;
 /// Of each thread. A larger A goes through shared memory.
 constexpr int64_t kMaxOperandRegisters = 64;
 

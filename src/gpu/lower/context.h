@@ -71,7 +71,8 @@ struct Context {
   std::map<Value, PipelineState> pipelines;
   std::map<Value, TensorMapState> tensor_maps;
   /// Buffers that the whole kernel shares, made when first needed.
-  Val store_boxes, map_scratch;
+  Val store_boxes, map_scratch, meeting_mbarrier;
+  Val meeting_parity;
 
  private:
   std::map<std::tuple<Value, Layout, Value>, Val> computed_;

@@ -1,4 +1,5 @@
 // Element-wise operations on materialised tiles.
+#include "gpu/lower/bit_fields.h"
 #include "gpu/lower/operations.h"
 
 namespace anytile::gpu {
@@ -6,7 +7,7 @@ namespace {
 
 constexpr int64_t kManyQuotients = 16;
 
-Val f32(ThreadBuilder& out, float value) { return out.constant(Scalar::F32, std::bit_cast<uint32_t>(value)); }
+Val f32(ScalarBuilder& out, float value) { return out.constant(Scalar::F32, std::bit_cast<uint32_t>(value)); }
 Val arithmetic(Opcode code, const std::vector<Val>& operands, const ir::Attributes& attrs = {}) {
   return operands[0].builder->pure(code, operands, operands[0].type(), attrs);
 }
@@ -141,15 +142,50 @@ Val narrow_in_pairs(Context& context, const Op& op, const Layout& layout, Val wo
   return bits;
 }
 
-bool has_packed_instruction(const Context& context, const Op& op) {
-  constexpr std::array kPacked{Opcode::AddF, Opcode::SubF, Opcode::MulF, Opcode::Fma};
+bool has_packed_instructions(const Context& context, const Op& op) {
   const Scalar scalar = context.type(op.result()).scalar();
-  return context.target.dialect == Dialect::Cuda && contains(kPacked, op.code) &&
+  return context.target.dialect == Dialect::Cuda && !context.type(op.result()).element.is_pointer &&
          (scalar == Scalar::F16 ||
           (scalar == Scalar::BF16 && context.target.matrix_unit != MatrixUnit::Turing));
 }
 
+/// No quotient of two f16 leaves f32's normal range. One correction makes it exact where it is a tie.
+Val divide_halves(Val a, Val b) {
+  const Val reciprocal = arithmetic(Opcode::DivF, {f32(*a.builder, 1), b},
+                                    {{Attr::Text, "div.approx.ftz.f32"}});
+  const Val estimate = arithmetic(Opcode::MulF, {a, reciprocal}),
+            excess = arithmetic(Opcode::Fma, {b, estimate, arithmetic(Opcode::NegF, {a})});
+  // The excess is NaN for infinities and divisions by zero, whose estimate is right.
+  const Val is_inexact = a.builder->pure(Opcode::CmpF, {excess, a.builder->constant(Scalar::F32, 0)}, ir::Type::tile(Scalar::I1),
+                                         {{Attr::Predicate, number(ir::Predicate::NotEqual)}, {Attr::Ordered, 1}});
+  return select(is_inexact, arithmetic(Opcode::Fma, {arithmetic(Opcode::NegF, {excess}), reciprocal, estimate}), estimate);
+}
+
+/// Rounding two f32 together is several times as fast as rounding each.
+Val compute_in_f32(Context& context, const Op& op, const Layout& layout, Val word) {
+  const Scalar scalar = context.type(op.result()).scalar();
+  ir::Attributes attrs = op.attrs;
+  attrs.erase(Attr::Origin);
+  attrs.erase(Attr::Rounding);
+  // Its error is a few hundredths of the result's last place.
+  if (op.code == Opcode::Exp) attrs.set(Attr::Rounding, number(ir::Rounding::Approx));
+  std::vector<Val> halves;
+  for (const int64_t half : {0, 1}) {
+    std::vector<Val> operands;
+    for (const Value operand : op.operands)
+      operands.push_back(cast(context.element(operand, layout, word * 2 + half), Scalar::F32));
+    halves.push_back(op.code == Opcode::DivF && scalar == Scalar::F16 ? divide_halves(operands[0], operands[1])
+                                                                      : arithmetic(op.code, operands, attrs));
+  }
+  return context.out.pure(Opcode::PackPair, halves, i32_type(), {{Attr::AType, number(scalar)}});
+}
+
 Val compute_packed(Context& context, const Op& op, const Layout& layout, Val word) {
+  constexpr std::array kPacked{Opcode::AddF, Opcode::SubF, Opcode::MulF, Opcode::Fma};
+  constexpr uint32_t kSigns = 0x80008000;
+  if (op.code == Opcode::NegF) return context.word(op.operands[0], layout, word) ^ kSigns;
+  if (op.code == Opcode::AbsF) return context.word(op.operands[0], layout, word) & ~kSigns;
+  if (!contains(kPacked, op.code)) return compute_in_f32(context, op, layout, word);
   std::vector<Val> words;
   words.reserve(op.operands.size());
   for (const Value operand : op.operands) words.push_back(context.word(operand, layout, word));
@@ -167,9 +203,12 @@ void lower_elementwise(Context& context, const Op& op) {
     return context.bind(op.result(), divide_by_reciprocal(context, op, layout));
   if (widens_in_pairs(context, op, layout))
     return context.bind(op.result(), widen_in_pairs(context, op, layout));
-  const auto compute_word = narrows_in_pairs(context, op)         ? narrow_in_pairs
-                            : has_packed_instruction(context, op) ? compute_packed
-                                                                  : nullptr;
+  const bool has_pairs = has_packed_instructions(context, op);
+  if (const std::optional<Fragment> converted = has_pairs ? convert_bit_fields(context, op) : std::nullopt)
+    return context.bind(op.result(), *converted);
+  const auto compute_word = narrows_in_pairs(context, op)                    ? narrow_in_pairs
+                            : has_pairs && op.family() == ir::Family::Float ? compute_packed
+                                                                             : nullptr;
   const bool is_packed = compute_word && op.rounding() == ir::Rounding::NearestEven &&
                          fills_words(element, layout.register_count());
   const Fragment result = declare_fragment(context.out, std::string(op.name()), element, layout, is_packed);

@@ -74,6 +74,7 @@ void announce_start(Context& context) {
 void lower_op(Context& context, const Op& op) {
   context.out.stand_for(op);
   if (op.is_elementwise() || op.family() == ir::Family::Rearrange) return lower_arithmetic(context, op);
+  if (op.is_access() && op.attrs.flag(Attr::Follows)) meet_other_piece(context, true);
   if (op.is_access()) return op.is_atomic() ? lower_atomic(context, op) : lower_access(context, op);
   if (op.family() == ir::Family::Terminator) return lower_terminator(context, op);
   switch (op.code) {
@@ -118,7 +119,8 @@ void lower_op(Context& context, const Op& op) {
     case Opcode::ConsumerRelease: return lower_pipeline_step(context, op);
     case Opcode::CopyView:
     case Opcode::CopyPtr: return lower_async_copy(context, op);
-    case Opcode::PrefetchView: return lower_prefetch(context, op);
+    case Opcode::PrefetchView:
+    case Opcode::PrefetchPtr: return lower_prefetch(context, op);
     case Opcode::TensorMap: return lower_tensor_map(context, op);
     case Opcode::TmaLoad: return lower_tma_load(context, op);
     case Opcode::TmaStore: return lower_tma_store(context, op);

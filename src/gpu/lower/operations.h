@@ -50,6 +50,8 @@ void lower_pipeline_step(Context& context, const Op& op);
 void lower_forward(Context& context, const Op& op);
 void lower_claim_tile(Context& context, const Op& op);
 void lower_warp_specialize(Context& context, const Op& op);
+/// Where two CTAs each compute a piece of the tile block, a barrier among the consumers of both.
+void meet_other_piece(Context& context, bool orders_own_accesses);
 /// Has one thread of the producer do it.
 void in_leader(Context& context, const ScalarBuilder::Body& body);
 

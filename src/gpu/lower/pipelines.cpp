@@ -85,6 +85,11 @@ void release(Context& context, const PipelineState& pipeline, bool needs_fence) 
   go_to_next_stage(out, pipeline, pipeline.oldest);
 }
 
+void on_meeting(Context& context, Mbarrier step, Val count) {
+  context.out.add(Opcode::Mbarrier, {context.meeting_mbarrier, context.out.i32(0), count}, {},
+                  {{Attr::Mbarrier, number(step)}});
+}
+
 void initialise_mbarriers(Context& context, const PipelineState& pipeline, ThreadShape producer) {
   ThreadBuilder& out = context.out;
   const int64_t fillers = pipeline.copy == Copy::Producer ? producer.threads() + (pipeline.tma_bytes > 0) : 1;
@@ -110,6 +115,8 @@ void set_up(Context& context, ThreadShape producer) {
       if (map.host && prefetched.insert(map.host.value).second) out.add(Opcode::PrefetchMap, {map.host});
     for (const auto& [value, pipeline] : context.pipelines)
       if (is_by_producer(pipeline.copy)) initialise_mbarriers(context, pipeline, producer);
+    if (context.meeting_mbarrier)
+      on_meeting(context, Mbarrier::Init, out.special(Special::ClusterSize) * context.threads.warps);
     out.sync(Sync::MbarrierFence);
   });
   out.sync(Sync::Barrier);
@@ -152,6 +159,28 @@ void in_leader(Context& context, const ScalarBuilder::Body& body) {
   if (context.threads.lanes == 1) return out.group(body);
   out.when(equal(out.special(Special::Warp), consumer_threads(context.kernel.function).warps),
            [&] { out.when(out.special(Special::Elected), body); });
+}
+
+void meet_other_piece(Context& context, bool orders_own_accesses) {
+  ThreadBuilder& out = context.out;
+  if (!context.kernel.function.attrs.has(Attr::Pieces)) return;
+  if (!is_paired(context)) return out.sync(Sync::Cluster);
+  // The cluster's own barrier would wait for the producers too.
+  if (!context.meeting_mbarrier)
+    out.at_entry([&] {
+      context.meeting_mbarrier = out.buffer(kMbarrierBytes, kMbarrierBytes, {}, {{Attr::Dedicated, 1}});
+      context.meeting_parity = out.variable("meeting_parity", out.i32(0));
+    });
+  const auto fence = [&] {
+    if (orders_own_accesses) out.sync(Sync::Fence, {{Attr::Scope, number(ir::MemoryScope::Device)}});
+  };
+  fence();
+  out.sync(Sync::Warp);
+  out.when(less(context.lane(), out.special(Special::ClusterSize)),
+           [&] { on_meeting(context, Mbarrier::ArriveInCta, context.lane()); });
+  on_meeting(context, Mbarrier::Wait, get(context.meeting_parity));
+  set(context.meeting_parity, 0, get(context.meeting_parity) ^ 1);
+  fence();
 }
 
 void lower_pipeline(Context& context, const Op& op) {
@@ -215,7 +244,8 @@ void lower_warp_specialize(Context& context, const Op& op) {
   ThreadBuilder& out = context.out;
   const ThreadShape consumers = context.threads, producer = producer_threads(context.kernel.function, op);
   // Registers move between whole warpgroups, which matters once two of them compute.
-  const bool moves_registers = consumers.warps > kWarpsInGroup;
+  const int64_t occupancy = std::max<int64_t>(context.kernel.function.attrs.get(Attr::Occupancy), 1);
+  const bool moves_registers = occupancy * consumers.warps > kWarpsInGroup;
   const bool makes_maps = transform::has_op(
       op.regions[0], [](const Op& inner) { return inner.code == Opcode::TensorMap && inner.operands[1]; });
   const RegisterBudget budget = register_budget(consumers.warps, producer.lanes > 1 || makes_maps);
@@ -235,7 +265,7 @@ void lower_warp_specialize(Context& context, const Op& op) {
     out.sync(Sync::ClusterRelaxed);  // Shared memory must outlast the other CTA's arrivals.
   const int64_t producer_warps = moves_registers ? kWarpsInGroup : producer.warps;
   out.function().attrs.set(Attr::Threads, ir::Integers{(consumers.warps + producer_warps) * consumers.lanes});
-  out.function().attrs.set(Attr::Occupancy, 1);
+  out.function().attrs.set(Attr::Occupancy, occupancy);
 }
 
 }  // namespace anytile::gpu

@@ -2,6 +2,7 @@
 #include "gpu/layout/mma_layouts.h"
 #include "gpu/lower/operations.h"
 #include "gpu/lower/shared_memory.h"
+#include "gpu/transform/tensor_access.h"
 
 namespace anytile::gpu {
 namespace {
@@ -11,8 +12,10 @@ const Op& map_of(const Context& context, const Op& access) {
 }
 
 ir::Attributes description_of(const Op& map) {
+  ir::Integers box = map.attrs.integers(Attr::Box);
+  if (map.attrs.has(Attr::Axis)) box.push_back(1);
   return {{Attr::AType, map.attrs.get(Attr::AType)},
-          {Attr::Box, map.attrs.integers(Attr::Box)},
+          {Attr::Box, box},
           {Attr::Swizzle, map.attrs.get(Attr::Swizzle)}};
 }
 
@@ -28,17 +31,34 @@ Val base_of(const Context& context, const Op& map) {
   return context.scalars[analysis::resolve_view(context.kernel.dataflow, map.operands[0]).base];
 }
 
+std::optional<Slice> slice_in(const Context& context, const Op& map) {
+  return map.attrs.has(Attr::Axis)
+             ? as_slice(context.kernel, analysis::resolve_view(context.kernel.dataflow, map.operands[0]))
+             : std::nullopt;
+}
+
+/// One map serves every slice of an array. The sliced axis is only a tile long, and an added axis with the same
+/// stride slides that window along the array; see `corner_of`.
 Val host_map(Context& context, const Op& map) {
   const auto known = [&](analysis::Dimension dimension) {
     return dimension.value ? context.scalars[dimension.value]
                            : context.out.constant(Scalar::I64, dimension.constant);
   };
+  std::vector<analysis::ViewAxis> axes = axes_of(context, map);
   std::vector<Val> operands{base_of(context, map)};
+  ir::Attributes attrs = description_of(map);
+  if (const std::optional<Slice> slice = slice_in(context, map)) {
+    analysis::ViewAxis& window = axes[map.attrs.get(Attr::Axis)];
+    window.extent = {{}, window.tile};
+    attrs.set(Attr::Offset, window.tile);
+    operands[0] = context.scalars[slice->array];
+    axes.push_back({.extent = {{}, int64_t{1} << 31}, .stride = window.stride});
+  }
   for (const auto member : {&analysis::ViewAxis::extent, &analysis::ViewAxis::stride})
-    for (const analysis::ViewAxis& axis : axes_of(context, map)) operands.push_back(known(axis.*member));
+    for (const analysis::ViewAxis& axis : axes) operands.push_back(known(axis.*member));
   Val made;
   context.out.at_entry([&] {
-    made = context.out.pure(Opcode::HostMap, operands, {ir::Type::Kind::TensorMap}, description_of(map));
+    made = context.out.pure(Opcode::HostMap, operands, {ir::Type::Kind::TensorMap}, attrs);
   });
   return made;
 }
@@ -80,6 +100,14 @@ std::vector<Val> corner_of(Context& context, const Op& access) {
       index =
           select(less(context.out.i32(0), context.dimension(axes[i].extent, Scalar::I32), true), index, last);
     corner.push_back(index * axes[i].tile);
+  }
+  // The window ends where the slice does, or else with the tile.
+  if (const std::optional<Slice> slice = slice_in(context, map)) {
+    const auto axis = map.attrs.get<size_t>(Attr::Axis);
+    const Val first = corner[axis], extent = maximum(context.dimension(axes[axis].extent, Scalar::I32), 0, true);
+    const Val inside = minimum(maximum(extent - first, 0, true), axes[axis].tile);
+    corner[axis] = context.out.i32(axes[axis].tile) - inside;
+    corner.push_back(context.dimension(slice->start, Scalar::I32) + first + inside);
   }
   return corner;
 }
@@ -216,6 +244,10 @@ void lower_tma_store(Context& context, const Op& op) {
   for (int bit = 0; bit < in_box.bits(); ++bit)
     in_box.bases[bit] |= row_of.bases[bit] % box.outer * box.inner;
 
+  if (op.attrs.flag(Attr::Follows)) {
+    out.sync(Sync::FinishStores);
+    context.kernel.function.attrs.has(Attr::Pieces) ? meet_other_piece(context, false) : out.sync(Sync::Barrier);
+  }
   const std::vector<Val> corner = corner_of(context, op);
   const Val warp = context.thread / context.threads.lanes;
   const int64_t per_box = part.register_count(), boxes = layout.register_count() / per_box;

@@ -5,8 +5,8 @@
 namespace anytile::gpu {
 namespace {
 
-/// Of one partial sum that is promoted. K is cuBLAS's, and N leaves registers for the accumulator.
-constexpr int64_t kPartialK = 128, kPartialN = 128;
+/// Of one partial sum that is promoted. It leaves registers for the accumulator.
+constexpr int64_t kPartialN = 128;
 
 void pin(ThreadBuilder& out, Val registers) { out.add(Opcode::Pin, {registers}); }
 
@@ -120,6 +120,16 @@ class Wgmma {
     });
   }
 
+  /// The last scale is fused with the addition.
+  Val added(Val sum, Val part, Val r) {
+    for (const Value& scale : op_.list()) {
+      const Val factor = context_.element(scale, layout_, r);
+      if (&scale == &op_.list().back()) return out_.pure(Opcode::Fma, {part, factor, sum}, sum.type());
+      part = out_.pure(Opcode::MulF, {part, factor}, sum.type());
+    }
+    return out_.pure(Opcode::AddF, {sum, part}, sum.type());
+  }
+
   void add_partial_sums(Val accumulators) {
     for (int64_t k = 0; k < shape_.k; k += kPartialK)
       for (int64_t first = 0; first < count_of(accumulators); first += n_ / 2) {
@@ -128,8 +138,7 @@ class Wgmma {
         out_.sync(Sync::WaitMmas);
         pin(out_, part);
         out_.repeat(n_ / 2, 1, [&](Val r) {
-          const Val sum = get(accumulators, r + first);
-          set(accumulators, r + first, out_.pure(Opcode::AddF, {sum, get(part, r)}, sum.type()));
+          set(accumulators, r + first, added(get(accumulators, r + first), get(part, r), r + first));
         });
         pin(out_, accumulators);  // Or else the next part would start first, in yet more registers.
       }

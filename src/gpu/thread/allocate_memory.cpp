@@ -6,6 +6,8 @@ namespace anytile::gpu {
 namespace {
 
 constexpr int64_t kStagesThatHideLatency = 3;
+/// Beyond so many stages, a third or fourth CTA on the multiprocessor gains more.
+constexpr int64_t kStagesOfADeepPipeline = 5, kMostCtas = 4;
 constexpr int64_t kReservedForEachCta = 1024;
 constexpr int64_t kWorkspaceAlignment = 128;
 /// Sharing memory costs a barrier, which a buffer this small is not worth.
@@ -72,7 +74,7 @@ class Allocator {
 
   bool has_given_up_on_two_ctas() const {
     return program_.attrs.has(Attr::StagesForTwo) &&
-           program_.attrs.get(Attr::SharedBytes) > half_of_shared_memory();
+           program_.attrs.get(Attr::SharedBytes) > share_among(2);
   }
 
   bool has_spilled() const {
@@ -150,7 +152,7 @@ class Allocator {
     return end;
   }
 
-  int64_t half_of_shared_memory() const { return (target_.shared_bytes - kReservedForEachCta) / 2; }
+  int64_t share_among(int64_t ctas) const { return (target_.shared_bytes + kReservedForEachCta) / ctas - kReservedForEachCta; }
 
   /// Two CTAs on a multiprocessor hide more than a deep pipeline does, where their registers leave room for
   /// two.
@@ -160,7 +162,7 @@ class Allocator {
       return;
     const bool may_have_two = program_.attrs.get(Attr::Warps) <= kWarpsInGroup;
     for (const int64_t room :
-         {may_have_two ? half_of_shared_memory() : target_.shared_bytes, target_.shared_bytes})
+         {may_have_two ? share_among(2) : target_.shared_bytes, target_.shared_bytes})
       for (depths_.of_async = kMaxStages; depths_.of_async >= 2; --depths_.of_async)
         if (dedicated_end(place_short_lived(INT64_MAX), {}) <= room) return;
   }
@@ -172,9 +174,10 @@ class Allocator {
       return stages;
     };
     const int64_t for_two = program_.attrs.get(Attr::StagesForTwo);
-    const int64_t room = for_two > 0 && most_stages(half_of_shared_memory(), 1) >= for_two
-                             ? half_of_shared_memory()
-                             : target_.shared_bytes;
+    int64_t room = target_.shared_bytes;
+    for (int64_t ctas = 2; for_two > 0 && ctas <= kMostCtas; ++ctas)
+      if (most_stages(share_among(ctas), 1) >= (ctas == 2 ? for_two : std::max(for_two, kStagesOfADeepPipeline)))
+        room = share_among(ctas);
     depths_.of_others =
         most_stages(room, 2) >= std::clamp<int64_t>(most_stages(room, 1), 1, kStagesThatHideLatency) ? 2 : 1;
     depths_.of_innermost = most_stages(room, depths_.of_others);
@@ -231,7 +234,10 @@ class Allocator {
 void allocate_memory(ir::Function& program, PassContext& context) {
   Allocator allocator(program, context.target);
   allocator.run();
-  if (allocator.has_given_up_on_two_ctas()) context.followed_hints.erase("occupancy");
+  if (allocator.has_given_up_on_two_ctas())
+    context.followed_hints.erase("occupancy");
+  else if (program.attrs.has(Attr::StagesForTwo))
+    program.attrs.set(Attr::Occupancy, 2);
   if (allocator.has_spilled())
     context.notes.push_back({{},
                              "some tiles are kept in global memory",

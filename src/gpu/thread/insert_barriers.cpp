@@ -47,7 +47,7 @@ class BarrierInserter {
               : at->code == Opcode::Break ? loops_.back().breaks
                                           : loops_.back().continues,
               std::exchange(pending, {}));
-      } else if (is_sync(*at, Sync::Barrier)) {
+      } else if (is_sync(*at, Sync::Barrier) || is_sync(*at, Sync::Cluster)) {
         pending.clear();
       } else if (advance(*at, pending)) {
         at = block.ops.insert(at, sync_before(*at, Sync::Barrier)) + 1;
@@ -163,6 +163,10 @@ void insert_barriers(ir::Function& program, PassContext& /*context*/) {
   give_up_ping_pong_around_barriers(program);
   for (Op& op : program.body.ops)
     if (op.code == Opcode::Roles) name_barriers(program, op);
+  if (program.attrs.has(Attr::BlocksPerCta))
+    ir::walk(program.body, [](Op& op) {
+      if (is_sync(op, Sync::Barrier)) op.attrs.set(Attr::Sync, number(Sync::Warp));
+    });
   if (program.attrs.has(Attr::Ctas)) transform::for_each_block(program.body, widen_to_cluster);
 }
 

@@ -16,7 +16,8 @@ codegen::TensorMapPlan tensor_map_plan(const analysis::Dataflow& dataflow, const
                               .strides = {},
                               .box = {box.begin(), box.end()},
                               .swizzle_bytes = map.attrs.get<int>(Attr::Swizzle),
-                              .rounds_to_tf32 = dataflow.function().type(map.operands[0]).scalar() != scalar};
+                              .rounds_to_tf32 = dataflow.function().type(map.operands[0]).scalar() != scalar,
+                              .lead = map.attrs.get(Attr::Offset)};
   for (size_t i = 0; i < map.list().size(); ++i)
     (i < box.size() ? plan.extents : plan.strides)
         .push_back({dataflow.parameter(map.list()[i]), number(dataflow.splat(map.list()[i]).value_or(0))});
@@ -33,8 +34,9 @@ codegen::LaunchPlan launch_plan_of(const ir::Function& program) {
   plan.threads = static_cast<int>(launched_threads(program));
   plan.shared_bytes = program.attrs.get(Attr::SharedBytes);
   plan.is_persistent = program.attrs.flag(Attr::Persistent);
-  plan.cluster = std::max(program.attrs.get<int>(Attr::Cluster), 1);
-  plan.ctas_per_tile_block = consumer_threads(program).ctas;
+  plan.ctas_per_tile_block = ctas_per_tile_block(program);
+  plan.cluster = std::max(program.attrs.get<int>(Attr::Cluster) / plan.ctas_per_tile_block, 1);
+  plan.blocks_per_cta = std::max(program.attrs.get<int>(Attr::BlocksPerCta), 1);
   ir::walk(program.body, [&](const Op& op) {
     plan.has_tile_counter |= op.code == Opcode::ClaimTile;
     plan.is_dependent_launch |= is_sync(op, Sync::WaitForPrerequisites);

@@ -130,7 +130,7 @@ class LayoutWriter {
                         ? in_layout(operands[0], layout_of_a(original_.function, op, target_), out)
                         : as_it_is(operands[0], op, out);
       operands[1] = as_it_is(operands[1], op, out);
-      operands[2] = in_layout(operands[2], own->second, out);
+      for (Value& operand : std::span(operands).subspan(2)) operand = in_layout(operand, own->second, out);
     } else if (own != solution_.operations.end()) {
       const bool has_no_tile_result =
           op.results.empty() || op.code == Opcode::Reduce || !original_.type(op.result()).is_tile();

@@ -1,6 +1,7 @@
 #include "gpu/layout/warp_mma.h"
 #include "gpu/transform/kernel_analysis.h"
 #include "gpu/transform/scheduling_passes.h"
+#include "transform/editor.h"
 #include "transform/passes.h"
 #include "transform/rewriter.h"
 
@@ -56,6 +57,44 @@ Value transposed(transform::Rewriter& out, Value matrix) {
   return out.make(Opcode::Permute, {matrix}, type, {{Attr::Permutation, ir::Integers{1, 0}}});
 }
 
+/// The conversion from 16 bits that `operand` is a rearrangement of, if any.
+const Op* widening_behind(const KernelAnalysis& kernel, Value operand) {
+  const Op* maker = kernel.maker_of(operand);
+  return maker && maker->code == Opcode::FToF && kernel.type(maker->operands[0]).element.bytes() == 2 &&
+                 kernel.type(operand).element.bytes() == 4
+             ? maker
+             : nullptr;
+}
+
+Value before_widening(const KernelAnalysis& kernel, Value operand, transform::Rewriter& out) {
+  const Op& op = *kernel.dataflow.definition(operand);
+  if (op.code == Opcode::FToF) return op.operands[0];
+  const Value narrow = before_widening(kernel, op.operands[0], out);
+  return out.make(op.code, {narrow}, ir::Type::tile(out.type(narrow).element, kernel.type(operand).shape), op.attrs);
+}
+
+/// Products of 16-bit floats are exact in f32, whichever type they are multiplied in.
+void undo_widening(ir::Function& function) {
+  const ir::Function original = function;
+  const KernelAnalysis kernel(original);
+  transform::rewrite(function, original, [&](const Op& op, transform::Rewriter& out) {
+    if (op.code != Opcode::MmaF || kernel.type(op.result()).scalar() != Scalar::F32) return false;
+    const Op *a = widening_behind(kernel, op.operands[0]), *b = widening_behind(kernel, op.operands[1]);
+    if (!a || !b || kernel.type(a->operands[0]).element != kernel.type(b->operands[0]).element) return false;
+    Op narrow = op;
+    for (const size_t i : {0, 1}) narrow.operands[i] = before_widening(kernel, op.operands[i], out);
+    out.append(std::move(narrow));
+    return true;
+  });
+  transform::remove_dead_code(function);
+}
+
+/// wgmma reads 8-bit operands only along K, and threads would transpose them a byte at a time.
+bool has_b_across_k(const KernelAnalysis& kernel, const Op& mma) {
+  const Op* b = kernel.maker_of(mma.operands[1]);
+  return b && is_load(*b) && !is_readable_as_loaded(kernel, mma, 1);
+}
+
 bool canonicalize(const KernelAnalysis& kernel, const Target& target, const Op& mma,
                   transform::Rewriter& out) {
   const Scalar given = out.type(mma.result()).scalar(),
@@ -69,7 +108,7 @@ bool canonicalize(const KernelAnalysis& kernel, const Target& target, const Op& 
   const bool suits = transposes || has_instruction(operand) ||
                      (target.has_wgmma && !why_not_wgmma(shape, operand, accumulator));
   const bool widens =
-      !suits && (operand == Scalar::F8E4M3FN || operand == Scalar::F8E5M2) && has_instruction(Scalar::F16);
+      (!suits || (target.has_wgmma && !transposes && has_b_across_k(kernel, mma))) && (operand == Scalar::F8E4M3FN || operand == Scalar::F8E5M2) && has_instruction(Scalar::F16);
   if (!suits && !widens) return false;
 
   std::vector<Value> operands = mma.operands;
@@ -93,6 +132,8 @@ bool canonicalize(const KernelAnalysis& kernel, const Target& target, const Op& 
 
 void canonicalize_mmas(ir::Function& kernel, PassContext& context) {
   if (context.target.matrix_unit == MatrixUnit::None) return;
+  if (!transform::has_op(kernel.body, is_mma)) return;
+  if (context.target.dialect == Dialect::Cuda) undo_widening(kernel);
   round_in_loads(kernel);
   const ir::Function original = kernel;
   const KernelAnalysis analysis(original);

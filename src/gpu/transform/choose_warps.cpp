@@ -6,7 +6,7 @@
 namespace anytile::gpu {
 namespace {
 
-constexpr int64_t kElementsPerThread = 32;
+constexpr int64_t kElementsPerThread = 32, kLargestBriefTile = 512;
 /// A multiprocessor must hold several CTAs, so that some load while others compute.
 constexpr int64_t kThreadsWorthSplitting = 1024, kThreadsOfACta = 256;
 /// Barriers across more CTAs than this are slow. Beyond it, each thread takes twice the elements instead.
@@ -21,6 +21,7 @@ struct TileSizes {
     ir::walk(kernel.body, [&](const Op& op) {
       for (const Value value : op.results)
         if (kernel.type(value).is_tile()) largest = std::max(largest, kernel.type(value).size());
+      has_loop |= op.is_loop();
       if (!is_mma(op)) return;
       largest_accumulator = std::max(largest_accumulator, kernel.type(op.result()).size());
       all_accumulators += kernel.type(op.result()).size();
@@ -28,6 +29,7 @@ struct TileSizes {
   }
 
   int64_t largest = 1, largest_accumulator = 0, all_accumulators = 0;
+  bool has_loop = false;
 };
 
 int warps_for_wgmma(const ir::Function& kernel, const CostModel& costs, const Choices& choices) {
@@ -54,6 +56,12 @@ int64_t threads_without_tensor_cores(const TileSizes& sizes) {
           : std::max(sizes.largest / kElementsPerThread, std::min(sizes.largest / 16, kThreadsOfACta));
   const int64_t enough_to_fill_a_multiprocessor = std::min<int64_t>(sizes.largest / 4, 128);
   return std::max(needed, enough_to_fill_a_multiprocessor);
+}
+
+/// Tile blocks of one warp can share a CTA, and such brief ones end sooner than the GPU starts CTAs.
+bool is_brief(const TileSizes& sizes, const Target& target) {
+  return target.dialect == Dialect::Cuda && !sizes.has_loop && sizes.largest_accumulator == 0 &&
+         sizes.largest <= kLargestBriefTile;
 }
 
 void set_threads(ir::Function& kernel, const PassContext& context, int64_t threads, int64_t ctas) {
@@ -147,17 +155,22 @@ void choose_warps(ir::Function& kernel, PassContext& context) {
                      warps_for_wgmma(kernel, CostModel(KernelAnalysis(kernel), target), choices));
   else if (transform::has_op(kernel.body, is_warp_mma))
     kernel.attrs.set(Attr::Warps, pinned_or(choices.warps, warps_for_warp_mmas(sizes, target)));
+  else if (is_brief(sizes, target) && choices.cluster <= 1)
+    set_threads(kernel, context, target.lanes, 1);
   else if (!may_cluster || !share_out_over_cluster(kernel, context, sizes))
     set_threads(kernel, context, threads_without_tensor_cores(sizes), 1);
 
   if (!target.has_tma || sizes.largest_accumulator == 0) return;
   const int warps = consumer_threads(kernel).warps;
   int64_t stages = CostModel(KernelAnalysis(kernel), target).stages_for_two_ctas(warps);
-  if (stages > 0 && context.hint(kernel.attrs, "occupancy") >= 2) {
+  const bool leaves_registers = warps == kWarpsInGroup && sizes.largest_accumulator <= kWgmmaM * 128;
+  if ((stages > 0 || leaves_registers) && context.hint(kernel.attrs, "occupancy") >= 2) {
     stages = 2;
     context.followed_hints.insert("occupancy");
   }
   if (stages > 0) kernel.attrs.set(Attr::StagesForTwo, stages);
+  // Two CTAs then have enough registers only if their producers give theirs up.
+  if (stages > 0 && warps == kWarpsInGroup && sizes.all_accumulators >= 128 * 128) kernel.attrs.set(Attr::Occupancy, 2);
 }
 
 }  // namespace anytile::gpu

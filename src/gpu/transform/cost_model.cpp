@@ -15,7 +15,7 @@ constexpr double kRefillLatency = 1400, kGapAfterMmas = 60, kGapAfterVectorWork 
                  kExchangeBetweenGroups = 1500, kBarriersOfAGroup = 8, kSpilledRegister = 16;
 constexpr double kAssumedTrips = 16;
 constexpr int64_t kStoreBufferBytes = 16 << 10;
-constexpr double kOtherRegisters = 32, kRegistersOfOneGroup = 255, kRegistersBesideAnotherCta = 184;
+constexpr double kOtherRegisters = 32, kRegistersOfAPartialSum = 64, kRegistersOfOneGroup = 255, kRegistersBesideAnotherCta = 184;
 
 double instructions_per_element(const Op& op) {
   constexpr std::array kSpecialFunctions{Opcode::DivF, Opcode::Sqrt, Opcode::Rsqrt, Opcode::Exp,
@@ -47,7 +47,7 @@ CostModel::CostModel(const KernelAnalysis& kernel, const Target& target)
         step.mmas.push_back({mma_shape(function, op), function.type(op.operands[0]).element.bytes(),
                              !why_not_wgmma(mma_shape(function, op), function.type(op.operands[0]).scalar(),
                                             function.type(op.result()).scalar()),
-                             !is_loaded});
+                             !is_loaded, op.attrs.flag(Attr::Promotes)});
       } else if (op.family() == ir::Family::Read) {
         step.loaded_bytes += bytes_of(function.type(op.result()));
         step.largest_load = std::max(step.largest_load, bytes_of(function.type(op.result())));
@@ -81,6 +81,7 @@ double CostModel::cycles_of(const Step& step, int groups, int ctas, int64_t stag
     tensor += rows * columns * k_bytes * copies / kTensorRate;
     shared_bytes += rows / kWgmmaM * columns * k_bytes * copies;
     registers += rows * columns * copies / threads;
+    if (mma.promotes) registers += std::min(rows * columns * copies / threads, kRegistersOfAPartialSum);
     if (!mma.has_computed_a) {
       shared_bytes += rows * k_bytes * across;
       continue;

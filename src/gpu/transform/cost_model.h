@@ -31,7 +31,7 @@ class CostModel {
   struct Mma {
     MmaShape shape;
     int element_bytes;
-    bool is_wgmma, has_computed_a;
+    bool is_wgmma, has_computed_a, promotes;
   };
   /// An IR block that holds MMAs.
   struct Step {

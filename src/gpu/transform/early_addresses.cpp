@@ -27,6 +27,34 @@ bool is_index_load(const ir::Function& kernel, const Op& load) {
          (!tile.element.is_float() && tile.element.bytes() >= 4 && tile.size() <= kMaxIndices);
 }
 
+std::set<const Op*> loads_that_steer(const analysis::Dataflow& dataflow) {
+  std::vector<Value> work;
+  ir::walk(dataflow.function().body, [&](const Op& op) {
+    if (!is_load(op) && op.family() != ir::Family::Control) return;
+    const std::span<const Value> steering = op.deciding_operands();
+    work.insert(work.end(), steering.begin(), steering.end());
+  });
+  std::multimap<Value, Value> sources;
+  for (const analysis::Flow& flow : analysis::control_flows(dataflow.function())) sources.emplace(flow.to, flow.from);
+  std::set<const Op*> loads;
+  for (std::set<Value> seen; !work.empty();) {
+    const Value value = work.back();
+    work.pop_back();
+    if (!value || !seen.insert(value).second) continue;
+    for (auto [source, end] = sources.equal_range(value); source != end; ++source) work.push_back(source->second);
+    const Op* op = dataflow.definition(value);
+    if (op && is_load(*op)) loads.insert(op);
+    if (op && op->family() != ir::Family::Control) work.insert(work.end(), op->operands.begin(), op->operands.end());
+  }
+  return loads;
+}
+
+void add_prefetch(ir::Builder& out, const Op& load) {
+  std::vector<Value> operands{load.operands[0]};
+  if (load.code == Opcode::LoadView) operands.insert(operands.end(), load.list().begin(), load.list().end());
+  out.add(load.code == Opcode::LoadView ? Opcode::PrefetchView : Opcode::PrefetchPtr, operands);
+}
+
 ProducerNeeds::ProducerNeeds(const analysis::Dataflow& dataflow)
     : dataflow_(dataflow), needs_(dataflow.function()) {
   const ir::Function& kernel = dataflow.function();

@@ -3,6 +3,7 @@
 
 #include <set>
 
+#include "ir/builder.h"
 #include "gpu/transform/kernel_analysis.h"
 
 namespace anytile::gpu {
@@ -10,6 +11,12 @@ namespace anytile::gpu {
 /// Whether `load` reads a scalar or a short table of indices. Addresses may depend on such a load, so it is
 /// itself never copied ahead.
 bool is_index_load(const ir::Function& kernel, const Op& load);
+
+/// The loads that some address or some branch depends on.
+std::set<const Op*> loads_that_steer(const analysis::Dataflow& dataflow);
+
+/// Asks L2 for what `load` reads.
+void add_prefetch(ir::Builder& out, const Op& load);
 
 /// What a producer needs in order to repeat a computation.
 enum class Need : uint8_t {

@@ -121,14 +121,15 @@ class Solver {
                           : unit_of(op) == Unit::Warp
                               ? WarpMmaLayouts(kernel_.function, op, target_.matrix_unit).accumulator
                               : register_tiled_layout(shape, threads_at(op));
-    demand(add_anchor(Anchor::Kind::Accumulator, op, op.result(), layout), op.operands[2]);
+    const size_t node = add_anchor(Anchor::Kind::Accumulator, op, op.result(), layout);
+    for (const Value operand : std::span(op.operands).subspan(2)) demand(node, operand);
     if (op.attrs.flag(Attr::AInRegisters))
       add_anchor(Anchor::Kind::OperandA, op, op.operands[0], layout_of_a(kernel_.function, op, target_));
   }
 
   void connect(const Op& op) {
     const auto shape_of = [&](Value value) -> const ir::Shape& { return kernel_.type(value).shape; };
-    if (op.is_access() || op.code == Opcode::CopyPtr) {
+    if (op.is_access() || op.code == Opcode::CopyPtr || op.code == Opcode::PrefetchPtr) {
       const AccessPattern pattern = kernel_.pattern(op);
       const size_t node = add_anchor(op.is_access() ? Anchor::Kind::Access : Anchor::Kind::Copy, op,
                                      op.is_access() ? analysis::accessed_tile(op) : op.operands[0],
@@ -160,10 +161,41 @@ class Solver {
     return 16 + layout.register_count() * (1 + kernel_.type(value).element.bytes()) / 2;
   }
 
+  /// Whether it reduces what a loop carries and does not load or store. Each iteration then waits for the
+  /// reductions of the one before.
+  bool is_on_a_chain(const Anchor& anchor) const { return chained_.contains(anchor.op); }
+
+  void find_chains(size_t group) {
+    const auto depth = [&](const Anchor* anchor) {
+      return kernel_.dataflow.loop_depth(kernel_.dataflow.block_of(*anchor->op));
+    };
+    int of_others = kernel_.function.attrs.get<int>(Attr::Persistent);
+    for (const Anchor* anchor : anchors_of_[group])
+      if (anchor->kind != Anchor::Kind::Indifferent) of_others = std::max(of_others, depth(anchor));
+    const auto is_carried = [&](Value value) { return group_of(value.id) == group; };
+    for (const Anchor* anchor : anchors_of_[group])
+      if (anchor->op->code == Opcode::Reduce && depth(anchor) > of_others &&
+          std::ranges::any_of(loop_around(kernel_.dataflow, *anchor->op)->carried(), is_carried))
+        chained_.insert(anchor->op);
+  }
+
+  std::vector<uint32_t> reduced_bits(const Op& reduction) const {
+    return axis_bits(kernel_.type(reduction.operands[0]).shape, reduction.attrs.get<size_t>(Attr::Axis));
+  }
+
+  int64_t reduction_cost(const Op& reduction, const Layout& layout) const {
+    constexpr int64_t kShuffleLatency = 8, kBarrierLatency = 32;
+    const uint32_t reduced = LinearMap{reduced_bits(reduction)}.reach();
+    const int64_t totals = layout.register_count() >> std::popcount(layout.registers.reach() & reduced);
+    const int warp_bits = std::popcount(layout.warps.reach() & reduced);
+    return std::popcount(layout.lanes.reach() & reduced) * (kShuffleLatency + totals) +
+           (warp_bits > 0 ? kBarrierLatency + (totals << warp_bits) : 0);
+  }
+
   /// Of doing the anchor's operation in its group's layout.
-  static int64_t direct_cost(const Anchor& anchor, const Layout& layout) {
+  int64_t direct_cost(const Anchor& anchor, const Layout& layout) const {
     switch (anchor.kind) {
-      case Anchor::Kind::Indifferent: return 0;
+      case Anchor::Kind::Indifferent: return is_on_a_chain(anchor) ? reduction_cost(*anchor.op, layout) : 0;
       case Anchor::Kind::Access: return anchor.pattern ? anchor.pattern->cost(layout) : 0;
       case Anchor::Kind::Accumulator: return layout == anchor.proposal ? 0 : 16 * kProhibitive;
       case Anchor::Kind::Copy: return layout.same_threads(anchor.proposal) ? 0 : 16 * kProhibitive;
@@ -193,6 +225,7 @@ class Solver {
 
   /// The layout for an anchor's operation, given that of its group.
   Way cheapest_way(const Anchor& anchor, const Layout& group) const {
+    if (anchor.kind == Anchor::Kind::Indifferent) return {group, direct_cost(anchor, group)};
     std::vector<Way> ways{{group, direct_cost(anchor, group)},
                           {anchor.proposal, detour_cost(anchor, group, anchor.proposal)}};
     if (anchor.kind == Anchor::Kind::Access && anchor.pattern) {
@@ -240,7 +273,11 @@ class Solver {
     const auto propose = [&](const Layout& layout) {
       if (!contains(proposals, layout)) proposals.push_back(layout);
     };
-    for (const Anchor* anchor : anchors_of_[group]) propose(anchor->proposal);
+    find_chains(group);
+    for (const Anchor* anchor : anchors_of_[group]) {
+      propose(anchor->proposal);
+      if (is_on_a_chain(*anchor)) propose(reduction_layout(size, reduced_bits(*anchor->op), threads_at(*anchor->op)));
+    }
     for (const Link* link : links_of_[group]) {
       const size_t from = group_of(link->from), to = group_of(link->to.id);
       if (to == group && layouts_.contains(from)) {
@@ -264,6 +301,7 @@ class Solver {
   std::vector<Node> nodes_;
   std::vector<Anchor> anchors_;
   std::vector<Link> links_;
+  std::set<const Op*> chained_;
   // By group.
   std::map<size_t, std::vector<const Anchor*>> anchors_of_;
   std::map<size_t, std::vector<const Link*>> links_of_;

@@ -45,6 +45,8 @@ class Variance {
       const auto slot = std::ranges::find(op->results, tile) - op->results.begin();
       return also(op->list()[slot]) && is_new(op->carried()[slot], op, extent);
     }
+    if (op->code == Opcode::Cat) return std::ranges::all_of(op->operands, also);
+    if (op->code == Opcode::Extract && extent == Extent::EveryElement) return also(op->operands[0]);
     if (op->code == Opcode::Reduce) return is_new(op->operands[0], loop, Extent::SomeElements);
     if (op->code == Opcode::Select && extent == Extent::EveryElement)
       return also(op->operands[1]) && also(op->operands[2]);

@@ -50,14 +50,17 @@ TileScheduler choose_scheduler(const ir::Function& kernel, PassContext& context)
     }
   });
   const bool is_free = !analysis::may_wait_for_other_blocks(kernel);
-  const bool can_pair = is_free && !is_uneven && can_work_out_neighbour;
+  // The CTAs of a tile block's pieces run in step whatever it does.
+  const bool has_pieces = kernel.attrs.has(Attr::Pieces);
+  is_uneven &= !has_pieces;
+  const bool can_pair = has_pieces || (is_free && !is_uneven && can_work_out_neighbour);
   if (context.choices.cluster > (can_pair ? 2 : 1))
     fail("kernel '{}' cannot have a cluster of {}: {}", kernel.name, context.choices.cluster,
          can_pair ? "its blocks share their loads in pairs" : "its blocks may not run in step");
   const bool is_asked_for = can_pair && may_share && context.hint(kernel.attrs, "num_cta_in_cga") >= 2;
   if (is_asked_for) context.followed_hints.insert("num_cta_in_cga");
   const bool should_pair =
-      is_asked_for || (can_pair && may_share && consumer_threads(kernel).warps > kWarpsInGroup);
+      has_pieces || is_asked_for || (can_pair && may_share && consumer_threads(kernel).warps > kWarpsInGroup);
   return {.order = {.is_grouped = is_free && looped_bytes[kAlongX] > 0,
                     // Neighbours then have the larger tile in common.
                     .is_y_fastest = is_free && looped_bytes[kAlongY] > 0 &&
@@ -71,10 +74,11 @@ TileScheduler choose_scheduler(const ir::Function& kernel, PassContext& context)
 /// that is the same tile.
 class Multicaster {
  public:
-  Multicaster(ir::Function& kernel, const BlockCoordinates& neighbour, Value is_paired)
+  /// With no `neighbour`, the other CTA has another piece of the same tile block.
+  Multicaster(ir::Function& kernel, const std::optional<BlockCoordinates>& neighbour, Value is_paired)
       : kernel_(kernel),
         dataflow_(kernel),
-        axes_(analysis::block_dependence(kernel)),
+        axes_(neighbour ? analysis::block_dependence(kernel) : analysis::dependence_on(kernel, Opcode::Special)),
         editor_(kernel),
         theirs_(kernel),
         neighbour_(neighbour),
@@ -82,7 +86,7 @@ class Multicaster {
 
   void run() {
     ir::walk(kernel_.body, [&](Op& op) {
-      if (op.code != Opcode::TmaLoad || !cut_in_half(op)) return;
+      if (op.code != Opcode::TmaLoad) return;
       std::vector<Value> scalars(op.list().begin(), op.list().end());
       const analysis::View view =
           analysis::resolve_view(dataflow_, dataflow_.definition(op.operands[0])->operands[0]);
@@ -90,6 +94,7 @@ class Multicaster {
       for (const analysis::ViewAxis& axis : view.axes)
         scalars.insert(scalars.end(), {axis.extent.value, axis.stride.value});
       std::erase_if(scalars, [&](Value value) { return !value || axes_[value] == 0; });
+      if ((!neighbour_ && !scalars.empty()) || !cut_in_half(op)) return;
       for (const Value value : scalars) work_out(value);
       transform::Rewriter out = editor_.before(op);
       Value is_same = is_paired_;
@@ -124,8 +129,8 @@ class Multicaster {
   void work_out(Value value) {
     if (!value || axes_[value] == 0 || theirs_[value] != value) return;
     const Op& op = *dataflow_.definition(value);
-    if (op.code == Opcode::BlockId) {
-      for (size_t axis = 0; axis < 3; ++axis) theirs_.bind(op.results[axis], neighbour_[axis].value);
+    if (op.code == Opcode::BlockId && neighbour_) {
+      for (size_t axis = 0; axis < 3; ++axis) theirs_.bind(op.results[axis], (*neighbour_)[axis].value);
       return;
     }
     for (const Value operand : op.operands) work_out(operand);
@@ -137,7 +142,7 @@ class Multicaster {
   const ir::ValueMap<uint8_t> axes_;
   transform::Editor editor_;
   transform::Cloner theirs_;
-  BlockCoordinates neighbour_;
+  std::optional<BlockCoordinates> neighbour_;
   Value is_paired_;
 };
 
@@ -174,7 +179,9 @@ void make_persistent(ir::Function& kernel, PassContext& context) {
   const BlockCoordinates grid = grid_size(out);
   const auto add_body = [&](Val block) {
     const BlockCoordinates own = scheduler.order.locate(block, grid);
-    if (scheduler.cluster > 1) {
+    if (kernel.attrs.has(Attr::Pieces)) {
+      Multicaster(kernel, std::nullopt, out.constant(Scalar::I1, 1).value).run();
+    } else if (scheduler.cluster > 1) {
       // A launch with an odd number of tile blocks has no clusters.
       const Val is_paired = less(out.i32(1), out.special(Special::ClusterSize));
       Multicaster(kernel, scheduler.order.locate(block ^ 1, grid), is_paired.value).run();

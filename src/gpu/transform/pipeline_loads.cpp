@@ -22,7 +22,7 @@ class Pipeliner {
   void run() {
     std::vector<StagedTile> tiles;
     ir::walk(kernel_.function.body, [&](const Op& op) {
-      if (copy_of(op) == Copy::None) return;
+      if (copy_of(op) == Copy::None || is_scalar(kernel_.type(op.result()))) return;
       const std::optional<StagedTile> tile = stage_tile(kernel_, context_.target, op);
       if (!tile) throw std::logic_error("a tile with a `copy` cannot be staged");
       for (const StagedTile::Part& part : tile->parts)
@@ -54,7 +54,7 @@ class Pipeliner {
                          : use.is_innermost      ? pinned_or(pinned, kMaxStages)
                                                  : kOuterStages;
     ir::Attributes attrs{{Attr::Copy, number(use.copy)},
-                         {Attr::MinStages, min_stages(use.copy, use.is_innermost, pinned)},
+                         {Attr::MinStages, use.min_stages(pinned)},
                          {Attr::Stages, most}};
     set_flag(attrs, Attr::Innermost, use.is_innermost || use.copy == Copy::Async);
     int64_t by_tma = 0;
@@ -93,6 +93,11 @@ class Pipeliner {
     }
   }
 
+  static Value stage_of(Rewriter& out, Value buffer, Value number, const StagedTile& tile) {
+    const Value stage = out.make(Opcode::Stage, {buffer, number}, out.type(buffer));
+    return out.type(stage) == tile.type ? stage : out.make(Opcode::SharedView, {stage}, tile.type);
+  }
+
   void add_batch(const Batch& batch, Value pipeline, std::span<const Value> buffers) {
     Rewriter out = editor_.before(*batch.first_load);
     const Value filled = out.make(Opcode::ProducerAcquire, {pipeline}, i32_type());
@@ -104,7 +109,7 @@ class Pipeliner {
     for (size_t i = 0; i < buffers.size(); ++i) {
       const StagedTile& tile = *batch.tiles[i];
       Rewriter reader = editor_.before(*tile.root);
-      const Value stage = reader.make(Opcode::Stage, {buffers[i], ready}, tile.type);
+      const Value stage = stage_of(reader, buffers[i], ready, tile);
       editor_.replace_uses(tile.root->result(),
                            reader.make(Opcode::SharedLoad, {stage}, kernel_.type(tile.root->result())));
       redirect_mmas(tile, stage);
@@ -116,7 +121,7 @@ class Pipeliner {
                 Value number) {
     const Op& load = *part.load;
     Rewriter out = editor_.before(load);
-    Value stage = out.make(Opcode::Stage, {buffer, number}, tile.type);
+    Value stage = stage_of(out, buffer, number, tile);
     if (&load != tile.root)
       stage = out.make(Opcode::SharedView, {stage}, part.type, {{Attr::Offset, part.offset}});
     if (load.code == Opcode::LoadPtr) {

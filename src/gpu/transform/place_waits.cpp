@@ -199,7 +199,11 @@ bool can_overlap_iterations(const KernelAnalysis& kernel, const Op& loop) {
   int64_t accumulating = 0;
   for (size_t slot = 0; slot < loop.carried().size(); ++slot)
     accumulating += std::ssize(accumulating_chain(kernel, loop, slot));
-  return accumulating > 0 && accumulating == std::ranges::count_if(ops, is_mma) &&
+  const auto has_one_stage = [&](const Op& op) {
+    return op.code == Opcode::ConsumerWait &&
+           kernel.dataflow.definition(op.operands[0])->attrs.get(Attr::MinStages) < 2;
+  };
+  return std::ranges::none_of(ops, has_one_stage) && accumulating > 0 && accumulating == std::ranges::count_if(ops, is_mma) &&
          !awaits_a_pipeline_twice(loop.body()) &&
          std::ranges::none_of(ops, [](const Op& op) { return op.family() == ir::Family::Control; });
 }

@@ -30,7 +30,8 @@ class CopySelector {
         context_(context),
         target_(context.target),
         threads_(consumer_threads(kernel)),
-        needs_(dataflow_) {
+        needs_(dataflow_),
+        steering_(loads_that_steer(dataflow_)) {
     ir::walk(kernel.body, [&](const Op& op) {
       for (size_t operand = 0; is_mma(op) && operand < 2; ++operand)
         for (const Op* load : kernel_.sources.loads_behind(dataflow_, op.operands[operand]))
@@ -76,6 +77,10 @@ class CopySelector {
   }
 
   bool is_worth_starting_early(const StagedTile& tile) {
+    const auto is_index = [&](const StagedTile::Part& part) {
+      return is_index_load(kernel_.function, *part.load) && steering_.contains(part.load);
+    };
+    if (std::ranges::any_of(tile.parts, is_index)) return false;
     if (feeds_mma(tile))
       return is_in_loop(tile) || (has_producer_ && feeds_wgmma(tile) && !tile.is_read_by_threads());
     const Op* loop = owner_of(tile);
@@ -249,7 +254,7 @@ class CopySelector {
     const std::variant<Copy, Obstacle> choice = choose(*tile, not_tma);
     if (const auto* obstacle = std::get_if<Obstacle>(&choice)) {
       if (is_load(root) && is_slow_without_a_pipeline(*tile))
-        context_.note(root, "the load is not started ahead", *obstacle);
+        context_.note(root, kNotStartedAhead, *obstacle);
       return;
     }
     if (not_tma && feeds_wgmma(*tile))
@@ -277,7 +282,7 @@ class CopySelector {
 
   void drop_for_want_of_memory(size_t index) {
     if (is_slow_without_a_pipeline(tiles_[index]))
-      context_.note(*tiles_[index].first_load, "the load is not started ahead",
+      context_.note(*tiles_[index].first_load, kNotStartedAhead,
                     {"the pipelines' stages do not fit in shared memory", "use smaller tiles"});
     set_copy(tiles_[index], Copy::None);
     tiles_.erase(tiles_.begin() + number(index));
@@ -295,7 +300,7 @@ class CopySelector {
   int64_t bytes_needed(int pinned) const {
     int64_t pipelined = 0, staged = 0;
     for (const PipelineUse& pipeline : group_into_pipelines(kernel_, tiles_))
-      pipelined += pipeline.stage_bytes() * min_stages(pipeline.copy, pipeline.is_innermost, pinned) +
+      pipelined += pipeline.stage_bytes() * pipeline.min_stages(pinned) +
                    kPipelineOverhead;
     std::set<std::pair<const Op*, size_t>> in_place;
     for (const StagedTile& tile : tiles_)
@@ -312,12 +317,24 @@ class CopySelector {
     return pipelined + staged + kSwizzleAlignment;
   }
 
+  /// A loop with two MMAs can load the operand of one while the other runs. Even a single stage that TMA fills is
+  /// faster than threads that do.
+  void try_single_stages() {
+    std::vector<ir::Attributes*> marked;
+    for (const StagedTile& tile : tiles_)
+      if (copy_of(*tile.root) == Copy::Tma && feeds_mma(tile) && is_in_loop(tile))
+        marked.emplace_back(&Editor::modify(*tile.root).attrs)->set(Attr::MinStages, 1);
+    if (bytes_needed(0) <= target_.shared_bytes) return;
+    for (ir::Attributes* attrs : marked) attrs->erase(Attr::MinStages);
+  }
+
   void fit_in_shared_memory() {
     while (!tiles_.empty() && bytes_needed(0) > target_.shared_bytes) {
       const auto least_gain = std::ranges::min_element(tiles_, {}, [&](const StagedTile& tile) {
         return std::tuple(feeds_mma(tile), is_in_loop(tile), -bytes_of(tile.type));
       });
-      drop_for_want_of_memory(least_gain - tiles_.begin());
+      if (feeds_mma(*least_gain)) try_single_stages();
+      if (bytes_needed(0) > target_.shared_bytes) drop_for_want_of_memory(least_gain - tiles_.begin());
     }
     const int pinned = context_.choices.stages;
     if (pinned > 0 && !tiles_.empty() && bytes_needed(pinned) > target_.shared_bytes)
@@ -355,6 +372,7 @@ class CopySelector {
   const Target& target_;
   ThreadShape threads_;
   ProducerNeeds needs_;
+  std::set<const Op*> steering_;
   std::map<const Op*, Unit> fed_units_;  ///< By load: the fastest unit among the MMAs that it feeds.
   bool has_producer_ = false;
   std::set<const Op*> decided_;

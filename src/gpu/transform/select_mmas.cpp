@@ -44,7 +44,9 @@ void select_mmas(ir::Function& kernel, PassContext& context) {
     const Unit unit = fastest_unit(kernel, op, context);
     // FP8 tensor cores keep only about 14 bits of a sum, so ordinary additions take over after short runs of
     // K.
-    const bool promotes = unit != Unit::Fma && op.code == Opcode::MmaF &&
+    const bool is_one_run = unit == Unit::Wgmma && analysis.dataflow.splat(op.operands[2]) == 0 &&
+                            mma_shape(kernel, op).k <= kPartialK;
+    const bool promotes = unit != Unit::Fma && op.code == Opcode::MmaF && !is_one_run &&
                           kernel.type(op.operands[0]).element.bytes() == 1 &&
                           !op.attrs.flag(Attr::FastAccumulation);
     op.code = Opcode::Mma;

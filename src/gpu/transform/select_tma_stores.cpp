@@ -1,6 +1,6 @@
 #include "gpu/layout/mma_layouts.h"
 #include "gpu/transform/scheduling_passes.h"
-#include "gpu/transform/staged_tiles.h"
+#include "gpu/transform/shared_budget.h"
 #include "gpu/transform/tensor_access.h"
 #include "transform/editor.h"
 #include "transform/passes.h"
@@ -26,25 +26,7 @@ Value unconverted(const analysis::Dataflow& dataflow, Value value) {
   return keeps_positions ? unconverted(dataflow, op->operands[0]) : value;
 }
 
-/// With the fewest stages.
-int64_t shared_bytes_taken(const KernelAnalysis& kernel) {
-  int64_t pipelined = 0, staged = 0;
-  const auto bytes_at = [&](Value shared) {
-    return round_up(bytes_of(kernel.type(shared)), kSwizzleAlignment);
-  };
-  ir::walk(kernel.function.body, [&](const Op& op) {
-    if (op.code == Opcode::Pipeline) pipelined += kPipelineOverhead;
-    if (op.code == Opcode::AllocShared && op.operands[0])
-      pipelined +=
-          bytes_at(op.result()) * kernel.dataflow.definition(op.operands[0])->attrs.get(Attr::MinStages);
-    int64_t bytes = 0;
-    for (const Value operand : is_mma(op) ? op.operands : std::vector<Value>{})
-      if (kernel.type(operand).is_shared() && !pipeline_of(kernel.dataflow, operand))
-        bytes += bytes_at(operand);
-    staged = std::max(staged, bytes);
-  });
-  return pipelined + staged + kSwizzleAlignment;
-}
+bool is_ordered(const Op& op) { return op.attrs.flag(Attr::Follows) || op.attrs.flag(Attr::Precedes); }
 
 std::variant<ir::Attributes, Obstacle> tensor_map_for(const KernelAnalysis& kernel, const Target& target,
                                                       const Op& store, const ir::Type& tile) {
@@ -57,7 +39,9 @@ std::variant<ir::Attributes, Obstacle> tensor_map_for(const KernelAnalysis& kern
       columns * bytes < 32)
     return Obstacle{"its rows are not those of the accumulator",
                     "store to an array whose last axis is contiguous, at least 32 bytes of a row at a time"};
-  if (store.attrs.flag(Attr::Follows) || store.attrs.flag(Attr::Precedes))
+  // A store in a loop over tiles follows only itself, and that one has long finished.
+  if (is_ordered(store) &&
+      transform::has_op(kernel.function.body, [&](const Op& op) { return &op != &store && is_ordered(op); }))
     return Obstacle{"it is ordered with another access",
                     "store once, to an array that the kernel does not read"};
   const analysis::ViewAxis row = analysis::accessed_view(kernel.dataflow, store).axes[access.order[0]];
@@ -65,8 +49,8 @@ std::variant<ir::Attributes, Obstacle> tensor_map_for(const KernelAnalysis& kern
     return Obstacle{"its rows are not a multiple of 16 bytes long, and TMA would write past their ends",
                     "pad the array's rows to a multiple of 16 bytes"};
   if (!access.is_known_to_host)
-    return Obstacle{"its view is not a whole argument",
-                    "slice the array before the launch, not in the kernel"};
+    return Obstacle{"its view is neither an argument nor a slice of one along an outer axis",
+                    "pass one array, and index it"};
   ir::Attributes attrs = Box{columns, kStoreBoxRows, columns * bytes}.attributes(access);
   attrs.set(Attr::AType, number(kernel.type(store.operands[1]).scalar()));
   return attrs;
@@ -79,7 +63,7 @@ void select_tma_stores(ir::Function& kernel, PassContext& context) {
     return;
   const KernelAnalysis analysis(kernel);
   const int64_t buffer_bytes = consumer_threads(kernel).warps * kStoreBoxesPerWarp * kStoreBoxBytes;
-  const bool has_room = shared_bytes_taken(analysis) + buffer_bytes <= context.target.shared_bytes;
+  const bool has_room = least_shared_bytes(analysis) + buffer_bytes <= context.target.shared_bytes;
   transform::Editor editor(kernel);
   ir::walk(kernel.body, [&](const Op& op) {
     if (op.code != Opcode::StoreView) return;
@@ -98,6 +82,7 @@ void select_tma_stores(ir::Function& kernel, PassContext& context) {
                  std::get<ir::Attributes>(map))};
     operands.insert(operands.end(), op.list().begin(), op.list().end());
     out.add(Opcode::TmaStore, operands);
+    set_flag(out.last().attrs, Attr::Follows, op.attrs.flag(Attr::Follows));
     editor.erase(op);
   });
   editor.apply();

@@ -21,6 +21,9 @@ using transform::Cloner;
 using transform::Rewriter;
 using transform::types_of;
 
+/// In bytes, for all of a loop's. Such a loop's iterations are shorter than the latency of memory, but not of L2.
+constexpr int64_t kSmallLoads = 2048, kIterationsInMemoryLatency = 8;
+
 /// The loop's state for the iteration that is copied next: its counter, the carried values that addresses
 /// depend on, and the tiles that were last loaded into registers.
 using State = std::vector<Value>;
@@ -69,7 +72,7 @@ class Skewer {
         editor.erase(op);
     }
     Rewriter issue = wait_ ? editor.after(last_before_copies()) : top;
-    const State next = advance(issue, state);
+    const State next = has_only_small_loads() ? load_next(issue, state) : advance(issue, state);
 
     pass_on(loop.regions[0], next);
     loop.operands.insert(loop.operands.end(), initial.begin(), initial.end());
@@ -162,6 +165,33 @@ class Skewer {
     // Past the end the stage stays empty, so that the oldest is always as many commits back.
     if (wait_) out.add(Opcode::ProducerCommit, {pipeline()});
     return result;
+  }
+
+  bool has_only_small_loads() const {
+    int64_t bytes = 0;
+    for (const Op* load : loads_) bytes += bytes_of(dataflow_.function().type(load->result()));
+    return !wait_ && slice_.carried.empty() && bytes <= kSmallLoads;
+  }
+
+  /// As `advance`, but with no branch to part the loads from the work that hides them. The last iteration loads
+  /// its own tiles again.
+  State load_next(Rewriter& out, State state) const {
+    const Value counter = loop_.body().arguments[0], step = loop_.operands[2];
+    const Value has_next = is_below(out, step, out.binary(Opcode::SubI, loop_.operands[1], counter), false);
+    Cloner next(out.function());
+    next.bind(counter, out.select(has_next, out.binary(Opcode::AddI, counter, step), counter));
+    for (const Op* op : slice_.ops) out.append(next.clone(*op)).attrs.erase(Attr::Copy);
+    for (size_t i = 0; i < loads_.size(); ++i) state[1 + i] = next[loads_[i]->result()];
+    const bool has_index_loads =
+        std::ranges::any_of(slice_.ops, [&](const Op* op) { return is_load(*op) && !contains(loads_, op); });
+    if (target_.dialect != Dialect::Cuda || transform::has_op(loop_.body(), is_mma) || has_index_loads) return state;
+
+    Cloner later(out.function());
+    const Value distance = out.constant(out.type(step).scalar(), kIterationsInMemoryLatency);
+    later.bind(counter, out.binary(Opcode::AddI, counter, out.binary(Opcode::MulI, step, distance)));
+    for (const Op* op : slice_.ops)
+      is_load(*op) ? add_prefetch(out, later.clone(*op)) : void(out.append(later.clone(*op)));
+    return state;
   }
 
   static void pass_on(ir::Block& block, const State& state) {

@@ -30,6 +30,7 @@ void specialize_warps(ir::Function& kernel, PassContext& context) {
   // Four more warps leave no registers for a second CTA.
   if (!has_tiles || !kernel.attrs.has(Attr::StagesForTwo)) return;
   kernel.attrs.erase(Attr::StagesForTwo);
+  kernel.attrs.erase(Attr::Occupancy);
   context.followed_hints.erase("occupancy");
 }
 

@@ -153,6 +153,8 @@ bool are_alike(const KernelAnalysis& kernel, const StagedTile& a, const StagedTi
                                    analysis::accessed_view(kernel.dataflow, *part.load).base)
                              : Value{});
   };
+  if (a.is_cramped() && b.is_cramped())
+    return a.type.element == b.type.element && a.type.size() == b.type.size();
   return a.type == b.type && std::ranges::equal(a.parts, b.parts, {}, array_of, array_of);
 }
 
@@ -219,7 +221,7 @@ std::vector<PipelineUse> group_into_pipelines(const KernelAnalysis& kernel,
   for (const Batch& batch : batches) {
     const ir::Block* block = kernel.dataflow.block_of(*batch.first_load);
     const bool is_crowded =
-        in_block[block] > kMaxPipelinesOfABlock || bytes_in_block[block] >= kMaxStageBytesOfABlock;
+        batch.tiles[0]->is_cramped() || in_block[block] > kMaxPipelinesOfABlock || bytes_in_block[block] >= kMaxStageBytesOfABlock;
     auto pipeline = std::ranges::find_if(pipelines, [&](const PipelineUse& other) {
       return is_by_producer(other.copy) && std::ranges::all_of(other.batches, [&](const Batch& earlier) {
                return can_follow(kernel, earlier, batch, is_crowded);
@@ -233,9 +235,9 @@ std::vector<PipelineUse> group_into_pipelines(const KernelAnalysis& kernel,
   return pipelines;
 }
 
-int64_t min_stages(Copy copy, bool is_innermost, int pinned) {
+int64_t PipelineUse::min_stages(int pinned) const {
   if (copy == Copy::Registers) return 1;
-  return is_innermost || copy == Copy::Async ? codegen::pinned_or(pinned, 2) : 1;
+  return is_innermost || copy == Copy::Async ? codegen::pinned_or(pinned, batches[0].tiles[0]->is_cramped() ? 1 : 2) : 1;
 }
 
 }  // namespace anytile::gpu

@@ -26,6 +26,8 @@ struct StagedTile {
   const Op* first_load;
   const Op* last_use;  ///< Of its stage, in the block of `root`.
 
+  /// Shared memory is so short that it may get one stage, and take turns in that with other tiles.
+  bool is_cramped() const { return root->attrs.get(Attr::MinStages) == 1; }
   bool is_read_by_threads() const {
     return std::ranges::any_of(uses, [](const Use& use) { return !use.in_place; });
   }
@@ -48,6 +50,8 @@ struct PipelineUse {
   bool is_innermost = false;
 
   int64_t stage_bytes() const;
+  /// With fewer, nothing would overlap, or the kernel's pinned number would not be followed.
+  int64_t min_stages(int pinned) const;
 };
 
 /// `tiles` are in program order, and their loads have a `copy`.
@@ -58,7 +62,5 @@ std::vector<PipelineUse> group_into_pipelines(const KernelAnalysis& kernel,
 /// scheduler.
 constexpr int64_t kPipelineOverhead = 512;
 
-/// With fewer, nothing would overlap, or the kernel's pinned number would not be followed.
-int64_t min_stages(Copy copy, bool is_innermost, int pinned);
 
 }  // namespace anytile::gpu

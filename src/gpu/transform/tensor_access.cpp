@@ -18,7 +18,61 @@ std::optional<Obstacle> why_not_along(const KernelAnalysis& kernel, const analys
   return std::nullopt;
 }
 
+/// The i32 that `wide` is an extension of, or the constant that it is.
+std::optional<analysis::Dimension> narrow_factor(const analysis::Dataflow& dataflow, Value wide) {
+  if (const std::optional<uint64_t> bits = dataflow.splat(wide))
+    return *bits <= INT32_MAX ? std::optional(analysis::Dimension{{}, number(*bits)}) : std::nullopt;
+  const Op* op = dataflow.definition(dataflow.without_assumptions(wide));
+  if (!op || op->code != Opcode::ExtI || !op->attrs.flag(Attr::Signed) ||
+      dataflow.function().type(op->operands[0]).scalar() != Scalar::I32)
+    return std::nullopt;
+  return analysis::Dimension{op->operands[0]};
+}
+
+/// Whether `extent` is 32 bits of the distance from `start` to a stop. That is how an array with 32-bit indices is
+/// sliced by 64-bit numbers, so they fit too.
+bool counts_from(const analysis::Dataflow& dataflow, Value extent, Value start) {
+  const Op* narrowed = extent ? dataflow.definition(dataflow.without_assumptions(extent)) : nullptr;
+  const Op* distance = narrowed && narrowed->code == Opcode::TruncI ? dataflow.definition(narrowed->operands[0]) : nullptr;
+  return distance && distance->code == Opcode::SubI && distance->operands[1] == start;
+}
+
+bool is_same_number(const analysis::Dataflow& dataflow, analysis::Dimension a, analysis::Dimension b) {
+  return a.value && b.value ? dataflow.without_assumptions(a.value) == dataflow.without_assumptions(b.value)
+                            : !a.value && b.is(a.constant);
+}
+
 }  // namespace
+
+std::optional<Slice> as_slice(const KernelAnalysis& kernel, const analysis::View& view) {
+  const analysis::Dataflow& dataflow = kernel.dataflow;
+  const auto is_known = [&](analysis::Dimension number) { return !number.value || dataflow.parameter(number.value); };
+  const auto fits = [&](size_t sliced) {
+    return std::ranges::all_of(view.axes, [&](const analysis::ViewAxis& axis) {
+      return is_known(axis.stride) && (&axis == &view.axes[sliced] || is_known(axis.extent));
+    });
+  };
+  if (dataflow.parameter(view.base)) {
+    const size_t axis = std::ranges::find_if_not(view.axes, is_known, &analysis::ViewAxis::extent) - view.axes.begin();
+    return axis < view.axes.size() && fits(axis) ? std::optional(Slice{view.base, axis, {}}) : std::nullopt;
+  }
+  const Op* offset = dataflow.definition(dataflow.without_assumptions(view.base));
+  if (!offset || offset->code != Opcode::Offset || !dataflow.parameter(offset->operands[0]) ||
+      kernel.facts[offset->operands[0]].divisibility < kTmaAlignment)
+    return std::nullopt;
+  const Op* product = dataflow.definition(dataflow.without_assumptions(offset->operands[1]));
+  if (!product || product->code != Opcode::MulI || kernel.type(product->result()).scalar() != Scalar::I64)
+    return std::nullopt;
+  for (const size_t side : {0, 1}) {
+    const auto start = narrow_factor(dataflow, product->operands[side]),
+               stride = narrow_factor(dataflow, product->operands[1 - side]);
+    for (size_t axis = 0; stride && axis < view.axes.size(); ++axis)
+      if (is_same_number(dataflow, *stride, view.axes[axis].stride) && fits(axis) &&
+          (start || counts_from(dataflow, view.axes[axis].extent.value, product->operands[side])))
+        return Slice{offset->operands[0], axis, start.value_or(analysis::Dimension{product->operands[side]})};
+  }
+  return std::nullopt;
+}
 
 std::variant<TensorAccess, Obstacle> describe_to_tma(const KernelAnalysis& kernel, const Target& target,
                                                      const Op& access) {
@@ -53,6 +107,11 @@ std::variant<TensorAccess, Obstacle> describe_to_tma(const KernelAnalysis& kerne
                       "pad the array's rows to a multiple of 16 bytes"};
     result.is_known_to_host &= is_known_to_host(along.extent.value) && is_known_to_host(along.stride.value);
   }
+  const std::optional<Slice> slice = result.is_known_to_host ? std::nullopt : as_slice(kernel, view);
+  if (slice && &view.axes[slice->axis] != &inner && view.axes.size() < kTmaMaxRank) {
+    result.is_known_to_host = true;
+    result.sliced_axis = std::ranges::find(result.order, number(slice->axis)) - result.order.begin();
+  }
   return result;
 }
 
@@ -70,7 +129,9 @@ bool view_varies_in(const analysis::Dataflow& dataflow, const Op& loop, Value vi
 ir::Attributes Box::attributes(const TensorAccess& access) const {
   ir::Integers extents{inner, outer};
   extents.resize(access.order.size(), 1);
-  return {{Attr::Box, extents}, {Attr::Order, access.order}, {Attr::Swizzle, swizzle_bytes}};
+  ir::Attributes attrs{{Attr::Box, extents}, {Attr::Order, access.order}, {Attr::Swizzle, swizzle_bytes}};
+  if (access.sliced_axis) attrs.set(Attr::Axis, *access.sliced_axis);
+  return attrs;
 }
 
 std::optional<Box> largest_box(const ir::Type& shared, const TensorAccess& access) {

@@ -7,11 +7,21 @@
 
 namespace anytile::gpu {
 
+/// A view that is a run of an argument along one axis, and has the argument's other extents and its strides.
+struct Slice {
+  Value array;
+  size_t axis;
+  analysis::Dimension start;
+};
+
+std::optional<Slice> as_slice(const KernelAnalysis& kernel, const analysis::View& view);
+
 /// A view as a tensor map describes it.
 struct TensorAccess {
   ir::Integers
       order;  ///< The tile axis of each axis of the map: the contiguous one, the tile's other, the rest.
   bool is_known_to_host = true;
+  std::optional<int64_t> sliced_axis = {};  ///< Of the map, if the host's map is for any slice along it.
 };
 
 /// Or why TMA cannot reach the view of `access`.

@@ -35,7 +35,11 @@ std::vector<const ir::Op*> TileSources::loads_behind(const analysis::Dataflow& d
   for (std::vector<ir::Value> work{value}; !work.empty();) {
     const Source& source = sources_[work.back()];
     work.pop_back();
-    if (!source.tile || !source.positions.is_permutation() || !seen.insert(source.tile).second) continue;
+    if (!source.tile || !seen.insert(source.tile).second) continue;
+    const ir::Type& type = dataflow.function().type(source.tile);
+    const bool is_packed = !type.element.is_float() &&
+                           std::popcount(source.positions.ignored()) <= exponent_of(4 * type.element.bytes());
+    if (!source.positions.is_permutation() && !is_packed) continue;
     const ir::Op* op = dataflow.definition(source.tile);
     if (op && op->family() == ir::Family::Read) loads.push_back(op);
     if (op && (op->is_elementwise() || op->code == ir::Opcode::Cat || op->code == ir::Opcode::Extract))

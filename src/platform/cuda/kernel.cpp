@@ -46,6 +46,7 @@ TensorDescription describe(const codegen::TensorMapPlan& plan, ir::Arguments arg
     tensor.strides[axis] = value(plan.strides[axis]) * plan.element_bytes;
     tensor.box[axis] = plan.box[axis];
   }
+  tensor.base -= plan.lead * tensor.strides[tensor.rank - 1];
   return tensor;
 }
 
@@ -89,9 +90,8 @@ uint64_t tile_counter(const StreamScope& scope, std::optional<StreamBuffer>& own
 /// Owns the attributes that its CUlaunchConfig points to.
 class Configuration {
  public:
-  Configuration(const codegen::LaunchPlan& plan, unsigned cluster, void* stream) {
-    config_.blockDimX = plan.threads;
-    config_.blockDimY = config_.blockDimZ = 1;
+  Configuration(const codegen::LaunchPlan& plan, unsigned cluster, void* stream, unsigned blocks_in_cta = 1) {
+    std::tie(config_.blockDimX, config_.blockDimY, config_.blockDimZ) = std::tuple(plan.threads, blocks_in_cta, 1);
     config_.sharedMemBytes = plan.shared_bytes;
     config_.hStream = static_cast<CUstream>(stream);
     if (cluster > 1) add(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION).clusterDim = {cluster, 1, 1};
@@ -177,10 +177,10 @@ bool Kernel::launch(const StreamScope& scope, const ir::Grid& users_grid, ir::Ar
   if (!loaded.has_room) return false;
   const bool multicasts = plan_.cluster > 1 && loaded.persistent_ctas_in_clusters > 0 &&
                           ir::block_count(grid) % plan_.cluster == 0;
-  const int64_t ctas = multicasts ? loaded.persistent_ctas_in_clusters : loaded.persistent_ctas;
-  const ir::Grid launched = plan_.is_persistent
-                                ? ir::Grid{std::min(ir::block_count(grid), ctas), 1, 1}
-                                : ir::Grid{grid[0] * plan_.ctas_per_tile_block, grid[1], grid[2]};
+  const int cluster = multicasts ? plan_.cluster : plan_.ctas_per_tile_block;
+  const int64_t ctas = cluster > 1 ? loaded.persistent_ctas_in_clusters : loaded.persistent_ctas;
+  const int64_t blocks_in_cta = plan_.blocks_in_cta(grid, loaded.persistent_ctas);
+  const ir::Grid launched = plan_.launched(grid, ctas, blocks_in_cta);
   if (launched[0] > INT32_MAX)
     fail("a kernel with tiles this large has at most {} blocks along x",
          INT32_MAX / plan_.ctas_per_tile_block);
@@ -196,7 +196,7 @@ bool Kernel::launch(const StreamScope& scope, const ir::Grid& users_grid, ir::Ar
   for (const TensorMap& map : maps) launch.add(&map);
   if (plan_.has_tile_counter) launch.add(&counter);
 
-  Configuration configuration(plan_, multicasts ? plan_.cluster : plan_.ctas_per_tile_block, scope.stream());
+  Configuration configuration(plan_, cluster, scope.stream(), blocks_in_cta);
   launch.run([&](const ir::Grid& blocks, void** parameters) {
     check(driver().cuLaunchKernelEx(configuration.for_grid(blocks[0], blocks[1], blocks[2]),
                                     static_cast<CUfunction>(loaded.function->handle), parameters, nullptr),

@@ -91,14 +91,14 @@ bool is_sound(const codegen::TensorMapPlan& map, size_t parameters) {
            });
   };
   return map.base_parameter < parameters && contains(std::array{1, 2, 4, 8}, map.element_bytes) &&
-         contains(std::array{0, 32, 64, 128}, map.swizzle_bytes) && map.box.size() <= 5 &&
+         contains(std::array{0, 32, 64, 128}, map.swizzle_bytes) && !map.box.empty() && map.box.size() <= 5 &&
          is_for_each_axis(map.extents) && is_for_each_axis(map.strides);
 }
 
 /// The host indexes and divides by these numbers.
 bool is_sound(const codegen::LaunchPlan& plan) {
   return plan.fastest_axis < 3 && plan.workspace_bytes >= 0 && plan.cluster > 0 &&
-         plan.ctas_per_tile_block > 0 &&
+         plan.ctas_per_tile_block > 0 && plan.blocks_per_cta > 0 &&
          std::ranges::all_of(plan.tensor_maps, [&](const codegen::TensorMapPlan& map) {
            return is_sound(map, plan.parameter_bytes.size());
          });
