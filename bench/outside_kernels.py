@@ -60,6 +60,10 @@ def compile_and_compare(launch: RecordedLaunch) -> Row:
             row[f"{backend} error"] = str(error)[:300]
             continue
         row[backend] = math.inf
+        try:
+            torch.cuda.synchronize()
+        except RuntimeError as error:
+            raise SystemExit(f"{launch.name} of {launch.test} faults on {backend}") from error
         samples.append([memory[:: len(memory) // 2**22 | 1].clone() for memory in memories])
     if len(samples) == 2:
         row["difference"] = max(map(_distance, *samples))

@@ -20,6 +20,8 @@ struct HostValue {
   bool operator==(const HostValue&) const = default;
 };
 
+constexpr int64_t kWindowRows = int64_t{1} << 30, kWindowWrap = int64_t{1} << 34;
+
 /// How to build one TMA descriptor. Axis 0 is the contiguous one.
 struct TensorMapPlan {
   size_t base_parameter = 0;
@@ -29,7 +31,9 @@ struct TensorMapPlan {
   std::vector<uint32_t> box;
   int swizzle_bytes = 0;
   bool rounds_to_tf32 = false;
-  int64_t lead = 0;  ///< The map starts so many steps of its last axis before the array.
+  /// The last stride is `kWindowWrap` bytes less the one that is given, so that `kWindowRows` steps along that axis
+  /// wrap round the address space and end as many steps of the given stride back.
+  bool steps_back = false;
   bool operator==(const TensorMapPlan&) const = default;
 };
 

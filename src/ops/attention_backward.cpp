@@ -20,26 +20,20 @@ enum Statistic : int {
   kStatistics,
 };
 
-/// The statistics of one tile of queries. The array is padded to whole tiles, since the loops that read it
-/// have no registers to spare for masks.
+/// The statistics of one tile of queries. The array is padded to whole tiles.
 template <typename T>
 struct QueryStatistics {
   const Array<T, 4>& all;
   Int batch, head, tile;
   int queries;
 
-  Tile<T, 1> load(Statistic which) const { return read(which, tile * queries + arange(queries)); }
+  Tile<T, 1> load(Statistic which) const { return reshape(anytile::load(all, {batch, head, int{which}, tile}, {1, 1, 1, queries}), {queries}); }
   /// This tile of queries must lie within one tile of `prepare_kernel`.
-  Scalar<bool> has_largest() const { return read(kHasLargest, tile * queries) != 0; }
+  Scalar<bool> has_largest() const { return gather(all, std::tuple{batch, head, int{kHasLargest}, tile * queries}, {.check_bounds = false}) != 0; }
   void store(Statistic which, const Tile<T, 2>& column) const {
     anytile::store(all, {batch, head, int{which}, tile}, reshape(column, {1, 1, 1, queries}));
   }
 
- private:
-  template <size_t Rank>
-  Tile<T, Rank> read(Statistic which, const Tile<int, Rank>& query) const {
-    return gather(all, std::tuple{batch, head, int{which}, query}, {.check_bounds = false});
-  }
 };
 
 /// The statistics usually follow from the results of the forward pass. But a rounded logsumexp has too few
@@ -144,11 +138,6 @@ void keys_kernel(const ArrayAs<T, 4>& grad, const ArrayAs<T, 4>& q, const ArrayA
     const Int i = first + iteration / group, head = key_head * group + iteration % group;
     const QueryStatistics<T> statistics{all_statistics, batch, head, i, tile.queries};
     const Scalar<bool> has_largest = statistics.has_largest();
-    const auto offsets = statistics.load(kOffset);
-    // An early load hides its latency, but wide accumulators leave no registers to keep the result during the
-    // MMAs.
-    std::optional<Tile<T, 1>> means;
-    if (tile.features + tile.value_features < 256) means.emplace(statistics.load(kMeanSlope));
     const Stored queries = q.load_stored({batch, head, i, 0}, {tile.queries, tile.features});
     const Stored grads = grad.load_stored({batch, head, i, 0}, {tile.queries, tile.value_features});
     auto scores = scores_of<T>(keys, queries, {tile.keys, tile.queries}, sign);
@@ -158,10 +147,10 @@ void keys_kernel(const ArrayAs<T, 4>& grad, const ArrayAs<T, 4>& q, const ArrayA
       const auto first_to_see = diagonal - i * tile.queries + as_column(arange(tile.keys));
       if (causal) scores = where(arange(tile.queries) >= first_to_see, scores, kLowest<T>);
     });
-    if (!means) means.emplace(statistics.load(kMeanSlope));
+    const auto offsets = statistics.load(kOffset), means = statistics.load(kMeanSlope);
     const auto weights = power_of_two(scores * to_exponent - offsets);
     if (grad_v) for_values.add_mma(v.convert(weights), grads);
-    if (grad_k) for_keys.add_mma(k.convert(weights * (slopes - *means)), queries);
+    if (grad_k) for_keys.add_mma(k.convert(weights * (slopes - means)), queries);
   };
   loop_in_runs(0, count * group, has_runs, add_queries, [&] {
     for_keys.end_run();

@@ -1,6 +1,7 @@
 // Loads, stores and copies, by threads and by TMA.
 #include <cstring>
 
+#include "codegen/generated_kernel.h"
 #include "simulator/machine.h"
 
 namespace anytile::simulator {
@@ -53,7 +54,7 @@ void for_each_in_box(const Op& op, const TensorMap& map, std::span<const int64_t
       if (map.extents[axis] < 1 || (axis > 0 && map.strides[axis] * bytes % 16 != 0))
         fail("TMA is given an array that it does not take");
       is_inside &= coordinate >= 0 && coordinate < map.extents[axis];
-      address += coordinate * map.strides[axis] * bytes;
+      address += static_cast<uint64_t>(coordinate) * map.strides[axis] * bytes;
     }
     visit(swizzled(start + i * bytes, swizzle), is_inside ? global_bytes(address, bytes) : nullptr);
   }
@@ -142,7 +143,8 @@ void define_tensor_map(Thread& thread, const Op& op) {
   for (const ir::Value number : op.list())
     (map.extents.size() < op.list().size() / 2 ? map.extents : map.strides)
         .push_back(sign_extend(thread[number], ir::bit_width(type_of(thread, number).scalar())));
-  map.base -= op.attrs.get(Attr::Offset) * map.strides.back() * ir::byte_size(op.attrs.get<ir::Scalar>(Attr::AType));
+  if (op.attrs.flag(Attr::Reverse))
+    map.strides.back() = codegen::kWindowWrap / ir::byte_size(op.attrs.get<ir::Scalar>(Attr::AType)) - map.strides.back();
   thread.cta->tensor_maps[thread[is_hosts ? op.result() : op.operands[0]]] = map;
 }
 

@@ -85,7 +85,7 @@ Val offset_in(Context& context, const SharedTile& tile, const Layout& layout, in
   };
   Val swizzled = map_bits(placed.threads(), context.thread) ^ known(mixed);
   if (shift.variable) swizzled = swizzled ^ shift.variable;
-  return tile.base + (swizzled + known(~mixed)) * element_bytes;
+  return tile.base + swizzled * element_bytes + known(~mixed) * element_bytes;
 }
 
 ir::Integers lane_offsets(const SharedTile& tile, const Layout& layout, int element_bytes) {

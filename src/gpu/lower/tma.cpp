@@ -1,5 +1,6 @@
 // Tensor maps, and loads and stores by TMA.
 #include "gpu/layout/mma_layouts.h"
+#include "codegen/generated_kernel.h"
 #include "gpu/lower/operations.h"
 #include "gpu/lower/shared_memory.h"
 #include "gpu/transform/tensor_access.h"
@@ -13,7 +14,7 @@ const Op& map_of(const Context& context, const Op& access) {
 
 ir::Attributes description_of(const Op& map) {
   ir::Integers box = map.attrs.integers(Attr::Box);
-  if (map.attrs.has(Attr::Axis)) box.push_back(1);
+  if (map.attrs.has(Attr::Axis)) box.insert(box.end(), {1, 1});
   return {{Attr::AType, map.attrs.get(Attr::AType)},
           {Attr::Box, box},
           {Attr::Swizzle, map.attrs.get(Attr::Swizzle)}};
@@ -37,8 +38,9 @@ std::optional<Slice> slice_in(const Context& context, const Op& map) {
              : std::nullopt;
 }
 
-/// One map serves every slice of an array. The sliced axis is only a tile long, and an added axis with the same
-/// stride slides that window along the array; see `corner_of`.
+/// One map serves every slice of an array. Its sliced axis is a window of a fixed length. One added axis slides the
+/// window's end along the array, and another takes the window's length off the address again. Starting the map
+/// before the array would be simpler, but TMA touches a map's start for what lies outside it.
 Val host_map(Context& context, const Op& map) {
   const auto known = [&](analysis::Dimension dimension) {
     return dimension.value ? context.scalars[dimension.value]
@@ -48,11 +50,13 @@ Val host_map(Context& context, const Op& map) {
   std::vector<Val> operands{base_of(context, map)};
   ir::Attributes attrs = description_of(map);
   if (const std::optional<Slice> slice = slice_in(context, map)) {
-    analysis::ViewAxis& window = axes[map.attrs.get(Attr::Axis)];
-    window.extent = {{}, window.tile};
-    attrs.set(Attr::Offset, window.tile);
+    const auto window = map.attrs.get<size_t>(Attr::Axis);
+    const analysis::Dimension stride = axes[window].stride;
+    axes[window].extent = {{}, codegen::kWindowRows};
+    axes.insert(axes.end(), {{.extent = {{}, int64_t{1} << 31}, .stride = stride},
+                             {.extent = {{}, codegen::kWindowRows + 1}, .stride = stride}});
+    set_flag(attrs, Attr::Reverse);
     operands[0] = context.scalars[slice->array];
-    axes.push_back({.extent = {{}, int64_t{1} << 31}, .stride = window.stride});
   }
   for (const auto member : {&analysis::ViewAxis::extent, &analysis::ViewAxis::stride})
     for (const analysis::ViewAxis& axis : axes) operands.push_back(known(axis.*member));
@@ -106,8 +110,9 @@ std::vector<Val> corner_of(Context& context, const Op& access) {
     const auto axis = map.attrs.get<size_t>(Attr::Axis);
     const Val first = corner[axis], extent = maximum(context.dimension(axes[axis].extent, Scalar::I32), 0, true);
     const Val inside = minimum(maximum(extent - first, 0, true), axes[axis].tile);
-    corner[axis] = context.out.i32(axes[axis].tile) - inside;
-    corner.push_back(context.dimension(slice->start, Scalar::I32) + first + inside);
+    const Val rows = context.out.i32(codegen::kWindowRows);
+    corner[axis] = rows - inside;
+    corner.insert(corner.end(), {context.dimension(slice->start, Scalar::I32) + first + inside, rows});
   }
   return corner;
 }

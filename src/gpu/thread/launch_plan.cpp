@@ -17,7 +17,7 @@ codegen::TensorMapPlan tensor_map_plan(const analysis::Dataflow& dataflow, const
                               .box = {box.begin(), box.end()},
                               .swizzle_bytes = map.attrs.get<int>(Attr::Swizzle),
                               .rounds_to_tf32 = dataflow.function().type(map.operands[0]).scalar() != scalar,
-                              .lead = map.attrs.get(Attr::Offset)};
+                              .steps_back = map.attrs.flag(Attr::Reverse)};
   for (size_t i = 0; i < map.list().size(); ++i)
     (i < box.size() ? plan.extents : plan.strides)
         .push_back({dataflow.parameter(map.list()[i]), number(dataflow.splat(map.list()[i]).value_or(0))});

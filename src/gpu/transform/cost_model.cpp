@@ -13,6 +13,8 @@ constexpr double kTensorRate = 4096, kVectorRate = 128, kSharedBytes = 128, kL2B
 // In cycles, fitted to an H100's times for matmul, gated matmuls and attention at 30 tile sizes.
 constexpr double kRefillLatency = 1400, kGapAfterMmas = 60, kGapAfterVectorWork = 300,
                  kExchangeBetweenGroups = 1500, kBarriersOfAGroup = 8, kSpilledRegister = 16;
+constexpr double kAddressOfALoad = 60, kReductionAcrossWarps = 150;
+constexpr int64_t kLargestLoadByThreads = 1024;
 constexpr double kAssumedTrips = 16;
 constexpr int64_t kStoreBufferBytes = 16 << 10;
 constexpr double kOtherRegisters = 32, kRegistersOfAPartialSum = 64, kRegistersOfOneGroup = 255, kRegistersBesideAnotherCta = 184;
@@ -38,6 +40,13 @@ CostModel::CostModel(const KernelAnalysis& kernel, const Target& target)
   const ir::Function& function = kernel.function;
   const auto add_step = [&](const ir::Block& block) {
     Step step{.repeats = std::pow(kAssumedTrips, kernel.dataflow.loop_depth(&block)), .mmas = {}};
+    const Op* owner = kernel.dataflow.owner(&block);
+    const bool is_loop = owner && owner->is_loop();
+    for (const Value value : is_loop ? owner->carried() : std::span<const Value>())
+      if (kernel.sources.is_materialised(value) && function.type(value).size() > kLargestLoadByThreads)
+        step.carried_bytes += bytes_of(function.type(value));
+    // In a kernel's own loop over tiles, neighbours do not run in step.
+    const bool may_multicast = kernel.dataflow.loop_depth(&block) < 2 || function.attrs.has(Attr::Pieces);
     for (const Op& op : block.ops) {
       if (is_mma(op)) {
         const ir::Value first = kernel.sources[op.operands[0]].tile;
@@ -47,10 +56,13 @@ CostModel::CostModel(const KernelAnalysis& kernel, const Target& target)
         step.mmas.push_back({mma_shape(function, op), function.type(op.operands[0]).element.bytes(),
                              !why_not_wgmma(mma_shape(function, op), function.type(op.operands[0]).scalar(),
                                             function.type(op.result()).scalar()),
-                             !is_loaded, op.attrs.flag(Attr::Promotes)});
+                             !is_loaded, op.attrs.flag(Attr::Promotes), !is_loop || kernel.dataflow.splat(op.operands[2])});
       } else if (op.family() == ir::Family::Read) {
+        if (bytes_of(function.type(op.result())) <= kLargestLoadByThreads) step.cycles_of_a_group += kAddressOfALoad;
         step.loaded_bytes += bytes_of(function.type(op.result()));
-        step.largest_load = std::max(step.largest_load, bytes_of(function.type(op.result())));
+        if (may_multicast) step.multicast_bytes = std::max(step.multicast_bytes, bytes_of(function.type(op.result())));
+      } else if (op.code == Opcode::Reduce && op.attrs.get(Attr::Axis) == 0) {
+        step.cycles_of_a_group += kReductionAcrossWarps;
       } else if (instructions_per_element(op) > 0 && !kernel.sources.is_rematerialised(op.result())) {
         step.vector_cycles += instructions_per_element(op) *
                               static_cast<double>(function.type(op.operands[0]).size()) / kVectorRate;
@@ -64,15 +76,17 @@ CostModel::CostModel(const KernelAnalysis& kernel, const Target& target)
 
 double CostModel::cycles_of(const Step& step, int groups, int ctas, int64_t stages) {
   const double threads = 32.0 * kWarpsInGroup * groups, loaded = static_cast<double>(step.loaded_bytes);
-  double tensor = 0, vector = step.vector_cycles, shared_bytes = loaded, registers = kOtherRegisters,
+  double tensor = 0, vector = step.vector_cycles, shared_bytes = loaded,
          gaps = kGapAfterMmas + (vector > 0 ? kGapAfterVectorWork : 0);
+  bool exchanges = false;
+  std::vector<double> of_each_mma{0, 0};  // The registers that it needs for a while.
   for (const Mma& mma : step.mmas) {
     const auto rows = static_cast<double>(mma.shape.batch * mma.shape.m),
                columns = static_cast<double>(mma.shape.n),
                k_bytes = static_cast<double>(mma.shape.k * mma.element_bytes);
     if (!mma.is_wgmma) {
       vector += rows * columns * static_cast<double>(mma.shape.k) / kVectorRate;
-      registers += rows * columns / threads;
+      of_each_mma.push_back(mma.is_fresh ? rows * columns / threads : 0);
       continue;
     }
     // As in wgmma_layout: groups take 64 rows each, then 64 columns or more, and then repeat each other.
@@ -80,23 +94,27 @@ double CostModel::cycles_of(const Step& step, int groups, int ctas, int64_t stag
                  copies = std::max(1.0, across / std::max(1.0, columns / 64));
     tensor += rows * columns * k_bytes * copies / kTensorRate;
     shared_bytes += rows / kWgmmaM * columns * k_bytes * copies;
-    registers += rows * columns * copies / threads;
+    double& registers = of_each_mma.emplace_back(rows * columns * (mma.is_fresh ? copies : copies - 1) / threads);
     if (mma.promotes) registers += std::min(rows * columns * copies / threads, kRegistersOfAPartialSum);
     if (!mma.has_computed_a) {
       shared_bytes += rows * k_bytes * across;
       continue;
     }
     registers += rows * k_bytes / 4 * across / threads;
-    if (across > 1) gaps += kExchangeBetweenGroups;
+    exchanges |= across > 1;
   }
+  if (exchanges) gaps += kExchangeBetweenGroups;
+  std::ranges::sort(of_each_mma, std::greater<>());
+  const double registers =
+      kOtherRegisters + static_cast<double>(step.carried_bytes) / 4 / threads + of_each_mma[0] + of_each_mma[1];
   if (ctas > 1 && registers > kRegistersBesideAnotherCta) return INFINITY;
   const double budget = groups == 1 ? kRegistersOfOneGroup : register_budget(groups * kWarpsInGroup).consumer;
-  const double shared_with_neighbour = groups > 1 ? static_cast<double>(step.largest_load) / 2 : 0;
+  const double shared_with_neighbour = groups > 1 ? static_cast<double>(step.multicast_bytes) / 2 : 0;
   const double refill = loaded > 0 ? (kRefillLatency + tensor) / static_cast<double>((stages - 1) * ctas) : 0;
   return a_little_over_the_largest({tensor, shared_bytes / kSharedBytes, vector,
                                     (loaded - shared_with_neighbour) / kL2Bytes, refill,
                                     ((tensor + vector) / groups + gaps) / ctas}) +
-         groups * (kBarriersOfAGroup + kSpilledRegister * std::max(0.0, registers - budget));
+         groups * (kBarriersOfAGroup + step.cycles_of_a_group + kSpilledRegister * std::max(0.0, registers - budget));
 }
 
 double CostModel::cycles(int warps, int ctas, int64_t stages) const {

@@ -32,13 +32,15 @@ class CostModel {
     MmaShape shape;
     int element_bytes;
     bool is_wgmma, has_computed_a, promotes;
+    bool is_fresh;  ///< Its accumulator is none of those that a loop carries.
   };
   /// An IR block that holds MMAs.
   struct Step {
     double repeats = 1;
     std::vector<Mma> mmas;
     double vector_cycles = 0;
-    int64_t loaded_bytes = 0, largest_load = 0;
+    double cycles_of_a_group = 0;  ///< Of work that each warp repeats, such as on addresses.
+    int64_t loaded_bytes = 0, multicast_bytes = 0, carried_bytes = 0;
   };
 
   static double cycles_of(const Step& step, int groups, int ctas, int64_t stages);

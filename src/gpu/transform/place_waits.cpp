@@ -57,8 +57,7 @@ void add_release(const KernelAnalysis& kernel, const Op& release, const Op* fini
     const Op* maker = value && kernel.type(value).is_tile() && done.insert(value).second
                           ? kernel.dataflow.definition(value)
                           : nullptr;
-    const bool keeps_elements = maker && (maker->is_elementwise() || maker->code == Opcode::Reshape ||
-                                          maker->code == Opcode::Permute);
+    const bool keeps_elements = maker && (maker->is_elementwise() || maker->family() == ir::Family::Rearrange || maker->code == Opcode::Cat);
     if (keeps_elements) work.insert(work.end(), maker->operands.begin(), maker->operands.end());
   }
   const Value pipeline = release.operands[0];
@@ -144,7 +143,7 @@ class BlockWaits {
       needed = running_.size();
     finish(needed, editor_.before(op));
     for (Running& running : running_)
-      running.hides_work |= op.code == Opcode::Reduce &&
+      running.hides_work |= (op.code == Opcode::Reduce || is_load(op)) &&
                             kernel_.type(running.mma->result()).layout.value_or(Layout{}).register_count() >=
                                 kAccumulatorsThatTakeLong;
   }

@@ -71,7 +71,8 @@ class Skewer {
           (op.code == Opcode::SharedView && slice_.ops.contains(&op)))
         editor.erase(op);
     }
-    Rewriter issue = wait_ ? editor.after(last_before_copies()) : top;
+    const Op* running = has_only_small_loads() ? first_running_mma() : nullptr;
+    Rewriter issue = wait_ ? editor.after(last_before_copies()) : running ? editor.after(*running) : top;
     const State next = has_only_small_loads() ? load_next(issue, state) : advance(issue, state);
 
     pass_on(loop.regions[0], next);
@@ -165,6 +166,18 @@ class Skewer {
     // Past the end the stage stays empty, so that the oldest is always as many commits back.
     if (wait_) out.add(Opcode::ProducerCommit, {pipeline()});
     return result;
+  }
+
+  /// The last of the loop's first run of wgmma, behind which there is time to work out addresses.
+  const Op* first_running_mma() const {
+    const Op* last = nullptr;
+    for (const Op& op : loop_.body().ops) {
+      if (is_wgmma(op) && !op.attrs.flag(Attr::Promotes))
+        last = &op;
+      else if (last && (op.family() == ir::Family::Float || !op.regions.empty()))
+        break;
+    }
+    return last;
   }
 
   bool has_only_small_loads() const {

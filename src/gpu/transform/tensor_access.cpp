@@ -108,7 +108,7 @@ std::variant<TensorAccess, Obstacle> describe_to_tma(const KernelAnalysis& kerne
     result.is_known_to_host &= is_known_to_host(along.extent.value) && is_known_to_host(along.stride.value);
   }
   const std::optional<Slice> slice = result.is_known_to_host ? std::nullopt : as_slice(kernel, view);
-  if (slice && &view.axes[slice->axis] != &inner && view.axes.size() < kTmaMaxRank) {
+  if (slice && &view.axes[slice->axis] != &inner && view.axes.size() + 2 <= kTmaMaxRank) {
     result.is_known_to_host = true;
     result.sliced_axis = std::ranges::find(result.order, number(slice->axis)) - result.order.begin();
   }

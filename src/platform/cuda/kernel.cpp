@@ -46,7 +46,7 @@ TensorDescription describe(const codegen::TensorMapPlan& plan, ir::Arguments arg
     tensor.strides[axis] = value(plan.strides[axis]) * plan.element_bytes;
     tensor.box[axis] = plan.box[axis];
   }
-  tensor.base -= plan.lead * tensor.strides[tensor.rank - 1];
+  if (plan.steps_back) tensor.strides[tensor.rank - 1] = codegen::kWindowWrap - tensor.strides[tensor.rank - 1];
   return tensor;
 }
 

@@ -17,8 +17,8 @@ inline auto fields_of(codegen::HostValue& value) {
 }
 
 inline auto fields_of(codegen::TensorMapPlan& map) {
-  auto& [base_parameter, element_bytes, extents, strides, box, swizzle_bytes, rounds_to_tf32, lead] = map;
-  return std::tie(base_parameter, element_bytes, extents, strides, box, swizzle_bytes, rounds_to_tf32, lead);
+  auto& [base_parameter, element_bytes, extents, strides, box, swizzle_bytes, rounds_to_tf32, steps_back] = map;
+  return std::tie(base_parameter, element_bytes, extents, strides, box, swizzle_bytes, rounds_to_tf32, steps_back);
 }
 
 inline auto fields_of(codegen::LaunchPlan& plan) {
