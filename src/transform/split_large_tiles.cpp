@@ -114,7 +114,8 @@ class Plan {
   /// Whether running the whole kernel for each piece repeats nothing that could be observed.
   bool cuts_every_effect() const {
     return !has_op(function().body, [&](const Op& op) {
-      const bool is_harmless = op.family() == ir::Family::Read && effects_.is_read_only(op);
+      const bool is_harmless = op.family() == ir::Family::Read && !op.is_atomic() &&
+                               !effects_.has_earlier_conflict(op) && !effects_.has_later_conflict(op);
       return op.family() == ir::Family::Effect ||
              (op.is_access() && !is_harmless && (op.is_atomic() || !ops_.contains(&op)));
     });

@@ -59,6 +59,14 @@ std::string_view plain_operator(const analysis::Dataflow& dataflow, const Op& op
   return op.code == Opcode::DivI ? "/" : op.code == Opcode::RemI ? "%" : "";
 }
 
+/// Whether `op` is an addition that is only used as the offset of an access to a buffer.
+bool is_sum_of_offsets(const analysis::Dataflow& dataflow, const Op& op) {
+  const std::vector<const Op*>& users = dataflow.users(op.result());
+  return op.code == Opcode::AddI && users.size() == 1 &&
+         (users[0]->code == Opcode::Load || users[0]->code == Opcode::Store) && users[0]->operands[2] &&
+         users[0]->operands[3] == op.result();
+}
+
 /// Whether C gives the expression for `op` the type of its result.
 bool keeps_its_type(const Op& op) {
   constexpr std::array kKeeping{Opcode::AddI, Opcode::SubI,   Opcode::MulI, Opcode::AndI,  Opcode::OrI,
@@ -160,6 +168,9 @@ Expr Emitter::offset_in_buffer(const Op& op, size_t i) {
 
 void Emitter::emit_arithmetic(const Op& op) {
   const bool reads = any_reads_registers(op);
+  // With no brackets, each term is added to the pointer. The last can then be the instruction's own offset.
+  if (is_sum_of_offsets(dataflow(), op))
+    return define(op, format("{} + {}", use_often(op.operands[0]), use(op.operands[1])), reads);
   if (const std::string_view symbol = plain_operator(dataflow(), op); !symbol.empty())
     return define(op, format("({} {} {})", use(op.operands[0]), symbol, use(op.operands[1])), reads);
   // Control characters stand for the operands, to show which of them the spelling repeats.

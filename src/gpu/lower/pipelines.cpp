@@ -33,7 +33,6 @@ void go_to_next_stage(ThreadBuilder& out, const PipelineState& pipeline, Val sta
 }
 
 bool is_paired(const Context& context) { return context.kernel.function.attrs.has(Attr::Cluster); }
-bool has_wgmma(const Context& context) { return transform::has_op(context.kernel.function.body, is_wgmma); }
 
 Val acquire(Context& context, const PipelineState& pipeline) {
   const Val stage = get(pipeline.filled);
@@ -63,7 +62,7 @@ Val wait(Context& context, const PipelineState& pipeline) {
     out.sync(Sync::WaitCopies, {}, pipeline.handle);
   else
     on_full(pipeline, stage, Mbarrier::Wait, get(pipeline.ready_parity));
-  if ((pipeline.copy == Copy::Async || pipeline.copy == Copy::Producer) && has_wgmma(context))
+  if (pipeline.needs_fence)
     out.sync(Sync::ProxyFence);
   if (pipeline.copy == Copy::Async) out.sync(Sync::Barrier);
   go_to_next_stage(out, pipeline, pipeline.ready, pipeline.ready_parity);
@@ -73,10 +72,8 @@ Val wait(Context& context, const PipelineState& pipeline) {
 void release(Context& context, const PipelineState& pipeline, bool needs_fence) {
   ThreadBuilder& out = context.out;
   if (pipeline.copy == Copy::Async) return;  // The barrier of the next wait does it.
-  if (needs_fence) {
-    out.sync(Sync::ProxyFence);
-    out.sync(Sync::Warp);
-  }
+  if (needs_fence) out.sync(Sync::ProxyFence);
+  if (needs_fence || pipeline.copy == Copy::Producer) out.sync(Sync::Warp);
   if (is_paired(context))
     out.when(less(context.lane(), out.special(Special::ClusterSize)),
              [&] { on_empty(pipeline, get(pipeline.oldest), Mbarrier::ArriveInCta, context.lane()); });
@@ -187,7 +184,7 @@ void lower_pipeline(Context& context, const Op& op) {
   ThreadBuilder& out = context.out;
   PipelineState& pipeline = context.pipelines[op.result()];
   pipeline = {out.add(Opcode::Pipeline, {}, {context.type(op.result())}, op.attrs)[0], copy_of(op),
-              op.attrs.get(Attr::Bytes)};
+              op.attrs.get(Attr::Bytes), op.attrs.flag(Attr::Fence)};
   pipeline.filled = out.variable("filled_stage", out.i32(0));
   pipeline.ready = out.variable("ready_stage", out.i32(0));
   if (!is_by_producer(pipeline.copy)) return;
@@ -246,9 +243,12 @@ void lower_warp_specialize(Context& context, const Op& op) {
   // Registers move between whole warpgroups, which matters once two of them compute.
   const int64_t occupancy = std::max<int64_t>(context.kernel.function.attrs.get(Attr::Occupancy), 1);
   const bool moves_registers = occupancy * consumers.warps > kWarpsInGroup;
-  const bool makes_maps = transform::has_op(
-      op.regions[0], [](const Op& inner) { return inner.code == Opcode::TensorMap && inner.operands[1]; });
-  const RegisterBudget budget = register_budget(consumers.warps, producer.lanes > 1 || makes_maps);
+  const auto needs_registers = [&](const Op& inner) {
+    if (inner.code == Opcode::TensorMap) return static_cast<bool>(inner.operands[1]);
+    return inner.code == Opcode::CopyPtr ||
+           (inner.code == Opcode::CopyView && context.type(inner.operands[1]).size() > 4 * producer.threads());
+  };
+  const RegisterBudget budget = register_budget(consumers.warps, transform::has_op(op.regions[0], needs_registers));
   std::vector<ir::Block> roles;
   roles.push_back(out.region([&] {
     if (moves_registers) out.sync(Sync::ReleaseRegisters, {{Attr::Count, budget.producer}});

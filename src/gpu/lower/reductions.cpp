@@ -9,6 +9,7 @@ using Fragments = std::vector<Fragment>;
 
 /// Reading more warps' totals than this into every thread is slower than shuffling them.
 constexpr int kWarpBitsToRegisters = 3;
+constexpr int64_t kManyTotals = 8;
 
 std::vector<Val> elements_at(const Fragments& fragments, const Layout& layout, Val r) {
   std::vector<Val> elements;
@@ -73,10 +74,16 @@ class Combiner {
     const uint32_t positions = LinearMap{axis_bits(shape_, axis_)}.reach();
     Layout layout = context_.layout_of(op_.operands[0]);
     std::vector<Elements> inputs = operands();
+    std::optional<Layout> wanted;
     for (;;) {
       Fragments totals = reduce_registers(layout, positions, inputs);
+      const Layout unscattered = without(totals[0].layout, positions);
+      const bool scatters = is_worth_scattering(totals[0].layout, positions);
+      if (scatters) scatter_over_lanes(totals[0], positions);
+      if (scatters && !wanted) wanted = unscattered;
       reduce_lanes(totals, positions);
       if (!(totals[0].layout.warps.reach() & positions)) {
+        if (wanted) totals[0] = convert(context_, totals[0], *wanted);
         for (size_t i = 0; i < totals.size(); ++i)
           context_.bind(op_.results[i],
                         {totals[i].registers, totals[i].layout.then(dropping_axis(shape_, axis_))});
@@ -151,6 +158,30 @@ class Combiner {
       set_elements(totals, reduced, r, combine(elements_at(totals, reduced, r), next));
     });
     return totals;
+  }
+
+  /// With many totals in each thread, the warps would each write them all and read every other's.
+  bool is_worth_scattering(const Layout& layout, uint32_t positions) const {
+    return commutes(op_) && context_.threads.ctas == 1 && layout.register_count() >= kManyTotals &&
+           layout.register_count() <= kMaxRegisters && (layout.lanes.reach() & positions) != 0 &&
+           std::popcount(layout.warps.reach() & positions) <= kWarpBitsToRegisters && (layout.warps.reach() & positions) != 0;
+  }
+
+  /// Two lanes each take half of the totals that both have, so every step shuffles half as many as the last.
+  void scatter_over_lanes(Fragment& total, uint32_t positions) {
+    for (int bit = 0; bit < total.layout.lanes.bits() && total.layout.register_count() > 1; ++bit) {
+      if (!(total.layout.lanes.bases[bit] & positions)) continue;
+      Layout halved = total.layout;
+      halved.lanes.bases[bit] = halved.registers.bases.back();
+      halved.registers.bases.pop_back();
+      const Val is_lower = equal(context_.thread & (int64_t{1} << bit), 0);
+      total = fill_fragment(out_, "total", total.element(), halved, [&](const Layout&, Val r) {
+        const Val first = get(total.registers, r), second = get(total.registers, r + halved.register_count());
+        const Val received = out_.add(Opcode::Shuffle, {select(is_lower, second, first), context_.lane() ^ (int64_t{1} << bit)},
+                                      {first.type()})[0];
+        return combine(std::array{select(is_lower, first, second)}, std::array{received})[0];
+      });
+    }
   }
 
   void reduce_lanes(Fragments& totals, uint32_t positions) {

@@ -61,6 +61,10 @@ class Pipeliner {
     for (const StagedTile* tile : use.batches[0].tiles)
       by_tma += copy_of(*tile->root) == Copy::Tma ? bytes_of(tile->type) : 0;
     if (by_tma > 0) attrs.set(Attr::Bytes, by_tma);
+    for (const Batch& batch : use.batches)
+      for (const StagedTile* tile : batch.tiles)
+        for (const StagedTile::Use& read : tile->uses)
+          if (copy_of(*tile->root) != Copy::Tma && read.in_place && is_wgmma(*read.user)) set_flag(attrs, Attr::Fence);
     return attrs;
   }
 

@@ -47,6 +47,14 @@ bool overwrites_a(const KernelAnalysis& kernel, const Op& op, const Op& mma) {
   return false;
 }
 
+/// Where the roles have been parted, the copies are in the producer's program.
+bool is_filled_by_tma(const analysis::Dataflow& dataflow, Value shared) {
+  return std::ranges::any_of(dataflow.users(shared), [&](const Op* user) {
+    const bool is_a_view = user->code == Opcode::Stage || user->code == Opcode::SharedView;
+    return is_a_view ? is_filled_by_tma(dataflow, user->result()) : user->code == Opcode::TmaLoad;
+  });
+}
+
 /// Releases a stage. If threads have read it, a fence keeps TMA from refilling it before those reads are
 /// done. Reads that fed the MMA `finished` are done already.
 void add_release(const KernelAnalysis& kernel, const Op& release, const Op* finished, Rewriter out) {
@@ -63,7 +71,8 @@ void add_release(const KernelAnalysis& kernel, const Op& release, const Op* fini
   const Value pipeline = release.operands[0];
   const bool is_read_by_threads = transform::has_op(*kernel.dataflow.block_of(release), [&](const Op& op) {
     if (op.code == Opcode::SharedLoad)
-      return pipeline_of(kernel.dataflow, op.operands[0]) == pipeline && !done.contains(op.result());
+      return pipeline_of(kernel.dataflow, op.operands[0]) == pipeline && !done.contains(op.result()) &&
+             is_filled_by_tma(kernel.dataflow, allocation_of(kernel.dataflow, op.operands[0]).result());
     return is_mma(op) && !is_wgmma(op) && reads(kernel, op, pipeline);
   });
   set_flag(out.append(release).attrs, Attr::Fence,

@@ -9,7 +9,7 @@ namespace anytile::gpu {
 /// all their loads in flight together, and need to load it only once.
 void unroll_short_loops(ir::Function& kernel, PassContext& context);
 
-/// A persistent kernel with the hint `num_ctas` has a grid too small to give each multiprocessor a tile block.
+/// A persistent kernel with the hint `num_ctas` has a grid too small to give each multiprocessor a tile block, unless it also hints at an `occupancy`.
 /// So two CTAs each compute half of its accumulator.
 void split_over_ctas(ir::Function& kernel, PassContext& context);
 

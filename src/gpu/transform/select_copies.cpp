@@ -11,7 +11,7 @@ namespace {
 
 using transform::Editor;
 
-constexpr int64_t kSmallestCopy = 4;
+constexpr int64_t kSmallestCopy = 4, kLargestVector = 2048;
 /// How many bytes a thread may prefetch into registers: in a kernel with MMAs, and in one without.
 constexpr int64_t kMostOperandBytesAhead = 256, kMostOtherBytesAhead = 64;
 /// A multiprocessor keeps the memory busy with about 48 KiB in flight. Most kernels have several CTAs on it.
@@ -213,6 +213,13 @@ class CopySelector {
     return std::nullopt;
   }
 
+  /// For a vector beside wgmma, such as of scales. The consumers have neither time nor registers for its addresses,
+  /// and a producer's warpgroup is there anyway.
+  bool is_worth_producer_warps(const StagedTile& tile) const {
+    return threads_.warps > kWarpsInGroup && bytes_of(tile.type) <= kLargestVector &&
+           transform::has_op(*dataflow_.block_of(*tile.root), is_wgmma);
+  }
+
   /// The fastest way that is open, or the obstacle on the last one.
   std::variant<Copy, Obstacle> choose(const StagedTile& tile, std::optional<Obstacle>& not_tma) {
     using Part = StagedTile::Part;
@@ -225,7 +232,7 @@ class CopySelector {
       if (!obstacle) {
         not_tma = first_obstacle(tile, [&](const Part& part) { return why_not_tma(part); });
         if (!not_tma) return Copy::Tma;
-        if (!feeds_mma(tile) || !is_in_loop(tile)) return *not_tma;
+        if (!is_in_loop(tile) || !(feeds_mma(tile) || is_worth_producer_warps(tile))) return *not_tma;
         obstacle = first_obstacle(
             tile, [&](const Part& part) { return why_not_vectors(tile, *part.load, Copy::Producer); });
         if (!obstacle) return Copy::Producer;

@@ -71,8 +71,7 @@ class Skewer {
           (op.code == Opcode::SharedView && slice_.ops.contains(&op)))
         editor.erase(op);
     }
-    const Op* running = has_only_small_loads() ? first_running_mma() : nullptr;
-    Rewriter issue = wait_ ? editor.after(last_before_copies()) : running ? editor.after(*running) : top;
+    Rewriter issue = wait_ || has_only_small_loads() ? editor.after(wait_ ? last_before_copies() : last_before_loads()) : top;
     const State next = has_only_small_loads() ? load_next(issue, state) : advance(issue, state);
 
     pass_on(loop.regions[0], next);
@@ -168,16 +167,20 @@ class Skewer {
     return result;
   }
 
-  /// The last of the loop's first run of wgmma, behind which there is time to work out addresses.
-  const Op* first_running_mma() const {
-    const Op* last = nullptr;
-    for (const Op& op : loop_.body().ops) {
-      if (is_wgmma(op) && !op.attrs.flag(Attr::Promotes))
-        last = &op;
-      else if (last && (op.family() == ir::Family::Float || !op.regions.empty()))
-        break;
-    }
-    return last;
+  /// The first operation to read `value`, or the loop's last.
+  const Op* first_reader(Value value) const {
+    const Op* first = &loop_.body().ops.back() - 1;
+    for (const Op* user : dataflow_.users(value))
+      first = std::min(first, user->family() == ir::Family::Rearrange ? first_reader(user->result())
+                                                                      : dataflow_.ancestor_in(&loop_.body(), *user));
+    return first;
+  }
+
+  /// The GPU counts the loads that are in flight, so reading an old one would wait for the new ones too.
+  const Op& last_before_loads() const {
+    const Op* last = loads_.back();
+    for (const Op* load : loads_) last = std::max(last, first_reader(load->result()));
+    return *last;
   }
 
   bool has_only_small_loads() const {

@@ -9,7 +9,8 @@
 namespace anytile::gpu {
 namespace {
 
-constexpr int64_t kPieces = 2, kSmallestPiece = kWgmmaM * kWgmmaM;
+/// In elements. Smaller pieces would wait for L2 more than they gain.
+constexpr int64_t kPieces = 2, kSmallestPiece = 128 * 128;
 
 /// The largest accumulator of a loop that is itself in a loop over tiles, which starts from the block's id.
 Value persistent_accumulator(const ir::Function& kernel) {
@@ -30,7 +31,7 @@ Value persistent_accumulator(const ir::Function& kernel) {
 
 void split_over_ctas(ir::Function& kernel, PassContext& context) {
   if (!context.target.has_tma || context.hint(kernel.attrs, "num_cta_in_cga") < kPieces ||
-      context.choices.cluster == 1 || analysis::may_wait_for_other_blocks(kernel))
+      context.hint(kernel.attrs, "occupancy") >= kPieces || context.choices.cluster == 1 || analysis::may_wait_for_other_blocks(kernel))
     return;
   const Value accumulator = persistent_accumulator(kernel);
   const auto own_piece = [](transform::Rewriter& out) {

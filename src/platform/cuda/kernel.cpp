@@ -95,7 +95,7 @@ class Configuration {
     config_.sharedMemBytes = plan.shared_bytes;
     config_.hStream = static_cast<CUstream>(stream);
     if (cluster > 1) add(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION).clusterDim = {cluster, 1, 1};
-    if (plan.ctas_per_tile_block > 1)
+    if (plan.ctas_per_tile_block > 1 && !plan.is_persistent)
       add(CU_LAUNCH_ATTRIBUTE_CLUSTER_SCHEDULING_POLICY_PREFERENCE).clusterSchedulingPolicyPreference =
           CU_CLUSTER_SCHEDULING_POLICY_LOAD_BALANCING;
     if (plan.is_dependent_launch)
