@@ -21,6 +21,8 @@ struct TuningOptions {
   /// The choices to try with each configuration. If there are none, the compiler proposes some.
   std::vector<Choices> choices = {};
   bool show_progress = true;  ///< On standard error, if anything has to be timed.
+  /// Such as "sm_90a", to rank by estimates for a GPU that need not be here. Then nothing runs.
+  std::string target = {};
 };
 
 /// Times launches that do the same work. Each timing is stored, and is never repeated on the same kind of

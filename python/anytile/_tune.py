@@ -34,12 +34,15 @@ def tune(
     choices: Iterable[Mapping[str, int]] = (),
     backend: str | None = None,
     progress: bool = True,
+    target: str | None = None,
 ) -> list[Trial[Configuration]]:
     """Time a launch for each configuration, and return the trials, the fastest first.
 
     grid and args give what anytile.launch takes for a configuration. Each is tried with each of choices, such
     as {"warps": 8}, or else with those that the compiler proposes. Times are stored, and never taken again on
     such a device. The arrays end as one launch of the fastest leaves them.
+
+    target: such as "sm_90a", to rank by estimates for a GPU that need not be here. Then nothing runs.
     """
 
     def show(text: str) -> None:
@@ -48,7 +51,7 @@ def tune(
 
     given = list(configurations)
     launches = [(grid(configuration), args(configuration)) for configuration in given]
-    rows = _core.tune(stream, kernel, launches, backend, [_read_choices(each) for each in choices], show)
+    rows = _core.tune(stream, kernel, launches, backend, list(map(_read_choices, choices)), target or "", show)
     return [
         Trial(
             configuration=given[number],

@@ -11,6 +11,7 @@
 #include "platform/gpu/stream.h"
 #include "runtime/bundle/kernel_variants.h"
 #include "runtime/launch/specialise.h"
+#include "runtime/tune/ranking.h"
 #include "support/support.h"
 #include "transform/passes.h"
 
@@ -205,8 +206,7 @@ double Dispatcher::time(nb::handle stream, nb::handle grid, nb::handle kernel, n
 }
 
 std::vector<Trial> Dispatcher::tune(nb::handle stream, nb::handle kernel, const Launches& launches,
-                                    nb::handle backend_name, const std::vector<Choices>& choices,
-                                    nb::handle show) const {
+                                    nb::handle backend_name, const TuningOptions& options, nb::handle show) const {
   struct Configuration {
     nb::tuple values;
     Arguments arguments;
@@ -225,14 +225,16 @@ std::vector<Trial> Dispatcher::tune(nb::handle stream, nb::handle kernel, const 
     auto& [kept, arguments, candidate] =
         configurations.emplace_back(Configuration{tuple, {parameters_, tuple, queue}});
     candidate = candidate_for(kernel, grid, arguments);
-    arguments.prepare_writes(analysis::MemoryEffects(candidate.function));
+    if (options.target.empty()) arguments.prepare_writes(analysis::MemoryEffects(candidate.function));
     candidates.push_back(&candidate);
     destination = destination_for(backend_name, arguments.place(), queue);
   }
   std::vector<Trial> trials;
   {
     const Unlocked unlocked;
-    trials = runtime::tune(candidates, destination, choices, [&](std::string_view text) {
+    if (!options.target.empty())
+      return runtime::rank(candidates, runtime::target_for(options.target), options.choices, destination.stream);
+    trials = runtime::tune(candidates, destination, options.choices, [&](std::string_view text) {
       const nb::gil_scoped_acquire locked;
       show(text);
     });
@@ -282,8 +284,8 @@ double time_launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::ha
 }
 
 std::vector<Trial> tune(nb::handle stream, nb::handle kernel, const Launches& launches, nb::handle backend,
-                        const std::vector<Choices>& choices, nb::handle show) {
-  return nb::cast<Dispatcher&>(dispatcher_of(kernel)).tune(stream, kernel, launches, backend, choices, show);
+                        const TuningOptions& options, nb::handle show) {
+  return nb::cast<Dispatcher&>(dispatcher_of(kernel)).tune(stream, kernel, launches, backend, options, show);
 }
 
 void lend_launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values, nb::handle backend,

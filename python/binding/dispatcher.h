@@ -27,7 +27,7 @@ class Dispatcher {
   double time(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values,
               const runtime::Round& round);
   std::vector<Trial> tune(nb::handle stream, nb::handle kernel, const Launches& launches,
-                          nb::handle backend_name, const std::vector<Choices>& choices,
+                          nb::handle backend_name, const TuningOptions& options,
                           nb::handle show) const;
 
   void lend_launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values,
@@ -63,7 +63,7 @@ double time_launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::ha
                    bool flushes_l2);
 /// What anytile.tune calls. `show` is given each state of the progress bar.
 std::vector<Trial> tune(nb::handle stream, nb::handle kernel, const Launches& launches, nb::handle backend,
-                        const std::vector<Choices>& choices, nb::handle show);
+                        const TuningOptions& options, nb::handle show);
 
 /// Calls `use` with the launch's IR and arguments, without the GIL. It may write to the arrays only if
 /// `runs`.

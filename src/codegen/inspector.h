@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "codegen/note.h"
 #include "ir/function.h"
 
 namespace anytile::codegen {
@@ -9,20 +10,21 @@ namespace anytile::codegen {
 /// A kernel at three points on its way to a GPU. An `origin` in the last two is one more than the number of a
 /// value of the first.
 struct GpuKernelStages {
-  const ir::Function &tiles, &scheduled, &threads;
-  const std::set<std::string>& followed_hints;
+  ir::Function tiles, scheduled, threads;
+  std::set<std::string> followed_hints;
+  Notes minor_notes;  ///< Of what seldom costs time.
 };
 
-/// Is shown what code generation decided, for `anytile explain`. Nothing that it is given outlives the call.
+/// Is shown what code generation decided, to explain a kernel or estimate its time. No reference outlives its call.
 class Inspector {
  public:
   virtual ~Inspector() = default;
 
-  virtual void on_gpu_kernel(const GpuKernelStages& kernel) = 0;
+  virtual void on_gpu_kernel(GpuKernelStages kernel) = 0;
   /// Once, before its accesses.
-  virtual void on_cpu_kernel(const ir::Function& function) = 0;
+  virtual void on_cpu_kernel(const ir::Function& /*function*/) {}
   /// `run` neighbouring elements are moved together, or else used where they lie.
-  virtual void on_cpu_access(const ir::Op& access, int64_t run, bool is_in_place) = 0;
+  virtual void on_cpu_access(const ir::Op& /*access*/, int64_t /*run*/, bool /*is_in_place*/) {}
 };
 
 }  // namespace anytile::codegen

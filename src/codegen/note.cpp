@@ -1,9 +1,19 @@
 #include "codegen/note.h"
 
+#include "analysis/views.h"
+
 #include "ir/text.h"
 #include "support/support.h"
 
 namespace anytile::codegen {
+
+Obstacle lack_of_neighbours(const ir::Op& access) {
+  if (analysis::is_view_access(access))
+    return {"no axis of its tile is known to be contiguous in memory",
+            "pass an array with a stride of 1 along a long axis of the tile"};
+  return {"its indices are not known to be consecutive",
+          "if they are, make them by adding to an arange, in an array whose stride is 1"};
+}
 
 std::string to_string(const Note& note, std::string_view kernel) {
   return fmt::format("{}: {}, because {}", note.location.empty() ? kernel : ir::to_string(note.location),

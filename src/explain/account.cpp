@@ -56,25 +56,17 @@ std::string name_of(const ir::Function& function, const Op& op) {
   return op.is_elementwise() ? with_type(op.name(), op.result()) : std::string(op.name());
 }
 
-Obstacle lack_of_neighbours(const Op& access) {
-  if (analysis::is_view_access(access))
-    return {"no axis of its tile is known to be contiguous in memory",
-            "pass an array with a stride of 1 along a long axis of the tile"};
-  return {"its indices are not known to be consecutive",
-          "if they are, make them by adding to an arange, in an array whose stride is 1"};
-}
 
 void Account::add_unfollowed_hints(const ir::Function& function) const {
   const codegen::Target& target = target_;
-  codegen::Notes& notes = sheet_.notes;
   const auto add = [&](const ir::Attributes& attrs, const ir::Location& location) {
     for (const auto& [attr, value] : attrs) {
       const auto* hints = std::get_if<ir::Hints>(&value);
       for (const ir::Hint& hint : hints ? *hints : ir::Hints{})
         if (hint.target != codegen::kPinnedTarget && hint.name != "allow_tma" &&
-            !(followed_hints_.contains(hint.name) &&
+            !(gpu_kernel_ && gpu_kernel_->followed_hints.contains(hint.name) &&
               attrs.hint(target.architecture(), hint.name) == hint.value && is_for(hint, target)))
-          notes.push_back({location, format("the hint {}={} is not followed", hint.name, hint.value),
+          sheet_.add_note({location, format("the hint {}={} is not followed", hint.name, hint.value),
                            why_not_followed(hint, target)});
     }
   };
@@ -82,7 +74,7 @@ void Account::add_unfollowed_hints(const ir::Function& function) const {
   ir::walk(function.body, [&](const Op& op) { add(op.attrs, op.location); });
   if ((target.dialect == codegen::Dialect::C || target.dialect == codegen::Dialect::OpenCl) &&
       codegen::pinned_choices(function) != Choices{})
-    notes.push_back({{},
+    sheet_.add_note({{},
                      "the pinned `warps`, `stages` and `cluster` are not followed",
                      {format("code for {} has no such choices", target.name), "leave them out"}});
 }
@@ -110,7 +102,7 @@ void Account::add_cpu_mma(const Op& mma) {
   const ir::Type& operand = function_.type(mma.operands[0]);
   if (target_.has_amx && !kernel.uses_tiles) {
     const bool suits = operand.scalar() == ir::Scalar::BF16 || operand.scalar() == ir::Scalar::I8;
-    sheet_.notes.push_back(
+    sheet_.add_note(
         {mma.location, "the MMA does not use AMX",
          suits ? Obstacle{format("it is smaller than 16x16x{}, or its accumulator is not f32 or i32",
                                  64 / operand.element.bytes()),
@@ -134,27 +126,15 @@ void Account::on_cpu_access(const Op& access, int64_t run, bool is_in_place) {
                         .access = access.result()});
   if (tile.size() < kTileWorthANote) return;
   if (run == 1)
-    sheet_.notes.push_back({access.location, format("the {} moves one element at a time", operation),
-                            lack_of_neighbours(access)});
+    sheet_.add_note({access.location, format("the {} moves one element at a time", operation),
+                            codegen::lack_of_neighbours(access)});
   else if (is_load && !is_in_place && analysis::is_view_access(access))
-    sheet_.notes.push_back(
+    sheet_.add_note(
         {access.location, format("the {} is not read where it lies", operation),
          tile.scalar() == ir::Scalar::I1
              ? Obstacle{"a bool in memory may be any byte", "load the array as bytes"}
              : Obstacle{"the kernel may write to its array", "write to an array that does not overlap it"}});
 }
 
-int bank_conflicts(const ir::LinearMap& lane_offsets, int64_t bytes) {
-  constexpr uint32_t kBanks = 32, kBankBytes = 4;
-  // Wide accesses are served a few lanes at a time. The map is linear, so the first group of lanes is typical
-  // of all.
-  const int64_t words = std::max<int64_t>(bytes / kBankBytes, 1),
-                together = std::min(int64_t{1} << lane_offsets.bits(), kBanks / words);
-  std::array<std::set<uint32_t>, kBanks> asked;
-  for (uint32_t lane = 0; lane < together; ++lane)
-    for (uint32_t word = lane_offsets(lane) / kBankBytes, end = word + words; word < end; ++word)
-      asked[word % kBanks].insert(word);
-  return static_cast<int>(std::ranges::max(asked, {}, &std::set<uint32_t>::size).size());
-}
 
 }  // namespace anytile::explain

@@ -12,13 +12,14 @@ class Account final : public codegen::Inspector {
   Account(const codegen::Target& target, Sheet& sheet) : target_(target), sheet_(sheet) {}
 
   // gpu_account.cpp
-  void on_gpu_kernel(const codegen::GpuKernelStages& kernel) override;
+  void on_gpu_kernel(codegen::GpuKernelStages kernel) override;
   // account.cpp
   void on_cpu_kernel(const ir::Function& function) override;
   void on_cpu_access(const ir::Op& access, int64_t run, bool is_in_place) override;
 
   /// The kernel as it was lowered. `Step::access` is a value of it.
   const ir::Function& function() const { return function_; }
+  const std::optional<codegen::GpuKernelStages>& gpu_kernel() const { return gpu_kernel_; }
 
   /// `function` is the kernel as it was given, before any pass.
   void add_unfollowed_hints(const ir::Function& function) const;
@@ -29,17 +30,13 @@ class Account final : public codegen::Inspector {
   const codegen::Target& target_;
   Sheet& sheet_;
   ir::Function function_;
-  std::set<std::string> followed_hints_;
+  std::optional<codegen::GpuKernelStages> gpu_kernel_;
 };
 
 /// "load f32[64, 64]"
 std::string name_of(const ir::Function& function, const ir::Op& op);
-/// Why an access is not contiguous along any axis.
-codegen::Obstacle lack_of_neighbours(const ir::Op& access);
 /// Accesses to so few elements are not worth a note.
 constexpr int64_t kTileWorthANote = 32;
 
-/// The degree of bank conflict of a warp's access to shared memory; 1 for none. `lane_offsets` are in bytes.
-int bank_conflicts(const ir::LinearMap& lane_offsets, int64_t bytes);
 
 }  // namespace anytile::explain

@@ -4,17 +4,20 @@
 #include "codegen/choices.h"
 #include "compiler/generate.h"
 #include "explain/account.h"
+#include "explain/diagnosis.h"
 #include "explain/machine_code.h"
-#include "explain/work.h"
 #include "inventory/measure.h"
 #include "inventory/units.h"
 #include "runtime/bundle/bundle.h"
 #include "runtime/launch/failures.h"
 #include "runtime/launch/native_target.h"
+#include "runtime/tune/ranking.h"
 
 namespace anytile::explain {
 namespace {
 
+using estimate::Traffic;
+using estimate::Work;
 using fmt::format;
 using inventory::counted;
 using inventory::in_bytes;
@@ -34,6 +37,7 @@ std::string grid_of(const codegen::Target& target, const codegen::LaunchPlan& pl
                                           : "tile blocks start in order, since they may wait for each other");
   else if (plan.is_persistent)
     parts.emplace_back("persistent CTAs loop over the tile blocks");
+  if (plan.blocks_per_cta > 1) parts.push_back(format("a CTA runs up to {} tile blocks, each on one warp", plan.blocks_per_cta));
   if (plan.cluster > 1) parts.push_back(format("TMA multicast in clusters of {}", plan.cluster));
   if (plan.ctas_per_tile_block > 1)
     parts.push_back(format("each tile block is split over a cluster of {} CTAs", plan.ctas_per_tile_block));
@@ -55,44 +59,14 @@ void add_masks(const analysis::Dataflow& dataflow, const Work* work, Sheet& shee
         const double share = 1 - elements.enabled / elements.all;
         masked = share == 0 ? "none masked off" : format("{:.3g}% masked off", 100 * share);
         if (share > kWastedShare)
-          sheet.notes.push_back({access.location,
+          sheet.add_note({access.location,
                                  format("the {} has {}", step.operation, masked),
                                  {is_tiled ? "its tiles reach past the array"
                                            : "its mask is false there, or its indices lie outside the array",
-                                  "use a smaller tile, or a grid that just covers the array"}});
+                                  "use a smaller tile, or a grid that just covers the array"}, codegen::Waste::Padding});
       }
       step.masked = step.masked.empty() ? masked : format("{}, {}", masked, step.masked);
     }
-}
-
-struct Traffic {
-  double requested = 0;  ///< By the accesses.
-  double least = 0;      ///< If each byte of an array were read once and written once at most.
-};
-
-Traffic traffic_of(const analysis::Dataflow& dataflow, const Work& work, const runtime::Candidate& launch) {
-  const analysis::MemoryEffects effects(dataflow.function());
-  std::map<std::pair<std::set<size_t>, ir::Family>, double> by_array;
-  for (const auto& [result, elements] : work.accesses) {
-    const Op& access = *dataflow.definition(result);
-    const ir::Value location = analysis::accessed_location(access);
-    by_array[{effects.origins(location), access.family()}] +=
-        elements.enabled * ir::byte_size(dataflow.function().type(location).scalar());
-  }
-  Traffic traffic;
-  for (const auto& [key, bytes] : by_array) {
-    double size = 0;
-    for (const ir::ArrayParameter& array : launch.signature.arrays)
-      if (key.first.contains(array.origin())) {
-        const ir::ArrayLayout layout(array, launch.words);
-        double dense = layout.element_bytes();
-        for (size_t axis = 0; axis < layout.rank(); ++axis) dense *= static_cast<double>(layout.extent(axis));
-        size += std::min(dense, static_cast<double>(layout.range().size()));
-      }
-    traffic.requested += bytes;
-    traffic.least += std::min(bytes, size);
-  }
-  return traffic;
 }
 
 /// The arithmetic that the roofline is plotted for: MMAs if there are any, and of the commonest type.
@@ -129,7 +103,7 @@ Roofline run(const runtime::Candidate& launch, const Request& request, const Wor
   return roofline;
 }
 
-void drop_repeats(codegen::Notes& notes) {
+void drop_repeats(std::vector<Advice>& notes) {
   std::set<std::string> seen;
   std::erase_if(notes, [&](const codegen::Note& note) { return !seen.insert(to_string(note, "")).second; });
   std::ranges::stable_sort(
@@ -151,7 +125,7 @@ Sheet explain(const ir::Function& function, const runtime::NativeTarget& named,
     runtime::rethrow_with_reproducer(function, target.name);
   }
   const codegen::LaunchPlan& plan = generated.plan;
-  sheet.notes.insert(sheet.notes.begin(), generated.notes.begin(), generated.notes.end());
+  for (const codegen::Note& note : generated.notes) sheet.add_note(note);
   account.add_unfollowed_hints(function);
 
   const bool is_cpu = target.dialect == codegen::Dialect::C;
@@ -167,24 +141,26 @@ Sheet explain(const ir::Function& function, const runtime::NativeTarget& named,
   if (plan.workspace_bytes > 0)
     sheet.facts.emplace_back("Workspace", format("{} for each {}", in_bytes(plan.workspace_bytes),
                                                  is_cpu ? "thread" : "persistent CTA"));
-  add_machine_code(function, target, generated, sheet);
+  const std::optional<runtime::Resources> resources = add_machine_code(function, target, generated, sheet);
 
   const analysis::Dataflow dataflow(account.function());
   const std::optional<Work> work =
-      launch ? std::optional(count_work(account.function(), plan.grid_for(launch->grid), launch->words))
+      launch ? std::optional(runtime::count_work(*launch, account.function(), plan, request->device.stream))
              : std::nullopt;
   add_masks(dataflow, work ? &*work : nullptr, sheet);
   drop_repeats(sheet.notes);
   if (!work) return sheet;
 
-  const Traffic traffic = traffic_of(dataflow, *work, *launch);
+  const Traffic traffic = estimate::traffic_of(dataflow, *work, launch->signature, launch->words);
   const auto [arithmetic, operations] = main_arithmetic(*work);
-  const char* doubt = work->is_guessed ? "; a guess, since its loops or branches depend on memory" : "";
+  const char* doubt = work->is_guessed ? "; a guess, since its loops or branches depend on what the arrays hold" : "";
   sheet.facts.emplace_back("Arithmetic",
                            format("{} in {}{}", in_units(operations, "OP"), arithmetic.name(), doubt));
   sheet.facts.emplace_back("Traffic",
                            format("{} loaded and stored, of which {} must reach memory{}",
                                   in_units(traffic.requested, "B"), in_units(traffic.least, "B"), doubt));
+  if (const std::optional<codegen::GpuKernelStages>& kernel = account.gpu_kernel(); kernel && estimate::find_gpu_model(target))
+    diagnose(runtime::estimate_launch(*launch, *kernel, plan, target, *work, resources), *kernel, sheet);
   if (request->runs) sheet.roofline = run(*launch, *request, *work, traffic);
   return sheet;
 }

@@ -1,9 +1,10 @@
 // Reads the thread IR back, operation by operation.
+#include "estimate/traced_kernel.h"
 #include "explain/account.h"
 #include "explain/instructions.h"
 #include "gpu/layout/mma_layouts.h"
 #include "gpu/thread/buffer_uses.h"
-#include "gpu/transform/layout_solver.h"
+#include "gpu/transform/narrow_accesses.h"
 #include "inventory/units.h"
 
 namespace anytile::explain {
@@ -17,22 +18,7 @@ using inventory::in_bytes;
 class Reader {
  public:
   Reader(const Target& target, const codegen::GpuKernelStages& stages, Sheet& sheet)
-      : target_(target), kernel_(stages.tiles), program_(stages.threads), sheet_(sheet) {
-    const KernelAnalysis scheduled(stages.scheduled);
-    ir::walk(stages.scheduled.body, [&](const Op& op) {
-      const Op* origin = origin_of(op);
-      if (op.code == Opcode::CopyView || op.code == Opcode::CopyPtr) {
-        layouts_.try_emplace(origin, scheduled.pattern(op).coalesced(
-                                         threads_of(scheduled.dataflow, scheduled.dataflow.block_of(op))));
-        copied_.insert(origin);
-      } else if (op.is_access() || is_mma(op) || op.code == Opcode::Reduce || op.code == Opcode::Scan) {
-        layouts_.try_emplace(origin,
-                             scheduled.type(tile_in(op))
-                                 .layout.value_or(default_layout(
-                                     1, threads_of(scheduled.dataflow, scheduled.dataflow.block_of(op)))));
-      }
-    });
-  }
+      : target_(target), traced_(stages), kernel_(traced_.tiles), program_(traced_.threads), sheet_(sheet) {}
 
   /// `loop` is the innermost of the kernel's own.
   void read(const ir::Block& block, const Op* loop = nullptr, int64_t trips = 1,
@@ -87,21 +73,14 @@ class Reader {
  private:
   bool is_setting_up(const Op& barrier) const { return !program_.owner(program_.block_of(barrier)); }
 
-  const Op* origin_of(const Op& op) const {
-    return op.attrs.has(Attr::Origin)
-               ? kernel_.dataflow.definition({op.attrs.get<uint32_t>(Attr::Origin) - 1})
-               : nullptr;
-  }
+  const Op* origin_of(const Op& op) const { return traced_.origin_of(op); }
 
   std::optional<Layout> layout_of(const Op& op) const {
-    const auto found = layouts_.find(&op);
-    return found == layouts_.end() ? std::nullopt : std::optional(found->second);
+    const auto found = traced_.layouts.find(&op);
+    return found == traced_.layouts.end() ? std::nullopt : std::optional(found->second);
   }
 
-  static Value tile_in(const Op& op) {
-    return op.is_access() ? analysis::accessed_tile(op) : is_mma(op) ? op.result() : op.operands[0];
-  }
-  const ir::Type& tile_of(const Op& op) const { return kernel_.type(tile_in(op)); }
+  const ir::Type& tile_of(const Op& op) const { return kernel_.type(estimate::tile_in(op)); }
 
   void add(const Op& made, const Instruction& instruction, int64_t count) {
     // A barrier stands between operations.
@@ -134,14 +113,13 @@ class Reader {
   }
 
   std::string banks_of(const Op& made, const Instruction& instruction) {
-    const ir::Integers& lane_offsets = made.attrs.integers(Attr::Bases);
-    const int ways = bank_conflicts({{lane_offsets.begin(), lane_offsets.end()}}, instruction.bytes);
+    const int ways = estimate::bank_conflicts(made, instruction.bytes);
     if (ways == 1) return "no bank conflicts";
-    sheet_.notes.push_back(
+    sheet_.add_note(
         {made.location,
          format("{} has {}-way bank conflicts", instruction.name, ways),
          {"its lanes ask for different rows of the same banks, as the tile lies in shared memory",
-          "try tiles of another shape, or arrays that are contiguous along the other axis"}});
+          "try tiles of another shape, or arrays that are contiguous along the other axis"}, codegen::Waste::BankConflicts});
     return format("{}-way bank conflicts", ways);
   }
 
@@ -155,56 +133,35 @@ class Reader {
         access.family() == ir::Family::Read && !access.is_atomic() ? "repeat another's" : "are idle");
   }
 
-  /// Why no layout could give an access wider vectors.
-  Obstacle limit_in_memory(const Op& access, int64_t widest) const {
-    Obstacle misaligned{format("its runs are not known to start at multiples of {} bytes", kVectorBytes),
-                        "pass an array whose start and strides are such multiples"};
-    const int64_t bytes = tile_of(access).element.bytes();
-    int64_t run = 1;
-    if (analysis::is_view_access(access)) {
-      for (const analysis::ViewAxis& axis : analysis::accessed_view(kernel_.dataflow, access).axes)
-        if (axis.stride.is(1)) run = std::max(run, axis.tile);
-    } else {
-      for (const analysis::AxisFacts& axis : kernel_.facts[access.operands[0]].axes)
-        run = std::max(run, axis.contiguity);
-    }
-    if (run == 1) return lack_of_neighbours(access);
-    if (run > widest) return misaligned;
-    return {format("only {} elements of its tile are neighbours in memory", run),
-            format("use a tile of at least {} along the contiguous axis", kVectorBytes / bytes)};
-  }
-
   void note_if_narrow(const Op& access, const Layout& layout) {
     const ir::Type& tile = tile_of(access);
     const int64_t moved = widths_.at(&access), bytes = tile.element.bytes();
     if (moved >= kVectorBytes || tile.size() < kTileWorthANote) return;
-    const AccessPattern pattern(kernel_.dataflow, kernel_.facts, access);
-    const int64_t widest = pattern.width(pattern.coalesced({.lanes = 1, .warps = 1}));
+    // Only cp.async is narrowed by a mask. Other accesses have a second path for the vectors that one cuts.
+    const bool is_limited_by_memory = kernel_.pattern(access).aligned_run() * bytes <= moved ||
+                                      (traced_.by_cp_async.contains(&access) && !analysis::is_view_access(access));
+    const std::optional<Obstacle> in_memory = why_narrower_than(2 * moved, kernel_, access);
     Obstacle why{
         "it takes the layout of an MMA, an atomic or another access, which is cheaper than converting",
         "if it takes much of the time, give the arrays that it meets one order and alignment"};
-    if (widest * bytes <= moved)
-      why = limit_in_memory(access, widest);
+    if (in_memory && is_limited_by_memory)
+      why = *in_memory;
     else if (layout.register_count() * bytes <= moved)
       why = {format("each thread has only {} of it", counted(layout.register_count(), "element")),
              "if it takes much of the time, use a larger tile or fewer warps"};
-    else if (copied_.contains(&access))
-      why = {"the array's edge or a mask may cut a wider copy",
-             "pad the array's rows to a multiple of 16 bytes"};
-    sheet_.notes.push_back({access.location,
+    sheet_.add_note({access.location,
                             format("the {} moves {} at a time, not {}", name_of(kernel_.function, access),
-                                   in_bytes(moved), kVectorBytes),
-                            why});
+                                   in_bytes(moved), kVectorBytes), why, codegen::Waste::NarrowAccess});
   }
 
   const Target& target_;
-  const KernelAnalysis kernel_;
-  const analysis::Dataflow program_;
+  const estimate::TracedKernel traced_;
+  const KernelAnalysis& kernel_;
+  const analysis::Dataflow& program_;
   Sheet& sheet_;
   // By operation of the tile IR.
-  std::map<const Op*, Layout> layouts_;
   std::map<const Op*, int64_t> widths_;  ///< In bytes, of the accesses that threads do.
-  std::set<const Op*> on_tensor_cores_, copied_;
+  std::set<const Op*> on_tensor_cores_;
   std::map<const Op*, const Op*> first_loops_;
 };
 
@@ -240,9 +197,9 @@ std::vector<std::string> pipelines_of(const codegen::GpuKernelStages& kernel) {
 
 }  // namespace
 
-void Account::on_gpu_kernel(const codegen::GpuKernelStages& kernel) {
+void Account::on_gpu_kernel(codegen::GpuKernelStages stages) {
+  const codegen::GpuKernelStages& kernel = gpu_kernel_.emplace(std::move(stages));
   function_ = kernel.tiles;
-  followed_hints_ = kernel.followed_hints;
   sheet_.facts.emplace_back("Warps", warps_of(kernel.threads));
   if (const std::vector<std::string> pipelines = pipelines_of(kernel); !pipelines.empty())
     sheet_.facts.emplace_back("Pipeline", format("{}", fmt::join(pipelines, ", and ")));

@@ -53,16 +53,15 @@ std::string prose(std::string_view text) {
   return is_code ? html + "</code>" : html;
 }
 
-std::string notes_of(const codegen::Notes& notes) {
-  if (notes.empty()) return "<p>None.</p>\n";
+std::string notes_of(const Sheet& sheet) {
+  if (sheet.notes.empty()) return format("<p>{}</p>\n", verdict_without_notes(sheet));
   std::string html = "<ul>\n";
-  for (const codegen::Note& note : notes) {
+  for (const Advice& note : sheet.notes) {
     const std::string place =
         note.location.empty() ? "" : format("<code>{}</code>: ", escaped(short_place(note.location)));
     const std::string cure =
         note.why.cure.empty() ? "" : format("<br>To change that, {}.", prose(note.why.cure));
-    html += format("<li>{}<b>{}</b>, because {}.{}</li>\n", place, prose(note.what), prose(note.why.reason),
-                   cure);
+    html += format("<li>{}<b>{}</b>, because {}.{} {}</li>\n", place, prose(note.what), prose(note.why.reason), cure, cost_in_words(sheet, note));
   }
   return html + "</ul>\n";
 }
@@ -164,7 +163,7 @@ std::string chart_of(const Roofline& roofline) {
 std::string article_of(const Sheet& sheet) {
   std::string html =
       format("<h1>{} for {}</h1>\n{}", escaped(sheet.kernel), escaped(sheet.target), table_of(sheet.facts));
-  html += "<h2>Fast paths skipped, and hints not followed</h2>\n" + notes_of(sheet.notes);
+  html += "<h2>What to change</h2>\n" + notes_of(sheet);
   if (sheet.roofline)
     html += format("<h2>Roofline</h2>\n<div class=\"row\">{}{}</div>\n", chart_of(*sheet.roofline),
                    table_of(facts_of(*sheet.roofline)));

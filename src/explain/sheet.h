@@ -49,14 +49,23 @@ struct Roofline {
 
 using Facts = std::vector<std::pair<std::string, std::string>>;
 
+struct Advice : codegen::Note {
+  explicit Advice(codegen::Note note, double cost = 0) : codegen::Note(std::move(note)), seconds(cost) {}
+
+  double seconds;  ///< That the estimate would fall by without its cause.
+};
+
 struct Sheet {
   std::string kernel, target;
   check::SourceText source;
   Facts facts;
   Lines lines;
-  codegen::Notes notes;
+  std::vector<Advice> notes;
+  std::optional<double> estimated_seconds;
   std::vector<Ownership> ownerships;
   std::optional<Roofline> roofline;
+
+  void add_note(codegen::Note note) { notes.emplace_back(std::move(note)); }
 
   Line& line_at(const ir::Location& location) {
     return location.empty() ? lines[{}] : lines[{location[0].file, location[0].line}];
@@ -64,6 +73,12 @@ struct Sheet {
 };
 
 Facts facts_of(const Roofline& roofline);
+/// "It costs about 12 us, 40% of the time." Empty if that is unknown or little.
+std::string cost_in_words(const Sheet& sheet, const Advice& advice);
+
+/// What is said in place of notes.
+std::string_view verdict_without_notes(const Sheet& sheet);
+
 /// "file.py:12", without folders. Empty for no location.
 std::string short_place(const ir::Location& location);
 /// The text of a source line, without its indentation.

@@ -47,6 +47,16 @@ std::string drawing_of(const Picture& picture) {
 
 }  // namespace
 
+std::string cost_in_words(const Sheet& sheet, const Advice& advice) {
+  const double percent = sheet.estimated_seconds ? 100 * advice.seconds / *sheet.estimated_seconds : 0;
+  return percent < 1 ? "" : format("It costs about {}, {:.0f}% of the time.", in_units(advice.seconds, "s"), percent);
+}
+
+std::string_view verdict_without_notes(const Sheet& sheet) {
+  if (sheet.roofline && sheet.roofline->share() < 0.5) return "The run is far below the roofline, and no cause was found.";
+  return sheet.estimated_seconds ? "No fast path was skipped, and no hint ignored." : "Nothing to change was found, but the time was not estimated.";
+}
+
 std::string short_place(const ir::Location& location) {
   if (location.empty()) return "";
   return format("{}:{}", location[0].file.substr(location[0].file.rfind('/') + 1), location[0].line);
@@ -79,13 +89,13 @@ Facts facts_of(const Roofline& roofline) {
 std::string as_text(const Sheet& sheet) {
   std::string text =
       format("{} for {}\n{}{}", sheet.kernel, sheet.target, table_in_text(sheet.facts), lines_in_text(sheet));
-  text += sheet.notes.empty() ? "\nNo fast path was skipped, and no hint ignored.\n"
-                              : "\nFast paths skipped, and hints not followed\n";
-  for (const codegen::Note& note : sheet.notes) {
+  text += format("\n{}\n", sheet.notes.empty() ? verdict_without_notes(sheet) : "What to change");
+  for (const Advice& note : sheet.notes) {
     text +=
         format("  {}: {}, because {}\n", note.location.empty() ? sheet.kernel : short_place(note.location),
                note.what, note.why.reason);
     if (!note.why.cure.empty()) text += format("    To change that, {}.\n", note.why.cure);
+    if (const std::string cost = cost_in_words(sheet, note); !cost.empty()) text += format("    {}\n", cost);
   }
   if (!sheet.ownerships.empty()) text += "\nWhich thread holds which element\n";
   for (const Ownership& ownership : sheet.ownerships) {

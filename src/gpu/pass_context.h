@@ -9,16 +9,18 @@ namespace anytile::gpu {
 
 using codegen::kMaxStages;
 using codegen::pinned_or;
+using codegen::Waste;
 
 /// What a pass may know besides the kernel, and where it says what it could not do.
 struct PassContext {
   const Target& target;
   Choices choices = {};
   Notes notes = {};
+  Notes minor_notes = {};  ///< Shown only where a launch's estimate finds that they cost time.
   std::set<std::string> followed_hints = {};
 
-  void note(const Op& op, std::string what, Obstacle why) {
-    notes.push_back({op.location, std::move(what), std::move(why)});
+  void note(const Op& op, std::string what, Obstacle why, Waste waste = Waste::None) {
+    notes.push_back({op.location, std::move(what), std::move(why), waste});
   }
   /// One of cuTile's, or zero.
   int64_t hint(const ir::Attributes& attrs, std::string_view name) const {

@@ -27,7 +27,7 @@ struct SourceLine {
   std::string file;
   int64_t line = 0;
   int64_t column = 0;
-  bool operator==(const SourceLine&) const = default;
+  auto operator<=>(const SourceLine&) const = default;
 };
 
 /// A place in the user's source, then each call that led there. Empty when unknown.

@@ -6,7 +6,6 @@
 namespace anytile::gpu {
 namespace {
 
-constexpr int64_t kSectorBytes = 32, kLineBytes = 128;
 
 struct Run {
   int64_t contiguous = 1;
@@ -82,17 +81,18 @@ Layout AccessPattern::widened(Layout layout) const {
   return layout;
 }
 
-int64_t AccessPattern::cost(const Layout& layout) const {
+int64_t AccessPattern::pieces_touched(const Layout& layout, int64_t bytes) const {
   // Neighbours along the nearest axis are taken to be close even when that is not proved.
-  const auto pieces = [&](int64_t bytes) {
-    const size_t near_bits = std::min<size_t>(exponent_of(bytes / element_bytes_), order_.size());
-    const std::span near = std::span(order_).first(
-        contiguous_run_ > 1 ? std::min<size_t>(near_bits, exponent_of(contiguous_run_)) : near_bits);
-    return int64_t{1} << std::ranges::count_if(
-               layout.lanes.bases, [&](uint32_t base) { return base != 0 && !contains(near, base); });
-  };
+  const size_t near_bits = std::min<size_t>(exponent_of(bytes / element_bytes_), order_.size());
+  const std::span near = std::span(order_).first(
+      contiguous_run_ > 1 ? std::min<size_t>(near_bits, exponent_of(contiguous_run_)) : near_bits);
+  return int64_t{1} << std::ranges::count_if(
+             layout.lanes.bases, [&](uint32_t base) { return base != 0 && !contains(near, base); });
+}
+
+int64_t AccessPattern::cost(const Layout& layout) const {
   return layout.register_count() / width(in_memory_order(layout)) *
-         (1 + pieces(kLineBytes) + pieces(kSectorBytes) / 2);
+         (1 + pieces_touched(layout, kLineBytes) + pieces_touched(layout, kSectorBytes) / 2);
 }
 
 }  // namespace anytile::gpu

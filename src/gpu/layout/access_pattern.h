@@ -5,6 +5,8 @@
 
 namespace anytile::gpu {
 
+constexpr int64_t kSectorBytes = 32, kLineBytes = 128;
+
 /// How the elements of a load or store lie in global memory, as far as is known.
 class AccessPattern {
  public:
@@ -25,10 +27,17 @@ class AccessPattern {
     return is_view_ ? width(coalesced(threads)) : uncut_width(threads);
   }
   size_t nearest_axis() const { return nearest_axis_; }
+  /// Runs of this length are known to be neighbours in memory,
+  int64_t contiguous_run() const { return contiguous_run_; }
+  /// and those of this length also to start at a multiple of their size, up to 16 bytes.
+  int64_t aligned_run() const { return max_width_; }
   /// Runs of this length are enabled or disabled as one.
   int64_t uniform_run() const { return uniform_run_; }
   /// A run of this length is enabled if both its ends are.
   int64_t convex_run() const { return convex_run_; }
+
+  /// How many aligned pieces of so many bytes one instruction of a warp touches.
+  int64_t pieces_touched(const Layout& layout, int64_t bytes) const;
 
   /// Roughly, the cycles that a warp keeps the memory pipeline busy.
   int64_t cost(const Layout& layout) const;

@@ -241,7 +241,7 @@ void allocate_memory(ir::Function& program, PassContext& context) {
   if (allocator.has_spilled())
     context.notes.push_back({{},
                              "some tiles are kept in global memory",
-                             {"they do not fit on the chip", "use smaller tiles, and loop over them"}});
+                             {"they do not fit on the chip", "use smaller tiles, and loop over them"}, Waste::Spills});
 }
 
 }  // namespace anytile::gpu

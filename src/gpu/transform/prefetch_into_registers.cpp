@@ -58,9 +58,10 @@ void choose_for_loop(const KernelAnalysis& kernel, PassContext& context, const O
     if (registers + own > kMostRegistersAhead) continue;
     registers += own;
     transform::Editor::modify(op).attrs.set(Attr::Copy, number(Copy::Registers));
-    std::erase_if(context.notes, [&](const codegen::Note& note) {
-      return note.what == kNotStartedAhead && note.location == op.location;
-    });
+    for (Notes* notes : {&context.notes, &context.minor_notes})
+      std::erase_if(*notes, [&](const codegen::Note& note) {
+        return note.waste == Waste::Latency && note.location == op.location;
+      });
   }
 }
 

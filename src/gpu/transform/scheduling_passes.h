@@ -51,8 +51,6 @@ void choose_warps(ir::Function& kernel, PassContext& context);
 /// shared memory is short, the loads that gain least get none.
 void select_copies(ir::Function& kernel, PassContext& context);
 
-/// The note for a load whose latency nothing hides.
-constexpr const char* kNotStartedAhead = "the load is not started ahead";
 
 /// Has the other loads of an innermost loop, such as of scalars and scales, start one iteration ahead, as far
 /// as registers allow.

@@ -1,6 +1,7 @@
 #include "gpu/layout/warp_mma.h"
 #include "gpu/transform/early_addresses.h"
 #include "gpu/transform/place_mma_operands.h"
+#include "gpu/transform/narrow_accesses.h"
 #include "gpu/transform/scheduling_passes.h"
 #include "gpu/transform/staged_tiles.h"
 #include "gpu/transform/tensor_access.h"
@@ -177,8 +178,8 @@ class CopySelector {
     if ((copy == Copy::Registers ? pattern.uncut_width(threads) : pattern.copy_width(threads)) *
             tile.type.element.bytes() <
         kSmallestCopy)
-      return Obstacle{"its rows are not known to be contiguous and aligned in runs of four bytes",
-                      "align the array, and make its rows a multiple of 16 bytes"};
+      return why_narrower_than(kSmallestCopy, kernel_, load)
+          .value_or(Obstacle{"each thread would have under four bytes of it", "use a larger tile"});
     // wgmma would drop the bits that the load should round.
     if (copy != Copy::Registers && feeds_wgmma(tile) &&
         kernel_.type(load.operands[0]).scalar() != tile.type.scalar())
@@ -253,6 +254,11 @@ class CopySelector {
     return feeds_mma(tile) || has_few_ctas(*owner_of(tile));
   }
 
+  void note_not_started_ahead(const StagedTile& tile, Obstacle why) {
+    (is_slow_without_a_pipeline(tile) ? context_.notes : context_.minor_notes)
+        .push_back({tile.first_load->location, "the load is not started ahead", std::move(why), Waste::Latency});
+  }
+
   void consider(const Op& root) {
     if (is_scalar(kernel_.type(root.result())) || threads_.ctas > 1) return;
     const std::optional<StagedTile> tile = stage_tile(kernel_, target_, root);
@@ -260,8 +266,7 @@ class CopySelector {
     std::optional<Obstacle> not_tma;
     const std::variant<Copy, Obstacle> choice = choose(*tile, not_tma);
     if (const auto* obstacle = std::get_if<Obstacle>(&choice)) {
-      if (is_load(root) && is_slow_without_a_pipeline(*tile))
-        context_.note(root, kNotStartedAhead, *obstacle);
+      if (is_load(root)) note_not_started_ahead(*tile, *obstacle);
       return;
     }
     if (not_tma && feeds_wgmma(*tile))
@@ -288,9 +293,7 @@ class CopySelector {
   }
 
   void drop_for_want_of_memory(size_t index) {
-    if (is_slow_without_a_pipeline(tiles_[index]))
-      context_.note(*tiles_[index].first_load, kNotStartedAhead,
-                    {"the pipelines' stages do not fit in shared memory", "use smaller tiles"});
+    note_not_started_ahead(tiles_[index], {"the pipelines' stages do not fit in shared memory", "use smaller tiles"});
     set_copy(tiles_[index], Copy::None);
     tiles_.erase(tiles_.begin() + number(index));
   }

@@ -20,10 +20,10 @@ Unit fastest_unit(const ir::Function& kernel, const Op& mma, PassContext& contex
     instruction = Obstacle{"its operands do not fit in shared memory", "use smaller tiles"};
   if (target.has_wgmma && !not_wgmma && bytes <= target.shared_bytes) return Unit::Wgmma;
   if (const auto* obstacle = std::get_if<Obstacle>(&instruction)) {
-    context.note(mma, "the MMA does not use tensor cores", *obstacle);
+    context.note(mma, "the MMA does not use tensor cores", *obstacle, Waste::SlowerUnit);
     return Unit::Fma;
   }
-  if (target.has_wgmma && not_wgmma) context.note(mma, "the MMA uses mma.sync, not wgmma", *not_wgmma);
+  if (target.has_wgmma && not_wgmma) context.note(mma, "the MMA uses mma.sync, not wgmma", *not_wgmma, Waste::SlowerUnit);
   return Unit::Warp;
 }
 

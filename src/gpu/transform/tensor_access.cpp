@@ -1,5 +1,7 @@
 #include "gpu/transform/tensor_access.h"
 
+#include "gpu/transform/narrow_accesses.h"
+
 #include "gpu/layout/mma_layouts.h"
 
 namespace anytile::gpu {
@@ -94,8 +96,7 @@ std::variant<TensorAccess, Obstacle> describe_to_tma(const KernelAnalysis& kerne
   if (!inner.stride.is(1))
     return Obstacle{"neither of its axes is contiguous", "pass a contiguous copy of the array"};
   if (kernel.facts[view.base].divisibility < kTmaAlignment)
-    return Obstacle{"its array is not aligned to 16 bytes",
-                    "pass an array that starts at a multiple of 16 bytes"};
+    return misaligned_start(kernel, view);
 
   const auto is_known_to_host = [&](Value value) { return !value || kernel.dataflow.parameter(value); };
   result.is_known_to_host = is_known_to_host(view.base);

@@ -1,4 +1,5 @@
-#include "runtime/tune/tuning.h"
+#include "runtime/bundle/bundle.h"
+#include "runtime/tune/ranking.h"
 
 #include <cstdio>
 
@@ -16,6 +17,8 @@ std::vector<Trial> Tuner::run(const TuningOptions& options) const {
   std::vector<const runtime::Candidate*> candidates;
   candidates.reserve(candidates_.size());
   for (const auto& candidate : candidates_) candidates.push_back(candidate.get());
+  if (!options.target.empty())
+    return runtime::rank(candidates, runtime::target_for(options.target), options.choices, stream_.queue_->destination().stream);
   return runtime::tune(candidates, stream_.queue_->destination(), options.choices,
                        [&](std::string_view text) {
                          if (options.show_progress) std::fwrite(text.data(), 1, text.size(), stderr);

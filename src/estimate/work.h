@@ -1,6 +1,6 @@
 // How much a launch does, found without running it.
 //
-// Only what decides control flow and masks is evaluated, from the launch's numbers. Where there are many
+// Only what decides control flow and masks is evaluated, from the launch's numbers and integer arrays. Where there are many
 // blocks, or many trips of a loop, the first, the last and some between stand for all.
 //
 // The checker's interpreter cannot do this: it needs the arrays, and runs every trip. The two share the
@@ -9,10 +9,11 @@
 
 #include <map>
 
+#include "estimate/contents.h"
 #include "ir/function.h"
 #include "ir/launch.h"
 
-namespace anytile::explain {
+namespace anytile::estimate {
 
 struct Work {
   struct Elements {
@@ -23,11 +24,14 @@ struct Work {
   std::map<ir::Value, Elements> accesses;  ///< By their first results.
   /// A multiply-add is two operations. MMAs are counted by the type of their operands.
   std::map<ir::Scalar, double> in_mmas, in_other_floats;
-  /// A loop or branch depends on memory. It is taken to run once, or each way half the time.
+  /// How often all tile blocks together do the operation with this first result.
+  ir::ValueMap<double> runs;
+  double longest_block = 1;  ///< Its work, over the mean.
+  /// A loop or branch may depend on memory. If that cannot be read, it is taken to run once, or each way half the time.
   bool is_guessed = false;
 };
 
 /// `grid` is in the order of axes that `function` takes.
-Work count_work(const ir::Function& function, const ir::Grid& grid, ir::Arguments arguments);
+Work count_work(const ir::Function& function, const ir::Grid& grid, ir::Arguments arguments, const Contents& contents);
 
-}  // namespace anytile::explain
+}  // namespace anytile::estimate

@@ -1,4 +1,4 @@
-#include "explain/work.h"
+#include "estimate/work.h"
 
 #include <cmath>
 
@@ -8,14 +8,14 @@
 #include "ir/arithmetic.h"
 #include "support/support.h"
 
-namespace anytile::explain {
+namespace anytile::estimate {
 namespace {
 
 using ir::Op;
 using ir::Opcode;
 using ir::Value;
 
-constexpr int64_t kSampledBlocks = 256, kSampledTrips = 8, kMostTrips = 1 << 16;
+constexpr int64_t kSampledBlocks = 256, kSampledTrips = 8, kMostTrips = 1 << 16, kLargestLoadRead = 1024;
 /// After evaluating this many elements, loops get the fewest samples, to bound the time.
 constexpr int64_t kBudget = 20'000'000;
 
@@ -39,24 +39,30 @@ std::vector<Sample> sample(int64_t count, int64_t between) {
 
 class Counter {
  public:
-  Counter(const ir::Function& function, const ir::Grid& grid, ir::Arguments arguments)
-      : function_(function), dataflow_(function), grid_(grid), is_needed_(function), values_(function) {
+  Counter(const ir::Function& function, const ir::Grid& grid, ir::Arguments arguments, const Contents& contents)
+      : function_(function), dataflow_(function), contents_(contents), grid_(grid), is_needed_(function), values_(function),
+        work_{{}, {}, {}, ir::ValueMap<double>(function)} {
     find_needed();
     for (size_t i = 0; i < std::min(arguments.size(), function.body.arguments.size()); ++i)
-      if (const Value parameter = function.body.arguments[i]; !function.type(parameter).element.is_pointer)
-        set(parameter, static_cast<int64_t>(arguments[i]));
+      set(function.body.arguments[i], static_cast<int64_t>(arguments[i]));
   }
 
   Work run() {
     const auto axes =
         static_cast<double>(std::ranges::count_if(grid_, [](int64_t extent) { return extent > 1; }));
     const auto between = static_cast<int64_t>(std::pow(kSampledBlocks, 1 / std::max(axes, 1.0)));
+    // The pieces of a tile block do alike.
+    const double pieces = std::max(function_.attrs.get<int>(ir::Attr::Pieces), 1);
+    double most_elements = 0;
     for (const Sample z : sample(grid_[2], between))
       for (const Sample y : sample(grid_[1], between))
         for (const Sample x : sample(grid_[0], between)) {
           block_ = {x.index, y.index, z.index};
-          run(function_.body, x.weight * y.weight * z.weight);
+          const double weight = x.weight * y.weight * z.weight, before = elements_;
+          run(function_.body, weight * pieces);
+          most_elements = std::max(most_elements, (elements_ - before) / weight);
         }
+    if (elements_ > 0) work_.longest_block = most_elements * static_cast<double>(ir::block_count(grid_)) / elements_;
     return std::move(work_);
   }
 
@@ -65,7 +71,7 @@ class Counter {
   using Elements = std::vector<uint64_t>;
 
   const ir::Type& type(Value value) const { return function_.type(value); }
-  int width(Value value) const { return ir::bit_width(type(value).scalar()); }
+  int width(Value value) const { return type(value).element.is_pointer ? 64 : ir::bit_width(type(value).scalar()); }
   void set(Value value, int64_t number) { values_[value] = {number & low_bits(width(value))}; }
   std::optional<int64_t> number(analysis::Dimension dimension) const {
     if (!dimension.value) return dimension.constant;
@@ -79,6 +85,9 @@ class Counter {
     ir::walk(function_.body, [&](const Op& op) {
       if (op.family() == ir::Family::Control)
         std::copy_n(op.operands.begin(), ir::info(op.code).single_operands(), std::back_inserter(pending));
+    });
+    work_.is_guessed = mark_needed(std::exchange(pending, {}));
+    ir::walk(function_.body, [&](const Op& op) {
       if (op.code == Opcode::MakeTensorView)
         pending.insert(pending.end(), op.operands.begin(), op.operands.end());
       if (analysis::is_view_access(op))
@@ -86,6 +95,12 @@ class Counter {
       else if (op.is_access())
         pending.push_back(analysis::access_mask(op));
     });
+    mark_needed(std::move(pending));
+  }
+
+  /// Returns whether any depends on a load.
+  bool mark_needed(std::vector<Value> pending) {
+    bool has_load = false;
     std::multimap<Value, Value> sources;
     for (const analysis::Flow& flow : analysis::control_flows(function_)) sources.emplace(flow.to, flow.from);
     while (!pending.empty()) {
@@ -94,10 +109,15 @@ class Counter {
       if (!value || std::exchange(is_needed_[value], true)) continue;
       for (auto [source, end] = sources.equal_range(value); source != end; ++source)
         pending.push_back(source->second);
-      if (const Op* op = dataflow_.definition(value);
-          op && (op->is_elementwise() || op->family() == ir::Family::Rearrange))
-        pending.insert(pending.end(), op->operands.begin(), op->operands.end());
+      const Op* op = dataflow_.definition(value);
+      if (!op || op->family() == ir::Family::Control || !op->regions.empty() || gpu::is_mma(*op)) continue;
+      has_load |= op->is_access();
+      if (!op->is_access() || !type(value).element.is_float() || type(value).element.is_pointer)
+        std::ranges::copy_if(op->operands, std::back_inserter(pending), [&](Value operand) {
+          return operand && type(operand).kind != ir::Type::Kind::Token;
+        });
     }
+    return has_load;
   }
 
   void assign(std::span<const Value> variables, std::span<const Value> sources) {
@@ -190,16 +210,57 @@ class Counter {
       for (size_t axis = 0; axis < view.axes.size(); ++axis)
         if (const std::optional<int64_t> extent = number(view.axes[axis].extent))
           set(op.results[axis], ceil_div(*extent, view.axes[axis].step));
-    } else if (type(op.result()).is_tile() && !type(op.result()).element.is_pointer) {
+    } else if (type(op.result()).is_tile()) {
       values_[op.result()] = elements_of(op);
       spent_ += std::ssize(values_[op.result()]);
     }
   }
 
+  /// Of an element that a load reads. Zero if it is masked off or outside its view.
+  std::optional<uint64_t> address_of(const Op& load, int64_t element) const {
+    const auto at = [&](Value tile) -> std::optional<uint64_t> {
+      const Elements& elements = values_[tile];
+      return elements.empty() ? std::nullopt : std::optional(elements[element % elements.size()]);
+    };
+    if (!analysis::is_view_access(load)) {
+      const Value mask = analysis::access_mask(load);
+      return mask && at(mask) != 1 ? at(mask) : at(load.operands[0]);
+    }
+    const analysis::View view = analysis::accessed_view(dataflow_, load);
+    std::optional<uint64_t> address = at(view.base);
+    for (auto axis = view.axes.rbegin(); address && axis != view.axes.rend(); element /= axis++->tile) {
+      const auto extent = number(axis->extent), stride = number(axis->stride), index = number({axis->index});
+      if (!extent || !stride || !index) return std::nullopt;
+      const uint64_t coordinate = static_cast<uint64_t>(*index) * axis->step + element % axis->tile;
+      if (coordinate >= static_cast<uint64_t>(*extent)) return 0;
+      *address += coordinate * *stride * ir::byte_size(view.scalar);
+    }
+    return address;
+  }
+
+  Elements loaded_by(const Op& load) const {
+    const ir::Type& tile = type(load.result());
+    if (tile.size() > kLargestLoadRead) return {};
+    Elements elements(tile.size());
+    const Value padding = analysis::masked_result(load);
+    for (int64_t i = 0; i < tile.size(); ++i) {
+      const std::optional<uint64_t> address = address_of(load, i);
+      if (address == 0 && padding && values_[padding].size() == 1) elements[i] = values_[padding][0];
+      if (address == 0) continue;
+      const std::optional<uint64_t> bits = address ? contents_.read(*address, tile.element.bytes()) : std::nullopt;
+      if (!bits) return {};
+      elements[i] = *bits & low_bits(width(load.result()));
+    }
+    return elements;
+  }
+
   Elements elements_of(const Op& op) const {
+    if (op.family() == ir::Family::Read) return loaded_by(op);
+    if (op.code == Opcode::Special) return {0};
     if (op.code == Opcode::Constant)
       return {op.attrs.integers(ir::Attr::Values).begin(), op.attrs.integers(ir::Attr::Values).end()};
-    if (op.code != Opcode::Iota && !op.is_elementwise() && op.family() != ir::Family::Rearrange) return {};
+    const bool moves = op.family() == ir::Family::Rearrange || op.code == Opcode::Extract;
+    if (op.code != Opcode::Iota && !op.is_elementwise() && !moves) return {};
     std::vector<std::span<const uint64_t>> operands;
     bool is_uniform = op.code != Opcode::Iota;
     for (const Value operand : op.operands) {
@@ -207,7 +268,14 @@ class Counter {
       is_uniform &= operands.back().size() == 1;
     }
     if (op.code == Opcode::Assume || (is_uniform && !op.is_elementwise())) return values_[op.operands[0]];
-    if (op.family() == ir::Family::Rearrange) {
+    if (op.code == Opcode::Extract) {
+      // As for the record of a list's member.
+      const int64_t size = type(op.result()).size();
+      if (type(op.result()).rank() != 1 || operands[1][0] >= operands[0].size() / size) return {};
+      const std::span<const uint64_t> part = operands[0].subspan(operands[1][0] * size, size);
+      return {part.begin(), part.end()};
+    }
+    if (moves) {
       const check::Tile source{values_[op.operands[0]]};
       check::Tile moved;
       check::rearrange(function_, op, std::array{&source}, moved);
@@ -243,6 +311,9 @@ class Counter {
 
   void count(const Op& op, double weight) {
     const auto size = [&](Value tile) { return weight * static_cast<double>(type(tile).size()); };
+    if (op.results.empty()) return;
+    work_.runs[op.result()] += weight;
+    elements_ += size(op.result());
     if (op.is_access()) {
       const std::optional<double> share = enabled_share(op);
       Work::Elements& elements = work_.accesses[op.result()];
@@ -262,17 +333,19 @@ class Counter {
 
   const ir::Function& function_;
   const analysis::Dataflow dataflow_;
+  const Contents& contents_;
   ir::Grid grid_, block_ = {};
   ir::ValueMap<bool> is_needed_;
   ir::ValueMap<Elements> values_;
   int64_t spent_ = 0, guessed_jumps_ = 0;
+  double elements_ = 0;  ///< Of all results so far.
   Work work_;
 };
 
 }  // namespace
 
-Work count_work(const ir::Function& function, const ir::Grid& grid, ir::Arguments arguments) {
-  return Counter(function, grid, arguments).run();
+Work count_work(const ir::Function& function, const ir::Grid& grid, ir::Arguments arguments, const Contents& contents) {
+  return Counter(function, grid, arguments, contents).run();
 }
 
-}  // namespace anytile::explain
+}  // namespace anytile::estimate

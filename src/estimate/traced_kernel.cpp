@@ -1,0 +1,56 @@
+#include "estimate/traced_kernel.h"
+
+#include "estimate/frequencies.h"
+#include "gpu/layout/mma_layouts.h"
+#include "gpu/transform/layout_solver.h"
+
+namespace anytile::estimate {
+
+using ir::Op;
+using ir::Opcode;
+
+TracedKernel::TracedKernel(const codegen::GpuKernelStages& stages) : tiles(stages.tiles), threads(stages.threads) {
+  const gpu::KernelAnalysis scheduled(stages.scheduled);
+  ir::walk(stages.scheduled.body, [&](const Op& op) {
+    const Op* origin = origin_of(op);
+    const auto shape = [&] { return gpu::threads_of(scheduled.dataflow, scheduled.dataflow.block_of(op)); };
+    if (op.code == Opcode::CopyView || op.code == Opcode::CopyPtr) {
+      layouts.try_emplace(origin, scheduled.pattern(op).coalesced(shape()));
+      by_cp_async.insert(origin);
+    } else if (op.is_access() || gpu::is_mma(op) || op.code == Opcode::Reduce || op.code == Opcode::Scan) {
+      layouts.try_emplace(origin, scheduled.type(tile_in(op)).layout.value_or(gpu::default_layout(1, shape())));
+    } else if (op.code == Opcode::ConvertLayout) {
+      with_layout_conversions.insert(origin);
+    }
+    const auto is_a_loop = [](const Op* user) { return user->is_loop() || user->family() == ir::Family::Terminator; };
+    if (gpu::is_load(op) && std::ranges::any_of(scheduled.dataflow.users(op.result()), is_a_loop) && origin &&
+        gpu::loop_around(tiles.dataflow, *origin))
+      started_ahead.insert(origin);
+  });
+}
+
+const Op* TracedKernel::origin_of(const Op& op) const {
+  const ir::Value result = estimate::origin_of(op);
+  return result ? tiles.dataflow.definition(result) : nullptr;
+}
+
+ir::Value tile_in(const Op& op) {
+  return op.is_access() ? analysis::accessed_tile(op) : gpu::is_mma(op) ? op.result() : op.operands[0];
+}
+
+int bank_conflicts(const Op& access, int64_t bytes) {
+  constexpr uint32_t kBanks = 32, kBankBytes = 4;
+  const ir::Integers& bases = access.attrs.integers(ir::Attr::Bases);
+  const ir::LinearMap lane_offsets{{bases.begin(), bases.end()}};
+  // Wide accesses are served a few lanes at a time. The map is linear, so the first group of lanes is typical
+  // of all.
+  const int64_t words = std::max<int64_t>(bytes / kBankBytes, 1),
+                together = std::min(int64_t{1} << lane_offsets.bits(), kBanks / words);
+  std::array<std::set<uint32_t>, kBanks> asked;
+  for (uint32_t lane = 0; lane < together; ++lane)
+    for (uint32_t word = lane_offsets(lane) / kBankBytes, end = word + words; word < end; ++word)
+      asked[word % kBanks].insert(word);
+  return static_cast<int>(std::ranges::max(asked, {}, &std::set<uint32_t>::size).size());
+}
+
+}  // namespace anytile::estimate
