@@ -146,10 +146,10 @@ class CudaEmitter final : public Emitter {
       return format("at_descriptor(shared_start % 0x40000 + {}, {}, {})", offset_in_buffer(op, i),
                     matrix[2] ? 16 : matrix[1], matrix[0]);
     };
-    emit("{}({}, {}, {});", add_helper(wgmma_helper(op)), register_pointer(op, 0),
+    emit("{}({}, {}, {}{});", add_helper(wgmma_helper(op)), register_pointer(op, 0),
          op.attrs.has(Attr::AMatrix) ? descriptor(2, op.attrs.integers(Attr::AMatrix))
                                      : register_pointer(op, 2),
-         descriptor(4, op.attrs.integers(Attr::BMatrix)));
+         descriptor(4, op.attrs.integers(Attr::BMatrix)), op.attrs.flag(Attr::InPlace) ? ", grid_z" : "");
   }
 
   void emit_sync(const Op& op) {

@@ -161,23 +161,26 @@ Helper wgmma_helper(const Op& wgmma) {
              overwrites = wgmma.attrs.flag(Attr::Overwrites);
   const size_t n = wgmma.attrs.get(Attr::Count), count = n / 2, b_number = count + (has_a ? 4 : 1);
   const int bytes = ir::byte_size(scalar);
-  std::string flags = format("{:d}{}", !overwrites, is_integer ? "" : ", 1, 1");
+  // ptxas keeps to the old registers only if it cannot see that they are overwritten.
+  const bool is_in_place = wgmma.attrs.flag(Attr::InPlace);
+  std::string flags = format("{}{}", is_in_place ? 'p' : overwrites ? '0' : '1', is_integer ? "" : ", 1, 1");
   for (const Attr matrix : {Attr::AMatrix, Attr::BMatrix})
     if (bytes == 2 && wgmma.attrs.has(matrix))
       flags += format(", {:d}", wgmma.attrs.integers(matrix)[2] == 0);
   std::string digits = flags;
   std::erase_if(digits, [](char c) { return c == ',' || c == ' '; });
   return {format(
-      R"(void at_wgmma_{0}_{1}_n{2}_{3}{4}({5}* d, {6} a, u64 b) {{
-  asm volatile("wgmma.mma_async.sync.aligned.m64n{2}k{7}.{8}.{0}.{1} {{{9}}}, {10}, %{11}, {12};"
-               : {13} : {14}, "l"(b));
+      R"(void at_wgmma_{0}_{1}_n{2}_{3}{4}({5}* d, {6} a, u64 b{15}) {{
+  asm volatile("{{ {16}wgmma.mma_async.sync.aligned.m64n{2}k{7}.{8}.{0}.{1} {{{9}}}, {10}, %{11}, {12}; }}"
+               : {13} : {14}, "l"(b){17});
 }})",
       type_of(wgmma, 0), type_of(wgmma, 1), n, has_a ? 'r' : 's', digits, is_integer ? "u32" : "f32",
       has_a ? "const u32*" : "u64", kWgmmaKBytes / bytes, is_integer ? "s32" : "f32",
       numbered("%{}", 0, count),
       has_a ? format("{{{}}}", numbered("%{}", count, b_number)) : format("%{}", count), b_number, flags,
-      numbered(format("\"{}{}\"(d[{{}}])", overwrites ? '=' : '+', is_integer ? 'r' : 'f'), 0, count),
-      has_a ? numbered("\"r\"(a[{}])", 0, 4) : "\"l\"(a)")};
+      numbered(format("\"{}{}\"(d[{{}}])", overwrites && !is_in_place ? '=' : '+', is_integer ? 'r' : 'f'), 0, count),
+      has_a ? numbered("\"r\"(a[{}])", 0, 4) : "\"l\"(a)", is_in_place ? ", u32 never_zero" : "",
+      is_in_place ? format(".reg .pred p; setp.eq.u32 p, %{}, 0; ", b_number + 1) : "", is_in_place ? ", \"r\"(never_zero)" : "")};
 }
 
 Helper mma_helper(const Op& warp_mma, const WarpMma& instruction) {

@@ -96,7 +96,7 @@ class Wgmma {
   }
 
   /// Starts adding a run of K to `into`, which stands for the accumulator's registers from `first` on.
-  void issue(Val into, int64_t first, int64_t first_k, int64_t length, bool overwrites) {
+  void issue(Val into, int64_t first, int64_t first_k, int64_t length, bool overwrites, bool is_reused = false) {
     const int64_t step = kWgmmaKBytes / context_.type(op_.operands[0]).element.bytes();
     ir::Attributes attrs = attributes();
     out_.group([&] {
@@ -107,6 +107,7 @@ class Wgmma {
         for (int64_t r = 0; r < count_of(into); r += n_ / 2) {
           const uint32_t position = layout_.registers(first + r);
           set_flag(attrs, Attr::Overwrites, overwrites && k == first_k);
+          set_flag(attrs, Attr::InPlace, is_reused && k == first_k);
           out_.add(Opcode::Wgmma,
                    {into, out_.i32(r), a_ ? a_->registers : operands_[0].buffer,
                     a_ ? first_word(*a_, position, k) : operands_[0].offset + start(0, position, k),
@@ -131,10 +132,10 @@ class Wgmma {
   }
 
   void add_partial_sums(Val accumulators) {
+    const Val part = out_.registers("partial", {Scalar::F32}, n_ / 2);
     for (int64_t k = 0; k < shape_.k; k += kPartialK)
       for (int64_t first = 0; first < count_of(accumulators); first += n_ / 2) {
-        const Val part = out_.registers("partial", {Scalar::F32}, n_ / 2);
-        issue(part, first, k, std::min(shape_.k, kPartialK), true);
+        issue(part, first, k, std::min(shape_.k, kPartialK), true, k + first > 0);
         out_.sync(Sync::WaitMmas);
         pin(out_, part);
         out_.repeat(n_ / 2, 1, [&](Val r) {
