@@ -200,9 +200,10 @@ def block_scaled_matmul(side: int = 8192) -> Results:
     of_a, of_b = (torch.rand(rows, groups, device="cuda") + 0.5 for rows in (side, groups))
     of_b_rows = of_b.repeat_interleave(GROUP, 0)
     expected = _scaled(a.float(), of_a) @ _scaled(b.float(), of_b_rows).T
-    launch = Launch(quantised_kernels.block_scaled_matmul, (a, of_a, b, of_b, c), [(128, 128), (256, 128)], c)
-    theirs = functools.partial(torch._scaled_mm, a, b.T, one, one, out_dtype=c.dtype)
-    yield measure("FP8 with block scales", launch, expected, ("cuBLAS", theirs), flops=2 * side**3)
+    peer = "cuBLAS", functools.partial(torch._scaled_mm, a, b.T, one, one, out_dtype=c.dtype)
+    for order, scales in [("column-major", of_a.T.contiguous().T), ("row-major", of_a)]:
+        launch = Launch(quantised_kernels.block_scaled_matmul, (a, scales, b, of_b, c), [(256, 128)], c)
+        yield measure(f"FP8, {order} scales", launch, expected, peer, flops=2 * side**3)
 
 
 def _scaled(values: torch.Tensor, scales: torch.Tensor) -> torch.Tensor:

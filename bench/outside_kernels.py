@@ -33,6 +33,11 @@ def _run(launch: RecordedLaunch, args: tuple[Any, ...], backend: str) -> None:
     anytile.launch(torch.cuda.current_stream(), launch.grid, launch.kernel, args, backend=backend)
 
 
+def _estimated_microseconds(launch: RecordedLaunch, args: tuple[Any, ...]) -> float:
+    trials = anytile.tune(None, lambda _: launch.grid, launch.kernel, lambda _: args, [()], choices=[{}], target="sm_90a")
+    return 1e6 * trials[0].seconds
+
+
 def _fresh_memories(launch: RecordedLaunch) -> list[torch.Tensor]:
     while True:
         torch.manual_seed(0)
@@ -60,6 +65,8 @@ def compile_and_compare(launch: RecordedLaunch) -> Row:
             row[f"{backend} error"] = str(error)[:300]
             continue
         row[backend] = math.inf
+        if backend == "cuda":
+            row["estimate"] = _estimated_microseconds(launch, launch.arguments(memories))
         try:
             torch.cuda.synchronize()
         except RuntimeError as error:
@@ -130,10 +137,15 @@ def summarise(rows: list[Row]) -> str:
     for row in rows:
         cases[row["kernel"], row["test"]].append(row)
     times = collections.defaultdict(list)
+    errors, regrets = [], []
     for (kernel, _), tried in cases.items():
         ours, theirs = (min(row.get(backend, math.inf) for row in tried) for backend in BACKENDS)
         if SHORTEST_MICROSECONDS <= max(ours, theirs) < math.inf:
             times[kernel].append((ours, theirs))
+            timed = [row for row in tried if "cuda" in row]
+            errors += [abs(row["estimate"] / ours - 1) for row in timed if row["cuda"] == ours]
+            if len(timed) > 1:
+                regrets.append(min(timed, key=lambda row: row["estimate"])["cuda"] / ours - 1)
     ratios = {name: statistics.geometric_mean(b / a for a, b in pairs) for name, pairs in times.items()}
     lines = [
         f"{ratios[name]:6.2f} {name:72} " + " ".join(f"{a:.0f}/{b:.0f}" for a, b in times[name])
@@ -148,6 +160,9 @@ def summarise(rows: list[Row]) -> str:
     values = list(ratios.values())
     mean, median = statistics.geometric_mean(values), statistics.median(values)
     lines.append(f"{len(values)} kernels: geometric mean {mean:.2f}, median {median:.2f}, worst {min(values):.2f}")
+    for what, shares in [("The estimate's error", errors), ("The loss from tuning by estimates", regrets)]:
+        if shares:
+            lines.append(f"{what}, in {len(shares)} cases: median {statistics.median(shares):.0%}, worst {max(shares):.0%}")
     return "\n".join(lines)
 
 

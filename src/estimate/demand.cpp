@@ -17,10 +17,10 @@ using ir::Opcode;
 using ir::Value;
 
 // In a cycle of one multiprocessor.
-constexpr double kBankBytes = 128, kL2Bytes = 26, kSpecialLanes = 16;
+constexpr double kBankBytes = 128, kL2Bytes = 36, kSpecialLanes = 16;
 // In cycles, as an H100 has them under load.
-constexpr double kLoadLatency = 900, kRefillLatency = 1500, kSharedLatency = 30, kBarrierLatency = 40,
-                 kMmaLatency = 100, kCyclesOfAnInstruction = 2;
+constexpr double kLoadLatency = 800, kRefillLatency = 1400, kSharedLatency = 30, kBarrierLatency = 40,
+                 kMmaLatency = 100, kCyclesOfAnInstruction = 1.6;
 /// The share of their rates that the tensor cores keep up, given the limit on power, and that mma.sync reaches beside wgmma.
 constexpr double kSustainedTensorShare = 0.76, kWarpMmaShare = 0.6;
 /// What is left of the loads from L2 when pairs of CTAs multicast one operand.
@@ -33,14 +33,13 @@ std::map<const Op*, const Op*> find_conversions(const gpu::KernelAnalysis& kerne
     if (!gpu::loop_around(kernel.dataflow, op)) return;
     if (op.family() == ir::Family::Convert && !kernel.sources.is_rematerialised(op.result())) conversions.emplace(&op, &op);
     for (size_t i = 0; gpu::is_mma(op) && i < 2; ++i) {
-      if (kernel.sources.loads_behind(kernel.dataflow, op.operands[i]).empty()) continue;
       std::set<const Op*> steps;
       const Op* last = nullptr;
       bool is_from_loads = true;
       for (std::vector<Value> work{op.operands[i]}; !work.empty();) {
         const Op* step = kernel.maker_of(work.back());
         work.pop_back();
-        if (!step || step->is_access() || kernel.dataflow.block_of(*step) != kernel.dataflow.block_of(op) ||
+        if (!step || step->is_access() || !step->regions.empty() || kernel.dataflow.block_of(*step) != kernel.dataflow.block_of(op) ||
             !steps.insert(step).second)
           continue;
         is_from_loads &= !gpu::is_mma(*step);
@@ -98,6 +97,7 @@ class DemandCounter {
   /// The `share` of the cycles is that kind of waste.
   void add(const Step& step, Resource resource, double cycles, Waste waste = Waste::None, double share = 1) {
     const ir::Location& location = step.origin ? step.origin->location : step.op.location;
+    if (kernel_.without_tensor_cores.contains(step.origin)) return add({resource, cycles, location, Waste::SlowerUnit});
     add({resource, cycles * share, location, waste});
     add({resource, cycles * (1 - share), location});
   }
@@ -139,8 +139,6 @@ class DemandCounter {
     Step blamed = step;
     if (const auto conversion = conversions_.find(step.origin); conversion != conversions_.end() && waste == Waste::None)
       std::tie(blamed.origin, waste) = std::pair(conversion->second, Waste::Conversion);
-    else if (step.origin && gpu::is_mma(*step.origin) && step.op.code == Opcode::Fma )
-      waste = Waste::SlowerUnit;
     const double lanes = step.count * warps_ * target_.lanes;
     add(blamed, Resource::Instructions, lanes * all / gpu_.float_lanes, waste, share);
     add(blamed, Resource::SpecialFunctions, lanes * special / kSpecialLanes, waste, share);

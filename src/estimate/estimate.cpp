@@ -8,7 +8,7 @@ namespace {
 constexpr double kLaunchSeconds = 4e-6, kSecondsToStartACta = 0.6e-9;
 constexpr double kSustainedMemoryShare = 0.9;
 /// One multiprocessor can take this many times its even share of what L2 gives.
-constexpr double kL2Headroom = 2;
+constexpr double kL2Headroom = 1.5;
 /// The total is this norm of the resources' times.
 constexpr double kOverlap = 4;
 

@@ -11,10 +11,29 @@ using ir::Op;
 using ir::Opcode;
 using ir::Value;
 
+/// The values that some effect depends on. The platform's compiler drops what makes the rest.
+ir::ValueMap<bool> live_values(const analysis::Dataflow& program) {
+  ir::ValueMap<bool> is_live(program.function());
+  std::vector<Value> work;
+  const auto add_operands = [&](const Op& op) { work.insert(work.end(), op.operands.begin(), op.operands.end()); };
+  ir::walk(program.function().body, [&](const Op& op) {
+    if (op.family() > ir::Family::Pure && op.code != Opcode::Get && op.code != Opcode::Set) add_operands(op);
+  });
+  while (!work.empty()) {
+    const Value value = work.back();
+    work.pop_back();
+    if (!value || std::exchange(is_live[value], true)) continue;
+    if (const Op* maker = program.definition(value)) add_operands(*maker);
+    for (const Op* user : program.users(value))
+      if (user->code == Opcode::Set && user->operands[0] == value) add_operands(*user);
+  }
+  return is_live;
+}
+
 class FrequencyCounter {
  public:
   FrequencyCounter(const analysis::Dataflow& program, const ir::Block& role, const Work& work)
-      : program_(program), work_(work), variances_(program.function()) {
+      : program_(program), work_(work), is_live_(live_values(program)), variances_(program.function()) {
     ir::walk(role, [&](const Op& op) {
       int& depth = depths_[origin_of(op)];
       depth = std::max(depth, program.loop_depth(program.block_of(op)));
@@ -49,6 +68,7 @@ class FrequencyCounter {
   }
 
   double repeats_of(const Op& op, Variance variance) const {
+    if (op.family() <= ir::Family::Pure && !is_live_[op.result()]) return 0;
     if (variance.is_constant || variance.loop_depth < program_.loop_depth(program_.block_of(op))) return 0;
     // A constant that is added to an address becomes part of the access.
     if (op.code == Opcode::AddI || op.code == Opcode::Offset)
@@ -100,6 +120,7 @@ class FrequencyCounter {
 
   const analysis::Dataflow& program_;
   const Work& work_;
+  ir::ValueMap<bool> is_live_;
   ir::ValueMap<Variance> variances_;
   std::vector<double> trips_;  ///< Of each `repeat` around this point.
   // By origin.

@@ -22,6 +22,7 @@ TracedKernel::TracedKernel(const codegen::GpuKernelStages& stages) : tiles(stage
     } else if (op.code == Opcode::ConvertLayout) {
       with_layout_conversions.insert(origin);
     }
+    if (gpu::is_mma(op) && gpu::unit_of(op) == gpu::Unit::Fma) without_tensor_cores.insert(origin);
     const auto is_a_loop = [](const Op* user) { return user->is_loop() || user->family() == ir::Family::Terminator; };
     if (gpu::is_load(op) && std::ranges::any_of(scheduled.dataflow.users(op.result()), is_a_loop) && origin &&
         gpu::loop_around(tiles.dataflow, *origin))
@@ -39,18 +40,8 @@ ir::Value tile_in(const Op& op) {
 }
 
 int bank_conflicts(const Op& access, int64_t bytes) {
-  constexpr uint32_t kBanks = 32, kBankBytes = 4;
   const ir::Integers& bases = access.attrs.integers(ir::Attr::Bases);
-  const ir::LinearMap lane_offsets{{bases.begin(), bases.end()}};
-  // Wide accesses are served a few lanes at a time. The map is linear, so the first group of lanes is typical
-  // of all.
-  const int64_t words = std::max<int64_t>(bytes / kBankBytes, 1),
-                together = std::min(int64_t{1} << lane_offsets.bits(), kBanks / words);
-  std::array<std::set<uint32_t>, kBanks> asked;
-  for (uint32_t lane = 0; lane < together; ++lane)
-    for (uint32_t word = lane_offsets(lane) / kBankBytes, end = word + words; word < end; ++word)
-      asked[word % kBanks].insert(word);
-  return static_cast<int>(std::ranges::max(asked, {}, &std::set<uint32_t>::size).size());
+  return gpu::bank_conflicts({{bases.begin(), bases.end()}}, bytes);
 }
 
 }  // namespace anytile::estimate

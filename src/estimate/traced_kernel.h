@@ -20,7 +20,7 @@ struct TracedKernel {
   std::map<const ir::Op*, ir::Layout> layouts;
   std::set<const ir::Op*> by_cp_async;
   std::set<const ir::Op*> started_ahead;  ///< Loads into registers, for the next trip of their loop.
-  std::set<const ir::Op*> with_layout_conversions;
+  std::set<const ir::Op*> with_layout_conversions, without_tensor_cores;
 };
 
 /// The tile of an access, the result of an MMA, or what is reduced or scanned.

@@ -15,7 +15,7 @@ using ir::Op;
 using ir::Opcode;
 using ir::Value;
 
-constexpr int64_t kSampledBlocks = 256, kSampledTrips = 8, kMostTrips = 1 << 16, kLargestLoadRead = 1024;
+constexpr int64_t kSampledBlocks = 256, kSampledTrips = 8, kSampledUnevenTrips = 64, kMostTrips = 1 << 16, kLargestLoadRead = 1024;
 /// After evaluating this many elements, loops get the fewest samples, to bound the time.
 constexpr int64_t kBudget = 20'000'000;
 
@@ -180,7 +180,8 @@ class Counter {
     };
     if (trips && !analysis::may_jump_out(op) &&
         std::ranges::none_of(op.carried(), [&](Value value) { return is_needed_[value]; })) {
-      for (const Sample trip : sample(*trips, spent_ < kBudget ? kSampledTrips : 1)) run_trip(trip);
+      const bool varies = std::ranges::any_of(op.body().ops, [](const Op& inner) { return inner.family() == ir::Family::Control; });
+      for (const Sample trip : sample(*trips, spent_ > kBudget ? 1 : varies ? kSampledUnevenTrips : kSampledTrips)) run_trip(trip);
       return nullptr;
     }
     const int64_t guessed = guessed_jumps_;

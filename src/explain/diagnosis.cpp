@@ -39,7 +39,10 @@ Words words_for(Resource resource) {
 class Diagnosis {
  public:
   Diagnosis(const Estimate& estimate, const codegen::GpuKernelStages& kernel, Sheet& sheet)
-      : estimate_(estimate), kernel_(kernel), sheet_(sheet), seconds_(estimate.seconds()), busy_(estimate.busy_seconds()) {}
+      : estimate_(estimate), kernel_(kernel), sheet_(sheet), seconds_(estimate.seconds()), busy_(estimate.busy_seconds()) {
+    // A warp's way includes its own instructions and MMAs, so where their units are nearly as busy they are the cause.
+    if (busy_[0].first == Resource::Latency && busy_[1].second > 0.75 * busy_[0].second) std::swap(busy_[0], busy_[1]);
+  }
 
   void run() {
     add_facts();
@@ -98,10 +101,12 @@ class Diagnosis {
     ir::walk(kernel_.tiles.body, [&](const ir::Op& op) {
       if (op.family() != ir::Family::Convert || op.location != location) return;
       const ir::Type &from = kernel_.tiles.type(op.operands[0]), &to = kernel_.tiles.type(op.result());
-      note = {location,
-              format("each trip of the loop converts {} numbers from {} to {}", to.size(), ir::name_of(from.scalar()), ir::name_of(to.scalar())),
-              {"the threads unpack, convert and scale them one or two at a time, in each tile block that loads them",
-               "convert them straight to the type that is used, scale the product instead, or use a larger tile on the other side of an MMA"},
+      const std::string_view name = ir::name_of(to.scalar());
+      const bool is_by_way_of_f32 = from.scalar() == ir::Scalar::F32 && to.element.bytes() < 4;
+      note = {location, format("each trip of the loop converts {} numbers to {}", to.size(), name),
+              {"the threads do that, and any unpacking and scaling, one or two at a time in each tile block that needs them",
+               format("{}use each converted tile for more work, as with a larger tile on the other side of an MMA",
+                      is_by_way_of_f32 ? format("work in {} with no step in f32 if that is precise enough, or ", name) : "")},
               Waste::Conversion};
     });
     return note;

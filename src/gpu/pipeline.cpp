@@ -42,6 +42,7 @@ std::span<const Pass> passes() {
       Pass{"prefetch-into-registers", prefetch_into_registers},
       Pass{"hoist-loads", hoist_loads},
       Pass{"pipeline-loads", pipeline_loads},
+      Pass{"borrow-stages", borrow_stages},
       Pass{"skew-loops", skew_loops},
       Pass{"schedule-loops", schedule_loops},
       Pass{"prefetch-later-blocks", prefetch_later_blocks},

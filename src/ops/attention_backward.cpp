@@ -174,6 +174,12 @@ Tiling scores_for(const Hardware& hardware, const Tensor& q, const Tensor& v) {
   return {128, row_bytes > 256 ? 32 : 64};
 }
 
+/// With short rows the exponentials take as long as the MMAs, and several small CTAs overlap the two better than one.
+int keys_of_a_tile_block(const Hardware& hardware, Tiling scores, const Tensor& q, const Tensor& v) {
+  const bool has_short_rows = hardware.kind == Hardware::Kind::Hopper && std::max(q.extent(3), v.extent(3)) <= 64;
+  return has_short_rows ? std::min(scores.rows, 64) : scores.rows;
+}
+
 }  // namespace
 
 void attention_backward(const On& stream, const Tensor& grad, const Tensor& q, const Tensor& k,
@@ -224,10 +230,11 @@ void attention_backward(const On& stream, const Tensor& grad, const Tensor& q, c
     const auto for_keys = [&](const Tensor& to_keys, const Tensor& to_values) {
       if ((!to_keys && !to_values) || k.extent(1) == 0) return;
       const int64_t group = q.extent(1) / k.extent(1);
+      const int own_keys = keys_of_a_tile_block(call.hardware(), scores, q, v);
       call.launch("attention_keys", keys_kernel<T>,
-                  {ceil_div(k.extent(2), scores.rows), k.extent(1), k.extent(0)}, grads, queries, keys,
+                  {ceil_div(k.extent(2), own_keys), k.extent(1), k.extent(0)}, grads, queries, keys,
                   values, statistics, to_keys, to_values, scale.magnitude, scale.sign,
-                  attention_tile({scores.columns, scores.rows}, q, v), options.causal, group != 1,
+                  attention_tile({scores.columns, own_keys}, q, v), options.causal, group != 1,
                   has_runs(q.extent(2) * group, tile.features + tile.value_features));
     };
     if (!call.hardware().is_gpu() || std::max(q.extent(3), v.extent(3)) <= 128)

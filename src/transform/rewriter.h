@@ -52,6 +52,13 @@ class Rewriter : public ir::Builder {
   void replace_with_view_access(const ir::Op& access, ir::Value base,
                                 std::span<const analysis::ViewAxis> axes, std::optional<ir::Padding> padding);
 
+  struct Piece {
+    size_t axis;
+    int64_t count;
+    ir::Value number;
+  };
+  /// Gives `copy` the view and the index for one of the equal pieces of the tile of `access`.
+  void narrow_view_access(const analysis::Dataflow& dataflow, const ir::Op& access, ir::Op& copy, const Piece& piece);
   /// Makes the last operation added define the results of `op`, which it replaces.
   void replace_results_of(const ir::Op& op) { block_.ops.back().results = op.results; }
 

@@ -377,24 +377,7 @@ class Splitter {
     for (size_t i = 0; i < axes.size(); ++i)
       if (axes[i]) op.operands[i] = piece_of(op.operands[i], *axes[i]);
     out.set_location(op.location);
-    if (!analysis::is_view_access(op)) return;
-    Value& view = op.operands[op.code == Opcode::StoreView];
-    Type narrower = out.type(view);
-    narrower.shape[axis] /= plan_.pieces();
-    view = out.make(Opcode::MakePartitionView, dataflow_.definition(view)->operands, narrower);
-
-    Value& index = op.operands[op.operands.size() - narrower.rank() + axis];
-    const analysis::Dimension extent = analysis::accessed_view(dataflow_, original).axes[axis].extent;
-    const bool is_wide =
-        out.type(index).scalar() == Scalar::I64 ||
-        (extent.value ? out.type(extent.value).scalar() == Scalar::I64 : extent.constant > INT32_MAX);
-    const Scalar scalar = is_wide ? Scalar::I64 : Scalar::I32;
-    // An index that is far outside the view must not wrap back into it.
-    const auto most = static_cast<int64_t>((uint64_t{1} << (ir::bit_width(scalar) - 1)) / plan_.pieces());
-    const Value clamped =
-        out.binary(Opcode::MinI, out.resize(index, scalar, true), out.constant(scalar, most));
-    const Value first = out.binary(Opcode::MulI, clamped, out.constant(scalar, plan_.pieces()));
-    index = out.binary(Opcode::AddI, first, out.resize(piece_, scalar, false));
+    if (analysis::is_view_access(op)) out.narrow_view_access(dataflow_, original, op, {axis, plan_.pieces(), piece_});
   }
 
   ir::Function& function_;

@@ -1,5 +1,5 @@
 #include "api_support.h"
-#include "explain/account.h"
+#include "gpu/layout/layout.h"
 #include "explain/picture.h"
 
 namespace anytile {
@@ -9,14 +9,14 @@ using ir::LinearMap;
 
 TEST(Explain, CountsTheWordsThatMeetInABank) {
   const LinearMap lanes = LinearMap::identity(5);
-  EXPECT_EQ(explain::bank_conflicts(lanes.scaled(4), 4), 1);
-  EXPECT_EQ(explain::bank_conflicts(lanes.scaled(8), 4), 2);
-  EXPECT_EQ(explain::bank_conflicts(lanes.scaled(128), 4), 32);
-  EXPECT_EQ(explain::bank_conflicts(lanes.scaled(1), 1), 1);  // four lanes share a word
-  EXPECT_EQ(explain::bank_conflicts(lanes.scaled(0), 16), 1);
-  EXPECT_EQ(explain::bank_conflicts(lanes.scaled(16), 16), 1);
-  EXPECT_EQ(explain::bank_conflicts(lanes.scaled(128), 16), 8);
-  EXPECT_EQ(explain::bank_conflicts({{128 + 16, 256 + 32, 512 + 64, 1024, 2048}}, 16), 1);  // swizzled
+  EXPECT_EQ(gpu::bank_conflicts(lanes.scaled(4), 4), 1);
+  EXPECT_EQ(gpu::bank_conflicts(lanes.scaled(8), 4), 2);
+  EXPECT_EQ(gpu::bank_conflicts(lanes.scaled(128), 4), 32);
+  EXPECT_EQ(gpu::bank_conflicts(lanes.scaled(1), 1), 1);  // four lanes share a word
+  EXPECT_EQ(gpu::bank_conflicts(lanes.scaled(0), 16), 1);
+  EXPECT_EQ(gpu::bank_conflicts(lanes.scaled(16), 16), 1);
+  EXPECT_EQ(gpu::bank_conflicts(lanes.scaled(128), 16), 8);
+  EXPECT_EQ(gpu::bank_conflicts({{128 + 16, 256 + 32, 512 + 64, 1024, 2048}}, 16), 1);  // swizzled
 }
 
 TEST(Explain, DrawsWhoHoldsEachElement) {

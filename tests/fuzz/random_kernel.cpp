@@ -1,19 +1,19 @@
 #include "fuzz/random_kernel.h"
 
-#include "fuzz/pipeline_steps.h"
+#include "fuzz/model_steps.h"
 
 namespace anytile::fuzz {
 namespace {
 
 /// Adds the steps that aim at the passes that rewrite addresses, and chooses among all steps.
-class Generator : public PipelineSteps {
+class Generator : public ModelSteps {
  public:
-  using PipelineSteps::PipelineSteps;
+  using ModelSteps::ModelSteps;
 
   RandomKernel run(const std::vector<uint64_t>& steps) {
     for (const uint64_t seed : steps) {
       random_.seed(seed);
-      const Value value = focus_ == Focus::Pipelines   ? pipeline_step()
+      const Value value = focus_ == Focus::Models ? model_step() : focus_ == Focus::Pipelines   ? pipeline_step()
                           : focus_ == Focus::Addresses ? address_step()
                                                        : step();
       pool_.push_back(value);

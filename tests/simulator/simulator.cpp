@@ -333,9 +333,7 @@ class Launch {
 
 class ProgramCatcher final : public codegen::Inspector {
  public:
-  void on_gpu_kernel(const codegen::GpuKernelStages& kernel) override { program = kernel.threads; }
-  void on_cpu_kernel(const ir::Function& /*function*/) override {}
-  void on_cpu_access(const Op& /*access*/, int64_t /*run*/, bool /*is_in_place*/) override {}
+  void on_gpu_kernel(codegen::GpuKernelStages kernel) override { program = std::move(kernel.threads); }
 
   ir::Function program;
 };

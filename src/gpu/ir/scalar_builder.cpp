@@ -147,7 +147,9 @@ Val ScalarBuilder::pure(Opcode code, const std::vector<Val>& operands, const ir:
     entry = is_same ? known_.erase(entry) : std::next(entry);
   }
   const Val result = define(type);
-  append({code, key.second, {result.value}, attrs, {}, location_});
+  Op op{code, key.second, {result.value}, attrs, {}, location_};
+  if (origin_ != 0) op.attrs.set(Attr::Origin, origin_);
+  append(std::move(op));
   known_.emplace(key, Known{attrs, result});
   return result;
 }

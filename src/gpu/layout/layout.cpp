@@ -137,4 +137,17 @@ LinearMap exchange_offsets(const Layout& writer, const Layout& reader, int eleme
   return offsets;
 }
 
+int bank_conflicts(const LinearMap& lane_offsets, int64_t bytes) {
+  constexpr uint32_t kBanks = 32, kBankBytes = 4;
+  // Wide accesses are served a few lanes at a time. The map is linear, so the first group of lanes is typical
+  // of all.
+  const int64_t words = std::max<int64_t>(bytes / kBankBytes, 1),
+                together = std::min(int64_t{1} << lane_offsets.bits(), kBanks / words);
+  std::array<std::set<uint32_t>, kBanks> asked;
+  for (uint32_t lane = 0; lane < together; ++lane)
+    for (uint32_t word = lane_offsets(lane) / kBankBytes, end = word + words; word < end; ++word)
+      asked[word % kBanks].insert(word);
+  return static_cast<int>(std::ranges::max(asked, {}, &std::set<uint32_t>::size).size());
+}
+
 }  // namespace anytile::gpu

@@ -51,4 +51,7 @@ bool needs_shared_memory(const Layout& from, const Layout& to);
 LinearMap exchange_offsets(const Layout& writer, const Layout& reader, int element_bytes,
                            bool read_often = false);
 
+/// The degree of bank conflict of a warp's access to shared memory; 1 for none. `lane_offsets` are in bytes.
+int bank_conflicts(const LinearMap& lane_offsets, int64_t bytes);
+
 }  // namespace anytile::gpu

@@ -42,6 +42,7 @@ void lower_shared_tile(Context& context, const Op& op) {
   SharedTile tile =
       op.code == Opcode::AllocShared ? allocate_tile(context, op) : context.shared_tiles.at(op.operands[0]);
   tile.offsets = type.offsets;
+  tile.is_unrounded &= op.code == Opcode::AllocShared || type.scalar() == Scalar::TF32;
   if (op.code == Opcode::Stage)
     tile.base = context.scalars[op.operands[1]] * stage_bytes(context, op.operands[0]);
   tile.base = tile.base + op.attrs.get(Attr::Offset) * type.element.bytes();

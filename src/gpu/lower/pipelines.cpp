@@ -34,7 +34,7 @@ void go_to_next_stage(ThreadBuilder& out, const PipelineState& pipeline, Val sta
 
 bool is_paired(const Context& context) { return context.kernel.function.attrs.has(Attr::Cluster); }
 
-Val acquire(Context& context, const PipelineState& pipeline) {
+Val acquire(Context& context, const PipelineState& pipeline, int64_t tma_bytes) {
   const Val stage = get(pipeline.filled);
   if (pipeline.copy == Copy::Async) return stage;
   // It passes at once on the first lap.
@@ -43,8 +43,7 @@ Val acquire(Context& context, const PipelineState& pipeline) {
   if (pipeline.copy == Copy::Producer) wait();
   in_leader(context, [&] {
     if (pipeline.copy != Copy::Producer) wait();
-    if (pipeline.tma_bytes > 0)
-      on_full(pipeline, stage, Mbarrier::Expect, context.out.i32(pipeline.tma_bytes));
+    if (tma_bytes > 0) on_full(pipeline, stage, Mbarrier::Expect, context.out.i32(tma_bytes));
   });
   return stage;
 }
@@ -201,16 +200,17 @@ void lower_pipeline_step(Context& context, const Op& op) {
   const PipelineState& pipeline = context.pipelines.at(op.operands[0]);
   if (op.code == Opcode::ProducerCommit) return commit(context, pipeline);
   if (op.code == Opcode::ConsumerRelease) return release(context, pipeline, op.attrs.flag(Attr::Fence));
+  const int64_t tma_bytes = op.attrs.has(Attr::Bytes) ? op.attrs.get(Attr::Bytes) : pipeline.tma_bytes;
   context.scalars[op.result()] = op.code == Opcode::StageCount     ? stages_of(pipeline)
                                  : op.code == Opcode::ConsumerWait ? wait(context, pipeline)
-                                                                   : acquire(context, pipeline);
+                                                                   : acquire(context, pipeline, tma_bytes);
 }
 
 void lower_forward(Context& context, const Op& op) {
   ThreadBuilder& out = context.out;
   const PipelineState& pipeline = context.pipelines.at(op.operands[0]);
   if (context.is_producer) {
-    const Val given = context.scalars[op.operands[1]], stage = acquire(context, pipeline);
+    const Val given = context.scalars[op.operands[1]], stage = acquire(context, pipeline, 0);
     in_leader(context, [&] {
       out.add(Opcode::Store, {out.variable("sent", given), out.i32(0), pipeline.numbers, stage * 4, {}, {}},
               {}, {{Attr::Width, 1}});

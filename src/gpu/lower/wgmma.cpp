@@ -20,7 +20,9 @@ class Wgmma {
         layout_(context.layout_of(op.result())),
         group_(out_.special(Special::Warp) / kWarpsInGroup) {
     const int64_t own_columns = ((layout_.registers.reach() | layout_.lanes.reach()) & (shape_.n - 1)) + 1;
-    n_ = std::min(own_columns, op.attrs.flag(Attr::Promotes) ? kPartialN : kWgmmaMaxN);
+    // ptxas wants each instruction to fit in the registers that a thread starts with, which two CTAs halve.
+    const bool is_narrow = op.attrs.flag(Attr::Promotes) || context.kernel.function.attrs.get(Attr::Occupancy) > 1;
+    n_ = std::min(own_columns, is_narrow ? kPartialN : kWgmmaMaxN);
   }
 
   void lower() {

@@ -47,7 +47,7 @@ class Solver {
     for (uint32_t id = 0; id < kernel_.function.types.size(); ++id)
       if (kernel_.sources.is_materialised({id})) solution.tiles[{id}] = layouts_.at(group_of(id));
     for (const Anchor& anchor : anchors_) {
-      if (anchor.kind == Anchor::Kind::OperandA) continue;
+      if (anchor.kind == Anchor::Kind::OperandA || anchor.kind == Anchor::Kind::OperandB) continue;
       solution.operations[anchor.op] = cheapest_way(anchor, layouts_.at(group_of(anchor.node))).layout;
     }
     return solution;
@@ -62,7 +62,7 @@ class Solver {
   };
   /// An operation that has an opinion on the layout of a tile.
   struct Anchor {
-    enum class Kind : uint8_t { Indifferent, Access, Copy, Accumulator, OperandA };
+    enum class Kind : uint8_t { Indifferent, Access, Copy, Accumulator, OperandA, OperandB };
     Kind kind;
     const Op* op;
     size_t node;
@@ -125,6 +125,33 @@ class Solver {
     for (const Value operand : std::span(op.operands).subspan(2)) demand(node, operand);
     if (op.attrs.flag(Attr::AInRegisters))
       add_anchor(Anchor::Kind::OperandA, op, op.operands[0], layout_of_a(kernel_.function, op, target_));
+    // Only a B of 16 bits can lie in shared memory whichever way the threads hold it.
+    const ir::Type& b = kernel_.type(op.operands[1]);
+    if ( !is_wgmma(op) || b.is_shared() || b.element.bytes() == 2) return;
+    // One that the kernel has transposed is K-major already.
+    if (const TileSources::Source& source = kernel_.sources[op.operands[1]];
+        source.tile && source.positions == LinearMap::identity(source.positions.bits()))
+      add_anchor(Anchor::Kind::OperandB, op, op.operands[1], transposing_layout(b.shape, threads_at(op)));
+  }
+
+  /// A thread has a vector of one row of B, and most lanes have different rows.
+  static Layout transposing_layout(const ir::Shape& shape, ThreadShape threads) {
+    constexpr int64_t kVector = 8;
+    std::vector<uint32_t> order = axis_bits(shape, shape.size() - 1);
+    const std::vector<uint32_t> rows = axis_bits(shape, shape.size() - 2);
+    order.insert(order.begin() + std::min<int64_t>(exponent_of(2 * kVector), std::ssize(order)), rows.begin(), rows.end());
+    return blocked_layout(order, kVector, threads);
+  }
+
+  /// Of writing B to shared memory, K-major.
+  int64_t staging_cost(const Op& mma, const Layout& layout) const {
+    const ir::Type& b = kernel_.type(mma.operands[1]);
+    const int bytes = b.element.bytes();
+    const LinearMap offsets = SwizzledMatrix{b.shape[b.rank() - 2], b.shape.back(), bytes}.offsets(true);
+    const Layout placed = layout.then(offsets);
+    uint32_t width = 1;
+    while (width * bytes < kVectorBytes && contains(placed.registers.bases, width)) width *= 2;
+    return layout.register_count() / width * ceil_div(width * bytes, 4) * bank_conflicts(placed.lanes.scaled(bytes), width * bytes);
   }
 
   void connect(const Op& op) {
@@ -200,6 +227,7 @@ class Solver {
       case Anchor::Kind::Accumulator: return layout == anchor.proposal ? 0 : 16 * kProhibitive;
       case Anchor::Kind::Copy: return layout.same_threads(anchor.proposal) ? 0 : 16 * kProhibitive;
       case Anchor::Kind::OperandA: return layout.same_threads(anchor.proposal) ? 0 : kProhibitive;
+      case Anchor::Kind::OperandB: return staging_cost(*anchor.op, layout);
     }
     return 0;
   }
@@ -225,7 +253,7 @@ class Solver {
 
   /// The layout for an anchor's operation, given that of its group.
   Way cheapest_way(const Anchor& anchor, const Layout& group) const {
-    if (anchor.kind == Anchor::Kind::Indifferent) return {group, direct_cost(anchor, group)};
+    if (anchor.kind == Anchor::Kind::Indifferent || anchor.kind == Anchor::Kind::OperandB) return {group, direct_cost(anchor, group)};
     std::vector<Way> ways{{group, direct_cost(anchor, group)},
                           {anchor.proposal, detour_cost(anchor, group, anchor.proposal)}};
     if (anchor.kind == Anchor::Kind::Access && anchor.pattern) {

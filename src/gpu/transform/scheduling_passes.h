@@ -65,6 +65,10 @@ void hoist_loads(ir::Function& kernel, PassContext& context);
 /// them.
 void pipeline_loads(ir::Function& kernel, PassContext& context);
 
+/// What a kernel loads after a loop of wgmma, such as a bias or a residual, TMA brings in further stages of the loop's
+/// pipeline. So it arrives during the last MMAs, and takes no shared memory of its own.
+void borrow_stages(ir::Function& kernel, PassContext& context);
+
 /// Where the consumers fill a loop's pipeline themselves, moves the producer's part some iterations ahead.
 void skew_loops(ir::Function& kernel, PassContext& context);
 

@@ -56,14 +56,23 @@ std::variant<ir::Attributes, Obstacle> tensor_map_for(const KernelAnalysis& kern
   return attrs;
 }
 
+/// A shallow pipeline gains more from another stage.
+bool has_room_for_boxes(const KernelAnalysis& kernel, const Target& target) {
+  constexpr int64_t kEnoughStages = 4;
+  const SharedBudget budget = shared_budget(kernel);
+  const int64_t boxes = consumer_threads(kernel.function).warps * kStoreBoxesPerWarp * kStoreBoxBytes;
+  const bool costs_the_last_stage = budget.stages_in(target.shared_bytes) >= kEnoughStages &&
+                                    budget.stages_in(target.shared_bytes - boxes) < kEnoughStages;
+  return budget.stages_in(target.shared_bytes - boxes) > 0 && !(budget.stage_bytes > 0 && costs_the_last_stage);
+}
+
 }  // namespace
 
 void select_tma_stores(ir::Function& kernel, PassContext& context) {
   if (!transform::has_op(kernel.body, Opcode::WarpSpecialize) || !transform::has_op(kernel.body, is_wgmma))
     return;
   const KernelAnalysis analysis(kernel);
-  const int64_t buffer_bytes = consumer_threads(kernel).warps * kStoreBoxesPerWarp * kStoreBoxBytes;
-  const bool has_room = least_shared_bytes(analysis) + buffer_bytes <= context.target.shared_bytes;
+  const bool has_room = has_room_for_boxes(analysis, context.target);
   transform::Editor editor(kernel);
   ir::walk(kernel.body, [&](const Op& op) {
     if (op.code != Opcode::StoreView) return;
@@ -72,7 +81,7 @@ void select_tma_stores(ir::Function& kernel, PassContext& context) {
     tile.layout = kernel.type(source).layout;
     if (!is_like_an_accumulator(tile)) return;
     auto map = tensor_map_for(analysis, context.target, op, tile);
-    if (!has_room) map = Obstacle{"the loads' stages leave it no shared memory", "use smaller tiles"};
+    if (!has_room) map = Obstacle{"the loads' stages need the shared memory more", ""};
     if (const auto* obstacle = std::get_if<Obstacle>(&map))
       return context.note(op, "the store is not done by TMA", *obstacle);
     transform::Rewriter out = editor.before(op);

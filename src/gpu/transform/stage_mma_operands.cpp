@@ -97,7 +97,7 @@ void stage_mma_operands(ir::Function& kernel, PassContext& context) {
   ir::Function generous = kernel;
   stage_operands(generous, context.target, true);
   const int64_t room = context.target.shared_bytes / (kernel.attrs.has(Attr::StagesForTwo) ? 2 : 1);
-  if (least_shared_bytes(KernelAnalysis(generous)) + kRoomForOthers <= room)
+  if (shared_budget(KernelAnalysis(generous)).least_bytes + kRoomForOthers <= room)
     kernel = std::move(generous);
   else
     stage_operands(kernel, context.target, false);

@@ -74,8 +74,7 @@ LinearMap choose_offsets(const KernelAnalysis& kernel, const Target& target, con
   size_t axis = type.rank() - 1;
   while (axis > 0 && !nearest.empty() && !contains(axis_bits(type.shape, axis), first.positions(nearest[0])))
     --axis;
-  return type.shape[axis] == type.size() ? LinearMap::identity(exponent_of(type.size()))
-                                         : swizzled_offsets(type.shape, axis, bytes);
+  return offsets_along(type, axis);
 }
 
 /// Whether copies can write the part's rows in vectors, and its start can be added to its offsets.
@@ -171,6 +170,11 @@ bool can_follow(const KernelAnalysis& kernel, const Batch& first, const Batch& s
 }
 
 }  // namespace
+
+LinearMap offsets_along(const ir::Type& tile, size_t axis) {
+  return tile.shape[axis] == tile.size() ? LinearMap::identity(exponent_of(tile.size()))
+                                         : swizzled_offsets(tile.shape, axis, tile.element.bytes());
+}
 
 std::optional<StagedTile> stage_tile(const KernelAnalysis& kernel, const Target& target, const Op& root) {
   const ir::Type& type = kernel.type(root.result());

@@ -33,6 +33,9 @@ struct StagedTile {
   }
 };
 
+/// How a tile lies in shared memory if it is copied in runs along `axis`.
+LinearMap offsets_along(const ir::Type& tile, size_t axis);
+
 /// `root` is a load or a `cat`. Nothing, if its parts are not loads that lie apart in one buffer.
 std::optional<StagedTile> stage_tile(const KernelAnalysis& kernel, const Target& target, const Op& root);
 
