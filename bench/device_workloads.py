@@ -115,7 +115,7 @@ def f32_matmuls(side: int = 8192) -> Results:
     launch = Launch(kernels.matmul_low_precision, (a, b, c, False), [(256, 128, 32)], c)
     yield measure("tf32", launch, expected, peer, 2**-10, flops=2 * side**3)
     torch.set_float32_matmul_precision("highest")
-    launch = Launch(kernels.matmul, (a, b, c), [(128, 128, 16), (128, 256, 16)], c)
+    launch = Launch(kernels.matmul, (a, b, c), [(128, 128, 16), (128, 128, 32), (128, 256, 16)], c)
     yield measure("f32", launch, expected, peer, 1e-5, flops=2 * side**3)
 
 
@@ -224,8 +224,13 @@ def four_bit_weights(m: int = 16, n: int = 28672, k: int = 4096) -> Results:
         ("words", words.T.contiguous(), scales.T.contiguous(), tiles),
     ]:
         kernel = getattr(quantised_kernels, f"four_bits_in_{name}")
-        launch, peer = Launch(kernel, (x, packed, their_scales, out), their_tiles, out), ("cuBLAS", lambda: x @ weights.T)
-        yield measure(f"four bits in {name}", launch, x.float() @ weights.float().T, peer, bytes=packed.nbytes)
+        launch, peer = (
+            Launch(kernel, (x, packed, their_scales, out), their_tiles, out),
+            ("cuBLAS", lambda: x @ weights.T),
+        )
+        yield measure(
+            f"four bits in {name}", launch, x.float() @ weights.float().T, peer, bytes=packed.nbytes
+        )
 
 
 def _windowed_attention(heads: int = 64, length: int = 8192, window: int = 1024) -> anytile.Result:

@@ -17,7 +17,6 @@ from typing import Any
 os.environ["CUDA_CACHE_DISABLE"] = "1"  # NVRTC would find its own earlier work in the driver's cache.
 
 import device_workloads as workloads
-import nvidia_samples
 import overheads
 import torch
 import triton
@@ -71,17 +70,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument(
-        "--samples", type=Path, help="samples/ of NVIDIA's cutile-python; needs their tileiras"
-    )
-    parser.add_argument(
         "--only", nargs="+", default=[""], help="measure the rows whose names hold one of these"
     )
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
-    rows = list(ROWS)
-    if options.samples:
-        samples = functools.partial(nvidia_samples.compare_with_tileiras, options.samples)
-        rows.append(("NVIDIA's samples / tileiras", samples, statistics.geometric_mean, 1.0))
 
     versions = {"anytile": anytile, "torch": torch, "triton": triton}
     report: dict[str, Any] = {
@@ -93,7 +85,7 @@ def main() -> None:
     stored = options.folder / "hopper.json"
     earlier = json.loads(stored.read_text()) if stored.exists() else report
     known = {row["name"]: row for row in earlier["rows"] if earlier["device"] == report["device"]}
-    for name, measure, summarise, floor in rows:
+    for name, measure, summarise, floor in ROWS:
         if not any(part in name for part in options.only):
             continue
         results = list(measure())

@@ -34,7 +34,9 @@ def _run(launch: RecordedLaunch, args: tuple[Any, ...], backend: str) -> None:
 
 
 def _estimated_microseconds(launch: RecordedLaunch, args: tuple[Any, ...]) -> float:
-    trials = anytile.tune(None, lambda _: launch.grid, launch.kernel, lambda _: args, [()], choices=[{}], target="sm_90a")
+    trials = anytile.tune(
+        None, lambda _: launch.grid, launch.kernel, lambda _: args, [()], choices=[{}], target="sm_90a"
+    )
     return 1e6 * trials[0].seconds
 
 
@@ -159,10 +161,14 @@ def summarise(rows: list[Row]) -> str:
     ]
     values = list(ratios.values())
     mean, median = statistics.geometric_mean(values), statistics.median(values)
-    lines.append(f"{len(values)} kernels: geometric mean {mean:.2f}, median {median:.2f}, worst {min(values):.2f}")
+    lines.append(
+        f"{len(values)} kernels: geometric mean {mean:.2f}, median {median:.2f}, worst {min(values):.2f}"
+    )
     for what, shares in [("The estimate's error", errors), ("The loss from tuning by estimates", regrets)]:
         if shares:
-            lines.append(f"{what}, in {len(shares)} cases: median {statistics.median(shares):.0%}, worst {max(shares):.0%}")
+            lines.append(
+                f"{what}, in {len(shares)} cases: median {statistics.median(shares):.0%}, worst {max(shares):.0%}"
+            )
     return "\n".join(lines)
 
 

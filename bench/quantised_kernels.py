@@ -25,7 +25,9 @@ def block_scaled_matmul(
 
 
 @ct.kernel
-def four_bits_in_bytes(x: ct.Array, w: ct.Array, scales: ct.Array, out: ct.Array, tm: Size, tn: Size, tk: Size) -> None:
+def four_bits_in_bytes(
+    x: ct.Array, w: ct.Array, scales: ct.Array, out: ct.Array, tm: Size, tn: Size, tk: Size
+) -> None:
     """`w` is uint8[n, k / 2], with the even weights in the low halves, and `scales` is [n, k / GROUP]."""
     i, j = ct.bid(0), ct.bid(1)
     total = ct.zeros((tm, tn), ct.float32)
@@ -39,7 +41,9 @@ def four_bits_in_bytes(x: ct.Array, w: ct.Array, scales: ct.Array, out: ct.Array
 
 
 @ct.kernel
-def four_bits_in_words(x: ct.Array, w: ct.Array, scales: ct.Array, out: ct.Array, tm: Size, tn: Size, tk: Size) -> None:
+def four_bits_in_words(
+    x: ct.Array, w: ct.Array, scales: ct.Array, out: ct.Array, tm: Size, tn: Size, tk: Size
+) -> None:
     """`w` is int32[k / 8, n], as GPTQ packs it, and `scales` is [k / GROUP, n]."""
     i, j = ct.bid(0), ct.bid(1)
     total = ct.zeros((tm, tn), ct.float32)
@@ -54,7 +58,9 @@ def four_bits_in_words(x: ct.Array, w: ct.Array, scales: ct.Array, out: ct.Array
 
 
 @ct.kernel
-def four_bits_in_halves(x: ct.Array, w: ct.Array, scales: ct.Array, out: ct.Array, tm: Size, tn: Size, tk: Size) -> None:
+def four_bits_in_halves(
+    x: ct.Array, w: ct.Array, scales: ct.Array, out: ct.Array, tm: Size, tn: Size, tk: Size
+) -> None:
     """As `four_bits_in_bytes`, but the low halves of each GROUP / 2 bytes hold the first half of the group."""
     i, j = ct.bid(0), ct.bid(1)
     total = ct.zeros((tm, tn), ct.float32)

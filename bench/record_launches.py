@@ -55,7 +55,11 @@ def pytest_configure(config: pytest.Config) -> None:
         sample = random.Random(0).sample(space, min(len(space), CONFIGURATIONS))
         return search(sample, *args, **options | {"single_run_timeout_sec": None})
 
-    ct.launch, ct.tune.exhaustive_search, _tune._benchmark = record_and_launch, search_a_sample, record_as_tried
+    ct.launch, ct.tune.exhaustive_search, _tune._benchmark = (
+        record_and_launch,
+        search_a_sample,
+        record_as_tried,
+    )
 
 
 def _is_for_cutile(item: pytest.Item) -> bool:

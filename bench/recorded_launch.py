@@ -41,7 +41,9 @@ class Memory:
         if not self.dtype.is_floating_point:
             low, high = self.bounds
             return torch.randint(low, high + 1, (self.count,), dtype=self.dtype, device="cuda")
-        drawn = torch.empty(self.count, dtype=self.dtype if self.dtype.itemsize > 1 else torch.half, device="cuda")
+        drawn = torch.empty(
+            self.count, dtype=self.dtype if self.dtype.itemsize > 1 else torch.half, device="cuda"
+        )
         return drawn.normal_(self.mean, self.deviation).to(self.dtype)
 
 
@@ -80,7 +82,9 @@ class RecordedLaunch:
             return Array(number, value.dtype, tuple(value.shape), value.stride(), value.storage_offset())
 
         function, by_target = kernel._pyfunc, kernel._compiler_options.hints_by_target()
-        hints = by_target["default"] | by_target.get("sm_{}{}".format(*torch.cuda.get_device_capability()), {})
+        hints = by_target["default"] | by_target.get(
+            "sm_{}{}".format(*torch.cuda.get_device_capability()), {}
+        )
         described = tuple(map(describe, args))
         return RecordedLaunch(
             test, function.__module__, function.__name__, hints, tuple(grid), described, tuple(memories)
@@ -96,6 +100,8 @@ class RecordedLaunch:
                 return list(map(make, value))
             if not isinstance(value, Array):
                 return value
-            return memories[value.memory].view(value.dtype).as_strided(value.shape, value.strides, value.offset)
+            return (
+                memories[value.memory].view(value.dtype).as_strided(value.shape, value.strides, value.offset)
+            )
 
         return tuple(map(make, self.args))

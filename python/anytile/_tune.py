@@ -51,7 +51,9 @@ def tune(
 
     given = list(configurations)
     launches = [(grid(configuration), args(configuration)) for configuration in given]
-    rows = _core.tune(stream, kernel, launches, backend, list(map(_read_choices, choices)), target or "", show)
+    rows = _core.tune(
+        stream, kernel, launches, backend, list(map(_read_choices, choices)), target or "", show
+    )
     return [
         Trial(
             configuration=given[number],

@@ -206,7 +206,8 @@ double Dispatcher::time(nb::handle stream, nb::handle grid, nb::handle kernel, n
 }
 
 std::vector<Trial> Dispatcher::tune(nb::handle stream, nb::handle kernel, const Launches& launches,
-                                    nb::handle backend_name, const TuningOptions& options, nb::handle show) const {
+                                    nb::handle backend_name, const TuningOptions& options,
+                                    nb::handle show) const {
   struct Configuration {
     nb::tuple values;
     Arguments arguments;
@@ -233,7 +234,8 @@ std::vector<Trial> Dispatcher::tune(nb::handle stream, nb::handle kernel, const 
   {
     const Unlocked unlocked;
     if (!options.target.empty())
-      return runtime::rank(candidates, runtime::target_for(options.target), options.choices, destination.stream);
+      return runtime::rank(candidates, runtime::target_for(options.target), options.choices,
+                           destination.stream);
     trials = runtime::tune(candidates, destination, options.choices, [&](std::string_view text) {
       const nb::gil_scoped_acquire locked;
       show(text);

@@ -27,8 +27,7 @@ class Dispatcher {
   double time(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values,
               const runtime::Round& round);
   std::vector<Trial> tune(nb::handle stream, nb::handle kernel, const Launches& launches,
-                          nb::handle backend_name, const TuningOptions& options,
-                          nb::handle show) const;
+                          nb::handle backend_name, const TuningOptions& options, nb::handle show) const;
 
   void lend_launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values,
                    nb::handle backend_name, bool runs, const LaunchUser& use) const;

@@ -95,14 +95,16 @@ void bind_tuning(nb::module_& module) {
       [](nb::handle stream, nb::handle kernel, const python::Launches& launches, nb::handle backend,
          const std::vector<Choices>& choices, const std::string& target, nb::handle show) {
         nb::list rows;
-        for (const Trial& trial : python::tune(stream, kernel, launches, backend, {.choices = choices, .target = target}, show)) {
+        for (const Trial& trial :
+             python::tune(stream, kernel, launches, backend, {.choices = choices, .target = target}, show)) {
           const auto [warps, stages, cluster] = trial.choices;
           rows.append(nb::make_tuple(trial.configuration, nb::make_tuple(warps, stages, cluster),
                                      trial.seconds, trial.was_stored, trial.error));
         }
         return rows;
       },
-      "stream"_a.none(), "kernel"_a.none(), "launches"_a, "backend"_a.none(), "choices"_a, "target"_a, "show"_a, Active(),
+      "stream"_a.none(), "kernel"_a.none(), "launches"_a, "backend"_a.none(), "choices"_a, "target"_a,
+      "show"_a, Active(),
       nb::sig("def tune(stream: object, kernel: object, launches: collections.abc.Sequence[tuple[object, "
               "object]], backend: str | None, choices: collections.abc.Sequence[Choices], target: str, show: "
               "collections.abc.Callable[[str], None]) -> list[tuple[int, tuple[int, int, int], float, bool, "

@@ -17,7 +17,9 @@ uint8_t dependence_of(const ir::ValueMap<uint8_t>& axes, std::span<const Value> 
   return all;
 }
 
-ir::ValueMap<uint8_t> block_dependence(const ir::Function& function) { return dependence_on(function, Opcode::BlockId); }
+ir::ValueMap<uint8_t> block_dependence(const ir::Function& function) {
+  return dependence_on(function, Opcode::BlockId);
+}
 
 ir::ValueMap<uint8_t> dependence_on(const ir::Function& function, Opcode source) {
   ir::ValueMap<uint8_t> axes(function);

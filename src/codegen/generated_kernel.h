@@ -31,8 +31,8 @@ struct TensorMapPlan {
   std::vector<uint32_t> box;
   int swizzle_bytes = 0;
   bool rounds_to_tf32 = false;
-  /// The last stride is `kWindowWrap` bytes less the one that is given, so that `kWindowRows` steps along that axis
-  /// wrap round the address space and end as many steps of the given stride back.
+  /// The last stride is `kWindowWrap` bytes less the one that is given, so that `kWindowRows` steps along
+  /// that axis wrap round the address space and end as many steps of the given stride back.
   bool steps_back = false;
   bool operator==(const TensorMapPlan&) const = default;
 };
@@ -96,7 +96,8 @@ struct LaunchPlan {
 
   /// The CTAs for a grid.
   ir::Grid launched(const ir::Grid& grid, int64_t resident, int64_t blocks_in_cta) const {
-    if (is_persistent) return {std::min(std::min(ir::block_count(grid), resident) * ctas_per_tile_block, resident), 1, 1};
+    if (is_persistent)
+      return {std::min(std::min(ir::block_count(grid), resident) * ctas_per_tile_block, resident), 1, 1};
     return {ceil_div(grid[0], blocks_in_cta) * ctas_per_tile_block, grid[1], grid[2]};
   }
 };

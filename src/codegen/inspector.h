@@ -15,7 +15,8 @@ struct GpuKernelStages {
   Notes minor_notes;  ///< Of what seldom costs time.
 };
 
-/// Is shown what code generation decided, to explain a kernel or estimate its time. No reference outlives its call.
+/// Is shown what code generation decided, to explain a kernel or estimate its time. No reference outlives its
+/// call.
 class Inspector {
  public:
   virtual ~Inspector() = default;

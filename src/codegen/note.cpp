@@ -12,7 +12,8 @@ Obstacle lack_of_neighbours(const ir::Op& access) {
     return {"no axis of its tile is known to be contiguous in memory",
             "pass an array with a stride of 1 along a long axis of the tile"};
   return {"its indices are not known to be consecutive",
-          "if they are, make them by adding to an arange, in an array whose stride is 1"};
+          "if they are, take an array whose stride is 1, and add an arange to a multiple of 16; where the "
+          "kernel cannot see that it is one, say so with `assume_divisible_by`"};
 }
 
 std::string to_string(const Note& note, std::string_view kernel) {

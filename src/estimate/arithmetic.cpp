@@ -36,11 +36,14 @@ Instructions in_f32(const Op& op) {
 
 Instructions of_conversion(const ir::Function& program, const Op& op) {
   const Scalar from = program.type(op.operands[0]).scalar(), to = program.type(op.result()).scalar();
-  const auto is_done_by_hand = [](Scalar scalar) { return ir::is_float(scalar) && ir::byte_size(scalar) == 1; };
+  const auto is_done_by_hand = [](Scalar scalar) {
+    return ir::is_float(scalar) && ir::byte_size(scalar) == 1;
+  };
   if (op.code != Opcode::FToF && op.code != Opcode::FToI && op.code != Opcode::IToF)
     return {op.code == Opcode::ExtI ? 1.0 : 0.0};
   if (is_done_by_hand(from) || is_done_by_hand(to)) return {is_done_by_hand(to) ? 14.0 : 7.0};
-  const double steps = (ir::byte_size(from) == 2 && ir::is_float(from)) + (ir::byte_size(to) == 2 && ir::is_float(to));
+  const double steps =
+      (ir::byte_size(from) == 2 && ir::is_float(from)) + (ir::byte_size(to) == 2 && ir::is_float(to));
   return op.code == Opcode::FToF ? Instructions{std::max(steps, 1.0)} : Instructions{steps + 1, 1};
 }
 
@@ -49,7 +52,8 @@ Instructions of_integers(const analysis::Dataflow& program, const Op& op) {
   const double words = element.bytes() == 8 ? 2 : 1;
   if (op.code != Opcode::DivI && op.code != Opcode::RemI) return {words};
   const std::optional<uint64_t> divisor = program.splat(op.operands[1]);
-  return !divisor ? Instructions{18 * words, 3} : Instructions{(std::has_single_bit(*divisor) ? 1 : 3) * words};
+  return !divisor ? Instructions{18 * words, 3}
+                  : Instructions{(std::has_single_bit(*divisor) ? 1 : 3) * words};
 }
 
 }  // namespace

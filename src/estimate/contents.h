@@ -16,7 +16,8 @@ class Contents {
 
   std::optional<uint64_t> read(uint64_t address, int bytes) const {
     for (const auto& [range, data] : parts_) {
-      if (address < range.begin || address >= range.end || range.end - address < static_cast<uint64_t>(bytes)) continue;
+      if (address < range.begin || address >= range.end || range.end - address < static_cast<uint64_t>(bytes))
+        continue;
       uint64_t bits = 0;
       std::memcpy(&bits, static_cast<const char*>(data) + (address - range.begin), bytes);
       return bits;

@@ -21,17 +21,20 @@ constexpr double kBankBytes = 128, kL2Bytes = 36, kSpecialLanes = 16;
 // In cycles, as an H100 has them under load.
 constexpr double kLoadLatency = 800, kRefillLatency = 1400, kSharedLatency = 30, kBarrierLatency = 40,
                  kMmaLatency = 100, kCyclesOfAnInstruction = 1.6;
-/// The share of their rates that the tensor cores keep up, given the limit on power, and that mma.sync reaches beside wgmma.
+/// The share of their rates that the tensor cores keep up, given the limit on power, and that mma.sync
+/// reaches beside wgmma.
 constexpr double kSustainedTensorShare = 0.76, kWarpMmaShare = 0.6;
 /// What is left of the loads from L2 when pairs of CTAs multicast one operand.
 constexpr double kShareAfterMulticast = 0.7;
 
-/// The operations in loops that turn loaded tiles into an MMA's operands, each with the last conversion among them.
+/// The operations in loops that turn loaded tiles into an MMA's operands, each with the last conversion among
+/// them.
 std::map<const Op*, const Op*> find_conversions(const gpu::KernelAnalysis& kernel) {
   std::map<const Op*, const Op*> conversions;
   ir::walk(kernel.function.body, [&](const Op& op) {
     if (!gpu::loop_around(kernel.dataflow, op)) return;
-    if (op.family() == ir::Family::Convert && !kernel.sources.is_rematerialised(op.result())) conversions.emplace(&op, &op);
+    if (op.family() == ir::Family::Convert && !kernel.sources.is_rematerialised(op.result()))
+      conversions.emplace(&op, &op);
     for (size_t i = 0; gpu::is_mma(op) && i < 2; ++i) {
       std::set<const Op*> steps;
       const Op* last = nullptr;
@@ -39,14 +42,14 @@ std::map<const Op*, const Op*> find_conversions(const gpu::KernelAnalysis& kerne
       for (std::vector<Value> work{op.operands[i]}; !work.empty();) {
         const Op* step = kernel.maker_of(work.back());
         work.pop_back();
-        if (!step || step->is_access() || !step->regions.empty() || kernel.dataflow.block_of(*step) != kernel.dataflow.block_of(op) ||
-            !steps.insert(step).second)
+        if (!step || step->is_access() || !step->regions.empty() ||
+            kernel.dataflow.block_of(*step) != kernel.dataflow.block_of(op) || !steps.insert(step).second)
           continue;
         is_from_loads &= !gpu::is_mma(*step);
         if (step->family() == ir::Family::Convert) last = std::max(last, step);
         work.insert(work.end(), step->operands.begin(), step->operands.end());
       }
-      for (const Op* step : last && is_from_loads ? steps : std::set<const Op*>()) conversions[step] = last;
+      for (const Op* step : last&& is_from_loads ? steps : std::set<const Op*>()) conversions[step] = last;
     }
   });
   return conversions;
@@ -68,7 +71,8 @@ class DemandCounter {
     const auto roles = std::ranges::find(program_.body.ops, Opcode::Roles, &Op::code);
     if (roles != program_.body.ops.end())
       add_role(roles->regions[0], roles->attrs.integers(Attr::Threads)[0], Resource::Pipelines);
-    add_role(roles != program_.body.ops.end() ? roles->regions[1] : program_.body, consumers, Resource::Latency);
+    add_role(roles != program_.body.ops.end() ? roles->regions[1] : program_.body, consumers,
+             Resource::Latency);
 
     // Each spilled register is stored and loaded again in the innermost loop.
     const double moves = most_runs_ * ctas_ * static_cast<double>(spilled_bytes) / 2;
@@ -77,7 +81,8 @@ class DemandCounter {
     add({Resource::Latency, moves * kSharedLatency / 2, {}, Waste::Spills});
 
     std::vector<Demand> demands;
-    for (const auto& [key, cycles] : totals_) demands.push_back({std::get<0>(key), cycles, std::get<1>(key), std::get<2>(key)});
+    for (const auto& [key, cycles] : totals_)
+      demands.push_back({std::get<0>(key), cycles, std::get<1>(key), std::get<2>(key)});
     return demands;
   }
 
@@ -97,7 +102,8 @@ class DemandCounter {
   /// The `share` of the cycles is that kind of waste.
   void add(const Step& step, Resource resource, double cycles, Waste waste = Waste::None, double share = 1) {
     const ir::Location& location = step.origin ? step.origin->location : step.op.location;
-    if (kernel_.without_tensor_cores.contains(step.origin)) return add({resource, cycles, location, Waste::SlowerUnit});
+    if (kernel_.without_tensor_cores.contains(step.origin))
+      return add({resource, cycles, location, Waste::SlowerUnit});
     add({resource, cycles * share, location, waste});
     add({resource, cycles * (1 - share), location});
   }
@@ -108,7 +114,8 @@ class DemandCounter {
     loads_in_flight_.clear();
     for (const auto& [op, frequency] : frequencies_in(kernel_.threads, role, work_)) {
       most_runs_ = std::max(most_runs_, frequency.runs);
-      add_step({*op, kernel_.origin_of(*op), frequency.runs * ctas_, frequency.runs * ctas_ * frequency.repeats});
+      add_step(
+          {*op, kernel_.origin_of(*op), frequency.runs * ctas_, frequency.runs * ctas_ * frequency.repeats});
     }
   }
 
@@ -116,10 +123,12 @@ class DemandCounter {
     const Op& op = step.op;
     switch (op.code) {
       case Opcode::Load:
-      case Opcode::Store: return add_access(step, op.attrs.get(Attr::Width) * program_.type(op.operands[0]).element.bytes());
+      case Opcode::Store:
+        return add_access(step, op.attrs.get(Attr::Width) * program_.type(op.operands[0]).element.bytes());
       case Opcode::CpAsync: return add_global_access(step, op.attrs.get(Attr::Bytes));
       case Opcode::LoadMatrices:
-      case Opcode::StoreMatrices: return add_shared_access(step, 4 * op.attrs.get(Attr::Count), gpu::kVectorBytes);
+      case Opcode::StoreMatrices:
+        return add_shared_access(step, 4 * op.attrs.get(Attr::Count), gpu::kVectorBytes);
       case Opcode::Shuffle: return add_shared_access(step, 4, 4);
       case Opcode::BulkLoad:
       case Opcode::BulkStore: return add_tma_copy(step);
@@ -135,9 +144,11 @@ class DemandCounter {
     add_instructions(step, instructions.all, instructions.special);
   }
 
-  void add_instructions(const Step& step, double all, double special = 0, Waste waste = Waste::None, double share = 1) {
+  void add_instructions(const Step& step, double all, double special = 0, Waste waste = Waste::None,
+                        double share = 1) {
     Step blamed = step;
-    if (const auto conversion = conversions_.find(step.origin); conversion != conversions_.end() && waste == Waste::None)
+    if (const auto conversion = conversions_.find(step.origin);
+        conversion != conversions_.end() && waste == Waste::None)
       std::tie(blamed.origin, waste) = std::pair(conversion->second, Waste::Conversion);
     const double lanes = step.count * warps_ * target_.lanes;
     add(blamed, Resource::Instructions, lanes * all / gpu_.float_lanes, waste, share);
@@ -149,21 +160,29 @@ class DemandCounter {
   void add_access(const Step& step, int64_t bytes) {
     const Value buffer = step.op.operands[2];
     if (!buffer) return add_global_access(step, bytes);
-    if (!kernel_.threads.definition(buffer)->attrs.flag(Attr::InWorkspace)) return add_shared_access(step, bytes, bytes);
+    if (!kernel_.threads.definition(buffer)->attrs.flag(Attr::InWorkspace))
+      return add_shared_access(step, bytes, bytes);
     add_instructions(step, 2);
-    add({Resource::L2, step.count * warps_ * target_.lanes * static_cast<double>(bytes) / kL2Bytes, {}, Waste::Spills});
+    add({Resource::L2,
+         step.count * warps_ * target_.lanes * static_cast<double>(bytes) / kL2Bytes,
+         {},
+         Waste::Spills});
     if (step.op.code == Opcode::Load) add({path_, step.runs * kLoadLatency, {}, Waste::Spills});
   }
 
   /// Each lane moves `bytes`, and gives the address of a row of `row_bytes`.
   void add_shared_access(const Step& step, int64_t bytes, int64_t row_bytes) {
-    const Waste waste = kernel_.with_layout_conversions.contains(step.origin) ? Waste::LayoutConversion : Waste::None;
-    const double cycles = step.count * warps_ * std::max(1.0, target_.lanes * static_cast<double>(bytes) / kBankBytes);
+    const Waste waste =
+        kernel_.with_layout_conversions.contains(step.origin) ? Waste::LayoutConversion : Waste::None;
+    const double cycles =
+        step.count * warps_ * std::max(1.0, target_.lanes * static_cast<double>(bytes) / kBankBytes);
     add_instructions(step, 1, 0, waste);
     add(step, Resource::SharedMemory, cycles, waste);
     if (step.op.code != Opcode::Shuffle)
-      add(step, Resource::SharedMemory, cycles * (bank_conflicts(step.op, row_bytes) - 1), Waste::BankConflicts);
-    if (step.op.code != Opcode::Store && step.op.code != Opcode::StoreMatrices) add(step, path_, step.runs * kSharedLatency, waste);
+      add(step, Resource::SharedMemory, cycles * (bank_conflicts(step.op, row_bytes) - 1),
+          Waste::BankConflicts);
+    if (step.op.code != Opcode::Store && step.op.code != Opcode::StoreMatrices)
+      add(step, path_, step.runs * kSharedLatency, waste);
   }
 
   double enabled_share(const Op* access) const {
@@ -184,15 +203,20 @@ class DemandCounter {
 
     // L1 keeps the rest of a sector for the tile's other loads, unless the tile has no more of it.
     const ir::Type& tile = kernel_.tiles.type(analysis::accessed_tile(*step.origin));
-    const double moved = step.runs / ctas_ * enabled_share(step.origin) * static_cast<double>(gpu::bytes_of(tile)),
+    const double moved = step.runs / ctas_ * enabled_share(step.origin) *
+                         static_cast<double>(gpu::bytes_of(tile)),
                  touched = count * sectors * gpu::kSectorBytes;
-    const bool shares_sectors = gpu::is_load(*step.origin) && (pattern.contiguous_run() * tile.element.bytes() >= gpu::kSectorBytes || sectors < target_.lanes);
+    const bool shares_sectors =
+        gpu::is_load(*step.origin) &&
+        (pattern.contiguous_run() * tile.element.bytes() >= gpu::kSectorBytes || sectors < target_.lanes);
     add(step, Resource::L2, moved / kL2Bytes);
     if (!shares_sectors) add(step, Resource::L2, (touched - moved) / kL2Bytes, Waste::NarrowAccess);
 
     const bool is_started_ahead = kernel_.started_ahead.contains(step.origin);
-    if (step.op.code == Opcode::Load && !is_started_ahead) loads_in_flight_.emplace(step.op.operands[0], step);
-    if (step.op.code == Opcode::Load && is_started_ahead && refilled_.insert(kernel_.tiles.dataflow.block_of(*step.origin)).second)
+    if (step.op.code == Opcode::Load && !is_started_ahead)
+      loads_in_flight_.emplace(step.op.operands[0], step);
+    if (step.op.code == Opcode::Load && is_started_ahead &&
+        refilled_.insert(kernel_.tiles.dataflow.block_of(*step.origin)).second)
       add(step, Resource::Pipelines, step.runs * kLoadLatency / 2);
   }
 
@@ -201,24 +225,32 @@ class DemandCounter {
     const auto awaited = loads_in_flight_.find(step.op.operands[0]);
     if (awaited == loads_in_flight_.end()) return;
     const Step& load = awaited->second;
-    add(load, path_, load.runs * kLoadLatency, gpu::loop_around(kernel_.tiles.dataflow, *load.origin) ? Waste::Latency : Waste::None);
+    add(load, path_, load.runs * kLoadLatency,
+        gpu::loop_around(kernel_.tiles.dataflow, *load.origin) ? Waste::Latency : Waste::None);
     loads_in_flight_.clear();
   }
 
   void add_atomic(const Step& step) {
     add_instructions(step, 1);
-    const double elements = step.origin && step.origin->is_access() ? work_.accesses.at(step.origin->result()).enabled : 0;
+    const double elements =
+        step.origin && step.origin->is_access() ? work_.accesses.at(step.origin->result()).enabled : 0;
     add(step, Resource::L2, elements * gpu::kSectorBytes / kL2Bytes);
-    if (step.origin && !kernel_.tiles.dataflow.users(step.origin->result()).empty()) add(step, path_, step.runs * kLoadLatency);
+    if (step.origin && !kernel_.tiles.dataflow.users(step.origin->result()).empty())
+      add(step, path_, step.runs * kLoadLatency);
   }
 
   void add_tma_copy(const Step& step) {
     const Op& op = step.op;
     const bool multicasts = op.attrs.flag(Attr::Multicast);
-    const double bytes = step.count * (op.code == Opcode::BulkStore ? warps_ : multicasts ? 2 : 1) *
-                         static_cast<double>(ir::size_of(op.attrs.integers(Attr::Box)) * ir::byte_size(op.attrs.get<ir::Scalar>(Attr::AType)));
+    const double bytes = step.count *
+                         (op.code == Opcode::BulkStore ? warps_
+                          : multicasts                 ? 2
+                                                       : 1) *
+                         static_cast<double>(ir::size_of(op.attrs.integers(Attr::Box)) *
+                                             ir::byte_size(op.attrs.get<ir::Scalar>(Attr::AType)));
     add(step, Resource::SharedMemory, bytes / kBankBytes);
-    add(step, Resource::L2, bytes * enabled_share(step.origin) * (multicasts ? kShareAfterMulticast : 1) / kL2Bytes);
+    add(step, Resource::L2,
+        bytes * enabled_share(step.origin) * (multicasts ? kShareAfterMulticast : 1) / kL2Bytes);
   }
 
   void add_mma(const Step& step) {
@@ -235,20 +267,24 @@ class DemandCounter {
     // Of operands that are mostly padding, so is the product.
     const Op* padded = nullptr;
     for (size_t i = 0; step.origin && gpu::is_mma(*step.origin) && i < 2; ++i)
-      for (const Op* load : kernel_.tiles.sources.loads_behind(kernel_.tiles.dataflow, step.origin->operands[i]))
+      for (const Op* load :
+           kernel_.tiles.sources.loads_behind(kernel_.tiles.dataflow, step.origin->operands[i]))
         if (enabled_share(load) < enabled_share(padded)) padded = load;
-    if (padded) add({Resource::TensorCores, cycles * (1 - enabled_share(padded)), padded->location, Waste::Padding});
+    if (padded)
+      add({Resource::TensorCores, cycles * (1 - enabled_share(padded)), padded->location, Waste::Padding});
     add(step, Resource::TensorCores, cycles * enabled_share(padded));
 
     add_instructions(step, 1);
     // Each quarter of a multiprocessor has its own tensor core.
     const double own_cycles = 4 * work / rate * kSustainedTensorShare;
     if (!is_wgmma) {
-      if (gpu_.target.starts_with("sm_90")) add(step, Resource::TensorCores, cycles * (1 / kWarpMmaShare - 1), Waste::SlowerUnit);
+      if (gpu_.target.starts_with("sm_90"))
+        add(step, Resource::TensorCores, cycles * (1 / kWarpMmaShare - 1), Waste::SlowerUnit);
       return add(step, path_, step.count * own_cycles);
     }
     const double rows = n + (op.attrs.has(Attr::AMatrix) ? gpu::kWgmmaM : 0);
-    add(step, Resource::SharedMemory, step.count * warps_ / gpu::kWarpsInGroup * rows * gpu::kWgmmaKBytes / kBankBytes);
+    add(step, Resource::SharedMemory,
+        step.count * warps_ / gpu::kWarpsInGroup * rows * gpu::kWgmmaKBytes / kBankBytes);
     mma_cycles_left_ = std::max(mma_cycles_left_, 0.0) + step.count / step.runs * own_cycles;
   }
 
@@ -261,7 +297,8 @@ class DemandCounter {
       case Sync::Fence: return add(step, path_, step.runs * kLoadLatency);
       case Sync::WaitCopies: return add(step, Resource::Pipelines, step.count * kLoadLatency / (pending + 1));
       case Sync::WaitMmas:
-        if (pending == 0) add(step, path_, step.count * (std::max(std::exchange(mma_cycles_left_, 0), 0.0) + kMmaLatency));
+        if (pending == 0)
+          add(step, path_, step.count * (std::max(std::exchange(mma_cycles_left_, 0), 0.0) + kMmaLatency));
         return;
       default: return;
     }
@@ -272,7 +309,8 @@ class DemandCounter {
     add_instructions(step, 2);
     const Value pipeline = kernel_.threads.definition(step.op.operands[0])->operands[0];
     if (step.op.attrs.get<gpu::Mbarrier>(Attr::Mbarrier) != gpu::Mbarrier::Wait) return;
-    if (path_ == Resource::Latency) return add(step, path_, step.count * (pipeline ? kBarrierLatency : kLoadLatency));
+    if (path_ == Resource::Latency)
+      return add(step, path_, step.count * (pipeline ? kBarrierLatency : kLoadLatency));
     // Pipelines fill side by side, so the slowest counts.
     const auto stages = static_cast<double>(kernel_.threads.definition(pipeline)->attrs.get(Attr::Stages));
     const double cycles = step.count * kRefillLatency / std::max(stages - 1, 1.0);
@@ -299,8 +337,8 @@ class DemandCounter {
 
 }  // namespace
 
-std::vector<Demand> demands_of(const codegen::GpuKernelStages& kernel, const codegen::Target& target, const Work& work,
-                               int64_t spilled_bytes) {
+std::vector<Demand> demands_of(const codegen::GpuKernelStages& kernel, const codegen::Target& target,
+                               const Work& work, int64_t spilled_bytes) {
   return DemandCounter(kernel, target, work).run(spilled_bytes);
 }
 

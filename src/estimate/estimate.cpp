@@ -14,7 +14,8 @@ constexpr double kOverlap = 4;
 
 double imbalance(int64_t ctas, int64_t places, double longest) {
   if (ctas == 0) return 1;
-  return std::max(static_cast<double>(ceil_div(ctas, places)), longest) * static_cast<double>(places) / static_cast<double>(ctas);
+  return std::max(static_cast<double>(ceil_div(ctas, places)), longest) * static_cast<double>(places) /
+         static_cast<double>(ctas);
 }
 
 }  // namespace
@@ -25,7 +26,8 @@ Residency Residency::guess(const codegen::Target& target, const codegen::LaunchP
                                         target.shared_bytes / std::max<int64_t>(plan.shared_bytes, 1)))};
 }
 
-Estimate::Estimate(const codegen::GpuKernelStages& kernel, const codegen::Target& target, const Launch& launch)
+Estimate::Estimate(const codegen::GpuKernelStages& kernel, const codegen::Target& target,
+                   const Launch& launch)
     : gpu_(gpu_model(target)),
       demands_(demands_of(kernel, target, launch.work, launch.residency.spilled_bytes)),
       ctas_(launch.tile_blocks * launch.plan.ctas_per_tile_block),
@@ -33,9 +35,11 @@ Estimate::Estimate(const codegen::GpuKernelStages& kernel, const codegen::Target
       spread_{imbalance(ctas_, gpu_.multiprocessors, launch.work.longest_block),
               imbalance(ctas_, resident_ctas(), launch.work.longest_block)} {
   const double cycles_a_second = gpu_.clock * gpu_.multiprocessors;
-  demands_.push_back({Resource::Memory, launch.traffic.least / (gpu_.memory_rate * kSustainedMemoryShare) * cycles_a_second});
+  demands_.push_back({Resource::Memory,
+                      launch.traffic.least / (gpu_.memory_rate * kSustainedMemoryShare) * cycles_a_second});
   if (!launch.plan.is_persistent)
-    demands_.push_back({Resource::Starts, static_cast<double>(ctas_) / launch.plan.blocks_per_cta * kSecondsToStartACta * cycles_a_second});
+    demands_.push_back({Resource::Starts, static_cast<double>(ctas_) / launch.plan.blocks_per_cta *
+                                              kSecondsToStartACta * cycles_a_second});
 }
 
 Estimate::Times Estimate::times(const Filter& is_left_out, Spread spread) const {
@@ -52,7 +56,8 @@ Estimate::Times Estimate::times(const Filter& is_left_out, Spread spread) const 
   Times times{};
   for (const Demand& demand : demands_)
     if (!is_left_out || !is_left_out(demand))
-      times[static_cast<size_t>(demand.resource)] += demand.cycles * factor_of(demand.resource) / gpu_.multiprocessors / gpu_.clock;
+      times[static_cast<size_t>(demand.resource)] +=
+          demand.cycles * factor_of(demand.resource) / gpu_.multiprocessors / gpu_.clock;
   return times;
 }
 
@@ -66,14 +71,16 @@ double Estimate::overhead() { return kLaunchSeconds; }
 
 double Estimate::seconds_on_the_roofline() const {
   const auto is_needless = [](const Demand& demand) {
-    return demand.waste != codegen::Waste::None || (demand.resource != Resource::Memory && demand.resource != Resource::TensorCores);
+    return demand.waste != codegen::Waste::None ||
+           (demand.resource != Resource::Memory && demand.resource != Resource::TensorCores);
   };
   return total_of(times(is_needless, {1, 1}));
 }
 
 std::vector<std::pair<Resource, double>> Estimate::busy_seconds() const {
   std::vector<std::pair<Resource, double>> busy;
-  for (const double time : times(nullptr, spread_)) busy.emplace_back(static_cast<Resource>(busy.size()), time);
+  for (const double time : times(nullptr, spread_))
+    busy.emplace_back(static_cast<Resource>(busy.size()), time);
   std::ranges::stable_sort(busy, std::greater(), &std::pair<Resource, double>::second);
   return busy;
 }

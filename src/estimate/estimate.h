@@ -1,7 +1,7 @@
 // The time of a launch on a GPU that need not be there.
 //
-// Each resource has a time, for which the launch would keep it busy. Resources overlap, so the launch takes a little
-// longer than the largest of those.
+// Each resource has a time, for which the launch would keep it busy. Resources overlap, so the launch takes a
+// little longer than the largest of those.
 #pragma once
 
 #include <functional>
@@ -53,7 +53,8 @@ class Estimate {
 
  private:
   using Times = std::array<double, kResourceCount>;
-  /// By how much the busiest multiprocessor, and the busiest place for a CTA on one, has more than its even share.
+  /// By how much the busiest multiprocessor, and the busiest place for a CTA on one, has more than its even
+  /// share.
   struct Spread {
     double of_multiprocessors, of_places;
   };

@@ -15,7 +15,9 @@ using ir::Value;
 ir::ValueMap<bool> live_values(const analysis::Dataflow& program) {
   ir::ValueMap<bool> is_live(program.function());
   std::vector<Value> work;
-  const auto add_operands = [&](const Op& op) { work.insert(work.end(), op.operands.begin(), op.operands.end()); };
+  const auto add_operands = [&](const Op& op) {
+    work.insert(work.end(), op.operands.begin(), op.operands.end());
+  };
   ir::walk(program.function().body, [&](const Op& op) {
     if (op.family() > ir::Family::Pure && op.code != Opcode::Get && op.code != Opcode::Set) add_operands(op);
   });
@@ -62,7 +64,8 @@ class FrequencyCounter {
     Variance all;
     for (const Value operand : op.operands) {
       const Variance own = operand ? variances_[operand] : Variance{};
-      all = {all.is_constant && own.is_constant, std::max(all.loop_depth, own.loop_depth), all.repeats | own.repeats};
+      all = {all.is_constant && own.is_constant, std::max(all.loop_depth, own.loop_depth),
+             all.repeats | own.repeats};
     }
     return all;
   }
@@ -73,9 +76,11 @@ class FrequencyCounter {
     // A constant that is added to an address becomes part of the access.
     if (op.code == Opcode::AddI || op.code == Opcode::Offset)
       for (const size_t side : {0, 1})
-        if (variances_[op.operands[side]].is_constant) variance.repeats = variances_[op.operands[1 - side]].repeats;
+        if (variances_[op.operands[side]].is_constant)
+          variance.repeats = variances_[op.operands[1 - side]].repeats;
     double repeats = 1;
-    for (size_t level = 0; level < trips_.size(); ++level) repeats *= variance.repeats >> level & 1 ? trips_[level] : 1;
+    for (size_t level = 0; level < trips_.size(); ++level)
+      repeats *= variance.repeats >> level & 1 ? trips_[level] : 1;
     return repeats;
   }
 
@@ -101,8 +106,8 @@ class FrequencyCounter {
       for (const Value result : op.results) variances_[result] = variance;
       if (is_global_access(op)) widths_.try_emplace(origin_of(op), op.attrs.get(Attr::Width));
       if (op.code == Opcode::Repeat) {
-        variances_[op.body().arguments[0]] = {op.attrs.get<gpu::Unroll>(Attr::Unroll) != gpu::Unroll::Never, 0,
-                                              1U << trips_.size()};
+        variances_[op.body().arguments[0]] = {op.attrs.get<gpu::Unroll>(Attr::Unroll) != gpu::Unroll::Never,
+                                              0, 1U << trips_.size()};
         trips_.push_back(static_cast<double>(ceil_div(op.attrs.get(Attr::Count), op.attrs.get(Attr::Step))));
         visit(op.body(), runs);
         trips_.pop_back();
@@ -110,10 +115,12 @@ class FrequencyCounter {
         if (!is_for_edges(op)) visit(op.body(), runs);
       } else if (op.code != Opcode::Roles) {
         for (const ir::Block& region : op.regions) {
-          for (const Value argument : region.arguments) variances_[argument] = {false, program_.loop_depth(&region)};
+          for (const Value argument : region.arguments)
+            variances_[argument] = {false, program_.loop_depth(&region)};
           visit(region, runs);
         }
-        if (const double repeats = repeats_of(op, variance); runs * repeats > 0) counted.push_back({&op, {runs, repeats}});
+        if (const double repeats = repeats_of(op, variance); runs * repeats > 0)
+          counted.push_back({&op, {runs, repeats}});
       }
     }
   }
@@ -130,8 +137,8 @@ class FrequencyCounter {
 
 }  // namespace
 
-std::vector<std::pair<const Op*, Frequency>> frequencies_in(const analysis::Dataflow& program, const ir::Block& role,
-                                                            const Work& work) {
+std::vector<std::pair<const Op*, Frequency>> frequencies_in(const analysis::Dataflow& program,
+                                                            const ir::Block& role, const Work& work) {
   return FrequencyCounter(program, role, work).counted;
 }
 

@@ -15,7 +15,8 @@ constexpr std::array<GpuModel, 10> kModels{{
     {"sm_120", "RTX 5090", 170, 128, 64, 2.41e9, 1792e9, 209e12},
     {"gfx90a", "MI210", 104, 64, 1, 1.7e9, 1638e9, 181e12},
     {"gfx942", "MI300X", 304, 64, 1, 2.1e9, 5300e9, 1307e12},
-    {"gfx1100", "RX 7900 XTX", 48, 128, 32, 2.5e9, 960e9, 123e12},  // A workgroup has a pair of compute units.
+    {"gfx1100", "RX 7900 XTX", 48, 128, 32, 2.5e9, 960e9,
+     123e12},  // A workgroup has a pair of compute units.
 }};
 
 }  // namespace

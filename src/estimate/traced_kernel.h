@@ -26,7 +26,8 @@ struct TracedKernel {
 /// The tile of an access, the result of an MMA, or what is reduced or scanned.
 ir::Value tile_in(const ir::Op& op);
 
-/// The degree of bank conflict of an access to shared memory in the thread IR, where each lane moves `bytes`. It is 1 for none.
+/// The degree of bank conflict of an access to shared memory in the thread IR, where each lane moves `bytes`.
+/// It is 1 for none.
 int bank_conflicts(const ir::Op& access, int64_t bytes);
 
 }  // namespace anytile::estimate

@@ -5,7 +5,8 @@
 
 namespace anytile::estimate {
 
-Traffic traffic_of(const analysis::Dataflow& dataflow, const Work& work, const ir::Signature& signature, ir::Arguments arguments) {
+Traffic traffic_of(const analysis::Dataflow& dataflow, const Work& work, const ir::Signature& signature,
+                   ir::Arguments arguments) {
   const analysis::MemoryEffects effects(dataflow.function());
   std::map<std::pair<std::set<size_t>, ir::Family>, double> by_array;
   for (const auto& [result, elements] : work.accesses) {

@@ -15,7 +15,8 @@ using ir::Op;
 using ir::Opcode;
 using ir::Value;
 
-constexpr int64_t kSampledBlocks = 256, kSampledTrips = 8, kSampledUnevenTrips = 64, kMostTrips = 1 << 16, kLargestLoadRead = 1024;
+constexpr int64_t kSampledBlocks = 256, kSampledTrips = 8, kSampledUnevenTrips = 64, kMostTrips = 1 << 16,
+                  kLargestLoadRead = 1024;
 /// After evaluating this many elements, loops get the fewest samples, to bound the time.
 constexpr int64_t kBudget = 20'000'000;
 
@@ -39,8 +40,14 @@ std::vector<Sample> sample(int64_t count, int64_t between) {
 
 class Counter {
  public:
-  Counter(const ir::Function& function, const ir::Grid& grid, ir::Arguments arguments, const Contents& contents)
-      : function_(function), dataflow_(function), contents_(contents), grid_(grid), is_needed_(function), values_(function),
+  Counter(const ir::Function& function, const ir::Grid& grid, ir::Arguments arguments,
+          const Contents& contents)
+      : function_(function),
+        dataflow_(function),
+        contents_(contents),
+        grid_(grid),
+        is_needed_(function),
+        values_(function),
         work_{{}, {}, {}, ir::ValueMap<double>(function)} {
     find_needed();
     for (size_t i = 0; i < std::min(arguments.size(), function.body.arguments.size()); ++i)
@@ -62,7 +69,8 @@ class Counter {
           run(function_.body, weight * pieces);
           most_elements = std::max(most_elements, (elements_ - before) / weight);
         }
-    if (elements_ > 0) work_.longest_block = most_elements * static_cast<double>(ir::block_count(grid_)) / elements_;
+    if (elements_ > 0)
+      work_.longest_block = most_elements * static_cast<double>(ir::block_count(grid_)) / elements_;
     return std::move(work_);
   }
 
@@ -71,7 +79,9 @@ class Counter {
   using Elements = std::vector<uint64_t>;
 
   const ir::Type& type(Value value) const { return function_.type(value); }
-  int width(Value value) const { return type(value).element.is_pointer ? 64 : ir::bit_width(type(value).scalar()); }
+  int width(Value value) const {
+    return type(value).element.is_pointer ? 64 : ir::bit_width(type(value).scalar());
+  }
   void set(Value value, int64_t number) { values_[value] = {number & low_bits(width(value))}; }
   std::optional<int64_t> number(analysis::Dimension dimension) const {
     if (!dimension.value) return dimension.constant;
@@ -180,8 +190,12 @@ class Counter {
     };
     if (trips && !analysis::may_jump_out(op) &&
         std::ranges::none_of(op.carried(), [&](Value value) { return is_needed_[value]; })) {
-      const bool varies = std::ranges::any_of(op.body().ops, [](const Op& inner) { return inner.family() == ir::Family::Control; });
-      for (const Sample trip : sample(*trips, spent_ > kBudget ? 1 : varies ? kSampledUnevenTrips : kSampledTrips)) run_trip(trip);
+      const bool varies = std::ranges::any_of(
+          op.body().ops, [](const Op& inner) { return inner.family() == ir::Family::Control; });
+      for (const Sample trip : sample(*trips, spent_ > kBudget ? 1
+                                              : varies         ? kSampledUnevenTrips
+                                                               : kSampledTrips))
+        run_trip(trip);
       return nullptr;
     }
     const int64_t guessed = guessed_jumps_;
@@ -248,7 +262,8 @@ class Counter {
       const std::optional<uint64_t> address = address_of(load, i);
       if (address == 0 && padding && values_[padding].size() == 1) elements[i] = values_[padding][0];
       if (address == 0) continue;
-      const std::optional<uint64_t> bits = address ? contents_.read(*address, tile.element.bytes()) : std::nullopt;
+      const std::optional<uint64_t> bits =
+          address ? contents_.read(*address, tile.element.bytes()) : std::nullopt;
       if (!bits) return {};
       elements[i] = *bits & low_bits(width(load.result()));
     }
@@ -345,7 +360,8 @@ class Counter {
 
 }  // namespace
 
-Work count_work(const ir::Function& function, const ir::Grid& grid, ir::Arguments arguments, const Contents& contents) {
+Work count_work(const ir::Function& function, const ir::Grid& grid, ir::Arguments arguments,
+                const Contents& contents) {
   return Counter(function, grid, arguments, contents).run();
 }
 

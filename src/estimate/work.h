@@ -1,7 +1,7 @@
 // How much a launch does, found without running it.
 //
-// Only what decides control flow and masks is evaluated, from the launch's numbers and integer arrays. Where there are many
-// blocks, or many trips of a loop, the first, the last and some between stand for all.
+// Only what decides control flow and masks is evaluated, from the launch's numbers and integer arrays. Where
+// there are many blocks, or many trips of a loop, the first, the last and some between stand for all.
 //
 // The checker's interpreter cannot do this: it needs the arrays, and runs every trip. The two share the
 // meaning of operations, in `ir::Arithmetic` and `check::rearrange`.
@@ -27,11 +27,13 @@ struct Work {
   /// How often all tile blocks together do the operation with this first result.
   ir::ValueMap<double> runs;
   double longest_block = 1;  ///< Its work, over the mean.
-  /// A loop or branch may depend on memory. If that cannot be read, it is taken to run once, or each way half the time.
+  /// A loop or branch may depend on memory. If that cannot be read, it is taken to run once, or each way half
+  /// the time.
   bool is_guessed = false;
 };
 
 /// `grid` is in the order of axes that `function` takes.
-Work count_work(const ir::Function& function, const ir::Grid& grid, ir::Arguments arguments, const Contents& contents);
+Work count_work(const ir::Function& function, const ir::Grid& grid, ir::Arguments arguments,
+                const Contents& contents);
 
 }  // namespace anytile::estimate

@@ -56,7 +56,6 @@ std::string name_of(const ir::Function& function, const Op& op) {
   return op.is_elementwise() ? with_type(op.name(), op.result()) : std::string(op.name());
 }
 
-
 void Account::add_unfollowed_hints(const ir::Function& function) const {
   const codegen::Target& target = target_;
   const auto add = [&](const ir::Attributes& attrs, const ir::Location& location) {
@@ -127,7 +126,7 @@ void Account::on_cpu_access(const Op& access, int64_t run, bool is_in_place) {
   if (tile.size() < kTileWorthANote) return;
   if (run == 1)
     sheet_.add_note({access.location, format("the {} moves one element at a time", operation),
-                            codegen::lack_of_neighbours(access)});
+                     codegen::lack_of_neighbours(access)});
   else if (is_load && !is_in_place && analysis::is_view_access(access))
     sheet_.add_note(
         {access.location, format("the {} is not read where it lies", operation),
@@ -135,6 +134,5 @@ void Account::on_cpu_access(const Op& access, int64_t run, bool is_in_place) {
              ? Obstacle{"a bool in memory may be any byte", "load the array as bytes"}
              : Obstacle{"the kernel may write to its array", "write to an array that does not overlap it"}});
 }
-
 
 }  // namespace anytile::explain

@@ -38,5 +38,4 @@ std::string name_of(const ir::Function& function, const ir::Op& op);
 /// Accesses to so few elements are not worth a note.
 constexpr int64_t kTileWorthANote = 32;
 
-
 }  // namespace anytile::explain

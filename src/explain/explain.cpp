@@ -37,7 +37,8 @@ std::string grid_of(const codegen::Target& target, const codegen::LaunchPlan& pl
                                           : "tile blocks start in order, since they may wait for each other");
   else if (plan.is_persistent)
     parts.emplace_back("persistent CTAs loop over the tile blocks");
-  if (plan.blocks_per_cta > 1) parts.push_back(format("a CTA runs up to {} tile blocks, each on one warp", plan.blocks_per_cta));
+  if (plan.blocks_per_cta > 1)
+    parts.push_back(format("a CTA runs up to {} tile blocks, each on one warp", plan.blocks_per_cta));
   if (plan.cluster > 1) parts.push_back(format("TMA multicast in clusters of {}", plan.cluster));
   if (plan.ctas_per_tile_block > 1)
     parts.push_back(format("each tile block is split over a cluster of {} CTAs", plan.ctas_per_tile_block));
@@ -60,10 +61,11 @@ void add_masks(const analysis::Dataflow& dataflow, const Work* work, Sheet& shee
         masked = share == 0 ? "none masked off" : format("{:.3g}% masked off", 100 * share);
         if (share > kWastedShare)
           sheet.add_note({access.location,
-                                 format("the {} has {}", step.operation, masked),
-                                 {is_tiled ? "its tiles reach past the array"
-                                           : "its mask is false there, or its indices lie outside the array",
-                                  "use a smaller tile, or a grid that just covers the array"}, codegen::Waste::Padding});
+                          format("the {} has {}", step.operation, masked),
+                          {is_tiled ? "its tiles reach past the array"
+                                    : "its mask is false there, or its indices lie outside the array",
+                           "use a smaller tile, or a grid that just covers the array"},
+                          codegen::Waste::Padding});
       }
       step.masked = step.masked.empty() ? masked : format("{}, {}", masked, step.masked);
     }
@@ -153,13 +155,15 @@ Sheet explain(const ir::Function& function, const runtime::NativeTarget& named,
 
   const Traffic traffic = estimate::traffic_of(dataflow, *work, launch->signature, launch->words);
   const auto [arithmetic, operations] = main_arithmetic(*work);
-  const char* doubt = work->is_guessed ? "; a guess, since its loops or branches depend on what the arrays hold" : "";
+  const char* doubt =
+      work->is_guessed ? "; a guess, since its loops or branches depend on what the arrays hold" : "";
   sheet.facts.emplace_back("Arithmetic",
                            format("{} in {}{}", in_units(operations, "OP"), arithmetic.name(), doubt));
   sheet.facts.emplace_back("Traffic",
                            format("{} loaded and stored, of which {} must reach memory{}",
                                   in_units(traffic.requested, "B"), in_units(traffic.least, "B"), doubt));
-  if (const std::optional<codegen::GpuKernelStages>& kernel = account.gpu_kernel(); kernel && estimate::find_gpu_model(target))
+  if (const std::optional<codegen::GpuKernelStages>& kernel = account.gpu_kernel();
+      kernel && estimate::find_gpu_model(target))
     diagnose(runtime::estimate_launch(*launch, *kernel, plan, target, *work, resources), *kernel, sheet);
   if (request->runs) sheet.roofline = run(*launch, *request, *work, traffic);
   return sheet;

@@ -115,11 +115,11 @@ class Reader {
   std::string banks_of(const Op& made, const Instruction& instruction) {
     const int ways = estimate::bank_conflicts(made, instruction.bytes);
     if (ways == 1) return "no bank conflicts";
-    sheet_.add_note(
-        {made.location,
-         format("{} has {}-way bank conflicts", instruction.name, ways),
-         {"its lanes ask for different rows of the same banks, as the tile lies in shared memory",
-          "try tiles of another shape, or arrays that are contiguous along the other axis"}, codegen::Waste::BankConflicts});
+    sheet_.add_note({made.location,
+                     format("{} has {}-way bank conflicts", instruction.name, ways),
+                     {"its lanes ask for different rows of the same banks, as the tile lies in shared memory",
+                      "try tiles of another shape, or arrays that are contiguous along the other axis"},
+                     codegen::Waste::BankConflicts});
     return format("{}-way bank conflicts", ways);
   }
 
@@ -138,8 +138,9 @@ class Reader {
     const int64_t moved = widths_.at(&access), bytes = tile.element.bytes();
     if (moved >= kVectorBytes || tile.size() < kTileWorthANote) return;
     // Only cp.async is narrowed by a mask. Other accesses have a second path for the vectors that one cuts.
-    const bool is_limited_by_memory = kernel_.pattern(access).aligned_run() * bytes <= moved ||
-                                      (traced_.by_cp_async.contains(&access) && !analysis::is_view_access(access));
+    const bool is_limited_by_memory =
+        kernel_.pattern(access).aligned_run() * bytes <= moved ||
+        (traced_.by_cp_async.contains(&access) && !analysis::is_view_access(access));
     const std::optional<Obstacle> in_memory = why_narrower_than(2 * moved, kernel_, access);
     Obstacle why{
         "it takes the layout of an MMA, an atomic or another access, which is cheaper than converting",
@@ -150,8 +151,9 @@ class Reader {
       why = {format("each thread has only {} of it", counted(layout.register_count(), "element")),
              "if it takes much of the time, use a larger tile or fewer warps"};
     sheet_.add_note({access.location,
-                            format("the {} moves {} at a time, not {}", name_of(kernel_.function, access),
-                                   in_bytes(moved), kVectorBytes), why, codegen::Waste::NarrowAccess});
+                     format("the {} moves {} at a time, not {}", name_of(kernel_.function, access),
+                            in_bytes(moved), kVectorBytes),
+                     why, codegen::Waste::NarrowAccess});
   }
 
   const Target& target_;

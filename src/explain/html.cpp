@@ -61,7 +61,8 @@ std::string notes_of(const Sheet& sheet) {
         note.location.empty() ? "" : format("<code>{}</code>: ", escaped(short_place(note.location)));
     const std::string cure =
         note.why.cure.empty() ? "" : format("<br>To change that, {}.", prose(note.why.cure));
-    html += format("<li>{}<b>{}</b>, because {}.{} {}</li>\n", place, prose(note.what), prose(note.why.reason), cure, cost_in_words(sheet, note));
+    html += format("<li>{}<b>{}</b>, because {}.{} {}</li>\n", place, prose(note.what),
+                   prose(note.why.reason), cure, cost_in_words(sheet, note));
   }
   return html + "</ul>\n";
 }

@@ -88,8 +88,8 @@ std::string summary_of(const Counts& counts) {
   return format("{}", fmt::join(parts, ", "));
 }
 
-void add_assembly(ir::Function function, const codegen::Target& target,
-                         const platform::Compiler& compiler, Sheet& sheet) {
+void add_assembly(ir::Function function, const codegen::Target& target, const platform::Compiler& compiler,
+                  Sheet& sheet) {
   std::vector<ir::Location> places;
   ir::walk(function.body, [&](ir::Op& op) {
     if (op.location.empty()) return;
@@ -98,40 +98,50 @@ void add_assembly(ir::Function function, const codegen::Target& target,
     op.location = {{std::string(kFileOfLines), 1 + std::ranges::find(places, place) - places.begin()}};
   });
   const std::string assembly = compiler
-                             .compile(codegen::generate(std::move(function), target).source,
-                                      platform::Compiler::Output::AssemblyWithLines)
-                             .bytes;
+                                   .compile(codegen::generate(std::move(function), target).source,
+                                            platform::Compiler::Output::AssemblyWithLines)
+                                   .bytes;
   for (const auto& [number, counts] : count_instructions(assembly))
     if (number <= std::ssize(places)) sheet.line_at(places[number - 1]).assembly = summary_of(counts);
 }
 
-void add_resources(const runtime::Resources& resources, const codegen::Target& target, const codegen::LaunchPlan& plan, Sheet& sheet) {
+void add_resources(const runtime::Resources& resources, const codegen::Target& target,
+                   const codegen::LaunchPlan& plan, Sheet& sheet) {
   const std::string spilled = in_bytes(resources.local_bytes);
   sheet.facts.emplace_back("Registers", format("{} a thread", resources.registers));
-  sheet.facts.emplace_back("Spills", resources.local_bytes == 0 ? "none" : spilled + " of local memory a thread");
+  sheet.facts.emplace_back("Spills",
+                           resources.local_bytes == 0 ? "none" : spilled + " of local memory a thread");
   if (resources.local_bytes > 0)
-    sheet.add_note({{}, format("each thread keeps {} in local memory", spilled),
-                           {"its values do not all fit in registers, or a maths function needs a table",
-                            "use smaller tiles, or more warps"}, codegen::Waste::Spills});
+    sheet.add_note({{},
+                    format("each thread keeps {} in local memory", spilled),
+                    {"its values do not all fit in registers, or a maths function needs a table",
+                     "use smaller tiles, or more warps"},
+                    codegen::Waste::Spills});
   const bool is_amd = target.dialect == codegen::Dialect::Hip;
-  const char* unit = !is_amd ? "multiprocessor" : target.lanes == 32 ? "pair of compute units" : "compute unit";
+  const char* unit = !is_amd              ? "multiprocessor"
+                     : target.lanes == 32 ? "pair of compute units"
+                                          : "compute unit";
   sheet.facts.emplace_back(
-      "Occupancy", format("{} on a {}, with {} of its {} {}; limited by {}", counted(resources.ctas, is_amd ? "workgroup" : "CTA"), unit,
-                          resources.ctas * plan.threads * plan.blocks_per_cta / target.lanes, resources.most_warps,
-                          is_amd ? "waves" : "warps", fmt::join(resources.limits, " and ")));
+      "Occupancy",
+      format("{} on a {}, with {} of its {} {}; limited by {}",
+             counted(resources.ctas, is_amd ? "workgroup" : "CTA"), unit,
+             resources.ctas * plan.threads * plan.blocks_per_cta / target.lanes, resources.most_warps,
+             is_amd ? "waves" : "warps", fmt::join(resources.limits, " and ")));
 }
 
 }  // namespace
 
-std::optional<runtime::Resources> add_machine_code(const ir::Function& function, const codegen::Target& target,
-                      const codegen::GeneratedKernel& generated, Sheet& sheet) {
+std::optional<runtime::Resources> add_machine_code(const ir::Function& function,
+                                                   const codegen::Target& target,
+                                                   const codegen::GeneratedKernel& generated, Sheet& sheet) {
   if (target.dialect == codegen::Dialect::OpenCl) {
     sheet.facts.emplace_back("Machine code",
                              "only the device's driver knows its registers, spills and occupancy");
     return std::nullopt;
   }
   try {
-    add_assembly(function, target, *runtime::compiler_for(target, runtime::Options::from_environment()), sheet);
+    add_assembly(function, target, *runtime::compiler_for(target, runtime::Options::from_environment()),
+                 sheet);
     if (target.dialect == codegen::Dialect::C) return std::nullopt;
     runtime::Resources resources = runtime::resources_of(generated, target);
     add_resources(resources, target, generated.plan, sheet);

@@ -49,12 +49,16 @@ std::string drawing_of(const Picture& picture) {
 
 std::string cost_in_words(const Sheet& sheet, const Advice& advice) {
   const double percent = sheet.estimated_seconds ? 100 * advice.seconds / *sheet.estimated_seconds : 0;
-  return percent < 1 ? "" : format("It costs about {}, {:.0f}% of the time.", in_units(advice.seconds, "s"), percent);
+  return percent < 1
+             ? ""
+             : format("It costs about {}, {:.0f}% of the time.", in_units(advice.seconds, "s"), percent);
 }
 
 std::string_view verdict_without_notes(const Sheet& sheet) {
-  if (sheet.roofline && sheet.roofline->share() < 0.5) return "The run is far below the roofline, and no cause was found.";
-  return sheet.estimated_seconds ? "No fast path was skipped, and no hint ignored." : "Nothing to change was found, but the time was not estimated.";
+  if (sheet.roofline && sheet.roofline->share() < 0.5)
+    return "The run is far below the roofline, and no cause was found.";
+  return sheet.estimated_seconds ? "No fast path was skipped, and no hint ignored."
+                                 : "Nothing to change was found, but the time was not estimated.";
 }
 
 std::string short_place(const ir::Location& location) {

@@ -68,7 +68,9 @@ codegen::GeneratedKernel generate(const ir::Function& given, const Target& targe
   }
   codegen::LaunchPlan plan = launch_plan_of(kernel);
   note_unfollowed_choices(given, kernel, plan, context);
-  if (inspector) inspector->on_gpu_kernel({std::move(traced), std::move(scheduled), kernel, context.followed_hints, context.minor_notes});
+  if (inspector)
+    inspector->on_gpu_kernel(
+        {std::move(traced), std::move(scheduled), kernel, context.followed_hints, context.minor_notes});
   std::string source = emit(kernel, target, plan.entry);
   return {std::move(source), std::move(plan), std::move(context.notes)};
 }

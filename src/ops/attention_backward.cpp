@@ -27,13 +27,17 @@ struct QueryStatistics {
   Int batch, head, tile;
   int queries;
 
-  Tile<T, 1> load(Statistic which) const { return reshape(anytile::load(all, {batch, head, int{which}, tile}, {1, 1, 1, queries}), {queries}); }
+  Tile<T, 1> load(Statistic which) const {
+    return reshape(anytile::load(all, {batch, head, int{which}, tile}, {1, 1, 1, queries}), {queries});
+  }
   /// This tile of queries must lie within one tile of `prepare_kernel`.
-  Scalar<bool> has_largest() const { return gather(all, std::tuple{batch, head, int{kHasLargest}, tile * queries}, {.check_bounds = false}) != 0; }
+  Scalar<bool> has_largest() const {
+    return gather(all, std::tuple{batch, head, int{kHasLargest}, tile * queries}, {.check_bounds = false}) !=
+           0;
+  }
   void store(Statistic which, const Tile<T, 2>& column) const {
     anytile::store(all, {batch, head, int{which}, tile}, reshape(column, {1, 1, 1, queries}));
   }
-
 };
 
 /// The statistics usually follow from the results of the forward pass. But a rounded logsumexp has too few
@@ -174,9 +178,11 @@ Tiling scores_for(const Hardware& hardware, const Tensor& q, const Tensor& v) {
   return {128, row_bytes > 256 ? 32 : 64};
 }
 
-/// With short rows the exponentials take as long as the MMAs, and several small CTAs overlap the two better than one.
+/// With short rows the exponentials take as long as the MMAs, and several small CTAs overlap the two better
+/// than one.
 int keys_of_a_tile_block(const Hardware& hardware, Tiling scores, const Tensor& q, const Tensor& v) {
-  const bool has_short_rows = hardware.kind == Hardware::Kind::Hopper && std::max(q.extent(3), v.extent(3)) <= 64;
+  const bool has_short_rows =
+      hardware.kind == Hardware::Kind::Hopper && std::max(q.extent(3), v.extent(3)) <= 64;
   return has_short_rows ? std::min(scores.rows, 64) : scores.rows;
 }
 
@@ -232,8 +238,8 @@ void attention_backward(const On& stream, const Tensor& grad, const Tensor& q, c
       const int64_t group = q.extent(1) / k.extent(1);
       const int own_keys = keys_of_a_tile_block(call.hardware(), scores, q, v);
       call.launch("attention_keys", keys_kernel<T>,
-                  {ceil_div(k.extent(2), own_keys), k.extent(1), k.extent(0)}, grads, queries, keys,
-                  values, statistics, to_keys, to_values, scale.magnitude, scale.sign,
+                  {ceil_div(k.extent(2), own_keys), k.extent(1), k.extent(0)}, grads, queries, keys, values,
+                  statistics, to_keys, to_values, scale.magnitude, scale.sign,
                   attention_tile({scores.columns, own_keys}, q, v), options.causal, group != 1,
                   has_runs(q.extent(2) * group, tile.features + tile.value_features));
     };

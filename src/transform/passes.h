@@ -69,8 +69,8 @@ void split_large_tiles(ir::Function& function, int64_t most_bytes);
 
 class Rewriter;
 
-/// Leaves one piece of the work on an MMA's accumulator, whose number `add_piece` works out. The caller must run
-/// every piece, and keep the order of accesses between them. False, with no change, if the work is not
+/// Leaves one piece of the work on an MMA's accumulator, whose number `add_piece` works out. The caller must
+/// run every piece, and keep the order of accesses between them. False, with no change, if the work is not
 /// separable.
 bool keep_one_piece(ir::Function& function, ir::Value accumulator, int64_t pieces,
                     const std::function<ir::Value(Rewriter&)>& add_piece);

@@ -109,7 +109,8 @@ Value Rewriter::reduce(Opcode code, Value value, int64_t axis, uint64_t identity
              {body})[0];
 }
 
-void Rewriter::narrow_view_access(const analysis::Dataflow& dataflow, const ir::Op& access, ir::Op& copy, const Piece& piece) {
+void Rewriter::narrow_view_access(const analysis::Dataflow& dataflow, const ir::Op& access, ir::Op& copy,
+                                  const Piece& piece) {
   Value& view = copy.operands[copy.code == Opcode::StoreView];
   ir::Type narrower = type(view);
   narrower.shape[piece.axis] /= piece.count;
@@ -117,8 +118,9 @@ void Rewriter::narrow_view_access(const analysis::Dataflow& dataflow, const ir::
 
   Value& index = copy.operands[copy.operands.size() - narrower.rank() + piece.axis];
   const analysis::Dimension extent = analysis::accessed_view(dataflow, access).axes[piece.axis].extent;
-  const bool is_wide = type(index).scalar() == Scalar::I64 ||
-                       (extent.value ? type(extent.value).scalar() == Scalar::I64 : extent.constant > INT32_MAX);
+  const bool is_wide =
+      type(index).scalar() == Scalar::I64 ||
+      (extent.value ? type(extent.value).scalar() == Scalar::I64 : extent.constant > INT32_MAX);
   const Scalar scalar = is_wide ? Scalar::I64 : Scalar::I32;
   // An index that is far outside the view must not wrap back into it.
   const auto most = static_cast<int64_t>((uint64_t{1} << (ir::bit_width(scalar) - 1)) / piece.count);

@@ -58,7 +58,8 @@ class Rewriter : public ir::Builder {
     ir::Value number;
   };
   /// Gives `copy` the view and the index for one of the equal pieces of the tile of `access`.
-  void narrow_view_access(const analysis::Dataflow& dataflow, const ir::Op& access, ir::Op& copy, const Piece& piece);
+  void narrow_view_access(const analysis::Dataflow& dataflow, const ir::Op& access, ir::Op& copy,
+                          const Piece& piece);
   /// Makes the last operation added define the results of `op`, which it replaces.
   void replace_results_of(const ir::Op& op) { block_.ops.back().results = op.results; }
 

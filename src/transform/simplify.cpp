@@ -82,7 +82,8 @@ class Simplifier {
     const ir::Scalar first = type(inner->operands[0]).scalar();
     if (ir::byte_size(first) != 2 && first != ir::Scalar::TF32) return;
     op.operands = inner->operands;
-    if (first == type(op.result()).scalar()) std::tie(op.code, op.attrs) = std::pair(Opcode::Bitcast, ir::Attributes{});
+    if (first == type(op.result()).scalar())
+      std::tie(op.code, op.attrs) = std::pair(Opcode::Bitcast, ir::Attributes{});
   }
 
   void fold(Op& op) const {

@@ -377,7 +377,8 @@ class Splitter {
     for (size_t i = 0; i < axes.size(); ++i)
       if (axes[i]) op.operands[i] = piece_of(op.operands[i], *axes[i]);
     out.set_location(op.location);
-    if (analysis::is_view_access(op)) out.narrow_view_access(dataflow_, original, op, {axis, plan_.pieces(), piece_});
+    if (analysis::is_view_access(op))
+      out.narrow_view_access(dataflow_, original, op, {axis, plan_.pieces(), piece_});
   }
 
   ir::Function& function_;
@@ -438,7 +439,8 @@ bool keep_one_piece(ir::Function& function, Value accumulator, int64_t pieces,
   const analysis::Dataflow dataflow(original);
   const analysis::MemoryEffects effects(original);
   for (const auto& [axis, count] : ways_to_cut(original.type(accumulator).shape, pieces))
-    if (Plan plan(dataflow, effects, count); count == pieces && plan.find_cut(accumulator, axis) && plan.cuts_every_effect()) {
+    if (Plan plan(dataflow, effects, count);
+        count == pieces && plan.find_cut(accumulator, axis) && plan.cuts_every_effect()) {
       Splitter(function, dataflow, plan).keep_one_piece(add_piece);
       simplify(function);
       remove_dead_code(function);

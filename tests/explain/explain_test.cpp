@@ -1,6 +1,6 @@
 #include "api_support.h"
-#include "gpu/layout/layout.h"
 #include "explain/picture.h"
+#include "gpu/layout/layout.h"
 
 namespace anytile {
 namespace {

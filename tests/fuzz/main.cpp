@@ -3,9 +3,9 @@
 // Runs random kernels on a backend and on `check`. A kernel that differs is shrunk, and written with its
 // arguments to fuzz-BACKEND-SEED.ir. Seeds from 500,000 on aim at the passes that rewrite addresses, those
 // from 900,000 on at splitting accumulators, those from 1,000,000 on at the pipelines and clusters of
-// Hopper, and those from 2,000,000 on at quantised operands, epilogues and hints. BACKEND may also be a target of another CPU, such as armv8-a or x86-64-v4-amx. For the target of a
-// GPU, such as gfx942 or sm_75, the kernels are only compiled; simulated-sm_90a and the like run them in the
-// simulator.
+// Hopper, and those from 2,000,000 on at quantised operands, epilogues and hints. BACKEND may also be a
+// target of another CPU, such as armv8-a or x86-64-v4-amx. For the target of a GPU, such as gfx942 or sm_75,
+// the kernels are only compiled; simulated-sm_90a and the like run them in the simulator.
 #include <cmath>
 #include <cstring>
 #include <random>
@@ -27,7 +27,8 @@ namespace {
 
 constexpr int64_t kGuardElements = 64;
 constexpr std::string_view kSimulated = "simulated-";
-constexpr uint64_t kFirstAddressSeed = 500000, kFirstSplitSeed = 900000, kFirstPipelineSeed = 1000000, kFirstModelSeed = 2000000;
+constexpr uint64_t kFirstAddressSeed = 500000, kFirstSplitSeed = 900000, kFirstPipelineSeed = 1000000,
+                   kFirstModelSeed = 2000000;
 
 /// An array, with its gaps and some elements on either side.
 class Memory {
@@ -156,7 +157,8 @@ bool passes(uint64_t seed, const std::string& backend) {
   std::mt19937_64 random(seed);
   const Focus focus = seed < kFirstAddressSeed ? Focus::Language
                       : seed < kFirstSplitSeed ? Focus::Addresses
-                                               : seed < kFirstModelSeed ? Focus::Pipelines : Focus::Models;
+                      : seed < kFirstModelSeed ? Focus::Pipelines
+                                               : Focus::Models;
   auto blocks = static_cast<int64_t>(1 + random() % 4);
   std::vector<uint64_t> steps(focus == Focus::Language    ? 2 + random() % 9
                               : focus == Focus::Addresses ? 1 + random() % 3

@@ -13,7 +13,8 @@ class Generator : public ModelSteps {
   RandomKernel run(const std::vector<uint64_t>& steps) {
     for (const uint64_t seed : steps) {
       random_.seed(seed);
-      const Value value = focus_ == Focus::Models ? model_step() : focus_ == Focus::Pipelines   ? pipeline_step()
+      const Value value = focus_ == Focus::Models      ? model_step()
+                          : focus_ == Focus::Pipelines ? pipeline_step()
                           : focus_ == Focus::Addresses ? address_step()
                                                        : step();
       pool_.push_back(value);

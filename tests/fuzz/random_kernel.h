@@ -21,7 +21,7 @@ enum class Focus : uint8_t {
   Language,
   Addresses,  ///< Gathers, strided views, short rows, and what loops advance.
   Pipelines,  ///< Loops of MMAs with operands of every kind, persistent loops, and very long rows.
-  Models,  ///< Quantised operands, fused epilogues, hints, and passes over rows.
+  Models,     ///< Quantised operands, fused epilogues, hints, and passes over rows.
 };
 
 struct RandomKernel {

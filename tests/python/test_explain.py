@@ -128,7 +128,7 @@ def test_skipped_paths_hints_and_idle_lanes_are_named(no_compilers):
     arrays = zeros((64, 64), BF16, "misaligned"), zeros((64, 64), BF16), zeros((64, 64), BF16)
     text = explain(kernel, (1, 1), *arrays, 128, 64, 64, target="sm_90a")
     assert re.search(
-        r"not started ahead, because its rows are not known to be contiguous.*\n To change that, align", text
+        r"not started ahead, because .* its array is not aligned.*\n To change that, pass an array", text
     )
     assert re.search(r"hint occupancy=3 is not followed, because .*\n To change that, pin `warps`", text)
     assert "has 50% masked off, because its tiles reach past the array" in text
@@ -157,9 +157,9 @@ def repeat_as_told(counts, x):
     ct.store(x, (0,), tile)
 
 
-def test_a_loop_that_memory_decides_is_called_a_guess(no_compilers):
-    text = explain(repeat_as_told, (1,), np.ones(1, np.int32), zeros(64), target="sm_80")
-    assert "64 OP in f32 element-wise operations; a guess" in text
+def test_a_loop_that_memory_decides_follows_the_array_and_is_called_a_guess(no_compilers):
+    text = explain(repeat_as_told, (1,), np.full(1, 5, np.int32), zeros(64), target="sm_80")
+    assert "320 OP in f32 element-wise operations; a guess" in text
 
 
 class Page(HTMLParser):

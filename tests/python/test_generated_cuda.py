@@ -131,6 +131,11 @@ def test_a_scaled_mma_runs_on_tensor_cores(compile_ptx):
     assert "f32.bf16.bf16" in compile_ptx(kernel, *(zeros((64, 64), each) for each in types))[0]
 
 
+def test_a_wide_accumulator_compiles_beside_a_second_cta(compile_ptx):
+    ptx, _ = compile_ptx(kernels.matmul, *(zeros((64, 64), BF16) for _ in range(3)), 64, 256, 16)
+    assert ".minnctapersm 2" in ptx
+
+
 def test_a_long_row_is_shared_out_over_a_cluster(compile_ptx):
     ptx, notes = compile_ptx(kernels.softmax, zeros((2, 64), BF16), zeros((2, 64), BF16), 1, 32768)
     assert not notes

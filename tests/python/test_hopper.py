@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 
+import cuda.tile as ct
 import pytest
 
 import anytile
@@ -28,6 +29,29 @@ def test_multicast_works_in_grids_of_any_shape(torch, blocks, choices, columns):
     a, b, c = integers(torch, m, 200), integers(torch, 200, n), torch.empty(m, n, device="cuda")
     anytile.launch(None, blocks, kernels.matmul, (a, b, c, 128, columns, 64), **choices)
     assert torch.equal(c, a.float() @ b.float())
+
+
+@ct.kernel
+def divide(a, b, c):
+    ct.store(c, (ct.bid(0),), ct.load(a, (ct.bid(0),), (2048,)) / ct.load(b, (ct.bid(0),), (2048,)))
+
+
+def test_division_in_f16_is_correctly_rounded(torch):
+    every = torch.arange(-(2**15), 2**15, device="cuda").short().view(torch.half)
+    divisors = torch.cat([every[::128], every[21::128]])  # Round ones, with zeros and infinities, and others.
+    a, b = every.repeat(len(divisors)), divisors.repeat_interleave(len(every))
+    c = torch.empty_like(a)
+    anytile.launch(None, (len(a) // 2048,), divide, (a, b, c))
+    torch.testing.assert_close(c, (a.float() / b.float()).half(), rtol=0, atol=0, equal_nan=True)
+
+
+def test_brief_tile_blocks_share_ctas_in_a_bundle_too(torch, tmp_path):
+    a, b = integers(torch, 100_003 * 64), integers(torch, 100_003 * 64)
+    c = torch.zeros_like(a)
+    anytile.specialise(kernels.vector_add, (a, b, c, 64)).compile(["sm_90a"]).save(tmp_path / "add")
+    anytile.launch(None, (100_001,), anytile.Bundle.load(tmp_path / "add").kernel(), (a, b, c))
+    assert torch.equal(c[:-128], (a + b)[:-128])
+    assert not c[-128:].any()
 
 
 def test_each_launch_sees_all_of_the_one_before(torch):

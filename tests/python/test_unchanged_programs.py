@@ -86,6 +86,15 @@ def test_cuda_tensors_streams_and_events_work_with_or_without_a_gpu(command, pro
     assert done.stderr.count("no GPU was found") == (not has_gpu)
 
 
+def test_programs_that_ask_about_tileiras_are_told_that_4_bit_floats_work(command, program):
+    source = """
+from cuda.tile._cext import dev_features_enabled
+from cuda.tile._compile import _find_compiler_bin, _get_max_supported_bytecode_version as newest
+print(_find_compiler_bin().path != "anytile" or (dev_features_enabled() and newest("").as_string() >= "13.3"))
+"""
+    assert command(program(source)).stdout == "True\n"
+
+
 def test_missing_script(command):
     assert "'nothing.py' is neither a file nor" in command("nothing.py", status=2).stderr
 

@@ -144,7 +144,8 @@ void define_tensor_map(Thread& thread, const Op& op) {
     (map.extents.size() < op.list().size() / 2 ? map.extents : map.strides)
         .push_back(sign_extend(thread[number], ir::bit_width(type_of(thread, number).scalar())));
   if (op.attrs.flag(Attr::Reverse))
-    map.strides.back() = codegen::kWindowWrap / ir::byte_size(op.attrs.get<ir::Scalar>(Attr::AType)) - map.strides.back();
+    map.strides.back() =
+        codegen::kWindowWrap / ir::byte_size(op.attrs.get<ir::Scalar>(Attr::AType)) - map.strides.back();
   thread.cta->tensor_maps[thread[is_hosts ? op.result() : op.operands[0]]] = map;
 }
 

@@ -200,7 +200,8 @@ class Launch {
     const ir::Grid& id = thread.cta->id;
     switch (which) {
       case Special::Thread:
-        return id[0] % gpu::consumer_threads(kernel_.program).ctas * plan_.threads + thread.index % plan_.threads;
+        return id[0] % gpu::consumer_threads(kernel_.program).ctas * plan_.threads +
+               thread.index % plan_.threads;
       case Special::BlockInCta: return thread.index / plan_.threads;
       case Special::BlocksInCta: return blocks_in_cta_;
       case Special::Warp: return special(thread, Special::Thread) / kLanes;
@@ -305,7 +306,8 @@ class Launch {
     };
     switch (op.attrs.get<Sync>(Attr::Sync)) {
       case Sync::Barrier:
-        return meet(thread, named(), op.operands[0] ? op.attrs.get(Attr::Count) : std::ssize(thread.cta->threads));
+        return meet(thread, named(),
+                    op.operands[0] ? op.attrs.get(Attr::Count) : std::ssize(thread.cta->threads));
       case Sync::TakeTurn: return meet(thread, named(), kTwoWarpgroups);
       case Sync::PassTurn: named().arrive(kTwoWarpgroups); break;
       case Sync::Cluster:

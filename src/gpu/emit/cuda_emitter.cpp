@@ -39,7 +39,8 @@ class CudaEmitter final : public Emitter {
     if (transform::has_op(program.body, Opcode::ClaimTile)) parameters += ", u32* counter";
     const int64_t threads = launched_threads(program), ctas = consumer_threads(program).ctas,
                   occupancy = program.attrs.get(Attr::Occupancy);
-    open(ScopeKind::Plain, format("extern \"C\" __global__ void __launch_bounds__({}{}) {}({})", threads * std::max<int64_t>(program.attrs.get(Attr::BlocksPerCta), 1),
+    open(ScopeKind::Plain, format("extern \"C\" __global__ void __launch_bounds__({}{}) {}({})",
+                                  threads * std::max<int64_t>(program.attrs.get(Attr::BlocksPerCta), 1),
                                   occupancy > 0 ? format(", {}", occupancy) : "", entry, parameters));
     emit("extern __shared__ __align__({}) char shared[];", kSwizzleAlignment);
     emit("const u32 shared_start = (u32)__cvta_generic_to_shared(shared);");

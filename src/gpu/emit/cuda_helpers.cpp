@@ -28,7 +28,8 @@ void add_packed_helpers(std::vector<Helper>& helpers, std::string_view type, std
   helpers.push_back({format(
       R"x(u32 at_fma_{0}x2(u32 a, u32 b, u32 c) {{ u32 y; asm("fma.rn.{0}x2 %0, %1, %2, %3;" : "=r"(y) : "r"(a), "r"(b), "r"(c)); return y; }})x",
       type)});
-  helpers.push_back({format("u32 at_permute_{}x2(u32 a, u32 b, u32 bytes) {{ return __byte_perm(a, b, bytes); }}", type)});
+  helpers.push_back(
+      {format("u32 at_permute_{}x2(u32 a, u32 b, u32 bytes) {{ return __byte_perm(a, b, bytes); }}", type)});
   helpers.push_back({format(
       R"x(u32 at_mask_and_flip_{}x2(u32 x, u32 mask, u32 flipped) {{ u32 y; asm("lop3.b32 %0, %1, %2, %3, 0x6a;" : "=r"(y) : "r"(x), "r"(mask), "r"(flipped)); return y; }})x",
       type)});
@@ -178,9 +179,11 @@ Helper wgmma_helper(const Op& wgmma) {
       has_a ? "const u32*" : "u64", kWgmmaKBytes / bytes, is_integer ? "s32" : "f32",
       numbered("%{}", 0, count),
       has_a ? format("{{{}}}", numbered("%{}", count, b_number)) : format("%{}", count), b_number, flags,
-      numbered(format("\"{}{}\"(d[{{}}])", overwrites && !is_in_place ? '=' : '+', is_integer ? 'r' : 'f'), 0, count),
+      numbered(format("\"{}{}\"(d[{{}}])", overwrites && !is_in_place ? '=' : '+', is_integer ? 'r' : 'f'), 0,
+               count),
       has_a ? numbered("\"r\"(a[{}])", 0, 4) : "\"l\"(a)", is_in_place ? ", u32 never_zero" : "",
-      is_in_place ? format(".reg .pred p; setp.eq.u32 p, %{}, 0; ", b_number + 1) : "", is_in_place ? ", \"r\"(never_zero)" : "")};
+      is_in_place ? format(".reg .pred p; setp.eq.u32 p, %{}, 0; ", b_number + 1) : "",
+      is_in_place ? ", \"r\"(never_zero)" : "")};
 }
 
 Helper mma_helper(const Op& warp_mma, const WarpMma& instruction) {

@@ -49,7 +49,7 @@ enum class Special : uint8_t {
   FirstY,  ///< Of this launch, where a grid takes several.
   FirstZ,
   ClusterSize,
-  BlockInCta,  ///< Where a CTA runs several tile blocks: which of them this warp has,
+  BlockInCta,   ///< Where a CTA runs several tile blocks: which of them this warp has,
   BlocksInCta,  ///< and how many they are.
 };
 
@@ -67,7 +67,7 @@ enum class Sync : uint8_t {
   CommitCopies,
   WaitCopies,  ///< Until memory is allocated it names a pipeline, whose stages decide `pending`.
   CommitStores,
-  WaitStores,  ///< Until TMA has read them from shared memory.
+  WaitStores,    ///< Until TMA has read them from shared memory.
   FinishStores,  ///< Until it has also written them.
   BeginMmas,
   CommitMmas,
@@ -151,9 +151,9 @@ struct RegisterBudget {
   int producer, consumer;
 };
 
-/// Three warpgroups start with 168 registers a thread, five with 96, and two beside another CTA with 128. They share out the same total. A
-/// producer that works out an address for each 16 bytes, or makes tensor maps, needs more than one that only
-/// drives TMA.
+/// Three warpgroups start with 168 registers a thread, five with 96, and two beside another CTA with 128.
+/// They share out the same total. A producer that works out an address for each 16 bytes, or makes tensor
+/// maps, needs more than one that only drives TMA.
 constexpr RegisterBudget register_budget(int consumer_warps, bool producer_needs_more = false) {
   if (consumer_warps == kWarpsInGroup) return {40, 216};
   if (consumer_warps > 2 * kWarpsInGroup)

@@ -125,7 +125,9 @@ void check_own_types(const ir::Function& kernel, const Op& op) {
     case Opcode::SharedLoad:
     case Opcode::Shuffle: return agree(same_tile(operand(0), kernel.type(op.result())));
     case Opcode::SharedStore: return agree(same_tile(operand(0), operand(1)));
-    case Opcode::SharedView: return agree(bytes_of(kernel.type(op.result())) <= bytes_of(operand(0)) || operand(0).element == kernel.type(op.result()).element);
+    case Opcode::SharedView:
+      return agree(bytes_of(kernel.type(op.result())) <= bytes_of(operand(0)) ||
+                   operand(0).element == kernel.type(op.result()).element);
     case Opcode::CopyView:
       return agree(operand(0).shape == operand(1).shape && op.list().size() == operand(0).rank());
     case Opcode::CopyPtr: return agree(operand(0).element.is_pointer && operand(0).shape == operand(2).shape);

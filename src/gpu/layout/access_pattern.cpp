@@ -6,7 +6,6 @@
 namespace anytile::gpu {
 namespace {
 
-
 struct Run {
   int64_t contiguous = 1;
   int64_t aligned_bytes = 1;

@@ -105,7 +105,8 @@ std::vector<int> lane_swaps(const Layout& from, const Layout& to) {
 
 bool needs_shared_memory(const Layout& from, const Layout& to) {
   // One shuffle for each register does it if all lanes want the same register of their sources.
-  return lane_swaps(from, to).empty() && (from.warps != to.warps || (to.lanes.reach() & from.registers.reach()) != 0);
+  return lane_swaps(from, to).empty() &&
+         (from.warps != to.warps || (to.lanes.reach() & from.registers.reach()) != 0);
 }
 
 LinearMap exchange_offsets(const Layout& writer, const Layout& reader, int element_bytes, bool read_often) {

@@ -36,7 +36,8 @@ Layout blocked_layout(const std::vector<uint32_t>& positions, int64_t width, Thr
 /// For a tile that nothing has an opinion on.
 Layout default_layout(int64_t size, ThreadShape threads);
 
-/// Spreads the other positions over the warps and then the lanes, so that reducing `reduced` crosses few threads.
+/// Spreads the other positions over the warps and then the lanes, so that reducing `reduced` crosses few
+/// threads.
 Layout reduction_layout(int64_t size, const std::vector<uint32_t>& reduced, ThreadShape threads);
 
 /// The bits of a lane's number that each trade places with a register's, if that is all that parts the two

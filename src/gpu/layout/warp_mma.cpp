@@ -121,7 +121,10 @@ std::variant<WarpMma, Obstacle> warp_mma_for(MatrixUnit unit, const Op& mma, Mma
   if (!found)
     return Obstacle{fmt::format("its operands are {}, for which the target has no matrix instruction",
                                 ir::name_of(operand)),
-                    unit == MatrixUnit::None ? "" : unit == MatrixUnit::Ampere || unit == MatrixUnit::Ada ? "convert both to tf32 or f16, if its precision is enough" : "convert both to f16, if its precision is enough"};
+                    unit == MatrixUnit::None ? ""
+                    : unit == MatrixUnit::Ampere || unit == MatrixUnit::Ada
+                        ? "convert both to tf32 or f16, if its precision is enough"
+                        : "convert both to f16, if its precision is enough"};
   if (accumulator != Scalar::F32 && accumulator != Scalar::I32)
     return Obstacle{fmt::format("its accumulator is {}, not f32 or i32", ir::name_of(accumulator)),
                     "accumulate in f32, and convert the result"};

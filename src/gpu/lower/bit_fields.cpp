@@ -1,9 +1,9 @@
-// A field that is put in the fraction of 1024 (or of 128, in bf16) adds itself to that number. So a pair takes
-// three instructions: one picks their bytes, one masks them into place, and one takes the rest away again.
+// A field that is put in the fraction of 1024 (or of 128, in bf16) adds itself to that number. So a pair
+// takes three instructions: one picks their bytes, one masks them into place, and one takes the rest away
+// again.
 #include "gpu/lower/bit_fields.h"
 
 #include <cmath>
-
 
 namespace anytile::gpu {
 namespace {
@@ -27,15 +27,18 @@ class FieldFinder {
       if (const std::optional<Field> field = look_into(*op, bits, threads, position)) return *field;
     const auto [layout, r] = register_for(threads, position);
     const std::optional<Fragment>& fragment = context_.fragments[value];
-    if (!fragment || !fragment->packed) return {resize(context_.element(value, layout, r), Scalar::I32), 0, bits};
-    const int64_t index = fragment->layout.registers_for(layout)(layout.register_count() - 1), per_word = fragment->elements_per_register();
+    if (!fragment || !fragment->packed)
+      return {resize(context_.element(value, layout, r), Scalar::I32), 0, bits};
+    const int64_t index = fragment->layout.registers_for(layout)(layout.register_count() - 1),
+                  per_word = fragment->elements_per_register();
     return {get(fragment->registers, index / per_word), static_cast<int>(index % per_word) * bits, bits};
   }
 
  private:
   std::pair<Layout, Val> register_for(Layout threads, uint32_t position) const {
     threads.registers.bases.clear();
-    for (uint32_t rest = position; rest != 0; rest &= rest - 1) threads.registers.bases.push_back(rest & -rest);
+    for (uint32_t rest = position; rest != 0; rest &= rest - 1)
+      threads.registers.bases.push_back(rest & -rest);
     return {threads, context_.out.i32(threads.register_count() - 1)};
   }
 
@@ -60,7 +63,8 @@ class FieldFinder {
     }
     if (op.code == Opcode::AndI) {
       const uint64_t mask = dataflow_.splat(op.operands[1]).value_or(0);
-      if (mask == 0 || !std::has_single_bit(mask + 1) || (field.is_signed && std::popcount(mask) > field.width))
+      if (mask == 0 || !std::has_single_bit(mask + 1) ||
+          (field.is_signed && std::popcount(mask) > field.width))
         return std::nullopt;
       return Field{field.word, field.shift, std::min(field.width, std::popcount(mask))};
     }
@@ -82,7 +86,8 @@ class FieldFinder {
 /// `value` less the whole number that an addition or subtraction adds to it, which goes to `bias`.
 Value without_bias(const Context& context, Value value, Opcode add, Opcode subtract, double& bias) {
   const Op* op = context.kernel.dataflow.definition(value);
-  const bool adds = op && (op->code == add || op->code == subtract) && op->rounding() == ir::Rounding::NearestEven;
+  const bool adds =
+      op && (op->code == add || op->code == subtract) && op->rounding() == ir::Rounding::NearestEven;
   const std::optional<uint64_t> bits = adds ? context.kernel.dataflow.splat(op->operands[1]) : std::nullopt;
   if (!bits) return value;
   const Scalar scalar = context.type(value).scalar();
@@ -98,14 +103,16 @@ std::optional<Fragment> convert_bit_fields(Context& context, const Op& op) {
   const Scalar to = context.type(op.result()).scalar();
   const Layout layout = context.layout_of(op.result());
   double float_bias = 0, integer_bias = 0;
-  const Op* conversion =
-      context.kernel.dataflow.definition(without_bias(context, op.result(), Opcode::AddF, Opcode::SubF, float_bias));
+  const Op* conversion = context.kernel.dataflow.definition(
+      without_bias(context, op.result(), Opcode::AddF, Opcode::SubF, float_bias));
   if (!conversion || conversion->code != Opcode::IToF || layout.register_count() < 2 ||
       layout.register_count() > 2 * kMaxRegisters)
     return std::nullopt;
   const bool is_signed = conversion->attrs.flag(Attr::Signed);
-  const Value integers = without_bias(context, conversion->operands[0], Opcode::AddI, Opcode::SubI, integer_bias);
-  const int type_bits = ir::bit_width(context.type(integers).scalar()), fraction_bits = to == Scalar::F16 ? 10 : 7;
+  const Value integers =
+      without_bias(context, conversion->operands[0], Opcode::AddI, Opcode::SubI, integer_bias);
+  const int type_bits = ir::bit_width(context.type(integers).scalar()),
+            fraction_bits = to == Scalar::F16 ? 10 : 7;
   const double base = std::ldexp(1, fraction_bits), bias = float_bias + integer_bias;
   if (float_bias != std::floor(float_bias) || std::abs(float_bias) + std::abs(integer_bias) > base / 2)
     return std::nullopt;
@@ -116,8 +123,8 @@ std::optional<Fragment> convert_bit_fields(Context& context, const Op& op) {
     if (field.width == type_bits) field.is_signed = is_signed;
     const double lowest = (field.is_signed ? -std::ldexp(1, field.width - 1) : 0) + integer_bias,
                  least_of_type = is_signed ? -std::ldexp(1, type_bits - 1) : 0;
-    const bool may_wrap =
-        lowest < least_of_type || lowest + std::ldexp(1, field.width) > least_of_type + std::ldexp(1, type_bits);
+    const bool may_wrap = lowest < least_of_type ||
+                          lowest + std::ldexp(1, field.width) > least_of_type + std::ldexp(1, type_bits);
     if (field.width > std::min(8, fraction_bits) || may_wrap) return std::nullopt;
     if (field.shift % 8 + field.width > std::min(8, fraction_bits)) {
       field.word = field.word >> field.shift % 8;
@@ -139,7 +146,8 @@ std::optional<Fragment> convert_bit_fields(Context& context, const Op& op) {
       mask |= number(low_bits(field.width)) << (at + place);
       flipped |= (number(ir::encode_float(to, base)) | excess << place) << at;
       factors |= number(ir::encode_float(to, std::ldexp(1, -place))) << at;
-      addends |= number(ir::encode_float(to, bias - static_cast<double>(excess) - std::ldexp(base, -place))) << at;
+      addends |= number(ir::encode_float(to, bias - static_cast<double>(excess) - std::ldexp(base, -place)))
+                 << at;
     }
     const auto packed = [&](const char* name, const std::vector<Val>& words) {
       return out.pure(Opcode::Packed, words, i32_type(), {{Attr::Text, name}, {Attr::AType, number(to)}});

@@ -17,7 +17,7 @@ struct SharedTile {
 struct PipelineState {
   Val handle;
   Copy copy = Copy::None;
-  int64_t tma_bytes = 0;  ///< In each stage.
+  int64_t tma_bytes = 0;     ///< In each stage.
   bool needs_fence = false;  ///< wgmma reads what cp.async writes.
   Val mbarriers = {}, numbers = {};
   Val filled = {}, fill_parity = {}, ready = {}, ready_parity = {}, oldest = {};

@@ -89,7 +89,8 @@ Fragment convert(Context& context, const Fragment& from, const Layout& to) {
   if (from.layout.same_threads(to)) return from;
   if (const std::vector<int> swaps = lane_swaps(from.layout, to); !swaps.empty())
     return swapped(context, from, to, swaps);
-  return needs_shared_memory(from.layout, to) ? convert_through_shared(context, from, to) : shuffled(context, from, to);
+  return needs_shared_memory(from.layout, to) ? convert_through_shared(context, from, to)
+                                              : shuffled(context, from, to);
 }
 
 Fragment convert_through_shared(Context& context, const Fragment& from, const Layout& to) {

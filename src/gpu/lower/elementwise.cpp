@@ -151,14 +151,17 @@ bool has_packed_instructions(const Context& context, const Op& op) {
 
 /// No quotient of two f16 leaves f32's normal range. One correction makes it exact where it is a tie.
 Val divide_halves(Val a, Val b) {
-  const Val reciprocal = arithmetic(Opcode::DivF, {f32(*a.builder, 1), b},
-                                    {{Attr::Text, "div.approx.ftz.f32"}});
+  const Val reciprocal =
+      arithmetic(Opcode::DivF, {f32(*a.builder, 1), b}, {{Attr::Text, "div.approx.ftz.f32"}});
   const Val estimate = arithmetic(Opcode::MulF, {a, reciprocal}),
             excess = arithmetic(Opcode::Fma, {b, estimate, arithmetic(Opcode::NegF, {a})});
   // The excess is NaN for infinities and divisions by zero, whose estimate is right.
-  const Val is_inexact = a.builder->pure(Opcode::CmpF, {excess, a.builder->constant(Scalar::F32, 0)}, ir::Type::tile(Scalar::I1),
-                                         {{Attr::Predicate, number(ir::Predicate::NotEqual)}, {Attr::Ordered, 1}});
-  return select(is_inexact, arithmetic(Opcode::Fma, {arithmetic(Opcode::NegF, {excess}), reciprocal, estimate}), estimate);
+  const Val is_inexact =
+      a.builder->pure(Opcode::CmpF, {excess, a.builder->constant(Scalar::F32, 0)}, ir::Type::tile(Scalar::I1),
+                      {{Attr::Predicate, number(ir::Predicate::NotEqual)}, {Attr::Ordered, 1}});
+  return select(is_inexact,
+                arithmetic(Opcode::Fma, {arithmetic(Opcode::NegF, {excess}), reciprocal, estimate}),
+                estimate);
 }
 
 /// Rounding two f32 together is several times as fast as rounding each.
@@ -174,8 +177,9 @@ Val compute_in_f32(Context& context, const Op& op, const Layout& layout, Val wor
     std::vector<Val> operands;
     for (const Value operand : op.operands)
       operands.push_back(cast(context.element(operand, layout, word * 2 + half), Scalar::F32));
-    halves.push_back(op.code == Opcode::DivF && scalar == Scalar::F16 ? divide_halves(operands[0], operands[1])
-                                                                      : arithmetic(op.code, operands, attrs));
+    halves.push_back(op.code == Opcode::DivF && scalar == Scalar::F16
+                         ? divide_halves(operands[0], operands[1])
+                         : arithmetic(op.code, operands, attrs));
   }
   return context.out.pure(Opcode::PackPair, halves, i32_type(), {{Attr::AType, number(scalar)}});
 }
@@ -206,9 +210,9 @@ void lower_elementwise(Context& context, const Op& op) {
   const bool has_pairs = has_packed_instructions(context, op);
   if (const std::optional<Fragment> converted = has_pairs ? convert_bit_fields(context, op) : std::nullopt)
     return context.bind(op.result(), *converted);
-  const auto compute_word = narrows_in_pairs(context, op)                    ? narrow_in_pairs
+  const auto compute_word = narrows_in_pairs(context, op)                   ? narrow_in_pairs
                             : has_pairs && op.family() == ir::Family::Float ? compute_packed
-                                                                             : nullptr;
+                                                                            : nullptr;
   const bool is_packed = compute_word && op.rounding() == ir::Rounding::NearestEven &&
                          fills_words(element, layout.register_count());
   const Fragment result = declare_fragment(context.out, std::string(op.name()), element, layout, is_packed);

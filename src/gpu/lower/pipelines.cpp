@@ -61,8 +61,7 @@ Val wait(Context& context, const PipelineState& pipeline) {
     out.sync(Sync::WaitCopies, {}, pipeline.handle);
   else
     on_full(pipeline, stage, Mbarrier::Wait, get(pipeline.ready_parity));
-  if (pipeline.needs_fence)
-    out.sync(Sync::ProxyFence);
+  if (pipeline.needs_fence) out.sync(Sync::ProxyFence);
   if (pipeline.copy == Copy::Async) out.sync(Sync::Barrier);
   go_to_next_stage(out, pipeline, pipeline.ready, pipeline.ready_parity);
   return stage;
@@ -245,10 +244,11 @@ void lower_warp_specialize(Context& context, const Op& op) {
   const bool moves_registers = occupancy * consumers.warps > kWarpsInGroup;
   const auto needs_registers = [&](const Op& inner) {
     if (inner.code == Opcode::TensorMap) return static_cast<bool>(inner.operands[1]);
-    return inner.code == Opcode::CopyPtr ||
-           (inner.code == Opcode::CopyView && context.type(inner.operands[1]).size() > 4 * producer.threads());
+    return inner.code == Opcode::CopyPtr || (inner.code == Opcode::CopyView &&
+                                             context.type(inner.operands[1]).size() > 4 * producer.threads());
   };
-  const RegisterBudget budget = register_budget(consumers.warps, transform::has_op(op.regions[0], needs_registers));
+  const RegisterBudget budget =
+      register_budget(consumers.warps, transform::has_op(op.regions[0], needs_registers));
   std::vector<ir::Block> roles;
   roles.push_back(out.region([&] {
     if (moves_registers) out.sync(Sync::ReleaseRegisters, {{Attr::Count, budget.producer}});

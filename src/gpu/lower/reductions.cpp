@@ -164,7 +164,8 @@ class Combiner {
   bool is_worth_scattering(const Layout& layout, uint32_t positions) const {
     return commutes(op_) && context_.threads.ctas == 1 && layout.register_count() >= kManyTotals &&
            layout.register_count() <= kMaxRegisters && (layout.lanes.reach() & positions) != 0 &&
-           std::popcount(layout.warps.reach() & positions) <= kWarpBitsToRegisters && (layout.warps.reach() & positions) != 0;
+           std::popcount(layout.warps.reach() & positions) <= kWarpBitsToRegisters &&
+           (layout.warps.reach() & positions) != 0;
   }
 
   /// Two lanes each take half of the totals that both have, so every step shuffles half as many as the last.
@@ -177,8 +178,9 @@ class Combiner {
       const Val is_lower = equal(context_.thread & (int64_t{1} << bit), 0);
       total = fill_fragment(out_, "total", total.element(), halved, [&](const Layout&, Val r) {
         const Val first = get(total.registers, r), second = get(total.registers, r + halved.register_count());
-        const Val received = out_.add(Opcode::Shuffle, {select(is_lower, second, first), context_.lane() ^ (int64_t{1} << bit)},
-                                      {first.type()})[0];
+        const Val received = out_.add(
+            Opcode::Shuffle, {select(is_lower, second, first), context_.lane() ^ (int64_t{1} << bit)},
+            {first.type()})[0];
         return combine(std::array{select(is_lower, first, second)}, std::array{received})[0];
       });
     }

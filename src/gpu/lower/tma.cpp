@@ -1,6 +1,6 @@
 // Tensor maps, and loads and stores by TMA.
-#include "gpu/layout/mma_layouts.h"
 #include "codegen/generated_kernel.h"
+#include "gpu/layout/mma_layouts.h"
 #include "gpu/lower/operations.h"
 #include "gpu/lower/shared_memory.h"
 #include "gpu/transform/tensor_access.h"
@@ -38,9 +38,10 @@ std::optional<Slice> slice_in(const Context& context, const Op& map) {
              : std::nullopt;
 }
 
-/// One map serves every slice of an array. Its sliced axis is a window of a fixed length. One added axis slides the
-/// window's end along the array, and another takes the window's length off the address again. Starting the map
-/// before the array would be simpler, but TMA touches a map's start for what lies outside it.
+/// One map serves every slice of an array. Its sliced axis is a window of a fixed length. One added axis
+/// slides the window's end along the array, and another takes the window's length off the address again.
+/// Starting the map before the array would be simpler, but TMA touches a map's start for what lies outside
+/// it.
 Val host_map(Context& context, const Op& map) {
   const auto known = [&](analysis::Dimension dimension) {
     return dimension.value ? context.scalars[dimension.value]
@@ -61,9 +62,8 @@ Val host_map(Context& context, const Op& map) {
   for (const auto member : {&analysis::ViewAxis::extent, &analysis::ViewAxis::stride})
     for (const analysis::ViewAxis& axis : axes) operands.push_back(known(axis.*member));
   Val made;
-  context.out.at_entry([&] {
-    made = context.out.pure(Opcode::HostMap, operands, {ir::Type::Kind::TensorMap}, attrs);
-  });
+  context.out.at_entry(
+      [&] { made = context.out.pure(Opcode::HostMap, operands, {ir::Type::Kind::TensorMap}, attrs); });
   return made;
 }
 
@@ -108,7 +108,8 @@ std::vector<Val> corner_of(Context& context, const Op& access) {
   // The window ends where the slice does, or else with the tile.
   if (const std::optional<Slice> slice = slice_in(context, map)) {
     const auto axis = map.attrs.get<size_t>(Attr::Axis);
-    const Val first = corner[axis], extent = maximum(context.dimension(axes[axis].extent, Scalar::I32), 0, true);
+    const Val first = corner[axis],
+              extent = maximum(context.dimension(axes[axis].extent, Scalar::I32), 0, true);
     const Val inside = minimum(maximum(extent - first, 0, true), axes[axis].tile);
     const Val rows = context.out.i32(codegen::kWindowRows);
     corner[axis] = rows - inside;
@@ -251,7 +252,8 @@ void lower_tma_store(Context& context, const Op& op) {
 
   if (op.attrs.flag(Attr::Follows)) {
     out.sync(Sync::FinishStores);
-    context.kernel.function.attrs.has(Attr::Pieces) ? meet_other_piece(context, false) : out.sync(Sync::Barrier);
+    context.kernel.function.attrs.has(Attr::Pieces) ? meet_other_piece(context, false)
+                                                    : out.sync(Sync::Barrier);
   }
   const std::vector<Val> corner = corner_of(context, op);
   const Val warp = context.thread / context.threads.lanes;

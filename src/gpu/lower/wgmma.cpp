@@ -21,7 +21,8 @@ class Wgmma {
         group_(out_.special(Special::Warp) / kWarpsInGroup) {
     const int64_t own_columns = ((layout_.registers.reach() | layout_.lanes.reach()) & (shape_.n - 1)) + 1;
     // ptxas wants each instruction to fit in the registers that a thread starts with, which two CTAs halve.
-    const bool is_narrow = op.attrs.flag(Attr::Promotes) || context.kernel.function.attrs.get(Attr::Occupancy) > 1;
+    const bool is_narrow =
+        op.attrs.flag(Attr::Promotes) || context.kernel.function.attrs.get(Attr::Occupancy) > 1;
     n_ = std::min(own_columns, is_narrow ? kPartialN : kWgmmaMaxN);
   }
 
@@ -98,7 +99,8 @@ class Wgmma {
   }
 
   /// Starts adding a run of K to `into`, which stands for the accumulator's registers from `first` on.
-  void issue(Val into, int64_t first, int64_t first_k, int64_t length, bool overwrites, bool is_reused = false) {
+  void issue(Val into, int64_t first, int64_t first_k, int64_t length, bool overwrites,
+             bool is_reused = false) {
     const int64_t step = kWgmmaKBytes / context_.type(op_.operands[0]).element.bytes();
     ir::Attributes attrs = attributes();
     out_.group([&] {

@@ -73,8 +73,7 @@ class Allocator {
   }
 
   bool has_given_up_on_two_ctas() const {
-    return program_.attrs.has(Attr::StagesForTwo) &&
-           program_.attrs.get(Attr::SharedBytes) > share_among(2);
+    return program_.attrs.has(Attr::StagesForTwo) && program_.attrs.get(Attr::SharedBytes) > share_among(2);
   }
 
   bool has_spilled() const {
@@ -152,7 +151,9 @@ class Allocator {
     return end;
   }
 
-  int64_t share_among(int64_t ctas) const { return (target_.shared_bytes + kReservedForEachCta) / ctas - kReservedForEachCta; }
+  int64_t share_among(int64_t ctas) const {
+    return (target_.shared_bytes + kReservedForEachCta) / ctas - kReservedForEachCta;
+  }
 
   /// Two CTAs on a multiprocessor hide more than a deep pipeline does, where their registers leave room for
   /// two.
@@ -161,8 +162,7 @@ class Allocator {
                              [](const Buffer& buffer) { return buffer.pipeline && !buffer.is_dedicated(); }))
       return;
     const bool may_have_two = program_.attrs.get(Attr::Warps) <= kWarpsInGroup;
-    for (const int64_t room :
-         {may_have_two ? share_among(2) : target_.shared_bytes, target_.shared_bytes})
+    for (const int64_t room : {may_have_two ? share_among(2) : target_.shared_bytes, target_.shared_bytes})
       for (depths_.of_async = kMaxStages; depths_.of_async >= 2; --depths_.of_async)
         if (dedicated_end(place_short_lived(INT64_MAX), {}) <= room) return;
   }
@@ -176,7 +176,8 @@ class Allocator {
     const int64_t for_two = program_.attrs.get(Attr::StagesForTwo);
     int64_t room = target_.shared_bytes;
     for (int64_t ctas = 2; for_two > 0 && ctas <= kMostCtas; ++ctas)
-      if (most_stages(share_among(ctas), 1) >= (ctas == 2 ? for_two : std::max(for_two, kStagesOfADeepPipeline)))
+      if (most_stages(share_among(ctas), 1) >=
+          (ctas == 2 ? for_two : std::max(for_two, kStagesOfADeepPipeline)))
         room = share_among(ctas);
     depths_.of_others =
         most_stages(room, 2) >= std::clamp<int64_t>(most_stages(room, 1), 1, kStagesThatHideLatency) ? 2 : 1;
@@ -241,7 +242,8 @@ void allocate_memory(ir::Function& program, PassContext& context) {
   if (allocator.has_spilled())
     context.notes.push_back({{},
                              "some tiles are kept in global memory",
-                             {"they do not fit on the chip", "use smaller tiles, and loop over them"}, Waste::Spills});
+                             {"they do not fit on the chip", "use smaller tiles, and loop over them"},
+                             Waste::Spills});
 }
 
 }  // namespace anytile::gpu

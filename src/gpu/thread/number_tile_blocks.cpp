@@ -1,5 +1,5 @@
-#include "gpu/ir/tile_blocks.h"
 #include "analysis/memory_effects.h"
+#include "gpu/ir/tile_blocks.h"
 #include "gpu/thread/buffer_uses.h"
 #include "gpu/thread/thread_passes.h"
 
@@ -36,7 +36,8 @@ void number_tile_blocks(ir::Function& program, PassContext& context) {
     };
     if (can_share_a_cta(program, context.target)) {
       program.attrs.set(Attr::BlocksPerCta, kMostBlocksPerCta);
-      const Val x = out.special(Special::CtaX) * out.special(Special::BlocksInCta) + out.special(Special::BlockInCta);
+      const Val x =
+          out.special(Special::CtaX) * out.special(Special::BlocksInCta) + out.special(Special::BlockInCta);
       const Val is_in_grid = less(x, grid_size(out)[0]);
       out.add(Opcode::If, {is_in_grid}, {}, {}, {out.region([&] { add_own(x); }), out.region([] {})});
     } else {

@@ -70,7 +70,8 @@ Value before_widening(const KernelAnalysis& kernel, Value operand, transform::Re
   const Op& op = *kernel.dataflow.definition(operand);
   if (op.code == Opcode::FToF) return op.operands[0];
   const Value narrow = before_widening(kernel, op.operands[0], out);
-  return out.make(op.code, {narrow}, ir::Type::tile(out.type(narrow).element, kernel.type(operand).shape), op.attrs);
+  return out.make(op.code, {narrow}, ir::Type::tile(out.type(narrow).element, kernel.type(operand).shape),
+                  op.attrs);
 }
 
 /// Products of 16-bit floats are exact in f32, whichever type they are multiplied in.
@@ -107,8 +108,9 @@ bool canonicalize(const KernelAnalysis& kernel, const Target& target, const Op& 
   };
   const bool suits = transposes || has_instruction(operand) ||
                      (target.has_wgmma && !why_not_wgmma(shape, operand, accumulator));
-  const bool widens =
-      (!suits || (target.has_wgmma && !transposes && has_b_across_k(kernel, mma))) && (operand == Scalar::F8E4M3FN || operand == Scalar::F8E5M2) && has_instruction(Scalar::F16);
+  const bool widens = (!suits || (target.has_wgmma && !transposes && has_b_across_k(kernel, mma))) &&
+                      (operand == Scalar::F8E4M3FN || operand == Scalar::F8E5M2) &&
+                      has_instruction(Scalar::F16);
   if (!suits && !widens) return false;
 
   std::vector<Value> operands = mma.operands;

@@ -170,7 +170,8 @@ void choose_warps(ir::Function& kernel, PassContext& context) {
   }
   if (stages > 0) kernel.attrs.set(Attr::StagesForTwo, stages);
   // Two CTAs then have enough registers only if their producers give theirs up.
-  if (stages > 0 && warps == kWarpsInGroup && sizes.all_accumulators >= 128 * 128) kernel.attrs.set(Attr::Occupancy, 2);
+  if (stages > 0 && warps == kWarpsInGroup && sizes.all_accumulators >= 128 * 128)
+    kernel.attrs.set(Attr::Occupancy, 2);
 }
 
 }  // namespace anytile::gpu

@@ -17,7 +17,8 @@ constexpr double kAddressOfALoad = 60, kReductionAcrossWarps = 150;
 constexpr int64_t kLargestLoadByThreads = 1024;
 constexpr double kAssumedTrips = 16;
 constexpr int64_t kStoreBufferBytes = 16 << 10;
-constexpr double kOtherRegisters = 32, kRegistersOfAPartialSum = 64, kRegistersOfOneGroup = 255, kRegistersBesideAnotherCta = 184;
+constexpr double kOtherRegisters = 32, kRegistersOfAPartialSum = 64, kRegistersOfOneGroup = 255,
+                 kRegistersBesideAnotherCta = 184;
 
 double instructions_per_element(const Op& op) {
   constexpr std::array kSpecialFunctions{Opcode::DivF, Opcode::Sqrt, Opcode::Rsqrt, Opcode::Exp,
@@ -56,11 +57,14 @@ CostModel::CostModel(const KernelAnalysis& kernel, const Target& target)
         step.mmas.push_back({mma_shape(function, op), function.type(op.operands[0]).element.bytes(),
                              !why_not_wgmma(mma_shape(function, op), function.type(op.operands[0]).scalar(),
                                             function.type(op.result()).scalar()),
-                             !is_loaded, op.attrs.flag(Attr::Promotes), !is_loop || kernel.dataflow.splat(op.operands[2])});
+                             !is_loaded, op.attrs.flag(Attr::Promotes),
+                             !is_loop || kernel.dataflow.splat(op.operands[2])});
       } else if (op.family() == ir::Family::Read) {
-        if (bytes_of(function.type(op.result())) <= kLargestLoadByThreads) step.cycles_of_a_group += kAddressOfALoad;
+        if (bytes_of(function.type(op.result())) <= kLargestLoadByThreads)
+          step.cycles_of_a_group += kAddressOfALoad;
         step.loaded_bytes += bytes_of(function.type(op.result()));
-        if (may_multicast) step.multicast_bytes = std::max(step.multicast_bytes, bytes_of(function.type(op.result())));
+        if (may_multicast)
+          step.multicast_bytes = std::max(step.multicast_bytes, bytes_of(function.type(op.result())));
       } else if (op.code == Opcode::Reduce && op.attrs.get(Attr::Axis) == 0) {
         step.cycles_of_a_group += kReductionAcrossWarps;
       } else if (instructions_per_element(op) > 0 && !kernel.sources.is_rematerialised(op.result())) {
@@ -94,7 +98,8 @@ double CostModel::cycles_of(const Step& step, int groups, int ctas, int64_t stag
                  copies = std::max(1.0, across / std::max(1.0, columns / 64));
     tensor += rows * columns * k_bytes * copies / kTensorRate;
     shared_bytes += rows / kWgmmaM * columns * k_bytes * copies;
-    double& registers = of_each_mma.emplace_back(rows * columns * (mma.is_fresh ? copies : copies - 1) / threads);
+    double& registers =
+        of_each_mma.emplace_back(rows * columns * (mma.is_fresh ? copies : copies - 1) / threads);
     if (mma.promotes) registers += std::min(rows * columns * copies / threads, kRegistersOfAPartialSum);
     if (!mma.has_computed_a) {
       shared_bytes += rows * k_bytes * across;
@@ -105,8 +110,8 @@ double CostModel::cycles_of(const Step& step, int groups, int ctas, int64_t stag
   }
   if (exchanges) gaps += kExchangeBetweenGroups;
   std::ranges::sort(of_each_mma, std::greater<>());
-  const double registers =
-      kOtherRegisters + static_cast<double>(step.carried_bytes) / 4 / threads + of_each_mma[0] + of_each_mma[1];
+  const double registers = kOtherRegisters + static_cast<double>(step.carried_bytes) / 4 / threads +
+                           of_each_mma[0] + of_each_mma[1];
   if (ctas > 1 && registers > kRegistersBesideAnotherCta) return INFINITY;
   const double budget = groups == 1 ? kRegistersOfOneGroup : register_budget(groups * kWarpsInGroup).consumer;
   const double shared_with_neighbour = groups > 1 ? static_cast<double>(step.multicast_bytes) / 2 : 0;
@@ -114,7 +119,8 @@ double CostModel::cycles_of(const Step& step, int groups, int ctas, int64_t stag
   return a_little_over_the_largest({tensor, shared_bytes / kSharedBytes, vector,
                                     (loaded - shared_with_neighbour) / kL2Bytes, refill,
                                     ((tensor + vector) / groups + gaps) / ctas}) +
-         groups * (kBarriersOfAGroup + step.cycles_of_a_group + kSpilledRegister * std::max(0.0, registers - budget));
+         groups * (kBarriersOfAGroup + step.cycles_of_a_group +
+                   kSpilledRegister * std::max(0.0, registers - budget));
 }
 
 double CostModel::cycles(int warps, int ctas, int64_t stages) const {

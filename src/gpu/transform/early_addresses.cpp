@@ -35,16 +35,19 @@ std::set<const Op*> loads_that_steer(const analysis::Dataflow& dataflow) {
     work.insert(work.end(), steering.begin(), steering.end());
   });
   std::multimap<Value, Value> sources;
-  for (const analysis::Flow& flow : analysis::control_flows(dataflow.function())) sources.emplace(flow.to, flow.from);
+  for (const analysis::Flow& flow : analysis::control_flows(dataflow.function()))
+    sources.emplace(flow.to, flow.from);
   std::set<const Op*> loads;
   for (std::set<Value> seen; !work.empty();) {
     const Value value = work.back();
     work.pop_back();
     if (!value || !seen.insert(value).second) continue;
-    for (auto [source, end] = sources.equal_range(value); source != end; ++source) work.push_back(source->second);
+    for (auto [source, end] = sources.equal_range(value); source != end; ++source)
+      work.push_back(source->second);
     const Op* op = dataflow.definition(value);
     if (op && is_load(*op)) loads.insert(op);
-    if (op && op->family() != ir::Family::Control) work.insert(work.end(), op->operands.begin(), op->operands.end());
+    if (op && op->family() != ir::Family::Control)
+      work.insert(work.end(), op->operands.begin(), op->operands.end());
   }
   return loads;
 }

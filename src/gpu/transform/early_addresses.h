@@ -3,8 +3,8 @@
 
 #include <set>
 
-#include "ir/builder.h"
 #include "gpu/transform/kernel_analysis.h"
+#include "ir/builder.h"
 
 namespace anytile::gpu {
 

@@ -14,11 +14,13 @@ constexpr int64_t kLargestProductBesideASum = 128 * 128;
 const Op* sole_plain_user(const analysis::Dataflow& dataflow, Value value) {
   const std::vector<const Op*>& users = dataflow.users(value);
   const bool is_plain = users.size() == 1 && dataflow.block_of(*users[0]) == dataflow.block_of(value) &&
-                        users[0]->rounding() == ir::Rounding::NearestEven && !users[0]->attrs.flag(Attr::FlushToZero);
+                        users[0]->rounding() == ir::Rounding::NearestEven &&
+                        !users[0]->attrs.flag(Attr::FlushToZero);
   return is_plain ? users[0] : nullptr;
 }
 
-void fuse(const analysis::Dataflow& dataflow, transform::Editor& editor, const Op& mma, std::set<const Op*>& replaced) {
+void fuse(const analysis::Dataflow& dataflow, transform::Editor& editor, const Op& mma,
+          std::set<const Op*>& replaced) {
   Op fused = mma;
   Value product = mma.result();
   const Op* user = nullptr;
@@ -50,7 +52,8 @@ void fuse_scales(ir::Function& kernel, PassContext& /*context*/) {
   transform::Editor editor(kernel);
   std::set<const Op*> replaced;
   ir::walk(kernel.body, [&](const Op& op) {
-    if (is_wgmma(op) && op.attrs.flag(Attr::Overwrites) && kernel.type(op.result()).size() > kLargestProductBesideASum &&
+    if (is_wgmma(op) && op.attrs.flag(Attr::Overwrites) &&
+        kernel.type(op.result()).size() > kLargestProductBesideASum &&
         kernel.type(op.operands[0]).element.is_float() && kernel.type(op.operands[0]).element.bytes() == 1 &&
         mma_shape(kernel, op).k <= kPartialK)
       fuse(dataflow, editor, op, replaced);

@@ -127,7 +127,7 @@ class Solver {
       add_anchor(Anchor::Kind::OperandA, op, op.operands[0], layout_of_a(kernel_.function, op, target_));
     // Only a B of 16 bits can lie in shared memory whichever way the threads hold it.
     const ir::Type& b = kernel_.type(op.operands[1]);
-    if ( !is_wgmma(op) || b.is_shared() || b.element.bytes() == 2) return;
+    if (!is_wgmma(op) || b.is_shared() || b.element.bytes() == 2) return;
     // One that the kernel has transposed is K-major already.
     if (const TileSources::Source& source = kernel_.sources[op.operands[1]];
         source.tile && source.positions == LinearMap::identity(source.positions.bits()))
@@ -139,7 +139,8 @@ class Solver {
     constexpr int64_t kVector = 8;
     std::vector<uint32_t> order = axis_bits(shape, shape.size() - 1);
     const std::vector<uint32_t> rows = axis_bits(shape, shape.size() - 2);
-    order.insert(order.begin() + std::min<int64_t>(exponent_of(2 * kVector), std::ssize(order)), rows.begin(), rows.end());
+    order.insert(order.begin() + std::min<int64_t>(exponent_of(2 * kVector), std::ssize(order)), rows.begin(),
+                 rows.end());
     return blocked_layout(order, kVector, threads);
   }
 
@@ -151,7 +152,8 @@ class Solver {
     const Layout placed = layout.then(offsets);
     uint32_t width = 1;
     while (width * bytes < kVectorBytes && contains(placed.registers.bases, width)) width *= 2;
-    return layout.register_count() / width * ceil_div(width * bytes, 4) * bank_conflicts(placed.lanes.scaled(bytes), width * bytes);
+    return layout.register_count() / width * ceil_div(width * bytes, 4) *
+           bank_conflicts(placed.lanes.scaled(bytes), width * bytes);
   }
 
   void connect(const Op& op) {
@@ -253,7 +255,8 @@ class Solver {
 
   /// The layout for an anchor's operation, given that of its group.
   Way cheapest_way(const Anchor& anchor, const Layout& group) const {
-    if (anchor.kind == Anchor::Kind::Indifferent || anchor.kind == Anchor::Kind::OperandB) return {group, direct_cost(anchor, group)};
+    if (anchor.kind == Anchor::Kind::Indifferent || anchor.kind == Anchor::Kind::OperandB)
+      return {group, direct_cost(anchor, group)};
     std::vector<Way> ways{{group, direct_cost(anchor, group)},
                           {anchor.proposal, detour_cost(anchor, group, anchor.proposal)}};
     if (anchor.kind == Anchor::Kind::Access && anchor.pattern) {
@@ -304,7 +307,8 @@ class Solver {
     find_chains(group);
     for (const Anchor* anchor : anchors_of_[group]) {
       propose(anchor->proposal);
-      if (is_on_a_chain(*anchor)) propose(reduction_layout(size, reduced_bits(*anchor->op), threads_at(*anchor->op)));
+      if (is_on_a_chain(*anchor))
+        propose(reduction_layout(size, reduced_bits(*anchor->op), threads_at(*anchor->op)));
     }
     for (const Link* link : links_of_[group]) {
       const size_t from = group_of(link->from), to = group_of(link->to.id);

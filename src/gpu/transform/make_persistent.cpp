@@ -78,7 +78,8 @@ class Multicaster {
   Multicaster(ir::Function& kernel, const std::optional<BlockCoordinates>& neighbour, Value is_paired)
       : kernel_(kernel),
         dataflow_(kernel),
-        axes_(neighbour ? analysis::block_dependence(kernel) : analysis::dependence_on(kernel, Opcode::Special)),
+        axes_(neighbour ? analysis::block_dependence(kernel)
+                        : analysis::dependence_on(kernel, Opcode::Special)),
         editor_(kernel),
         theirs_(kernel),
         neighbour_(neighbour),

@@ -22,7 +22,8 @@ bool may_start_early(const Op& op) {
 bool add_address(const KernelAnalysis& kernel, const Op& op, const Op* place, std::set<const Op*>& slice) {
   return std::ranges::all_of(op.operands, [&](Value operand) {
     const Op* maker = operand ? kernel.dataflow.definition(operand) : nullptr;
-    if (!maker || kernel.dataflow.block_of(*maker) != kernel.dataflow.block_of(op) || maker < place) return true;
+    if (!maker || kernel.dataflow.block_of(*maker) != kernel.dataflow.block_of(op) || maker < place)
+      return true;
     return maker->family() <= ir::Family::Pure && maker->regions.empty() &&
            kernel.sources.is_rematerialised(operand) &&
            (!slice.insert(maker).second || add_address(kernel, *maker, place, slice));
@@ -58,9 +59,12 @@ class Hoister {
     const Op *leader = nullptr, *first_slow = nullptr;
     int64_t bytes = 0;
     for (const Op& op : block.ops) {
-      if (is_mma(op) || op.family() == ir::Family::Control || op.family() == ir::Family::Effect) leader = nullptr;
-      if (analysis::may_jump_out(op)) first_slow = nullptr;
-      else if (!first_slow && has_mma(op)) first_slow = &op;
+      if (is_mma(op) || op.family() == ir::Family::Control || op.family() == ir::Family::Effect)
+        leader = nullptr;
+      if (analysis::may_jump_out(op))
+        first_slow = nullptr;
+      else if (!first_slow && has_mma(op))
+        first_slow = &op;
       if (!is_load(op) || op.is_atomic() || copy_of(op) != Copy::None) continue;
       const int64_t own =
           ceil_div(bytes_of(kernel_.type(op.result())), consumer_threads(kernel_.function).threads());
@@ -74,8 +78,9 @@ class Hoister {
 
  private:
   static bool has_mma(const Op& op) {
-    return is_mma(op) ||
-           std::ranges::any_of(op.regions, [](const ir::Block& region) { return transform::has_op(region, is_mma); });
+    return is_mma(op) || std::ranges::any_of(op.regions, [](const ir::Block& region) {
+             return transform::has_op(region, is_mma);
+           });
   }
 
   /// To just after `leader`, and the loads that have joined it.
@@ -114,8 +119,8 @@ const Op* first_reader(const analysis::Dataflow& dataflow, const Op& op, std::se
   group.insert(&op);
   for (const Op* user : dataflow.users(op.result())) {
     const bool only_rearranges = user->family() == ir::Family::Rearrange && dataflow.block_of(*user) == block;
-    first = std::min(first, only_rearranges ? first_reader(dataflow, *user, group)
-                                            : dataflow.ancestor_in(block, *user));
+    first = std::min(
+        first, only_rearranges ? first_reader(dataflow, *user, group) : dataflow.ancestor_in(block, *user));
   }
   return first;
 }
@@ -149,9 +154,8 @@ void hoist_loads(ir::Function& kernel, PassContext& context) {
   transform::remove_dead_code(kernel);
   const KernelAnalysis analysis(kernel);
   transform::Editor editor(kernel);
-  transform::for_each_block(kernel.body, [&](const ir::Block& block) {
-    Hoister(analysis, editor, context.target).run(block);
-  });
+  transform::for_each_block(
+      kernel.body, [&](const ir::Block& block) { Hoister(analysis, editor, context.target).run(block); });
   editor.apply();
   transform::remove_dead_code(kernel);
 }

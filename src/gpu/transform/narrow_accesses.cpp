@@ -22,16 +22,18 @@ Obstacle misaligned_runs(const KernelAnalysis& kernel, const Op& access, int64_t
     return {"a stride is not a multiple of 16 bytes", "pad the array's rows to a multiple of 16 bytes"};
   }
   if (is_from_misaligned_array(kernel, access.operands[0])) return misaligned_array();
-  return {fmt::format("its runs of indices are not known to start at multiples of {} elements", vector),
-          "if they do, say so of the offset or stride that they come from, with `assume_divisible_by`"};
+  return {
+      "their first indices may be any numbers",
+      fmt::format("if the offsets and strides in them are multiples of {}, say so with `assume_divisible_by`",
+                  vector)};
 }
 
 }  // namespace
 
 Obstacle misaligned_start(const KernelAnalysis& kernel, const analysis::View& view) {
   if (is_from_misaligned_array(kernel, view.base)) return misaligned_array();
-  return {"the part of the array that it takes is not known to start at a multiple of 16 bytes",
-          "if it does, say so of its first index, with `assume_divisible_by`"};
+  return {"it may start anywhere in its array",
+          "if its first index is a multiple of 16 bytes, say so with `assume_divisible_by`"};
 }
 
 std::optional<Obstacle> why_narrower_than(int64_t bytes, const KernelAnalysis& kernel, const Op& access) {
@@ -42,13 +44,17 @@ std::optional<Obstacle> why_narrower_than(int64_t bytes, const KernelAnalysis& k
   if (run < wanted)
     return Obstacle{fmt::format("only {} elements of its tile are known to be neighbours in memory", run),
                     fmt::format("take at least {} neighbours along the contiguous axis", vector)};
-  if (pattern.aligned_run() < wanted) return misaligned_runs(kernel, access, vector);
+  if (pattern.aligned_run() < wanted) {
+    const Obstacle why = misaligned_runs(kernel, access, vector);
+    return Obstacle{"its runs are not known to start at multiples of 16 bytes: " + why.reason, why.cure};
+  }
   if (pattern.uniform_run() >= wanted) return std::nullopt;
   if (analysis::is_view_access(access))
     return Obstacle{"the end of a row may cut a vector", "pad the array's rows to a multiple of 16 bytes"};
-  return Obstacle{fmt::format("its mask or bounds may differ between {} neighbours", vector),
-                  "load it as a tile of the array, or compare the indices with a bound that `assume_divisible_by` "
-                  "says is a multiple of that many"};
+  return Obstacle{
+      fmt::format("its mask or bounds may differ between {} neighbours", vector),
+      "load it as a tile of the array, or compare the indices with a bound that `assume_divisible_by` "
+      "says is a multiple of that many"};
 }
 
 }  // namespace anytile::gpu

@@ -53,9 +53,8 @@ class Pipeliner {
     const int64_t most = use.copy == Copy::Async ? use.batches[0].tiles[0]->root->attrs.get(Attr::Stages)
                          : use.is_innermost      ? pinned_or(pinned, kMaxStages)
                                                  : kOuterStages;
-    ir::Attributes attrs{{Attr::Copy, number(use.copy)},
-                         {Attr::MinStages, use.min_stages(pinned)},
-                         {Attr::Stages, most}};
+    ir::Attributes attrs{
+        {Attr::Copy, number(use.copy)}, {Attr::MinStages, use.min_stages(pinned)}, {Attr::Stages, most}};
     set_flag(attrs, Attr::Innermost, use.is_innermost || use.copy == Copy::Async);
     int64_t by_tma = 0;
     for (const StagedTile* tile : use.batches[0].tiles)
@@ -64,7 +63,8 @@ class Pipeliner {
     for (const Batch& batch : use.batches)
       for (const StagedTile* tile : batch.tiles)
         for (const StagedTile::Use& read : tile->uses)
-          if (copy_of(*tile->root) != Copy::Tma && read.in_place && is_wgmma(*read.user)) set_flag(attrs, Attr::Fence);
+          if (copy_of(*tile->root) != Copy::Tma && read.in_place && is_wgmma(*read.user))
+            set_flag(attrs, Attr::Fence);
     return attrs;
   }
 

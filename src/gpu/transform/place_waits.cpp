@@ -65,7 +65,9 @@ void add_release(const KernelAnalysis& kernel, const Op& release, const Op* fini
     const Op* maker = value && kernel.type(value).is_tile() && done.insert(value).second
                           ? kernel.dataflow.definition(value)
                           : nullptr;
-    const bool keeps_elements = maker && (maker->is_elementwise() || maker->family() == ir::Family::Rearrange || maker->code == Opcode::Cat);
+    const bool keeps_elements =
+        maker &&
+        (maker->is_elementwise() || maker->family() == ir::Family::Rearrange || maker->code == Opcode::Cat);
     if (keeps_elements) work.insert(work.end(), maker->operands.begin(), maker->operands.end());
   }
   const Value pipeline = release.operands[0];
@@ -211,8 +213,8 @@ bool can_overlap_iterations(const KernelAnalysis& kernel, const Op& loop) {
     return op.code == Opcode::ConsumerWait &&
            kernel.dataflow.definition(op.operands[0])->attrs.get(Attr::MinStages) < 2;
   };
-  return std::ranges::none_of(ops, has_one_stage) && accumulating > 0 && accumulating == std::ranges::count_if(ops, is_mma) &&
-         !awaits_a_pipeline_twice(loop.body()) &&
+  return std::ranges::none_of(ops, has_one_stage) && accumulating > 0 &&
+         accumulating == std::ranges::count_if(ops, is_mma) && !awaits_a_pipeline_twice(loop.body()) &&
          std::ranges::none_of(ops, [](const Op& op) { return op.family() == ir::Family::Control; });
 }
 

@@ -26,7 +26,8 @@ int64_t registers_for(const KernelAnalysis& kernel, const Op& load, bool is_besi
   const ir::Type& tile = kernel.type(load.result());
   const ThreadShape threads = consumer_threads(kernel.function);
   int64_t holders = tile.size() <= kLongestSharedVector ? threads.lanes : threads.threads();
-  if (is_beside_mmas && tile.size() <= kLongestSharedVector && !is_spread_along_rows(kernel.dataflow, load.result()))
+  if (is_beside_mmas && tile.size() <= kLongestSharedVector &&
+      !is_spread_along_rows(kernel.dataflow, load.result()))
     holders = 4;
   return ceil_div(bytes_of(tile), 4 * holders);
 }
@@ -34,7 +35,8 @@ int64_t registers_for(const KernelAnalysis& kernel, const Op& load, bool is_besi
 /// Whether it could start an iteration ahead without waiting for another load.
 bool has_early_address(const analysis::Dataflow& dataflow, const Op& loop, const Op& load) {
   LoopSlice slice;
-  return std::ranges::all_of(load.operands, [&](Value operand) { return slice.add(dataflow, loop, operand); }) &&
+  return std::ranges::all_of(load.operands,
+                             [&](Value operand) { return slice.add(dataflow, loop, operand); }) &&
          std::ranges::none_of(slice.ops, [](const Op* op) { return is_load(*op); });
 }
 

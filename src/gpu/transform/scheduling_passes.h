@@ -9,8 +9,8 @@ namespace anytile::gpu {
 /// all their loads in flight together, and need to load it only once.
 void unroll_short_loops(ir::Function& kernel, PassContext& context);
 
-/// A persistent kernel with the hint `num_ctas` has a grid too small to give each multiprocessor a tile block, unless it also hints at an `occupancy`.
-/// So two CTAs each compute half of its accumulator.
+/// A persistent kernel with the hint `num_ctas` has a grid too small to give each multiprocessor a tile
+/// block, unless it also hints at an `occupancy`. So two CTAs each compute half of its accumulator.
 void split_over_ctas(ir::Function& kernel, PassContext& context);
 
 /// Replaces tokens by what they say of each access: `read_only`, `follows` and `precedes`.
@@ -33,15 +33,15 @@ void vectorize_atomics(ir::Function& kernel, PassContext& context);
 ///   the way in for an operand that is converted or is not K-major.
 void canonicalize_mmas(ir::Function& kernel, PassContext& context);
 
-/// In a loop, moves an operand's load down to its MMA, past an earlier MMA and the reductions of its result. Its
-/// stage is then awaited when it is needed, and not held meanwhile.
+/// In a loop, moves an operand's load down to its MMA, past an earlier MMA and the reductions of its result.
+/// Its stage is then awaited when it is needed, and not held meanwhile.
 void sink_operand_loads(ir::Function& kernel, PassContext& context);
 
 /// Turns each `mmaf` and `mmai` into an `mma` on the fastest unit that can do it.
 void select_mmas(ir::Function& kernel, PassContext& context);
 
-/// Where an FP8 product is scaled and added to a sum, and registers cannot hold both, makes that one `mma`. It
-/// then works through the product in parts.
+/// Where an FP8 product is scaled and added to a sum, and registers cannot hold both, makes that one `mma`.
+/// It then works through the product in parts.
 void fuse_scales(ir::Function& kernel, PassContext& context);
 
 /// Sets the kernel's `warps`, and the `ctas` that share out tiles too large for one CTA's registers.
@@ -51,22 +51,21 @@ void choose_warps(ir::Function& kernel, PassContext& context);
 /// shared memory is short, the loads that gain least get none.
 void select_copies(ir::Function& kernel, PassContext& context);
 
-
 /// Has the other loads of an innermost loop, such as of scalars and scales, start one iteration ahead, as far
 /// as registers allow.
 void prefetch_into_registers(ir::Function& kernel, PassContext& context);
 
-/// Of the loads with no `copy`, merges equal ones, and moves each up to the one before it, so that they are in
-/// flight together. One that comes after MMAs is prefetched into L2 before them.
+/// Of the loads with no `copy`, merges equal ones, and moves each up to the one before it, so that they are
+/// in flight together. One that comes after MMAs is prefetched into L2 before them.
 void hoist_loads(ir::Function& kernel, PassContext& context);
 
-/// Sends the loads with a `copy` through pipelines. Each becomes a producer's part (acquire a stage, copy, commit) and a
-/// consumer's part (wait, read, release), both in the load's place. `skew_loops` and `specialize_warps` part
-/// them.
+/// Sends the loads with a `copy` through pipelines. Each becomes a producer's part (acquire a stage, copy,
+/// commit) and a consumer's part (wait, read, release), both in the load's place. `skew_loops` and
+/// `specialize_warps` part them.
 void pipeline_loads(ir::Function& kernel, PassContext& context);
 
-/// What a kernel loads after a loop of wgmma, such as a bias or a residual, TMA brings in further stages of the loop's
-/// pipeline. So it arrives during the last MMAs, and takes no shared memory of its own.
+/// What a kernel loads after a loop of wgmma, such as a bias or a residual, TMA brings in further stages of
+/// the loop's pipeline. So it arrives during the last MMAs, and takes no shared memory of its own.
 void borrow_stages(ir::Function& kernel, PassContext& context);
 
 /// Where the consumers fill a loop's pipeline themselves, moves the producer's part some iterations ahead.

@@ -1,7 +1,7 @@
 #include "gpu/layout/warp_mma.h"
 #include "gpu/transform/early_addresses.h"
-#include "gpu/transform/place_mma_operands.h"
 #include "gpu/transform/narrow_accesses.h"
+#include "gpu/transform/place_mma_operands.h"
 #include "gpu/transform/scheduling_passes.h"
 #include "gpu/transform/staged_tiles.h"
 #include "gpu/transform/tensor_access.h"
@@ -214,8 +214,8 @@ class CopySelector {
     return std::nullopt;
   }
 
-  /// For a vector beside wgmma, such as of scales. The consumers have neither time nor registers for its addresses,
-  /// and a producer's warpgroup is there anyway.
+  /// For a vector beside wgmma, such as of scales. The consumers have neither time nor registers for its
+  /// addresses, and a producer's warpgroup is there anyway.
   bool is_worth_producer_warps(const StagedTile& tile) const {
     return threads_.warps > kWarpsInGroup && bytes_of(tile.type) <= kLargestVector &&
            transform::has_op(*dataflow_.block_of(*tile.root), is_wgmma);
@@ -256,7 +256,8 @@ class CopySelector {
 
   void note_not_started_ahead(const StagedTile& tile, Obstacle why) {
     (is_slow_without_a_pipeline(tile) ? context_.notes : context_.minor_notes)
-        .push_back({tile.first_load->location, "the load is not started ahead", std::move(why), Waste::Latency});
+        .push_back(
+            {tile.first_load->location, "the load is not started ahead", std::move(why), Waste::Latency});
   }
 
   void consider(const Op& root) {
@@ -293,7 +294,8 @@ class CopySelector {
   }
 
   void drop_for_want_of_memory(size_t index) {
-    note_not_started_ahead(tiles_[index], {"the pipelines' stages do not fit in shared memory", "use smaller tiles"});
+    note_not_started_ahead(tiles_[index],
+                           {"the pipelines' stages do not fit in shared memory", "use smaller tiles"});
     set_copy(tiles_[index], Copy::None);
     tiles_.erase(tiles_.begin() + number(index));
   }
@@ -310,8 +312,7 @@ class CopySelector {
   int64_t bytes_needed(int pinned) const {
     int64_t pipelined = 0, staged = 0;
     for (const PipelineUse& pipeline : group_into_pipelines(kernel_, tiles_))
-      pipelined += pipeline.stage_bytes() * pipeline.min_stages(pinned) +
-                   kPipelineOverhead;
+      pipelined += pipeline.stage_bytes() * pipeline.min_stages(pinned) + kPipelineOverhead;
     std::set<std::pair<const Op*, size_t>> in_place;
     for (const StagedTile& tile : tiles_)
       for (const StagedTile::Use& use : tile.uses)
@@ -327,8 +328,8 @@ class CopySelector {
     return pipelined + staged + kSwizzleAlignment;
   }
 
-  /// A loop with two MMAs can load the operand of one while the other runs. Even a single stage that TMA fills is
-  /// faster than threads that do.
+  /// A loop with two MMAs can load the operand of one while the other runs. Even a single stage that TMA
+  /// fills is faster than threads that do.
   void try_single_stages() {
     std::vector<ir::Attributes*> marked;
     for (const StagedTile& tile : tiles_)

@@ -23,7 +23,8 @@ Unit fastest_unit(const ir::Function& kernel, const Op& mma, PassContext& contex
     context.note(mma, "the MMA does not use tensor cores", *obstacle, Waste::SlowerUnit);
     return Unit::Fma;
   }
-  if (target.has_wgmma && not_wgmma) context.note(mma, "the MMA uses mma.sync, not wgmma", *not_wgmma, Waste::SlowerUnit);
+  if (target.has_wgmma && not_wgmma)
+    context.note(mma, "the MMA uses mma.sync, not wgmma", *not_wgmma, Waste::SlowerUnit);
   return Unit::Warp;
 }
 

@@ -63,7 +63,8 @@ bool has_room_for_boxes(const KernelAnalysis& kernel, const Target& target) {
   const int64_t boxes = consumer_threads(kernel.function).warps * kStoreBoxesPerWarp * kStoreBoxBytes;
   const bool costs_the_last_stage = budget.stages_in(target.shared_bytes) >= kEnoughStages &&
                                     budget.stages_in(target.shared_bytes - boxes) < kEnoughStages;
-  return budget.stages_in(target.shared_bytes - boxes) > 0 && !(budget.stage_bytes > 0 && costs_the_last_stage);
+  return budget.stages_in(target.shared_bytes - boxes) > 0 &&
+         !(budget.stage_bytes > 0 && costs_the_last_stage);
 }
 
 }  // namespace

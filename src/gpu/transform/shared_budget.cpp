@@ -8,10 +8,13 @@ namespace anytile::gpu {
 SharedBudget shared_budget(const KernelAnalysis& kernel) {
   SharedBudget budget;
   int64_t pipelined = 0, kept = 0, staged = 0;
-  const auto bytes_at = [&](Value shared) { return round_up(bytes_of(kernel.type(shared)), kSwizzleAlignment); };
+  const auto bytes_at = [&](Value shared) {
+    return round_up(bytes_of(kernel.type(shared)), kSwizzleAlignment);
+  };
   // The allocator may leave gaps between buffers that live long, so each counts as if it lived throughout.
   const auto is_kept = [&](Value shared) {
-    return std::ranges::count_if(kernel.dataflow.users(shared), [](const Op* user) { return is_mma(*user); }) > 1;
+    return std::ranges::count_if(kernel.dataflow.users(shared),
+                                 [](const Op* user) { return is_mma(*user); }) > 1;
   };
   ir::walk(kernel.function.body, [&](const Op& op) {
     if (op.code == Opcode::Pipeline) pipelined += kPipelineOverhead;

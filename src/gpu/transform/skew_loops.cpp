@@ -21,7 +21,8 @@ using transform::Cloner;
 using transform::Rewriter;
 using transform::types_of;
 
-/// In bytes, for all of a loop's. Such a loop's iterations are shorter than the latency of memory, but not of L2.
+/// In bytes, for all of a loop's. Such a loop's iterations are shorter than the latency of memory, but not of
+/// L2.
 constexpr int64_t kSmallLoads = 2048, kIterationsInMemoryLatency = 8;
 
 /// The loop's state for the iteration that is copied next: its counter, the carried values that addresses
@@ -71,7 +72,9 @@ class Skewer {
           (op.code == Opcode::SharedView && slice_.ops.contains(&op)))
         editor.erase(op);
     }
-    Rewriter issue = wait_ || has_only_small_loads() ? editor.after(wait_ ? last_before_copies() : last_before_loads()) : top;
+    Rewriter issue = wait_ || has_only_small_loads()
+                         ? editor.after(wait_ ? last_before_copies() : last_before_loads())
+                         : top;
     const State next = has_only_small_loads() ? load_next(issue, state) : advance(issue, state);
 
     pass_on(loop.regions[0], next);
@@ -171,8 +174,9 @@ class Skewer {
   const Op* first_reader(Value value) const {
     const Op* first = &loop_.body().ops.back() - 1;
     for (const Op* user : dataflow_.users(value))
-      first = std::min(first, user->family() == ir::Family::Rearrange ? first_reader(user->result())
-                                                                      : dataflow_.ancestor_in(&loop_.body(), *user));
+      first = std::min(first, user->family() == ir::Family::Rearrange
+                                  ? first_reader(user->result())
+                                  : dataflow_.ancestor_in(&loop_.body(), *user));
     return first;
   }
 
@@ -189,8 +193,8 @@ class Skewer {
     return !wait_ && slice_.carried.empty() && bytes <= kSmallLoads;
   }
 
-  /// As `advance`, but with no branch to part the loads from the work that hides them. The last iteration loads
-  /// its own tiles again.
+  /// As `advance`, but with no branch to part the loads from the work that hides them. The last iteration
+  /// loads its own tiles again.
   State load_next(Rewriter& out, State state) const {
     const Value counter = loop_.body().arguments[0], step = loop_.operands[2];
     const Value has_next = is_below(out, step, out.binary(Opcode::SubI, loop_.operands[1], counter), false);
@@ -200,7 +204,8 @@ class Skewer {
     for (size_t i = 0; i < loads_.size(); ++i) state[1 + i] = next[loads_[i]->result()];
     const bool has_index_loads =
         std::ranges::any_of(slice_.ops, [&](const Op* op) { return is_load(*op) && !contains(loads_, op); });
-    if (target_.dialect != Dialect::Cuda || transform::has_op(loop_.body(), is_mma) || has_index_loads) return state;
+    if (target_.dialect != Dialect::Cuda || transform::has_op(loop_.body(), is_mma) || has_index_loads)
+      return state;
 
     Cloner later(out.function());
     const Value distance = out.constant(out.type(step).scalar(), kIterationsInMemoryLatency);

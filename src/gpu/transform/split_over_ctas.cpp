@@ -31,7 +31,8 @@ Value persistent_accumulator(const ir::Function& kernel) {
 
 void split_over_ctas(ir::Function& kernel, PassContext& context) {
   if (!context.target.has_tma || context.hint(kernel.attrs, "num_cta_in_cga") < kPieces ||
-      context.hint(kernel.attrs, "occupancy") >= kPieces || context.choices.cluster == 1 || analysis::may_wait_for_other_blocks(kernel))
+      context.hint(kernel.attrs, "occupancy") >= kPieces || context.choices.cluster == 1 ||
+      analysis::may_wait_for_other_blocks(kernel))
     return;
   const Value accumulator = persistent_accumulator(kernel);
   const auto own_piece = [](transform::Rewriter& out) {

@@ -49,12 +49,13 @@ Value before_exchange(const analysis::Dataflow& dataflow, const Op& mma) {
       conversion->code != Opcode::ConvertLayout || dataflow.block_of(*conversion) != dataflow.block_of(mma))
     return {};
   const ir::Function& kernel = dataflow.function();
-  const std::optional<Layout>&from = kernel.type(conversion->operands[0]).layout, &to = kernel.type(conversion->result()).layout;
+  const std::optional<Layout>&from = kernel.type(conversion->operands[0]).layout,
+        &to = kernel.type(conversion->result()).layout;
   return from && to && needs_shared_memory(*from, *to) ? conversion->operands[0] : Value{};
 }
 
-/// With `spends_memory`, a tile is written once for all the MMAs of its IR block, and wgmma reads an A that is
-/// on its way through shared memory from there.
+/// With `spends_memory`, a tile is written once for all the MMAs of its IR block, and wgmma reads an A that
+/// is on its way through shared memory from there.
 void stage_operands(ir::Function& kernel, const Target& target, bool spends_memory) {
   const analysis::Dataflow dataflow(kernel);
   transform::Editor editor(kernel);

@@ -224,8 +224,8 @@ std::vector<PipelineUse> group_into_pipelines(const KernelAnalysis& kernel,
   std::vector<PipelineUse> pipelines;
   for (const Batch& batch : batches) {
     const ir::Block* block = kernel.dataflow.block_of(*batch.first_load);
-    const bool is_crowded =
-        batch.tiles[0]->is_cramped() || in_block[block] > kMaxPipelinesOfABlock || bytes_in_block[block] >= kMaxStageBytesOfABlock;
+    const bool is_crowded = batch.tiles[0]->is_cramped() || in_block[block] > kMaxPipelinesOfABlock ||
+                            bytes_in_block[block] >= kMaxStageBytesOfABlock;
     auto pipeline = std::ranges::find_if(pipelines, [&](const PipelineUse& other) {
       return is_by_producer(other.copy) && std::ranges::all_of(other.batches, [&](const Batch& earlier) {
                return can_follow(kernel, earlier, batch, is_crowded);
@@ -241,7 +241,9 @@ std::vector<PipelineUse> group_into_pipelines(const KernelAnalysis& kernel,
 
 int64_t PipelineUse::min_stages(int pinned) const {
   if (copy == Copy::Registers) return 1;
-  return is_innermost || copy == Copy::Async ? codegen::pinned_or(pinned, batches[0].tiles[0]->is_cramped() ? 1 : 2) : 1;
+  return is_innermost || copy == Copy::Async
+             ? codegen::pinned_or(pinned, batches[0].tiles[0]->is_cramped() ? 1 : 2)
+             : 1;
 }
 
 }  // namespace anytile::gpu

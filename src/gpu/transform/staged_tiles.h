@@ -65,5 +65,4 @@ std::vector<PipelineUse> group_into_pipelines(const KernelAnalysis& kernel,
 /// scheduler.
 constexpr int64_t kPipelineOverhead = 512;
 
-
 }  // namespace anytile::gpu

@@ -31,11 +31,12 @@ std::optional<analysis::Dimension> narrow_factor(const analysis::Dataflow& dataf
   return analysis::Dimension{op->operands[0]};
 }
 
-/// Whether `extent` is 32 bits of the distance from `start` to a stop. That is how an array with 32-bit indices is
-/// sliced by 64-bit numbers, so they fit too.
+/// Whether `extent` is 32 bits of the distance from `start` to a stop. That is how an array with 32-bit
+/// indices is sliced by 64-bit numbers, so they fit too.
 bool counts_from(const analysis::Dataflow& dataflow, Value extent, Value start) {
   const Op* narrowed = extent ? dataflow.definition(dataflow.without_assumptions(extent)) : nullptr;
-  const Op* distance = narrowed && narrowed->code == Opcode::TruncI ? dataflow.definition(narrowed->operands[0]) : nullptr;
+  const Op* distance =
+      narrowed && narrowed->code == Opcode::TruncI ? dataflow.definition(narrowed->operands[0]) : nullptr;
   return distance && distance->code == Opcode::SubI && distance->operands[1] == start;
 }
 
@@ -48,14 +49,17 @@ bool is_same_number(const analysis::Dataflow& dataflow, analysis::Dimension a, a
 
 std::optional<Slice> as_slice(const KernelAnalysis& kernel, const analysis::View& view) {
   const analysis::Dataflow& dataflow = kernel.dataflow;
-  const auto is_known = [&](analysis::Dimension number) { return !number.value || dataflow.parameter(number.value); };
+  const auto is_known = [&](analysis::Dimension number) {
+    return !number.value || dataflow.parameter(number.value);
+  };
   const auto fits = [&](size_t sliced) {
     return std::ranges::all_of(view.axes, [&](const analysis::ViewAxis& axis) {
       return is_known(axis.stride) && (&axis == &view.axes[sliced] || is_known(axis.extent));
     });
   };
   if (dataflow.parameter(view.base)) {
-    const size_t axis = std::ranges::find_if_not(view.axes, is_known, &analysis::ViewAxis::extent) - view.axes.begin();
+    const size_t axis =
+        std::ranges::find_if_not(view.axes, is_known, &analysis::ViewAxis::extent) - view.axes.begin();
     return axis < view.axes.size() && fits(axis) ? std::optional(Slice{view.base, axis, {}}) : std::nullopt;
   }
   const Op* offset = dataflow.definition(dataflow.without_assumptions(view.base));
@@ -95,8 +99,7 @@ std::variant<TensorAccess, Obstacle> describe_to_tma(const KernelAnalysis& kerne
   const analysis::ViewAxis& inner = view.axes[result.order[0]];
   if (!inner.stride.is(1))
     return Obstacle{"neither of its axes is contiguous", "pass a contiguous copy of the array"};
-  if (kernel.facts[view.base].divisibility < kTmaAlignment)
-    return misaligned_start(kernel, view);
+  if (kernel.facts[view.base].divisibility < kTmaAlignment) return misaligned_start(kernel, view);
 
   const auto is_known_to_host = [&](Value value) { return !value || kernel.dataflow.parameter(value); };
   result.is_known_to_host = is_known_to_host(view.base);

@@ -24,7 +24,8 @@ class TileSources {
   bool is_rematerialised(ir::Value value) const { return !sources_[value].tile; }
   const Source& operator[](ir::Value value) const { return sources_[value]; }
 
-  /// The loads that `value` is made from, element for element or by unpacking integers. Smaller ones, such as of scales, do not count.
+  /// The loads that `value` is made from, element for element or by unpacking integers. Smaller ones, such as
+  /// of scales, do not count.
   std::vector<const ir::Op*> loads_behind(const analysis::Dataflow& dataflow, ir::Value value) const;
 
  private:

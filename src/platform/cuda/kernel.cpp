@@ -46,7 +46,8 @@ TensorDescription describe(const codegen::TensorMapPlan& plan, ir::Arguments arg
     tensor.strides[axis] = value(plan.strides[axis]) * plan.element_bytes;
     tensor.box[axis] = plan.box[axis];
   }
-  if (plan.steps_back) tensor.strides[tensor.rank - 1] = codegen::kWindowWrap - tensor.strides[tensor.rank - 1];
+  if (plan.steps_back)
+    tensor.strides[tensor.rank - 1] = codegen::kWindowWrap - tensor.strides[tensor.rank - 1];
   return tensor;
 }
 
@@ -91,7 +92,8 @@ uint64_t tile_counter(const StreamScope& scope, std::optional<StreamBuffer>& own
 class Configuration {
  public:
   Configuration(const codegen::LaunchPlan& plan, unsigned cluster, void* stream, unsigned blocks_in_cta = 1) {
-    std::tie(config_.blockDimX, config_.blockDimY, config_.blockDimZ) = std::tuple(plan.threads, blocks_in_cta, 1);
+    std::tie(config_.blockDimX, config_.blockDimY, config_.blockDimZ) =
+        std::tuple(plan.threads, blocks_in_cta, 1);
     config_.sharedMemBytes = plan.shared_bytes;
     config_.hStream = static_cast<CUstream>(stream);
     if (cluster > 1) add(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION).clusterDim = {cluster, 1, 1};

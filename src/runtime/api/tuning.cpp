@@ -18,7 +18,8 @@ std::vector<Trial> Tuner::run(const TuningOptions& options) const {
   candidates.reserve(candidates_.size());
   for (const auto& candidate : candidates_) candidates.push_back(candidate.get());
   if (!options.target.empty())
-    return runtime::rank(candidates, runtime::target_for(options.target), options.choices, stream_.queue_->destination().stream);
+    return runtime::rank(candidates, runtime::target_for(options.target), options.choices,
+                         stream_.queue_->destination().stream);
   return runtime::tune(candidates, stream_.queue_->destination(), options.choices,
                        [&](std::string_view text) {
                          if (options.show_progress) std::fwrite(text.data(), 1, text.size(), stderr);

@@ -17,15 +17,19 @@ inline auto fields_of(codegen::HostValue& value) {
 }
 
 inline auto fields_of(codegen::TensorMapPlan& map) {
-  auto& [base_parameter, element_bytes, extents, strides, box, swizzle_bytes, rounds_to_tf32, steps_back] = map;
-  return std::tie(base_parameter, element_bytes, extents, strides, box, swizzle_bytes, rounds_to_tf32, steps_back);
+  auto& [base_parameter, element_bytes, extents, strides, box, swizzle_bytes, rounds_to_tf32, steps_back] =
+      map;
+  return std::tie(base_parameter, element_bytes, extents, strides, box, swizzle_bytes, rounds_to_tf32,
+                  steps_back);
 }
 
 inline auto fields_of(codegen::LaunchPlan& plan) {
   auto& [entry, parameter_bytes, fastest_axis, workspace_bytes, threads, shared_bytes, cluster,
-         ctas_per_tile_block, has_tile_counter, is_dependent_launch, is_persistent, tensor_maps, blocks_per_cta] = plan;
+         ctas_per_tile_block, has_tile_counter, is_dependent_launch, is_persistent, tensor_maps,
+         blocks_per_cta] = plan;
   return std::tie(entry, parameter_bytes, fastest_axis, workspace_bytes, threads, shared_bytes, cluster,
-                  ctas_per_tile_block, has_tile_counter, is_dependent_launch, is_persistent, tensor_maps, blocks_per_cta);
+                  ctas_per_tile_block, has_tile_counter, is_dependent_launch, is_persistent, tensor_maps,
+                  blocks_per_cta);
 }
 
 inline auto fields_of(ArrayTraits& traits) {

@@ -20,18 +20,21 @@ struct StageKeeper final : codegen::Inspector {
   codegen::GpuKernelStages stages;
 };
 
-double estimated_seconds(const Candidate& launch, const codegen::Target& target, const Choices& choices, void* stream) {
+double estimated_seconds(const Candidate& launch, const codegen::Target& target, const Choices& choices,
+                         void* stream) {
   ir::Function function = launch.function;
   codegen::pin(function, choices);
   StageKeeper keeper;
   const codegen::GeneratedKernel generated = codegen::generate(std::move(function), target, {}, &keeper);
   const estimate::Work work = count_work(launch, keeper.stages.tiles, generated.plan, stream);
-  return estimate_launch(launch, keeper.stages, generated.plan, target, work, resources_of(generated, target)).seconds();
+  return estimate_launch(launch, keeper.stages, generated.plan, target, work, resources_of(generated, target))
+      .seconds();
 }
 
 }  // namespace
 
-estimate::Work count_work(const Candidate& launch, const ir::Function& function, const codegen::LaunchPlan& plan, void* stream) {
+estimate::Work count_work(const Candidate& launch, const ir::Function& function,
+                          const codegen::LaunchPlan& plan, void* stream) {
   const analysis::MemoryEffects effects(launch.function);
   estimate::Contents contents;
   std::list<std::string> copies;
@@ -42,7 +45,8 @@ estimate::Work count_work(const Candidate& launch, const ir::Function& function,
       contents.add(range, reinterpret_cast<const void*>(range.begin));
     } else if (range.size() <= kLargestCopiedArray) {
       std::string& copy = copies.emplace_back(range.size(), '\0');
-      platform::StreamScope(*launch.arrays.gpu, stream).copy(reinterpret_cast<uint64_t>(copy.data()), range.begin, range.size());
+      platform::StreamScope(*launch.arrays.gpu, stream)
+          .copy(reinterpret_cast<uint64_t>(copy.data()), range.begin, range.size());
       contents.add(range, copy.data());
     }
   }
@@ -58,10 +62,12 @@ estimate::Work count_work(const Candidate& launch, const ir::Function& function,
 estimate::Estimate estimate_launch(const Candidate& launch, const codegen::GpuKernelStages& kernel,
                                    const codegen::LaunchPlan& plan, const codegen::Target& target,
                                    const estimate::Work& work, const std::optional<Resources>& resources) {
-  return {kernel, target,
+  return {kernel,
+          target,
           {plan, ir::block_count(launch.grid), work,
            estimate::traffic_of(analysis::Dataflow(kernel.tiles), work, launch.signature, launch.words),
-           resources ? estimate::Residency{resources->ctas, resources->local_bytes} : estimate::Residency::guess(target, plan)}};
+           resources ? estimate::Residency{resources->ctas, resources->local_bytes}
+                     : estimate::Residency::guess(target, plan)}};
 }
 
 std::vector<Trial> rank(std::span<const Candidate* const> candidates, const codegen::Target& target,
@@ -82,7 +88,8 @@ std::vector<Trial> rank(std::span<const Candidate* const> candidates, const code
     }
   }
   std::ranges::stable_sort(trials, {}, &Trial::seconds);
-  if (!trials[0].error.empty()) fail("no configuration could be compiled; the first failed because {}", trials[0].error);
+  if (!trials[0].error.empty())
+    fail("no configuration could be compiled; the first failed because {}", trials[0].error);
   return trials;
 }
 

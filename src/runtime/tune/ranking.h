@@ -7,8 +7,10 @@
 
 namespace anytile::runtime {
 
-/// `function` is what the passes have made of the launch's. Its integer arrays are read after the work of `stream`.
-estimate::Work count_work(const Candidate& launch, const ir::Function& function, const codegen::LaunchPlan& plan, void* stream);
+/// `function` is what the passes have made of the launch's. Its integer arrays are read after the work of
+/// `stream`.
+estimate::Work count_work(const Candidate& launch, const ir::Function& function,
+                          const codegen::LaunchPlan& plan, void* stream);
 
 /// With no `resources`, the occupancy is guessed.
 estimate::Estimate estimate_launch(const Candidate& launch, const codegen::GpuKernelStages& kernel,

@@ -45,7 +45,8 @@ Resources resources_in(std::string_view cubin) {
   return resources;
 }
 
-void add_nvidia_occupancy(const codegen::Target& target, const codegen::LaunchPlan& plan, Resources& resources) {
+void add_nvidia_occupancy(const codegen::Target& target, const codegen::LaunchPlan& plan,
+                          Resources& resources) {
   const int capability = platform::cuda::Architecture::named(target.name)->capability;
   const bool is_for_data_centres = capability == 80 || (capability >= 90 && capability < 110);
   const int threads = plan.threads * plan.blocks_per_cta;
@@ -70,8 +71,8 @@ void add_nvidia_occupancy(const codegen::Target& target, const codegen::LaunchPl
   kernel.numBlockBarriers = 1;
   const cudaOccDeviceState state;
   cudaOccResult result{};
-  if (const cudaOccError error = cudaOccMaxActiveBlocksPerMultiprocessor(&result, &gpu, &kernel, &state,
-                                                                         threads, plan.shared_bytes))
+  if (const cudaOccError error =
+          cudaOccMaxActiveBlocksPerMultiprocessor(&result, &gpu, &kernel, &state, threads, plan.shared_bytes))
     fail("NVIDIA's occupancy calculator gave error {}", static_cast<int>(error));
 
   for (const auto& [factor, name] : {std::pair(OCC_LIMIT_WARPS, "warps"),
@@ -84,7 +85,8 @@ void add_nvidia_occupancy(const codegen::Target& target, const codegen::LaunchPl
 }
 
 /// LLVM ends a kernel's assembly with comments such as "; NumVgprs: 84".
-Resources amd_resources(const std::string& assembly, const codegen::Target& target, const codegen::LaunchPlan& plan) {
+Resources amd_resources(const std::string& assembly, const codegen::Target& target,
+                        const codegen::LaunchPlan& plan) {
   const auto figure = [&](std::string_view name) {
     const std::string label = fmt::format("; {}: ", name);
     const size_t at = assembly.rfind(label);
@@ -99,8 +101,13 @@ Resources amd_resources(const std::string& assembly, const codegen::Target& targ
   const int64_t by_waves = 4 * figure("Occupancy") / waves,
                 by_memory = (is_pair ? 128 << 10 : 64 << 10) / std::max<int64_t>(plan.shared_bytes, 1),
                 ctas = std::min(by_waves, by_memory);
-  return {std::max(figure("NumVgprs"), figure("TotalNumVgprs")), figure("ScratchSize"), ctas, most_waves,
-          {ctas * waves == most_waves ? "waves" : ctas == by_memory ? "shared memory" : "registers"}};
+  return {std::max(figure("NumVgprs"), figure("TotalNumVgprs")),
+          figure("ScratchSize"),
+          ctas,
+          most_waves,
+          {ctas * waves == most_waves ? "waves"
+           : ctas == by_memory        ? "shared memory"
+                                      : "registers"}};
 }
 
 }  // namespace
@@ -109,7 +116,8 @@ Resources resources_of(const codegen::GeneratedKernel& kernel, const codegen::Ta
   const Options options = Options::from_environment();
   const std::unique_ptr<platform::Compiler> compiler = compiler_for(target, options);
   if (target.dialect == codegen::Dialect::Hip)
-    return amd_resources(compiler->compile(kernel.source, platform::Compiler::Output::Assembly).bytes, target, kernel.plan);
+    return amd_resources(compiler->compile(kernel.source, platform::Compiler::Output::Assembly).bytes, target,
+                         kernel.plan);
   Resources resources = resources_in(cached_binary(*compiler, kernel.source, options.cache_directory));
   add_nvidia_occupancy(target, kernel.plan, resources);
   return resources;
