@@ -134,7 +134,7 @@ def measure(launches: list[RecordedLaunch], workers: int) -> list[Row]:
 
 
 def summarise(rows: list[Row]) -> str:
-    """Each compiler has its best configuration for each case, and a kernel's ratio is the mean of its cases."""
+    """Each compiler has its best configuration for each case. A kernel's ratio is the mean of its cases."""
     cases: dict[tuple[str, str], list[Row]] = collections.defaultdict(list)
     for row in rows:
         cases[row["kernel"], row["test"]].append(row)
@@ -166,9 +166,8 @@ def summarise(rows: list[Row]) -> str:
     )
     for what, shares in [("The estimate's error", errors), ("The loss from tuning by estimates", regrets)]:
         if shares:
-            lines.append(
-                f"{what}, in {len(shares)} cases: median {statistics.median(shares):.0%}, worst {max(shares):.0%}"
-            )
+            median, worst = statistics.median(shares), max(shares)
+            lines.append(f"{what}, in {len(shares)} cases: median {median:.0%}, worst {worst:.0%}")
     return "\n".join(lines)
 
 

@@ -61,7 +61,7 @@ def four_bits_in_words(
 def four_bits_in_halves(
     x: ct.Array, w: ct.Array, scales: ct.Array, out: ct.Array, tm: Size, tn: Size, tk: Size
 ) -> None:
-    """As `four_bits_in_bytes`, but the low halves of each GROUP / 2 bytes hold the first half of the group."""
+    """As `four_bits_in_bytes`, but the low halves of a group's bytes hold its first half."""
     i, j = ct.bid(0), ct.bid(1)
     total = ct.zeros((tm, tn), ct.float32)
     for k in range(ct.num_tiles(x, 1, (tm, tk))):

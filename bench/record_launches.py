@@ -80,7 +80,7 @@ def _run_once(function: Callable[[], Any], mode: str = "auto", **_: Any) -> dict
 
 
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    """A sample of the largest third of each test's cases. Where a file has tests of speed, only those count."""
+    """A sample of the largest third of each test's cases. In a file with tests of speed, only those."""
     tests = collections.defaultdict(list)
     for item in filter(_is_for_cutile, items):
         if not TOO_LARGE.search(item.name):
