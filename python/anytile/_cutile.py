@@ -97,9 +97,8 @@ def route_through_anytile(capability: tuple[int, int] | None) -> None:
     except FileNotFoundError:  # Programs ask for tileiras to learn which operations they may use.
         version = _compile.parse_bytecode_version(_BYTECODE_VERSION)
         _compile._get_max_supported_bytecode_version = lambda *_, **__: version
-        _cext.dev_features_enabled = lambda: (
-            True
-        )  # Older programs ask this too, before they use 4-bit floats.
+        # Older programs ask this too, before they use 4-bit floats.
+        _cext.dev_features_enabled = lambda: True
         _compile._find_compiler_bin = lambda: SimpleNamespace(path="anytile", run=_refuse_to_run_tileiras)
 
 

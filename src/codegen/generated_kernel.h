@@ -20,6 +20,8 @@ struct HostValue {
   bool operator==(const HostValue&) const = default;
 };
 
+/// Of the tensor map that serves all slices of an array. Their product is 2^64, and the second is above any
+/// stride.
 constexpr int64_t kWindowRows = int64_t{1} << 30, kWindowWrap = int64_t{1} << 34;
 
 /// How to build one TMA descriptor. Axis 0 is the contiguous one.

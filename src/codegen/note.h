@@ -23,6 +23,7 @@ enum class Waste : uint8_t {
   Padding,
   Conversion,  ///< Of numbers, in a loop.
   LayoutConversion,
+  Transposition,  ///< Of an MMA's operand.
   Spills,
   SmallGrid,
 };

@@ -24,6 +24,7 @@ constexpr double kLoadLatency = 800, kRefillLatency = 1400, kSharedLatency = 30,
 /// The share of their rates that the tensor cores keep up, given the limit on power, and that mma.sync
 /// reaches beside wgmma.
 constexpr double kSustainedTensorShare = 0.76, kWarpMmaShare = 0.6;
+constexpr double kSustainedMemoryShare = 0.9;
 /// What is left of the loads from L2 when pairs of CTAs multicast one operand.
 constexpr double kShareAfterMulticast = 0.7;
 
@@ -57,14 +58,19 @@ std::map<const Op*, const Op*> find_conversions(const gpu::KernelAnalysis& kerne
 
 class DemandCounter {
  public:
-  DemandCounter(const codegen::GpuKernelStages& stages, const codegen::Target& target, const Work& work)
+  DemandCounter(const codegen::GpuKernelStages& stages, const codegen::Target& target, const Work& work,
+                const Traffic& traffic)
       : kernel_(stages),
         program_(stages.threads),
         target_(target),
         gpu_(gpu_model(target)),
         work_(work),
+        traffic_(traffic),
         conversions_(find_conversions(kernel_.tiles)),
-        ctas_(gpu::consumer_threads(program_).ctas) {}
+        ctas_(gpu::consumer_threads(program_).ctas) {
+    for (const codegen::Note& note : stages.minor_notes)
+      if (note.waste == Waste::Transposition) transposed_.push_back(note.location);
+  }
 
   std::vector<Demand> run(int64_t spilled_bytes) {
     const int64_t consumers = gpu::consumer_threads(program_).threads() / static_cast<int64_t>(ctas_);
@@ -74,6 +80,7 @@ class DemandCounter {
     add_role(roles != program_.body.ops.end() ? roles->regions[1] : program_.body, consumers,
              Resource::Latency);
 
+    add({Resource::Memory, memory_cycles(traffic_.least)});
     // Each spilled register is stored and loaded again in the innermost loop.
     const double moves = most_runs_ * ctas_ * static_cast<double>(spilled_bytes) / 2;
     add({Resource::SharedMemory, moves * warps_, {}, Waste::Spills});
@@ -104,8 +111,14 @@ class DemandCounter {
     const ir::Location& location = step.origin ? step.origin->location : step.op.location;
     if (kernel_.without_tensor_cores.contains(step.origin))
       return add({resource, cycles, location, Waste::SlowerUnit});
+    if (resource != Resource::L2 && step.op.code != Opcode::BulkLoad && contains(transposed_, location))
+      return add({resource, cycles, location, Waste::Transposition});
     add({resource, cycles * share, location, waste});
     add({resource, cycles * (1 - share), location});
+  }
+
+  double memory_cycles(double bytes) const {
+    return bytes / (gpu_.memory_rate * kSustainedMemoryShare) * gpu_.clock * gpu_.multiprocessors;
   }
 
   void add_role(const ir::Block& role, int64_t threads, Resource path) {
@@ -190,27 +203,48 @@ class DemandCounter {
     return found == work_.accesses.end() ? 1 : found->second.enabled / found->second.all;
   }
 
+  Traffic::Reach reach_of(const Op& access) const {
+    const auto found = traffic_.reaches.find(access.result());
+    return found == traffic_.reaches.end() ? Traffic::Reach{} : found->second;
+  }
+
+  /// In bytes, from the start of one contiguous run to that of the next. Zero if they are taken to be
+  /// neighbours.
+  double distance_between_runs(const Op& access, const gpu::AccessPattern& pattern) const {
+    const ir::Type& tile = kernel_.tiles.type(analysis::accessed_tile(access));
+    if (!analysis::is_view_access(access))
+      return kernel_.tiles.sources.is_rematerialised(access.operands[0])
+                 ? 0
+                 : std::min<double>(gpu::kLineBytes, reach_of(access).span / target_.lanes);
+    const auto found = work_.accesses.find(access.result());
+    return pattern.contiguous_run() > 1 || found == work_.accesses.end()
+               ? 0
+               : static_cast<double>(found->second.least_stride) * tile.element.bytes();
+  }
+
   void add_global_access(const Step& step, int64_t bytes) {
     const auto layout = kernel_.layouts.find(step.origin);
     if (!step.origin || !step.origin->is_access() || layout == kernel_.layouts.end()) return;
     const gpu::AccessPattern pattern = kernel_.tiles.pattern(*step.origin);
-    const double count = step.count * warps_ * enabled_share(step.origin),
+    const ir::Type& tile = kernel_.tiles.type(analysis::accessed_tile(*step.origin));
+    const auto run = static_cast<double>(pattern.contiguous_run() * tile.element.bytes());
+    const double distance = distance_between_runs(*step.origin, pattern), lanes = target_.lanes,
+                 count = step.count * warps_ * enabled_share(step.origin),
                  useful = static_cast<double>(bytes) / gpu::kVectorBytes,
-                 lines = static_cast<double>(pattern.pieces_touched(layout->second, gpu::kLineBytes)),
-                 sectors = static_cast<double>(pattern.pieces_touched(layout->second, gpu::kSectorBytes));
+                 lines = std::clamp(
+                     lanes * static_cast<double>(bytes) / std::max(run, 1.0) * distance / gpu::kLineBytes,
+                     static_cast<double>(pattern.pieces_touched(layout->second, gpu::kLineBytes)), lanes);
     add_instructions(step, 1, 0, Waste::NarrowAccess, 1 - useful);
     add(step, Resource::SharedMemory, count * lines, Waste::NarrowAccess, 1 - useful);
 
-    // L1 keeps the rest of a sector for the tile's other loads, unless the tile has no more of it.
-    const ir::Type& tile = kernel_.tiles.type(analysis::accessed_tile(*step.origin));
+    // Memory moves in whole sectors.
     const double moved = step.runs / ctas_ * enabled_share(step.origin) *
                          static_cast<double>(gpu::bytes_of(tile)),
-                 touched = count * sectors * gpu::kSectorBytes;
-    const bool shares_sectors =
-        gpu::is_load(*step.origin) &&
-        (pattern.contiguous_run() * tile.element.bytes() >= gpu::kSectorBytes || sectors < target_.lanes);
+                 unwanted = moved * (std::min<double>(distance, gpu::kSectorBytes) / run - 1);
     add(step, Resource::L2, moved / kL2Bytes);
-    if (!shares_sectors) add(step, Resource::L2, (touched - moved) / kL2Bytes, Waste::NarrowAccess);
+    add(step, Resource::L2, unwanted / kL2Bytes, Waste::NarrowAccess);
+    add(step, Resource::Memory, memory_cycles(std::min(unwanted, reach_of(*step.origin).unwanted)),
+        Waste::NarrowAccess);
 
     const bool is_started_ahead = kernel_.started_ahead.contains(step.origin);
     if (step.op.code == Opcode::Load && !is_started_ahead)
@@ -322,11 +356,13 @@ class DemandCounter {
   const codegen::Target& target_;
   const GpuModel& gpu_;
   const Work& work_;
+  const Traffic& traffic_;
   const std::map<const Op*, const Op*> conversions_;
   const double ctas_;  ///< That share out one tile.
   std::map<std::tuple<Resource, ir::Location, Waste>, double> totals_;
   double most_runs_ = 0, slowest_refill_ = 0;
   std::set<const ir::Block*> refilled_;
+  std::vector<ir::Location> transposed_;  ///< Of loads.
 
   // Of the role that is being read.
   double warps_ = 0;
@@ -338,8 +374,8 @@ class DemandCounter {
 }  // namespace
 
 std::vector<Demand> demands_of(const codegen::GpuKernelStages& kernel, const codegen::Target& target,
-                               const Work& work, int64_t spilled_bytes) {
-  return DemandCounter(kernel, target, work).run(spilled_bytes);
+                               const Work& work, const Traffic& traffic, int64_t spilled_bytes) {
+  return DemandCounter(kernel, target, work, traffic).run(spilled_bytes);
 }
 
 }  // namespace anytile::estimate

@@ -3,7 +3,7 @@
 
 #include "codegen/inspector.h"
 #include "estimate/gpu_model.h"
-#include "estimate/work.h"
+#include "estimate/traffic.h"
 
 namespace anytile::estimate {
 
@@ -29,6 +29,6 @@ struct Demand {
 
 /// Each thread of the kernel has `spilled_bytes` in local memory.
 std::vector<Demand> demands_of(const codegen::GpuKernelStages& kernel, const codegen::Target& target,
-                               const Work& work, int64_t spilled_bytes);
+                               const Work& work, const Traffic& traffic, int64_t spilled_bytes);
 
 }  // namespace anytile::estimate

@@ -6,7 +6,6 @@ namespace anytile::estimate {
 namespace {
 
 constexpr double kLaunchSeconds = 4e-6, kSecondsToStartACta = 0.6e-9;
-constexpr double kSustainedMemoryShare = 0.9;
 /// One multiprocessor can take this many times its even share of what L2 gives.
 constexpr double kL2Headroom = 1.5;
 /// The total is this norm of the resources' times.
@@ -29,14 +28,12 @@ Residency Residency::guess(const codegen::Target& target, const codegen::LaunchP
 Estimate::Estimate(const codegen::GpuKernelStages& kernel, const codegen::Target& target,
                    const Launch& launch)
     : gpu_(gpu_model(target)),
-      demands_(demands_of(kernel, target, launch.work, launch.residency.spilled_bytes)),
+      demands_(demands_of(kernel, target, launch.work, launch.traffic, launch.residency.spilled_bytes)),
       ctas_(launch.tile_blocks * launch.plan.ctas_per_tile_block),
       resident_(std::max<int64_t>(launch.residency.ctas, 1) * launch.plan.blocks_per_cta),
       spread_{imbalance(ctas_, gpu_.multiprocessors, launch.work.longest_block),
               imbalance(ctas_, resident_ctas(), launch.work.longest_block)} {
   const double cycles_a_second = gpu_.clock * gpu_.multiprocessors;
-  demands_.push_back({Resource::Memory,
-                      launch.traffic.least / (gpu_.memory_rate * kSustainedMemoryShare) * cycles_a_second});
   if (!launch.plan.is_persistent)
     demands_.push_back({Resource::Starts, static_cast<double>(ctas_) / launch.plan.blocks_per_cta *
                                               kSecondsToStartACta * cycles_a_second});

@@ -31,9 +31,13 @@ std::vector<Sample> sample(int64_t count, int64_t between) {
   const bool takes_all = count <= between + 2;
   std::vector<Sample> samples;
   const double part = takes_all ? 1 : static_cast<double>(count - 2) / static_cast<double>(between);
-  for (int64_t i = 0; i < (takes_all ? count : between); ++i)
-    samples.push_back(
-        {takes_all ? i : 1 + static_cast<int64_t>((static_cast<double>(i) + 0.5) * part), part});
+  for (int64_t i = 0; i < (takes_all ? count : between); ++i) {
+    auto index = takes_all ? i : 1 + static_cast<int64_t>((static_cast<double>(i) + 0.5) * part);
+    // Each remainder comes in turn, or a kernel that treats even and odd apart might show only one.
+    const int64_t period = std::min<int64_t>(8, std::bit_floor(static_cast<uint64_t>(part)));
+    index += ((i - index + period / 2) & (period - 1)) - period / 2;
+    samples.push_back({index, part});
+  }
   if (!takes_all) samples.insert(samples.end(), {{0, 1}, {count - 1, 1}});
   return samples;
 }
@@ -325,6 +329,15 @@ class Counter {
     return share;
   }
 
+  int64_t least_stride_of(const Op& access) const {
+    std::optional<int64_t> least;
+    for (const analysis::ViewAxis& axis : analysis::accessed_view(dataflow_, access).axes)
+      if (axis.tile > 1)
+        least = std::min(least.value_or(INT64_MAX),
+                         std::abs(std::max(number(axis.stride).value_or(1), -INT64_MAX)));
+    return least.value_or(1);
+  }
+
   void count(const Op& op, double weight) {
     const auto size = [&](Value tile) { return weight * static_cast<double>(type(tile).size()); };
     if (op.results.empty()) return;
@@ -336,6 +349,7 @@ class Counter {
       elements.all += size(analysis::accessed_tile(op));
       elements.enabled += size(analysis::accessed_tile(op)) * share.value_or(1);
       elements.is_known &= share.has_value();
+      if (analysis::is_view_access(op)) elements.least_stride = least_stride_of(op);
     } else if (gpu::is_mma(op)) {
       const ir::Type& first = type(op.operands[0]);
       work_.in_mmas[first.scalar()] += 2 * size(op.result()) * static_cast<double>(first.shape.back());

@@ -18,7 +18,8 @@ namespace anytile::estimate {
 struct Work {
   struct Elements {
     double all = 0, enabled = 0;
-    bool is_known = true;  ///< Otherwise its mask depends on memory, and all count as enabled.
+    int64_t least_stride = 1;  ///< Of a view, among the long axes of its tile.
+    bool is_known = true;      ///< Otherwise its mask depends on memory, and all count as enabled.
   };
 
   std::map<ir::Value, Elements> accesses;  ///< By their first results.
@@ -27,8 +28,8 @@ struct Work {
   /// How often all tile blocks together do the operation with this first result.
   ir::ValueMap<double> runs;
   double longest_block = 1;  ///< Its work, over the mean.
-  /// A loop or branch may depend on memory. If that cannot be read, it is taken to run once, or each way half
-  /// the time.
+  /// A `while` runs too long to follow, or a loop or branch may depend on memory. If that cannot be read, it
+  /// is taken to run once, or each way half the time.
   bool is_guessed = false;
 };
 

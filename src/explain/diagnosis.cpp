@@ -24,7 +24,7 @@ struct Words {
 Words words_for(Resource resource) {
   constexpr std::array<Words, estimate::kResourceCount> kWords{{
       {"memory bandwidth", ""},
-      {"L2 bandwidth", "use larger tiles, so that fewer tile blocks load the same data"},
+      {"L2 bandwidth", "use larger tiles, so that fewer tile blocks load or update the same data"},
       {"the tensor cores", ""},
       {"shared memory and L1", "use larger tiles for MMAs, and fewer transposes and reductions across rows"},
       {"instruction issue", "do less for each element, or move what does not change out of the loop"},
@@ -48,7 +48,8 @@ class Diagnosis {
         busy_(estimate.busy_seconds()) {
     // A warp's way includes its own instructions and MMAs, so where their units are nearly as busy they are
     // the cause.
-    if (busy_[0].first == Resource::Latency && busy_[1].second > 0.75 * busy_[0].second)
+    const bool is_on_the_way = busy_[1].first > Resource::L2 && busy_[1].first < Resource::Latency;
+    if (busy_[0].first == Resource::Latency && is_on_the_way && busy_[1].second > 0.75 * busy_[0].second)
       std::swap(busy_[0], busy_[1]);
   }
 
@@ -101,8 +102,11 @@ class Diagnosis {
       return Note{location,
                   "the load is not started ahead, so each trip of its loop waits for it",
                   {"it is small, or its position comes from another load, or its loop holds another loop",
-                   "load it once before the loop, or load a larger tile in fewer trips"},
+                   "load a larger tile in fewer trips, or launch more tile blocks to wait side by side"},
                   waste};
+    if (waste == Waste::SlowerUnit && estimate_.gpu().target == "sm_90")
+      return Note{
+          location, "the MMA uses mma.sync, not wgmma", {"the target is sm_90", "compile for sm_90a"}, waste};
     if (waste == Waste::LayoutConversion)
       return Note{
           location,
@@ -125,11 +129,11 @@ class Diagnosis {
           format("each trip of the loop converts {} numbers to {}", to.size(), name),
           {"the threads do that, and any unpacking and scaling, one or two at a time in each tile block that "
            "needs them",
-           format(
-               "{}use each converted tile for more work, as with a larger tile on the other side of an MMA",
-               is_by_way_of_f32
-                   ? format("work in {} with no step in f32 if that is precise enough, or ", name)
-                   : "")},
+           format("{}if several tile blocks convert the same numbers, give the MMA a larger tile on its "
+                  "other side",
+                  is_by_way_of_f32
+                      ? format("work in {} with no step in f32 if that is precise enough; and ", name)
+                      : "")},
           Waste::Conversion};
     });
     return note;

@@ -11,7 +11,7 @@
 #include "runtime/bundle/bundle.h"
 #include "runtime/launch/failures.h"
 #include "runtime/launch/native_target.h"
-#include "runtime/tune/ranking.h"
+#include "runtime/tune/estimates.h"
 
 namespace anytile::explain {
 namespace {
@@ -60,12 +60,13 @@ void add_masks(const analysis::Dataflow& dataflow, const Work* work, Sheet& shee
         const double share = 1 - elements.enabled / elements.all;
         masked = share == 0 ? "none masked off" : format("{:.3g}% masked off", 100 * share);
         if (share > kWastedShare)
-          sheet.add_note({access.location,
-                          format("the {} has {}", step.operation, masked),
-                          {is_tiled ? "its tiles reach past the array"
-                                    : "its mask is false there, or its indices lie outside the array",
-                           "use a smaller tile, or a grid that just covers the array"},
-                          codegen::Waste::Padding});
+          sheet.add_note(
+              {access.location,
+               format("the {} has {}", step.operation, masked),
+               {is_tiled ? "its tiles reach past the array"
+                         : "its mask is false there, or its indices lie outside the array",
+                "use a grid that just covers the array, and a smaller tile unless an MMA needs this one"},
+               codegen::Waste::Padding});
       }
       step.masked = step.masked.empty() ? masked : format("{}, {}", masked, step.masked);
     }
@@ -156,7 +157,9 @@ Sheet explain(const ir::Function& function, const runtime::NativeTarget& named,
   const Traffic traffic = estimate::traffic_of(dataflow, *work, launch->signature, launch->words);
   const auto [arithmetic, operations] = main_arithmetic(*work);
   const char* doubt =
-      work->is_guessed ? "; a guess, since its loops or branches depend on what the arrays hold" : "";
+      work->is_guessed
+          ? "; a guess, since its loops or branches depend on what the arrays hold, or run very long"
+          : "";
   sheet.facts.emplace_back("Arithmetic",
                            format("{} in {}{}", in_units(operations, "OP"), arithmetic.name(), doubt));
   sheet.facts.emplace_back("Traffic",

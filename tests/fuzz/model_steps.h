@@ -19,7 +19,10 @@ class ModelSteps : public PipelineSteps {
         return bit_fields({16 << below(3), 32 << below(3)}, pick(std::array{Scalar::F16, Scalar::BF16}),
                           integer(0), 1);
       case 3:
-      case 4: return with_residual(pipelined_mma(), counters_[0], kernel_.grid[0]);
+      case 4: {
+        const Value total = pipelined_mma();
+        return with_residual(total, counters_[0], kernel_.grid[0]);
+      }
       case 5: return scaled_products();
       default: return persistent_matmul();
     }

@@ -113,6 +113,33 @@ def test_fp8_operands_are_not_called_f32(explain):
     assert "operands are f32" not in text
 
 
+def test_an_fp8_operand_that_is_stored_across_k_is_named(explain):
+    a, b, c = matmul_arguments(4096, 4096, 4096, ml_dtypes.float8_e4m3fn)
+    assert "store its array with K as the contiguous axis" in explain(
+        kernels.matmul, (32, 32), a, b, c, 128, 128, 128
+    )
+    assert "contiguous axis" not in explain(kernels.matmul, (32, 32), a, b.T, c, 128, 128, 128)
+
+
+def test_a_stride_costs_the_sectors_that_it_touches(explain):
+    dense, strided = np.zeros(2**23, F32), np.zeros(2**27, F32)[::16]
+    text = explain(kernels.vector_add, (2**13,), strided, dense, dense.copy(), 1024)
+    assert estimate_in(text)[0] == pytest.approx(2**23 * (32 + 4 + 4) / 3e12, 0.4)
+    assert "moves 4 bytes at a time" in advice_in(text)[0]
+
+
+@ct.kernel
+def copy_even_tiles(x, out):
+    if ct.bid(0) % 2 == 0:
+        ct.store(out, (ct.bid(0),), ct.load(x, (ct.bid(0),), (256,)))
+
+
+@pytest.mark.parametrize("blocks", [1026, 4096, 4098])
+def test_the_sample_of_blocks_has_even_and_odd_ones(explain, blocks):
+    text = explain(copy_even_tiles, (blocks,), np.zeros(blocks * 256, F32), np.zeros(blocks * 256, F32))
+    assert float(re.search(r"Traffic (\S+) MB", text)[1]) == pytest.approx(blocks * 1024 / 1e6, 0.02)
+
+
 @ct.kernel
 def copy_from(x, out, start: int):
     ct.store(out, (0,), ct.gather(x, start + ct.arange(1024, dtype=ct.int32)))

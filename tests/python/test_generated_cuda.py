@@ -189,13 +189,13 @@ def test_other_mma_kernels_are_pipelined_too(compile_ptx):
             F16,
             "misaligned dense dense",
             (64, 64, 64),
-            "load is not started ahead, because its rows are not known to be contiguous and aligned",
+            "load is not started ahead, because .*: its array is not aligned to 16 bytes",
         ),
         (
             F16,
             "dense strided dense",
             (64, 64, 64),
-            "load is not started ahead, because its rows are not known to be contiguous",
+            "load is not started ahead, because no axis of its tile is known to be contiguous",
         ),
         (
             F16,

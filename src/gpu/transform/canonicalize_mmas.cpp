@@ -96,6 +96,18 @@ bool has_b_across_k(const KernelAnalysis& kernel, const Op& mma) {
   return b && is_load(*b) && !is_readable_as_loaded(kernel, mma, 1);
 }
 
+/// Threads must then move each element of it.
+void note_operands_across_k(const KernelAnalysis& kernel, PassContext& context, const Op& mma) {
+  for (const size_t i : {0, 1})
+    if (const Op* load = kernel.maker_of(mma.operands[i]);
+        load && is_load(*load) && !is_readable_as_loaded(kernel, mma, i))
+      context.minor_notes.push_back(
+          {load->location,
+           "the threads transpose this operand of the MMA",
+           {"wgmma reads only 16-bit operands across K", "store its array with K as the contiguous axis"},
+           Waste::Transposition});
+}
+
 bool canonicalize(const KernelAnalysis& kernel, const Target& target, const Op& mma,
                   transform::Rewriter& out) {
   const Scalar given = out.type(mma.result()).scalar(),
@@ -140,6 +152,7 @@ void canonicalize_mmas(ir::Function& kernel, PassContext& context) {
   const ir::Function original = kernel;
   const KernelAnalysis analysis(original);
   transform::rewrite(kernel, original, [&](const Op& op, transform::Rewriter& out) {
+    if (is_mma(op) && context.target.has_wgmma) note_operands_across_k(analysis, context, op);
     return is_mma(op) && canonicalize(analysis, context.target, op, out);
   });
   transform::simplify(kernel);

@@ -12,7 +12,8 @@ bool is_from_misaligned_array(const KernelAnalysis& kernel, Value pointers) {
 }
 
 Obstacle misaligned_array() {
-  return {"its array is not aligned to 16 bytes", "pass an array that starts at a multiple of 16 bytes"};
+  return {"its array is not aligned to 16 bytes, or is empty",
+          "pass an array that starts at a multiple of 16 bytes"};
 }
 
 Obstacle misaligned_runs(const KernelAnalysis& kernel, const Op& access, int64_t vector) {
@@ -33,7 +34,8 @@ Obstacle misaligned_runs(const KernelAnalysis& kernel, const Op& access, int64_t
 Obstacle misaligned_start(const KernelAnalysis& kernel, const analysis::View& view) {
   if (is_from_misaligned_array(kernel, view.base)) return misaligned_array();
   return {"it may start anywhere in its array",
-          "if its first index is a multiple of 16 bytes, say so with `assume_divisible_by`"};
+          fmt::format("if it starts at a multiple of {} elements, say so with `assume_divisible_by`",
+                      kVectorBytes / ir::byte_size(view.scalar))};
 }
 
 std::optional<Obstacle> why_narrower_than(int64_t bytes, const KernelAnalysis& kernel, const Op& access) {

@@ -170,12 +170,12 @@ class Skewer {
     return result;
   }
 
-  /// The first operation to read `value`, or the loop's last.
-  const Op* first_reader(Value value) const {
+  /// The first operation of the loop that needs `value`, or else its last.
+  const Op* first_wait_for(Value value) const {
     const Op* first = &loop_.body().ops.back() - 1;
     for (const Op* user : dataflow_.users(value))
       first = std::min(first, user->family() == ir::Family::Rearrange
-                                  ? first_reader(user->result())
+                                  ? first_wait_for(user->result())
                                   : dataflow_.ancestor_in(&loop_.body(), *user));
     return first;
   }
@@ -183,7 +183,7 @@ class Skewer {
   /// The GPU counts the loads that are in flight, so reading an old one would wait for the new ones too.
   const Op& last_before_loads() const {
     const Op* last = loads_.back();
-    for (const Op* load : loads_) last = std::max(last, first_reader(load->result()));
+    for (const Op* load : loads_) last = std::max(last, first_wait_for(load->result()));
     return *last;
   }
 
