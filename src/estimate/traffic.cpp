@@ -10,7 +10,7 @@ Traffic traffic_of(const analysis::Dataflow& dataflow, const Work& work, const i
   const analysis::MemoryEffects effects(dataflow.function());
   std::map<std::pair<std::set<size_t>, ir::Family>, std::pair<double, std::vector<ir::Value>>> by_array;
   for (const auto& [result, elements] : work.accesses) {
-    const Op& access = *dataflow.definition(result);
+    const ir::Op& access = *dataflow.definition(result);
     const ir::Value location = analysis::accessed_location(access);
     auto& [bytes, accesses] = by_array[{effects.origins(location), access.family()}];
     accesses.push_back(result);

@@ -12,7 +12,7 @@ class Account final : public codegen::Inspector {
   Account(const codegen::Target& target, Sheet& sheet) : target_(target), sheet_(sheet) {}
 
   // gpu_account.cpp
-  void on_gpu_kernel(codegen::GpuKernelStages kernel) override;
+  void on_gpu_kernel(codegen::GpuKernelStages stages) override;
   // account.cpp
   void on_cpu_kernel(const ir::Function& function) override;
   void on_cpu_access(const ir::Op& access, int64_t run, bool is_in_place) override;

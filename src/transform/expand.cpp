@@ -95,21 +95,20 @@ void expand_insertion(const Op& op, Rewriter& out) {
   out.select(inside, everywhere, op.operands[1]);
 }
 
-/// An operand times its scale has few enough bits to be exact in f32.
+/// An operand times its scale has few enough bits to be exact in f32. Floats of a byte have at most four
+/// significant bits, so bf16 holds the product of two, and suits tensor cores.
 void expand_scaled_mma(const Op& op, Rewriter& out) {
+  const bool has_bytes = std::ranges::all_of(
+      std::array{0, 1, 3, 4}, [&](size_t i) { return out.type(op.operands[i]).element.bytes() == 1; });
+  const Scalar wide = has_bytes ? Scalar::BF16 : Scalar::F32;
   std::vector<Value> operands(op.operands.begin(), op.operands.begin() + 3);
   for (const size_t i : {0, 1}) {
     const ir::Shape shape = out.type(operands[i]).shape;
     const size_t k_axis = shape.size() - 1 - i;
-    const Value scale = out.convert(Opcode::FToF, op.operands[3 + i], Scalar::F32);
-    operands[i] = out.binary(Opcode::MulF, out.convert(Opcode::FToF, operands[i], Scalar::F32),
-                             repeat(out, scale, k_axis, 1, shape[k_axis] / out.type(scale).shape[k_axis]));
+    const Value scale = out.convert(Opcode::FToF, op.operands[3 + i], wide);
+    const Value scales = repeat(out, scale, k_axis, 1, shape[k_axis] / out.type(scale).shape[k_axis]);
+    operands[i] = out.binary(Opcode::MulF, out.convert(Opcode::FToF, operands[i], wide), scales);
   }
-  // Floats of a byte have at most four significant bits, so bf16 holds the product of two, and suits tensor
-  // cores.
-  if (std::ranges::all_of(std::array{0, 1, 3, 4},
-                          [&](size_t i) { return out.type(op.operands[i]).element.bytes() == 1; }))
-    for (const size_t i : {0, 1}) operands[i] = out.convert(Opcode::FToF, operands[i], Scalar::BF16);
   out.add(Opcode::MmaF, operands);
 }
 

@@ -134,7 +134,7 @@ std::optional<Fragment> convert_bit_fields(Context& context, const Op& op) {
   }
 
   ThreadBuilder& out = context.out;
-  const Fragment result = declare_fragment(out, "fields", {to}, layout, true);
+  Fragment result = declare_fragment(out, "fields", {to}, layout, true);
   for (size_t word = 0; word < fields.size() / 2; ++word) {
     int64_t bytes = 0, mask = 0, flipped = 0, factors = 0, addends = 0;
     for (const int half : {0, 1}) {

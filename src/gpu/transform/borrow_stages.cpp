@@ -71,7 +71,8 @@ class Borrower {
     ir::Type piece = kernel_.type(load.result());
     const size_t axis = piece.rank() - 1;
     const int64_t pieces = ceil_div(bytes_of(piece), bytes_of(kernel_.type(buffer)));
-    if (pieces > 1 && (pieces > kMostPieces || (piece.shape[axis] /= pieces) < kNarrowestPiece)) return;
+    if (pieces > 1 && (pieces > kMostPieces || piece.shape[axis] / pieces < kNarrowestPiece)) return;
+    piece.shape[axis] /= pieces;
     const ir::Type shared =
         ir::Type::shared(piece.element, piece.shape, offsets_along(piece, access->order[0]));
     const std::optional<Box> box = largest_box(shared, *access);
