@@ -15,7 +15,7 @@ FUZZ_RUNS := cpu/0/60 cpu/500000/30 cpu/900000/8 $(FUZZ_REGRESSIONS:%=cpu/%/1) \
   opencl/0/8 opencl-plain/0/30 $(patsubst %,opencl-%/1000000/6,warps sm_89 gfx942 gfx1100) \
   simulated-sm_90a/0/100 simulated-sm_90a/1000000/45 simulated-sm_90a/2000000/30 simulated-sm_80/1000000/15 simulated-sm_75/1000000/15 \
   $(patsubst %,%/0/6,sm_75 gfx90a gfx942 gfx1100) sm_90a/1000000/20
-FUZZ_SUBJECTS ?= bytecode text bundle compiler
+FUZZ_SUBJECTS ?= bytecode text ttir bundle compiler
 FUZZ_SECONDS ?= 1200
 FUZZ_FLAGS := -O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS -fno-sanitize-recover=all \
   -fsanitize=address,undefined,fuzzer-no-link

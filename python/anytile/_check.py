@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from anytile import _core
 
@@ -27,6 +27,8 @@ def check(
 ) -> _core.Report:
     """Launch on the check backend, and return all the findings instead of raising the first.
 
+    Tensors may be on PyTorch's meta device. Their values are then unknown, and no array is written.
+
     backend: another one to compare with check. The launch is checked on a copy of its arrays, and if that
         finds nothing it runs on this backend, whose results must keep to the numerical contract.
     blocks: only these are checked: "first", "last", "edges", a block such as 3 or (3, 1), or a list of them.
@@ -35,12 +37,15 @@ def check(
     show: lines, as "file.py:12", whose tiles the report shows for the first block that is checked.
     ignore: kinds of finding, such as "race", and lines.
     """
+    if backend == "check":
+        args = _without_meta_tensors(args, {})
     launch = functools.partial(_core.launch, stream, grid, kernel, args)
-    is_nvidia = backend == "nvidia"  # Its launches bypass anytile's runtime.
+    is_rival = backend in ("nvidia", "triton")  # Their launches bypass anytile's runtime.
     return _core.check_launches(
-        lambda: launch(backend="check" if is_nvidia else backend),
+        lambda: launch(backend="check" if is_rival else backend),
         _options(blocks, nan, unwritten, show, ignore),
-        (lambda: launch(backend=backend)) if is_nvidia else None,
+        backend,
+        (lambda: launch(backend=backend)) if is_rival else None,
     )
 
 
@@ -63,6 +68,29 @@ def replay(
 ) -> _core.Report:
     """What anytile.check gives for a saved launch."""
     return _core.replay(file, _options(blocks, nan, unwritten, show, ignore), backend)
+
+
+class _ArrayWithoutMemory:
+    """A meta tensor's layout, at an address of its own."""
+
+    def __init__(self, tensor: Any, storages: dict[object, int]) -> None:
+        start = storages.setdefault(tensor.untyped_storage(), len(storages) + 1) << 48
+        self.dtype, self._address = tensor.dtype, start + tensor.storage_offset() * tensor.element_size()
+        self._anytile_layout = (
+            str(self.dtype).removeprefix("torch."),
+            self._address,
+            tensor.shape,
+            tensor.stride(),
+        )
+
+    def data_ptr(self) -> int:
+        return int(self._address)
+
+
+def _without_meta_tensors(value: Any, storages: dict[object, int]) -> Any:
+    if type(value) in (tuple, list):
+        return type(value)(_without_meta_tensors(member, storages) for member in value)
+    return _ArrayWithoutMemory(value, storages) if getattr(value, "is_meta", False) else value
 
 
 def _options(blocks: Blocks, nan: bool, unwritten: bool, show: Names, ignore: Names) -> _core.CheckOptions:

@@ -35,7 +35,10 @@ Description = tuple[str, Any]
 
 def function_of(kernel: Any) -> Any:
     if not isinstance(kernel, ct.kernel):
-        raise Error(f"the kernel is a {type(kernel).__name__}; pass a function decorated with @ct.kernel")
+        raise Error(
+            f"the kernel is a {type(kernel).__name__}; pass a function decorated with @ct.kernel "
+            "or @triton.jit"
+        )
     return kernel._annotated_function.pyfunc
 
 
@@ -43,7 +46,7 @@ def make_dispatcher(kernel: Any) -> Dispatcher:
     name = function_of(kernel).__name__
     function = kernel._annotated_function
     parameters = zip(function.pysig.parameters, function.parameter_annotations, strict=True)
-    return Dispatcher(name, [_annotation(*parameter) for parameter in parameters])
+    return Dispatcher(name, kernel, [_annotation(*parameter) for parameter in parameters])
 
 
 def export_bytecode(kernel: Any, arguments: list[Description]) -> bytes:
@@ -76,7 +79,7 @@ def _remember_sources_without_files() -> None:
             remember_source(name, "".join(entry[2]))
 
 
-def launch_with_nvidia(stream: Any, grid: Any, kernel: Any, args: Any) -> None:
+def launch_without_anytile(stream: Any, grid: Any, kernel: Any, args: Any) -> None:
     _cext.launch(0 if stream is None else stream, tuple(grid), kernel, tuple(args))
 
 
@@ -103,7 +106,7 @@ def route_through_anytile(capability: tuple[int, int] | None) -> None:
 
 
 def _constraints_of(kernel: Any, args: tuple[Any, ...], _convention: object) -> list[Any]:
-    return [_constraint(argument) for argument in make_dispatcher(kernel).describe(args)]
+    return [_constraint(argument) for argument in make_dispatcher(kernel).describe(kernel, args)]
 
 
 def _refuse_to_run_tileiras(*_: object, **__: object) -> None:

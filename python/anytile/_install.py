@@ -20,6 +20,7 @@ _is_installed = False
 def install() -> None:
     """Route cuda.tile.launch and cuda.tile.tune through anytile, here and in Python subprocesses.
 
+    Triton's launches follow if there is no GPU, or ANYTILE_BACKEND names a backend.
     With no GPU, the CPU also stands in for PyTorch's "cuda" device.
     """
     paths = os.environ.get("PYTHONPATH", "").split(os.pathsep)
@@ -56,7 +57,12 @@ def _patch_on_import(*, announce: bool) -> None:
         if capability := _claimed_capability():
             _stand_in.internals.claim_capability(capability)
 
-    for name, patch in {"cuda.tile": patch_cutile, "torch": patch_torch}.items():
+    def patch_triton() -> None:
+        from anytile import _triton
+
+        _triton.route_through_anytile()
+
+    for name, patch in {"cuda.tile": patch_cutile, "torch": patch_torch, "triton": patch_triton}.items():
         if name in sys.modules:
             patch()
         else:

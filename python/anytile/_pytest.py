@@ -14,7 +14,9 @@ from anytile._install import install
 def pytest_addoption(parser: Any) -> None:
     group = parser.getgroup("anytile")
     group.addoption(
-        "--anytile-check", action="store_true", help="run cuTile kernels on anytile's check backend"
+        "--anytile-check",
+        action="store_true",
+        help="run cuTile and Triton kernels on anytile's check backend",
     )
     group.addoption(
         "--anytile-check-with",

@@ -173,12 +173,14 @@ void Arguments::add_array(const Annotation& annotation, Kind kind, Array& array,
       else if ((is_stride ? first->strides : first->extents)[axis] != number)
         fail("is a list of arrays that differ along axis {}, which is annotated as static", axis);
     }
-  append_array({parameter_->name,
-                array.dtype->scalar,
-                array.address,
-                {array.extents.data(), array.rank},
-                {array.strides.data(), array.rank},
-                array.device});
+  const ArrayArgument argument{parameter_->name,
+                               array.dtype->scalar,
+                               array.address,
+                               {array.extents.data(), array.rank},
+                               {array.strides.data(), array.rank},
+                               array.device};
+  if (annotation.is_pointer) return append_pointer(argument);
+  append_array(argument);
 }
 
 bool Arguments::is_fixed(const Item& array, size_t axis, bool is_stride) const {
@@ -191,7 +193,7 @@ bool Arguments::is_fixed(const Item& array, size_t axis, bool is_stride) const {
 std::vector<size_t> Arguments::fixed_words() const {
   std::vector<size_t> fixed;
   for (const Item& item : items_) {
-    if (item.kind != Kind::Array) continue;
+    if (item.kind != Kind::Array || item.annotation->is_pointer) continue;
     const ir::ArrayParameter& array = signature().arrays[item.array];
     for (size_t i = 0; i < 2 * array.rank; ++i)
       if (is_fixed(item, i % array.rank, i >= array.rank)) fixed.push_back(array.pointer + 1 + i);
@@ -251,7 +253,9 @@ void Arguments::prepare_writes(const analysis::MemoryEffects& effects) const {
     if (arrays_[i].is_read_only)
       fail("argument '{}' is read-only, but the kernel stores to it; pass a writable array",
            signature().arrays[i].name);
-    announce_write(arrays_[i].object);
+    // Triton's launches leave a tensor's version alone, and its libraries overwrite saved tensors in reliance
+    // on that.
+    (signature().arrays[i].shape ? require_declared_write : announce_write)(arrays_[i].object);
   }
 }
 

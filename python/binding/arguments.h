@@ -13,6 +13,7 @@ struct Annotation {
   std::string name;
   bool is_constant = false;
   bool is_64_bit = false;
+  bool is_pointer = false;          ///< The kernel takes an array without its extents and strides.
   std::vector<int> static_extents;  ///< Axes whose values are compiled in.
   std::vector<int> static_strides;
   std::optional<std::vector<Annotation>> members;  ///< Of a tuple.
@@ -22,7 +23,7 @@ struct Annotation {
 /// The Python number that a NumPy scalar stands for; any other object as it is.
 nb::object plain_number(nb::handle value);
 
-/// Checks and flattens the Python arguments of a cuTile kernel.
+/// Checks and flattens the Python arguments of a kernel.
 class Arguments : public runtime::FlatArguments {
  public:
   Arguments(const std::vector<Annotation>& parameters, nb::handle values, LaunchStream& stream);

@@ -247,6 +247,23 @@ Array read_cuda_interface(nb::handle object, LaunchStream& stream) try {
   fail("has a __cuda_array_interface__ whose data, shape or strides are not integers");
 }
 
+/// What `anytile.check` puts in the place of a tensor on PyTorch's meta device.
+std::optional<Array> read_without_memory(nb::handle object) {
+  const nb::object layout = nb::getattr(object, "_anytile_layout", nb::none());
+  if (layout.is_none()) return std::nullopt;
+  Array array;
+  const auto dtype = nb::cast<std::string>(layout[0]);
+  array.dtype = std::ranges::find(kDtypes, dtype == "bool" ? "bool_" : dtype, &Dtype::name);
+  if (array.dtype == kDtypes.end()) refuse_dtype(object);
+  array.address = nb::cast<uint64_t>(layout[1]) | ir::ArrayLayout::kNoMemory;
+  set_rank(array, static_cast<int>(nb::len(nb::object(layout[2]))));
+  for (size_t axis = 0; axis < array.rank; ++axis) {
+    array.extents[axis] = nb::cast<int64_t>(layout[2][axis]);
+    array.strides[axis] = nb::cast<int64_t>(layout[3][axis]);
+  }
+  return array;
+}
+
 std::optional<Array> read_by_protocol(nb::handle object, LaunchStream& stream) {
   static const nb::handle numpy_attribute = name("__array_struct__");
   // Asking the type for the exchange API is slow when it has none, so the last NumPy type is remembered.
@@ -259,7 +276,7 @@ std::optional<Array> read_by_protocol(nb::handle object, LaunchStream& stream) {
     if (array.device.gpu) stream.follow_library_of(object, *array.device.gpu);
     return array;
   }
-  if (!is_array(object)) return std::nullopt;
+  if (!is_array(object)) return read_without_memory(object);
   if (!nb::hasattr(object, "__dlpack__")) return read_cuda_interface(object, stream);
   if (!nb::hasattr(object.type(), numpy_attribute)) return read_dlpack(object, stream);
   if (nb::hasattr(object.type(), "mask") && nb::hasattr(object.type(), "filled")) refuse_mask();
@@ -287,7 +304,8 @@ std::optional<Array> read_array(nb::handle object, LaunchStream& stream) try {
   std::optional<Array> array = read_by_protocol(object, stream);
   if (!array) return array;
   array->object = object;
-  if (extension_device_is_host) stream.require_one_device(array->is_on_stand_in);
+  if (extension_device_is_host && !(array->address & ir::ArrayLayout::kNoMemory))
+    stream.require_one_device(array->is_on_stand_in);
   return array;
 } catch (const nb::python_error& error) {
   if (!error.matches(PyExc_Exception)) throw;

@@ -54,14 +54,15 @@ void bind_checking(nb::module_& module) {
 
   module.def(
       "check_launches",
-      [](const std::function<void()>& launches, const CheckOptions& options,
-         const std::optional<std::function<void()>>& nvidia) {
+      [](const std::function<void()>& launches, const CheckOptions& options, const std::string& rival,
+         const std::optional<std::function<void()>>& launch_on_rival) {
         runtime::Inquiry inquiry(options);
-        inquiry.nvidia = nvidia.value_or(nullptr);
+        inquiry.rival = rival;
+        inquiry.launch_on_rival = launch_on_rival.value_or(nullptr);
         launches();
         return std::move(inquiry.report);
       },
-      "launches"_a, "options"_a, "nvidia"_a.none(), nb::call_guard<ActiveCall>());
+      "launches"_a, "options"_a, "rival"_a, "launch_on_rival"_a.none(), nb::call_guard<ActiveCall>());
   module.def("save_launch", &save_launch, "launch"_a, "file"_a, nb::call_guard<ActiveCall>(),
              nb::sig("def save_launch(launch: collections.abc.Callable[[], None], file: str | "
                      "os.PathLike[str]) -> None"));

@@ -7,21 +7,16 @@
 #include "binding/calls.h"
 #include "binding/pytorch.h"
 #include "binding/stored_arguments.h"
-#include "frontend/bytecode/reader.h"
 #include "platform/gpu/stream.h"
 #include "runtime/bundle/kernel_variants.h"
 #include "runtime/launch/specialise.h"
 #include "runtime/tune/ranking.h"
 #include "support/support.h"
-#include "transform/passes.h"
 
 namespace anytile::python {
 namespace {
 
-nb::object front_end(const char* function) {
-  nb::module_::import_("cuda.tile");  // First, because anytile.install() has that import load the adapter.
-  return nb::module_::import_("anytile._cutile").attr(function);
-}
+std::span<const nb::handle> just(const nb::handle& values) { return {&values, 1}; }
 
 bool is_sequence(nb::handle object) { return PyTuple_Check(object.ptr()) || PyList_Check(object.ptr()); }
 
@@ -62,11 +57,19 @@ nb::tuple read_values(nb::handle values) {
   return nb::tuple(values);
 }
 
+/// A backend that works on copies of the arrays, or knows of no other memory, cannot follow a raw address.
+void require_reachable_addresses(const ir::Function& function, Backend backend, runtime::Place arrays) {
+  const Backend own = runtime::device_of(arrays).backend();
+  if (backend != own && has_raw_addresses(function))
+    fail("kernel '{}' makes pointers from integers, which the {} backend cannot follow; use {}",
+         function.name, runtime::name_of(backend), runtime::name_of(own));
+}
+
 nb::object dispatcher_of(nb::handle kernel) {
   static const nb::handle attribute = PyUnicode_InternFromString("_anytile_dispatcher");
   nb::object dispatcher = nb::getattr(kernel, attribute, nb::none());
   if (!nb::isinstance<Dispatcher>(dispatcher)) {
-    dispatcher = front_end("make_dispatcher")(kernel);
+    dispatcher = adapter_function(language_of(kernel), "make_dispatcher")(kernel);
     nb::setattr(kernel, attribute, dispatcher);
   }
   return dispatcher;
@@ -75,7 +78,7 @@ nb::object dispatcher_of(nb::handle kernel) {
 void launch_stored(nb::handle stream, nb::handle grid, const StoredKernel& kernel, nb::handle values,
                    nb::handle backend) {
   const ir::Grid blocks = read_grid(grid);
-  LaunchStream queue(stream, {&values, 1});
+  LaunchStream queue(stream, just(values));
   const StoredArguments arguments(read_values(values), queue);
   const runtime::Destination destination = destination_for(backend, arguments.place(), queue);
   for (const size_t number : (*kernel).written(arguments.erased())) arguments.announce_write_to(number);
@@ -99,21 +102,9 @@ runtime::Destination destination_for(nb::handle backend_name, runtime::Place arr
   return {backend, gpu, arrays.gpu ? stream.on(*arrays.gpu) : stream.given().value_or(nullptr)};
 }
 
-ir::Function Dispatcher::export_function(nb::handle kernel, const Arguments& arguments) const {
-  const auto exported = nb::cast<nb::bytes>(front_end("export_bytecode")(kernel, arguments.describe()));
-  ir::Function function = std::move(bytecode::read({exported.c_str(), exported.size()}).at(0));
-  if (function.body.arguments.size() != arguments.parameter_count())
-    fail(
-        "cuda-tile gave kernel '{}' {} parameters where anytile expects {}; install a version that anytile "
-        "supports",
-        name_, function.body.arguments.size(), arguments.parameter_count());
-  if (arguments.has_negative_stride()) transform::forget_lower_bounds(function);
-  return function;
-}
-
 runtime::Candidate Dispatcher::candidate_for(nb::handle kernel, nb::handle grid,
                                              const Arguments& arguments) const {
-  return {export_function(kernel, arguments),
+  return {export_function(language_, kernel, arguments),
           read_grid(grid),
           arguments.signature(),
           {arguments.words().begin(), arguments.words().end()},
@@ -126,11 +117,14 @@ const runtime::CompiledKernel& Dispatcher::find_or_compile(nb::handle kernel, co
   std::string key = runtime::kernel_key(destination, choices);
   key += arguments.key();
   runtime::add_traits_to_key(key, arguments);
+  key += arguments.place().gpu ? 'g' : 'h';
   if (const runtime::CompiledKernel* found = compiled_.find(key)) return *found;
 
   // This compiles outside the entry's lock, which could deadlock with the GIL, or be held for good in a
   // forked child. If two threads race, the first to finish wins.
-  ir::Function function = export_function(kernel, arguments);
+  ir::Function function = export_function(language_, kernel, arguments);
+  if (language_ == Language::Triton)
+    require_reachable_addresses(function, destination.backend, arguments.place());
   std::unique_ptr<runtime::CompiledKernel> compiled;
   {
     const Unlocked unlocked;
@@ -139,8 +133,9 @@ const runtime::CompiledKernel& Dispatcher::find_or_compile(nb::handle kernel, co
   return compiled_.find_or_make(key, [&] { return std::move(compiled); });
 }
 
-nb::tuple Dispatcher::one_for_each_parameter(nb::handle values) const {
+nb::tuple Dispatcher::one_for_each_parameter(nb::handle kernel, nb::handle values) const {
   nb::tuple tuple = read_values(values);
+  if (language_ == Language::Triton) tuple = nb::tuple(adapter_function(language_, "bind")(kernel, values));
   if (tuple.size() != parameters_.size()) {
     std::vector<std::string_view> names;
     for (const Annotation& parameter : parameters_) names.push_back(parameter.name);
@@ -151,10 +146,10 @@ nb::tuple Dispatcher::one_for_each_parameter(nb::handle values) const {
 }
 
 Bundle Dispatcher::specialise(nb::handle kernel, nb::handle values) const {
-  const nb::tuple tuple = one_for_each_parameter(values);
-  LaunchStream queue(nb::none(), {&values, 1});
+  const nb::tuple tuple = one_for_each_parameter(kernel, values);
+  LaunchStream queue(nb::none(), just(tuple));
   const Arguments arguments(parameters_, tuple, queue);
-  runtime::Variant variant{export_function(kernel, arguments),
+  runtime::Variant variant{export_function(language_, kernel, arguments),
                            runtime::examples_of(arguments.signature(), arguments.traits()),
                            {},
                            arguments.unsigned_parameters()};
@@ -163,18 +158,18 @@ Bundle Dispatcher::specialise(nb::handle kernel, nb::handle values) const {
   return Bundle({{std::move(variant)}});
 }
 
-nb::list Dispatcher::describe(nb::handle values) const {
-  const nb::tuple tuple = one_for_each_parameter(values);
-  LaunchStream queue(nb::none(), {&values, 1});
+nb::list Dispatcher::describe(nb::handle kernel, nb::handle values) const {
+  const nb::tuple tuple = one_for_each_parameter(kernel, values);
+  LaunchStream queue(nb::none(), just(tuple));
   return Arguments(parameters_, tuple, queue).describe();
 }
 
 template <typename Run>
 void Dispatcher::with_compiled(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values,
                                nb::handle backend_name, const Choices& choices, const Run& run) {
-  const nb::tuple tuple = one_for_each_parameter(values);
+  const nb::tuple tuple = one_for_each_parameter(kernel, values);
   const ir::Grid blocks = read_grid(grid);
-  LaunchStream queue(stream, {&values, 1});
+  LaunchStream queue(stream, just(tuple));
   const Arguments arguments(parameters_, tuple, queue);
   const runtime::Destination to = destination_for(backend_name, arguments.place(), queue);
 
@@ -222,7 +217,7 @@ std::vector<Trial> Dispatcher::tune(nb::handle stream, nb::handle kernel, const 
   std::vector<const runtime::Candidate*> candidates;
   runtime::Destination destination{Backend::Check};
   for (const auto& [grid, values] : launches) {
-    const nb::tuple tuple = one_for_each_parameter(values);
+    const nb::tuple tuple = one_for_each_parameter(kernel, values);
     auto& [kept, arguments, candidate] =
         configurations.emplace_back(Configuration{tuple, {parameters_, tuple, queue}});
     candidate = candidate_for(kernel, grid, arguments);
@@ -249,8 +244,8 @@ std::vector<Trial> Dispatcher::tune(nb::handle stream, nb::handle kernel, const 
 
 void Dispatcher::lend_launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values,
                              nb::handle backend_name, bool runs, const LaunchUser& use) const {
-  const nb::tuple tuple = one_for_each_parameter(values);
-  LaunchStream queue(stream, {&values, 1});
+  const nb::tuple tuple = one_for_each_parameter(kernel, values);
+  LaunchStream queue(stream, just(tuple));
   const Arguments arguments(parameters_, tuple, queue);
   const runtime::Destination destination = destination_for(backend_name, arguments.place(), queue);
   const runtime::Candidate candidate = candidate_for(kernel, grid, arguments);
@@ -265,22 +260,23 @@ void Dispatcher::lend_launch(nb::handle stream, nb::handle grid, nb::handle kern
 
 void launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values, nb::handle backend,
             const Choices& choices) {
-  require_not_followed("a launch", {&values, 1});
+  require_not_followed("a launch", just(values));
   if (nb::isinstance<StoredKernel>(kernel)) {
     if (choices != Choices{})
       fail("a stored kernel's code is made already; launch it without warps, stages and cluster");
     return launch_stored(stream, grid, nb::cast<const StoredKernel&>(kernel), values, backend);
   }
-  if (runtime::requested_backend(read_backend_name(backend)) == "nvidia") {
-    front_end("launch_with_nvidia")(stream, grid, kernel, values);
-    return;
-  }
-  nb::cast<Dispatcher&>(dispatcher_of(kernel)).launch(stream, grid, kernel, values, backend, choices);
+  const nb::object owned = dispatcher_of(kernel);
+  auto& dispatcher = nb::cast<Dispatcher&>(owned);
+  if (runtime::requested_backend(read_backend_name(backend)) == own_backend(dispatcher.language()))
+    adapter_function(dispatcher.language(), "launch_without_anytile")(stream, grid, kernel, values);
+  else
+    dispatcher.launch(stream, grid, kernel, values, backend, choices);
 }
 
 double time_launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values, double seconds,
                    bool flushes_l2) {
-  require_not_followed("a launch", {&values, 1});
+  require_not_followed("a launch", just(values));
   return nb::cast<Dispatcher&>(dispatcher_of(kernel))
       .time(stream, grid, kernel, values, {seconds, flushes_l2});
 }
@@ -292,7 +288,7 @@ std::vector<Trial> tune(nb::handle stream, nb::handle kernel, const Launches& la
 
 void lend_launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values, nb::handle backend,
                  bool runs, const LaunchUser& use) {
-  if (runs) require_not_followed("a launch", {&values, 1});
+  if (runs) require_not_followed("a launch", just(values));
   nb::cast<Dispatcher&>(dispatcher_of(kernel)).lend_launch(stream, grid, kernel, values, backend, runs, use);
 }
 
@@ -301,7 +297,7 @@ Bundle specialise(nb::handle kernel, nb::handle values) {
 }
 
 Code prepare(const StoredKernel& kernel, nb::handle values, nb::handle backend) {
-  LaunchStream queue(nb::none(), {&values, 1});
+  LaunchStream queue(nb::none(), just(values));
   const StoredArguments arguments(read_values(values), queue);
   const runtime::Destination destination = destination_for(backend, arguments.place(), queue);
   const Unlocked unlocked;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "anytile/bundle.h"
-#include "binding/arguments.h"
+#include "binding/front_ends.h"
 #include "runtime/cache/kernel_cache.h"
 #include "runtime/tune/timing.h"
 #include "runtime/tune/tuning.h"
@@ -13,11 +13,11 @@ using Launches = std::vector<std::pair<nb::object, nb::object>>;
 
 using LaunchUser = std::function<void(const runtime::Candidate&, const runtime::Destination&)>;
 
-/// The compiled specialisations of one cuTile kernel. The kernel object owns it, as an attribute.
+/// The compiled specialisations of one Python kernel. The kernel object owns it, as an attribute.
 class Dispatcher {
  public:
-  Dispatcher(std::string name, std::vector<Annotation> parameters)
-      : name_(std::move(name)), parameters_(std::move(parameters)) {}
+  Dispatcher(std::string name, nb::handle kernel, std::vector<Annotation> parameters)
+      : name_(std::move(name)), language_(language_of(kernel)), parameters_(std::move(parameters)) {}
 
   Dispatcher(const Dispatcher&) = delete;
   Dispatcher& operator=(const Dispatcher&) = delete;
@@ -35,21 +35,23 @@ class Dispatcher {
   Bundle specialise(nb::handle kernel, nb::handle values) const;
 
   /// What the front end would be told of these arguments.
-  nb::list describe(nb::handle values) const;
+  nb::list describe(nb::handle kernel, nb::handle values) const;
+
+  Language language() const { return language_; }
 
  private:
   /// Calls `run(compiled, launch, destination)` without the GIL.
   template <typename Run>
   void with_compiled(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values,
                      nb::handle backend_name, const Choices& choices, const Run& run);
-  nb::tuple one_for_each_parameter(nb::handle values) const;
-  ir::Function export_function(nb::handle kernel, const Arguments& arguments) const;
+  nb::tuple one_for_each_parameter(nb::handle kernel, nb::handle values) const;
   runtime::Candidate candidate_for(nb::handle kernel, nb::handle grid, const Arguments& arguments) const;
   const runtime::CompiledKernel& find_or_compile(nb::handle kernel, const Arguments& arguments,
                                                  const runtime::Destination& destination,
                                                  const Choices& choices);
 
   std::string name_;
+  Language language_;
   std::vector<Annotation> parameters_;
   runtime::KernelCache compiled_;
 };

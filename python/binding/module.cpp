@@ -182,14 +182,16 @@ NB_MODULE(_core, module) {
       .def_rw("name", &Annotation::name)
       .def_rw("is_constant", &Annotation::is_constant)
       .def_rw("is_64_bit", &Annotation::is_64_bit)
+      .def_rw("is_pointer", &Annotation::is_pointer)
       .def_rw("static_extents", &Annotation::static_extents)
       .def_rw("static_strides", &Annotation::static_strides)
       .def_rw("members", &Annotation::members)
       .def_rw("repeats", &Annotation::repeats);
   nb::class_<python::Dispatcher>(module, "Dispatcher")
-      .def(nb::init<std::string, std::vector<Annotation>>())
+      .def(nb::init<std::string, nb::handle, std::vector<Annotation>>())
       .def("describe", &python::Dispatcher::describe,
-           nb::sig("def describe(self, args: collections.abc.Sequence[object], /) -> list[tuple[str, "
+           nb::sig("def describe(self, kernel: object, args: collections.abc.Sequence[object], /) -> "
+                   "list[tuple[str, "
                    "typing.Any]]"));
 
   bind_bundles(module);
@@ -215,7 +217,7 @@ NB_MODULE(_core, module) {
       R"(Run a cuTile kernel on a grid of blocks. The first four arguments are those of cuda.tile.launch.
 
 stream may be None, for the current stream of the arrays' library. backend is "check", "cpu", "cuda",
-"hip", "opencl" or "nvidia"; by default it is ANYTILE_BACKEND, or else wherever the arrays are. warps, stages
+"hip", "opencl", "nvidia" or "triton"; by default it is ANYTILE_BACKEND, or else wherever the arrays are. warps, stages
 and cluster pin the compiler's choices on a GPU.)");
   module.def("synchronize", &runtime::synchronize, nb::call_guard<python::Unlocked>(),
              "Wait for all work on this thread's GPUs, or on every GPU in use if it has none.");

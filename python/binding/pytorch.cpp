@@ -110,10 +110,14 @@ thread_local const Operator* running_operator = nullptr;
 
 }  // namespace
 
+void require_declared_write(nb::handle array) {
+  if (running_operator) running_operator->require_may_write(array);
+}
+
 void announce_write(nb::handle array) {
   const Internals* const torch = internals();
   if (!torch) return;
-  if (running_operator) running_operator->require_may_write(array);
+  require_declared_write(array);
   if (PyType_IsSubtype(Py_TYPE(array.ptr()), reinterpret_cast<PyTypeObject*>(torch->tensor.ptr())))
     torch->increment_version(nb::make_tuple(array));
 }

@@ -8,6 +8,8 @@ namespace anytile::python {
 /// Before a launch writes to an array. It bumps a tensor's version, so that autograd notices the write. It
 /// throws if the array is an input of an operator that has not declared that it mutates it.
 void announce_write(nb::handle array);
+/// Throws if an operator is running that does not say that it writes to this array.
+void require_declared_write(nb::handle array);
 
 /// Before a call that is no operator. It throws if PyTorch is tracing the tensors among `values`, or has
 /// tangents for them.

@@ -28,7 +28,7 @@ class Access {
         tile_(block.values[analysis::accessed_tile(op)]),
         bits_(ir::bit_width(type_.scalar())),
         is_load_(op.family() == ir::Family::Read),
-        is_inside_(find_targets(context, block, op, targets)),
+        reach_(find_targets(context, block, op, targets)),
         targets_(targets) {}
 
   void run() {
@@ -41,9 +41,14 @@ class Access {
     if (order == Semantics::Acquire || order == Semantics::AcquireRelease)
       context_.races.acquire(block_.standing, keys);
     find_races();
-    if (block_.open_loops > 0) trace();
     if (op_.results.size() > 1) start_result();
-    is_load_ ? load() : is_store(op_) ? store() : update(keys);
+    if (reach_.unknown ||
+        std::ranges::any_of(targets_, [](const Target& target) { return target.array->is_unknown; })) {
+      leave_unknown();
+    } else {
+      if (block_.open_loops > 0) trace();
+      is_load_ ? load() : is_store(op_) ? store() : update(keys);
+    }
     if (op_.results.size() > 1) inherit_from_indices(context_, block_, op_, block_.values[op_.result()]);
     if (order == Semantics::Release || order == Semantics::AcquireRelease)
       context_.races.release(block_.standing, keys);
@@ -84,7 +89,7 @@ class Access {
 
   void report_race(const Target& target, const Races::Access& rival) {
     const std::string place = target.array->element_at(target.pointer),
-                      held = text_of(target.pointer.read(bits_));
+                      held = target.array->is_unknown ? "a value" : text_of(target.pointer.read(bits_));
     const ir::Shape element = coordinates(target);
     const std::string through = element.empty() ? "" : ", as " + name_element(element);
     const bool has_block_scope =
@@ -93,9 +98,12 @@ class Access {
     ir::walk(context_.function.body, [&](const Op& op) { has_atomics |= op.is_atomic(); });
     context_.findings.add(
         {Kind::Race, &op_, "race between blocks on " + target.array->describe(),
-         is_load_ ? fmt::format("this block {} {} from {}{}", verb_for(op_), held, place, through)
-                  : fmt::format("this block {} {} with {}{}", verb_for(op_), place,
-                                text_of(tile_.bits[target.element]), through),
+         is_load_
+             ? fmt::format("this block {} {} from {}{}", verb_for(op_), held, place, through)
+             : fmt::format("this block {} {} with {}{}", verb_for(op_), place,
+                           tile_.shadow(target.element).is_unknown() ? "a value"
+                                                                     : text_of(tile_.bits[target.element]),
+                           through),
          element, target.array->name,
          has_block_scope
              ? "an atomic of block scope does not guard against other blocks; give it device scope"
@@ -134,7 +142,7 @@ class Access {
       result = block_.values[fallback];
     else
       std::ranges::fill(result.bits, op_.code == Opcode::LoadView ? location.padding_bits() : 0);
-    if (is_load_ && !fallback && !location.padding && is_inside_) {
+    if (is_load_ && !fallback && !location.padding && reach_.is_inside) {
       size_t first = 0;
       while (first < targets_.size() && targets_[first].element == first) ++first;
       const ir::Value base = op_.code == Opcode::LoadView
@@ -145,6 +153,16 @@ class Access {
     }
     if (!result.shadows.empty())
       for (const Target& target : targets_) result.shadows[target.element] = Shadow();
+  }
+
+  void leave_unknown() {
+    if (op_.results.size() == 1) return;
+    Tile& result = block_.values[op_.result()];
+    if (reach_.unknown)
+      return result.shadows.assign(result.size(),
+                                   Shadow{.source = reach_.unknown->source, .taint = Taint::Unknown});
+    for (const Target& target : targets_)
+      result.own_shadow(target.element) = Shadow{.source = op_.result().id, .taint = Taint::Unknown};
   }
 
   void load() {
@@ -208,7 +226,7 @@ class Access {
   Tile& tile_;  ///< The tile that is loaded or stored.
   const int bits_;
   const bool is_load_;
-  const bool is_inside_;  ///< If not, that is reported, and the zeros that it loads are not.
+  const Reach reach_;
   const std::span<const Target> targets_;
 };
 

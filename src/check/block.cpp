@@ -7,6 +7,13 @@ namespace anytile::check {
 void report_taint(Context& context, const Block& block, const ir::Op& op, Use use, const Shadow& shadow,
                   const ir::Shape& element, const Array* array, std::optional<Pointer> pointer) {
   const ir::Op& source = *context.dataflow.definition({shadow.source});
+  if (shadow.is_unknown()) {
+    constexpr std::array kSubjects{
+        "", "addresses", "mask", "branch, and all after it,", "assertion", "loop, and all after it,"};
+    return context.findings.add_unchecked(fmt::format(
+        "the {} at {}, since the values loaded at {} are unknown", kSubjects[static_cast<size_t>(use)],
+        ir::to_string(op.location), ir::to_string(source.location)));
+  }
   if (shadow.taint == Taint::Drowned && !context.settings.options.nan)
     return context.findings.add_unchecked(fmt::format(
         "whether the unspecified padding at {} is finite, as it must be for adding an infinity to mask it",

@@ -71,6 +71,7 @@ enum class Use : uint8_t { Stored, Address, Mask, Branch, Assertion, LoopBound }
 
 /// Whether an element with this shadow may be put to this use.
 inline bool is_fit_for(Use use, const Shadow& shadow) {
+  if (shadow.is_unknown()) return use == Use::Stored;
   if (shadow.taint != Taint::Overflowed && shadow.taint != Taint::Wrapped) return !shadow.is_tainted();
   return use != Use::Address && (use != Use::LoopBound || shadow.mixing == Mixing::Mixed);
 }

@@ -48,7 +48,8 @@ class Scheduler {
     }
     if (stopped_ > 0)
       context_.findings.add_unchecked(
-          fmt::format("the rest of {} that a fault stopped", counted(stopped_, "block")));
+          fmt::format("the rest of {} that {} stopped", counted(stopped_, "block"),
+                      context_.memory.has_unknown_arrays() ? "a fault or an unknown value" : "a fault"));
     return stopped_ == 0 && context_.blocks.are_all();
   }
 
@@ -169,6 +170,8 @@ void run(const ir::Function& function, const ir::Signature& signature, const ir:
         "{} of the {} blocks of grid ({}), and any race with them{}",
         ir::block_count(grid) - context.blocks.size(), ir::block_count(grid), fmt::join(grid, ", "),
         task.rival ? "" : "; they did not run, so the outputs are incomplete"));
+  if (context.memory.has_unknown_arrays())
+    findings.add_unchecked("all values that come from arrays with no memory; no array was written");
   Show show(context, task.report.shown);
   const bool is_whole = Scheduler(context, show, task.report).run();
   show.finish();

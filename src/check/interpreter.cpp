@@ -87,6 +87,7 @@ void Interpreter::rely_on(const Op& op, Use use, Value value) const {
   if (unfit != shadows.end())
     report_taint(context_, *block_, op, use, *unfit,
                  ir::coordinates_of(unfit - shadows.begin(), type(value).shape));
+  if (use != Use::Assertion && tile(value).shadow(0).is_unknown()) throw Stop{};
 }
 
 std::optional<Reason> Interpreter::step() {

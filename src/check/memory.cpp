@@ -184,6 +184,8 @@ Memory::Memory(const ir::Function& function, const analysis::MemoryEffects& effe
           !array.first_write && op.family() == ir::Family::Write && origins.contains(array.parameter))
         array.first_write = &op;
   });
+  const bool lacks_memory =
+      std::ranges::any_of(arrays_, [](const auto& entry) { return entry.second.layout.has_no_memory(); });
   std::vector<Array*> sorted;
   for (auto& [origin, array] : arrays_) {
     array.is_written = effects.writes(array.parameter);
@@ -198,6 +200,8 @@ Memory::Memory(const ir::Function& function, const analysis::MemoryEffects& effe
     for (uint64_t end = (*next++)->range_.end; next != sorted.end() && (*next)->range_.begin < end; ++next)
       end = std::max(end, (*next)->range_.end);
     give_keys({first, next}, narrowest_bits);
+    for (Array* array : std::span(first, next))
+      array->is_unknown = array->layout.has_no_memory() || (lacks_memory && array->is_written);
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <map>
 #include <unordered_map>
@@ -58,6 +59,8 @@ class Array {
   // Whether any operation may do this to the array, or to one that overlaps it.
   bool is_written = false;
   bool has_plain_access = false;
+  /// It has no memory, or may be given values from one that has none. It is then neither read nor written.
+  bool is_unknown = false;
 
   bool may_race() const { return is_written && has_plain_access; }
 
@@ -104,6 +107,9 @@ class Memory {
   Memory(const ir::Function& function, const analysis::MemoryEffects& effects, const ir::Signature& signature,
          ir::Arguments arguments);
 
+  bool has_unknown_arrays() const {
+    return std::ranges::any_of(arrays_, [](const auto& entry) { return entry.second.is_unknown; });
+  }
   /// Null for a pointer that derives from no array.
   const Array* find(uint32_t origin) const;
   /// The array that an address made from an integer belongs to.

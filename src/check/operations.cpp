@@ -102,7 +102,7 @@ void Interpreter::check_assumption(const Op& op) const {
   const auto along = attrs.get<size_t>(Attr::Along);
   for (size_t i = 0; i < values.size(); ++i) {
     // With `every`, the assumption covers only the first element of each group.
-    if (!is_fit_for(Use::Stored, values.shadow(i)) ||
+    if (!is_fit_for(Use::Stored, values.shadow(i)) || values.shadow(i).is_unknown() ||
         (every > 1 && along < of.rank() &&
          ir::coordinates_of(static_cast<int64_t>(i), of.shape)[along] % every != 0))
       continue;
@@ -128,10 +128,10 @@ void Interpreter::check_assumption(const Op& op) const {
 void Interpreter::check_assertion(const Op& op) const {
   rely_on(op, Use::Assertion, op.operands[0]);
   const std::vector<uint64_t>& holds = tile(op.operands[0]).bits;
-  const auto failed = std::ranges::find(holds, 0);
-  if (failed == holds.end()) return;
-  const auto i = static_cast<size_t>(failed - holds.begin());
-  const ir::Shape element = ir::coordinates_of(failed - holds.begin(), type(op.operands[0]).shape);
+  size_t i = 0;
+  while (i < holds.size() && (holds[i] || tile(op.operands[0]).shadow(i).is_unknown())) ++i;
+  if (i == holds.size()) return;
+  const ir::Shape element = ir::coordinates_of(static_cast<int64_t>(i), type(op.operands[0]).shape);
   std::string detail;
   if (const Op* test = context_.dataflow.definition(op.operands[0]);
       test && test->family() == ir::Family::Compare) {

@@ -71,7 +71,7 @@ void Show::after(const Op& op, const Block& block) {
     std::vector<std::string> texts;
     size_t width = 0;
     for (size_t i = 0; i < tile.size(); ++i) {
-      texts.push_back(tile.shadow(i).taint == Taint::Padding ? "?" : to_string(type.element, tile.bits[i]));
+      texts.push_back(tile.shadow(i).taint >= Taint::Padding ? "?" : to_string(type.element, tile.bits[i]));
       width = std::max(width, texts.back().size());
     }
     std::string iterations;

@@ -26,6 +26,7 @@ class Finder {
     const Shadow base = block_.values[view.base].shadow(0);
     const Array* array = context_.memory.find(base.origin);
     rely_on(Use::Address, base, std::nullopt, array);
+    if (!is_known(view)) return;
     Offsets offsets(view.axes.size());
     for (size_t axis = 0; axis < view.axes.size(); ++axis)
       if (!find_offsets(view.axes[axis], axis, array, offsets[axis])) return;
@@ -44,6 +45,11 @@ class Finder {
       if (!mask.at(i) && !choice.is_tainted() && choice.error == 0) continue;
       if (address.origin != origin) array = context_.memory.find(origin = address.origin);
       const Pointer pointer{pointers.bits[i], address.is_high_half};
+      if (address.is_unknown() || choice.is_unknown()) {
+        note_unknown(address.is_unknown() ? Use::Address : Use::Mask,
+                     address.is_unknown() ? address : choice);
+        continue;
+      }
       // A load under a tainted mask is allowed if its address is valid. If the address is tainted too, the
       // mask is taken to be its bounds check.
       const bool is_guarded =
@@ -57,7 +63,7 @@ class Finder {
     }
   }
 
-  bool is_outside() const { return is_outside_; }
+  Reach reach() const { return {!is_outside_, unknown_}; }
 
  private:
   /// For each axis, the positions in the tile that are inside the view, each with its offset in elements.
@@ -74,6 +80,21 @@ class Finder {
     if (shadow.error > 0 && !is_load_ && array) context_.comparison->give_up_on(array, op_);
     if (!is_fit_for(use, shadow) && !std::exchange(has_taint_, true))
       report_taint(context_, block_, op_, use, shadow, element ? coordinates(*element) : ir::Shape{}, array);
+  }
+
+  void note_unknown(Use use, const Shadow& shadow) {
+    if (!std::exchange(unknown_, shadow)) report_taint(context_, block_, op_, use, shadow, {});
+  }
+
+  bool is_known(const analysis::View& view) {
+    std::vector<ir::Value> numbers{view.base};
+    for (const analysis::ViewAxis& axis : view.axes)
+      numbers.insert(numbers.end(), {axis.index, axis.extent.value, axis.stride.value});
+    for (const ir::Value number : numbers)
+      for (const Shadow& shadow :
+           number ? std::span(block_.values[number].shadows) : std::span<const Shadow>())
+        if (shadow.is_unknown()) note_unknown(Use::Address, shadow);
+    return !unknown_;
   }
 
   void report_outside(const Array* array, ir::Shape element, std::string detail, std::string help = "") {
@@ -162,6 +183,7 @@ class Finder {
   const int bits_, bytes_;
   const bool is_load_;
   std::vector<Target>& targets_;
+  std::optional<Shadow> unknown_;
   bool has_taint_ = false, is_outside_ = false;  ///< Each is reported once for an access.
 };
 
@@ -173,10 +195,10 @@ int64_t integer_of(const ir::Function& function, const Block& block, analysis::D
                      ir::bit_width(function.type(dimension.value).scalar()));
 }
 
-bool find_targets(Context& context, const Block& block, const Op& access, std::vector<Target>& targets) {
+Reach find_targets(Context& context, const Block& block, const Op& access, std::vector<Target>& targets) {
   Finder finder(context, block, access, targets);
   analysis::is_view_access(access) ? finder.through_view() : finder.through_pointers();
-  return !finder.is_outside();
+  return finder.reach();
 }
 
 void inherit_from_indices(const Context& context, const Block& block, const Op& load, Tile& result) {

@@ -18,6 +18,8 @@ enum class Taint : uint8_t {
   NotFinite,
   DividedByZero,
   Padding,
+  Unknown,  ///< It comes from an array that has no memory. That is no fault, but what it decides goes
+            ///< unchecked.
 };
 
 /// Whether an integer that overflowed is still meant as a number. Bits that were mixed or unpacked on purpose
@@ -35,12 +37,13 @@ struct Shadow {
   /// For a pointer, the array that it derives from (see `Memory::arrays`). An access is checked against that
   /// array alone, so running off one array into its neighbour is still found.
   uint32_t origin = 0;
-  uint32_t source : 26 = 0;  ///< The value that brought the taint.
-  Taint taint : 3 = Taint::None;
+  uint32_t source : 25 = 0;  ///< The value that brought the taint.
+  Taint taint : 4 = Taint::None;
   Mixing mixing : 2 = Mixing::None;
   bool is_high_half : 1 = false;  ///< Of its byte, for a pointer to a 4-bit element.
 
   bool is_tainted() const { return taint != Taint::None; }
+  bool is_unknown() const { return taint == Taint::Unknown; }
   bool overflowed() const { return taint >= Taint::Overflowed && taint <= Taint::Miscompared; }
   void take_taint(const Shadow& other) {
     if (other.taint < taint || (other.taint == taint && other.source >= source)) return;

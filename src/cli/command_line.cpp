@@ -7,6 +7,7 @@
 #include "compiler/generate.h"
 #include "explain/explain.h"
 #include "frontend/bytecode/reader.h"
+#include "frontend/triton/reader.h"
 #include "inventory/inventory.h"
 #include "ir/text.h"
 #include "platform/cuda/images.h"
@@ -37,15 +38,19 @@ struct Request {
 runtime::Bundle read_kernels(const Request& request) {
   const std::string bytes = platform::read_file(request.file);
   const bool is_text = !bytecode::is_bytecode(bytes) && !runtime::is_bundle(bytes);
+  const bool is_ttir = is_text && triton::is_ttir(bytes);
   runtime::Bundle bundle;
   try {
     if (is_text)
-      for (ir::Function& kernel : ir::parse(bytes)) bundle.variants.push_back({std::move(kernel)});
+      for (ir::Function& kernel : is_ttir ? triton::read(bytes) : ir::parse(bytes))
+        bundle.variants.push_back({std::move(kernel)});
     else
       bundle = runtime::read_bundle(bytes);
+    if (is_ttir)
+      for (runtime::Variant& variant : bundle.variants) triton::order_all_accesses(variant.function);
   } catch (const Error& error) {
     fail("{}: {}{}", request.file, error.what(),
-         is_text ? " (read as IR text, since it is not Tile IR bytecode or a bundle)" : "");
+         is_text && !is_ttir ? " (read as IR text, since it is not Tile IR bytecode, TTIR or a bundle)" : "");
   }
   if (!request.kernel.empty())
     std::erase_if(bundle.variants,
@@ -198,7 +203,7 @@ int run(std::vector<std::string> words, std::ostream& out, std::ostream& errors)
   Request request;
   const auto add_reader = [&](const char* name, const char* description) {
     CLI::App* command = app.add_subcommand(name, description);
-    command->add_option("file", request.file, "Tile IR bytecode, a bundle, or IR text")->required();
+    command->add_option("file", request.file, "Tile IR bytecode, a bundle, TTIR, or IR text")->required();
     command->add_option("--kernel", request.kernel, "Only the kernel with this name");
     return command;
   };

@@ -11,7 +11,7 @@ namespace anytile::codegen {
 GeneratedKernel generate(ir::Function function, const Target& target, const transform::Dump& dump,
                          Inspector* inspector) {
   const DefaultFloatMode mode;  // Passes fold constants.
-  transform::require_supported(function);
+  transform::require_supported(function, target.dialect == Dialect::Cuda);
   transform::optimise(function, dump);
   const size_t fastest_axis = transform::order_blocks(function);
   if (dump) dump("order-blocks", ir::print(function));

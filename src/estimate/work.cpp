@@ -280,7 +280,7 @@ class Counter {
     if (op.code == Opcode::Constant)
       return {op.attrs.integers(ir::Attr::Values).begin(), op.attrs.integers(ir::Attr::Values).end()};
     const bool moves = op.family() == ir::Family::Rearrange || op.code == Opcode::Extract;
-    if (op.code != Opcode::Iota && !op.is_elementwise() && !moves) return {};
+    if (op.code != Opcode::Iota && !op.is_arithmetic() && !moves) return {};
     std::vector<std::span<const uint64_t>> operands;
     bool is_uniform = op.code != Opcode::Iota;
     for (const Value operand : op.operands) {

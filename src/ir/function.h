@@ -54,6 +54,8 @@ struct Op {
   Family family() const { return info(code).family; }
   std::string_view name() const { return info(code).name; }
   bool is_elementwise() const { return family() <= Family::Assume; }
+  /// Whether `Arithmetic` can compute it.
+  bool is_arithmetic() const { return is_elementwise() && family() != Family::Assembly; }
   bool is_access() const { return family() == Family::Read || family() == Family::Write; }
   /// Whether this is an access that other blocks may race with.
   bool is_atomic() const {

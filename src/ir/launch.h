@@ -45,6 +45,10 @@ class ArrayLayout {
         is_packed_(bit_width(array.scalar) == 4) {}
 
   uint64_t address() const { return address_; }
+  /// Whether the array has a shape and no elements, as on PyTorch's meta device. Only `check` is given such
+  /// arrays.
+  bool has_no_memory() const { return (address_ & kNoMemory) != 0; }
+  static constexpr uint64_t kNoMemory = uint64_t{1} << 62;
   size_t rank() const { return shape_.size() / 2; }
   int element_bytes() const { return element_bytes_; }
   int64_t extent(size_t axis) const { return word(axis, word(rank() + axis, false) == 1); }

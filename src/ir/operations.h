@@ -31,6 +31,7 @@ enum class Family : uint8_t {
   Convert,
   Select,
   Offset,
+  Assembly,  ///< Only an NVIDIA GPU knows its meaning.
   Assume,
 
   Rearrange,  ///< Each element of the result is some element of the operand.

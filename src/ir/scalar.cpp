@@ -120,4 +120,21 @@ uint64_t encode_float(Scalar scalar, double value, Rounding rounding) {
          << (bit_width(scalar) - code_bits - format.has_sign);
 }
 
+std::optional<char> register_letter(Scalar scalar) {
+  for (const char letter : std::string_view("hrlfd"))
+    if (register_type(letter) == scalar) return letter;
+  return std::nullopt;
+}
+
+std::optional<Scalar> register_type(char letter) {
+  switch (letter) {
+    case 'h': return Scalar::I16;
+    case 'r': return Scalar::I32;
+    case 'l': return Scalar::I64;
+    case 'f': return Scalar::F32;
+    case 'd': return Scalar::F64;
+    default: return std::nullopt;
+  }
+}
+
 }  // namespace anytile::ir

@@ -54,6 +54,10 @@ struct FloatFormat {
   int lowest_exponent() const { return 2 - (1 << (exponent_bits - 1)); }
 };
 
+/// The type of a PTX register, by its letter in the constraints of inline assembly, and the reverse.
+std::optional<Scalar> register_type(char letter);
+std::optional<char> register_letter(Scalar scalar);
+
 const FloatFormat& format_of(Scalar scalar);
 double decode_float(Scalar scalar, uint64_t bits);
 /// Rounds once. A format without a sign takes the magnitude.

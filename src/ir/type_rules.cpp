@@ -145,6 +145,16 @@ class TypeRules {
       case Family::Convert: return is_valid_conversion(operand(0).element, element);
       case Family::Select:
         return operand(0).element == Element{Scalar::I1} && operand(1) == result() && operand(2) == result();
+      case Family::Assembly: {
+        const std::string_view text = op_.attrs.text(), outputs = text.substr(0, text.find(':'));
+        const auto place = op_.attrs.get<size_t>(Attr::Count);
+        return outputs != text &&
+               std::ranges::all_of(outputs, [](char letter) { return register_type(letter).has_value(); }) &&
+               place < outputs.size() && element == Element{*register_type(outputs[place])} &&
+               !op_.operands.empty() && std::ranges::all_of(op_.operands, [&](Value value) {
+                 return !type(value).element.is_pointer && register_letter(type(value).scalar());
+               });
+      }
       case Family::Offset: return element.is_pointer && operand(0) == result() && is_integer(operand(1));
       default:
         return operand(0) == result() &&

@@ -9,7 +9,7 @@
 namespace anytile::transform {
 
 /// Throws unless every backend can run the kernel, naming the first thing that they cannot.
-void require_supported(const ir::Function& function);
+void require_supported(const ir::Function& function, bool runs_ptx = false);
 
 /// Throws if a chain of element-wise operations and rearrangements is too long, since code generators recurse
 /// along it.

@@ -87,7 +87,7 @@ class Simplifier {
   }
 
   void fold(Op& op) const {
-    if (!op.is_elementwise() && op.family() != ir::Family::Rearrange) return;
+    if (!op.is_arithmetic() && op.family() != ir::Family::Rearrange) return;
     if (type(op.result()).element.is_pointer) return;
     std::array<uint64_t, 3> operands{};
     for (size_t i = 0; i < op.operands.size(); ++i) {

@@ -5,8 +5,11 @@
 
 namespace anytile::transform {
 
-void require_supported(const ir::Function& function) {
+void require_supported(const ir::Function& function, bool runs_ptx) {
   ir::walk(function.body, [&](const ir::Op& op) {
+    if (op.code == ir::Opcode::Assembly && !runs_ptx)
+      fail("{}: inline PTX runs only on the cuda backend; write it with tile operations",
+           to_string(op.location));
     if (op.code == ir::Opcode::Print) require_valid_format(function, op);
     if (op.is_atomic() && ir::bit_width(function.type(analysis::accessed_tile(op)).scalar()) == 4)
       fail("{}: an access to 4-bit elements cannot be atomic; work on their bytes", to_string(op.location));

@@ -36,7 +36,7 @@ def rival(monkeypatch):
         def launch(stream, grid, kernel, args):
             [arg for arg in args if isinstance(arg, np.ndarray)][-1][...] = values
 
-        monkeypatch.setattr(_cutile, "launch_with_nvidia", launch)
+        monkeypatch.setattr(_cutile, "launch_without_anytile", launch)
 
     return install
 

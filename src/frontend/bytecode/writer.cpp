@@ -19,11 +19,7 @@ constexpr int kOldestWritten = 3;
 
 /// Opcodes are assigned in order, so each version of the bytecode adds a range of them.
 int first_version_with(const Op& op) {
-  const uint64_t number = ir::info(op.code).bytecode;
-  if (number > ir::info(Opcode::AliasFence).bytecode)
-    fail("{}: {} is in no bytecode up to 13.5, the newest that anytile writes", to_string(op.location),
-         op.name());
-  return number >= ir::info(Opcode::Insert).bytecode ? 4 : 1;
+  return ir::info(op.code).bytecode >= ir::info(Opcode::Insert).bytecode ? 4 : 1;
 }
 
 int version_for(const ir::Function& function) {
@@ -248,6 +244,14 @@ class FunctionWriter {
 };
 
 }  // namespace
+
+void require_standard(const ir::Function& kernel) {
+  ir::walk(kernel.body, [](const Op& op) {
+    if (ir::info(op.code).bytecode > ir::info(Opcode::AliasFence).bytecode)
+      fail("{}: {} is in no bytecode up to 13.5, the newest that anytile writes; a bundle can hold it",
+           to_string(op.location), op.name());
+  });
+}
 
 std::string write(std::span<const ir::Function> kernels) {
   int minor = kOldestWritten;

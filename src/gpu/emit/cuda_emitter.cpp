@@ -66,10 +66,13 @@ class CudaEmitter final : public Emitter {
   void emit_own(const Op& op) override {
     if (op.is_elementwise()) {
       const bool reads = any_reads_registers(op);
-      return define(op,
-                    format("{}({})", add_helper(arithmetic_helper(op, type(op.result()).scalar())),
-                           listed(op.operands)),
-                    reads);
+      return define(
+          op,
+          format("{}({})",
+                 add_helper(op.code == Opcode::Assembly ? assembly_helper(function(), op)
+                                                        : arithmetic_helper(op, type(op.result()).scalar())),
+                 listed(op.operands)),
+          reads);
     }
     switch (op.code) {
       case Opcode::Store: return emit_reduction(op);

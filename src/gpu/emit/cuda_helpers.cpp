@@ -126,6 +126,36 @@ std::vector<Helper> cuda_helpers(const Target& target) {
   return helpers;
 }
 
+Helper assembly_helper(const ir::Function& function, const Op& op) {
+  const std::string_view text = op.attrs.text(), letters = text.substr(0, text.find(':'));
+  std::string ptx, variables;
+  for (size_t i = letters.size() + 1; i < text.size(); ++i) {
+    const bool is_doubled = text.substr(i).starts_with("$$");
+    const bool is_plain = std::isalnum(static_cast<unsigned char>(text[i])) ||
+                          std::string_view(" .,;{}[]").find(text[i]) != std::string_view::npos;
+    ptx += is_plain                        ? std::string(1, text[i])
+           : text[i] == '%'                ? "%%"
+           : text[i] == '$' && !is_doubled ? "%"
+                                           : format("\\{:03o}", static_cast<uint8_t>(text[i]));
+    i += is_doubled;
+  }
+  std::vector<std::string> parameters, outputs, inputs;
+  for (const char letter : letters) {
+    variables += format("{} y{}; ", codegen::c_type({*ir::register_type(letter)}), outputs.size());
+    outputs.push_back(format(R"("={}"(y{}))", letter, outputs.size()));
+  }
+  for (const Value operand : op.operands) {
+    const Scalar scalar = function.type(operand).scalar();
+    parameters.push_back(format("{} x{}", codegen::c_type({scalar}), inputs.size()));
+    inputs.push_back(format(R"("{}"(x{}))", *ir::register_letter(scalar), inputs.size()));
+  }
+  const std::string rest =
+      format(R"x(({}) {{ {}asm("{}" : {} : {}); return y{}; }})x", fmt::join(parameters, ", "), variables,
+             ptx, fmt::join(outputs, ", "), fmt::join(inputs, ", "), op.attrs.get(Attr::Count));
+  return {format("{} at_assembly_{:x}{}", codegen::c_type(function.type(op.result()).element),
+                 std::hash<std::string>()(rest), rest)};
+}
+
 Helper arithmetic_helper(const Op& op, Scalar scalar) {
   std::string name(op.attrs.text());
   std::ranges::transform(name, name.begin(),

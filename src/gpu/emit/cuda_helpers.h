@@ -13,6 +13,7 @@ std::vector<Helper> cuda_helpers(const Target& target);
 
 /// For an element-wise operation whose `text` names an instruction.
 Helper arithmetic_helper(const Op& op, Scalar scalar);
+Helper assembly_helper(const ir::Function& function, const Op& op);
 /// (address, registers), for a `st` that adds atomically.
 Helper reduction_helper(const Op& store, ir::Element registers);
 /// (accumulator, the descriptor or the words of A, the descriptor of B)

@@ -41,8 +41,11 @@ Expr spell(const LinearMap& map, const Expr& input) {
       inputs_by_shift[std::countr_zero(rest) - from] |= 1U << from;
   std::vector<Expr> terms;
   for (const auto& [shift, mask] : inputs_by_shift) {
-    const Expr part = mask == low_bits(map.bits()) ? input : format("({} & {})", input, mask);
-    terms.push_back(shift == 0 ? part : format("({} {} {})", part, shift > 0 ? "<<" : ">>", std::abs(shift)));
+    // A right shift comes before its mask; `ScalarBuilder::shift_before_mask` says why.
+    const int right = std::max(-shift, 0);
+    const Expr shifted = right > 0 ? format("({} >> {})", input, right) : input,
+               part = mask == low_bits(map.bits()) ? shifted : format("({} & {})", shifted, mask >> right);
+    terms.push_back(shift > 0 ? format("({} << {})", part, shift) : part);
   }
   return terms.size() == 1 ? terms[0] : format("({})", fmt::join(terms, " ^ "));
 }

@@ -124,7 +124,7 @@ bool ScalarBuilder::is_visible(Val value) const {
 
 std::optional<Val> ScalarBuilder::fold(Opcode code, const std::vector<Val>& operands, const ir::Type& type,
                                        const ir::Attributes& attrs) {
-  if (ir::info(code).family > ir::Family::Assume) return std::nullopt;
+  if (ir::info(code).family > ir::Family::Assume || code == Opcode::Assembly) return std::nullopt;
   std::array<uint64_t, 3> bits{};
   for (size_t i = 0; i < operands.size(); ++i) {
     const std::optional<uint64_t> known = operands[i].constant();
@@ -136,9 +136,41 @@ std::optional<Val> ScalarBuilder::fold(Opcode code, const std::vector<Val>& oper
       ir::Arithmetic(function_, {code, values_of(operands), {function_.new_value(type)}, attrs})(bits));
 }
 
+void ScalarBuilder::note_mask(const Op& op) {
+  if (op.code == Opcode::MapBits) {
+    const ir::Integers& bases = op.attrs.integers(Attr::Bases);
+    masked_[op.result()] = {wrap(op.operands[0]), {{bases.begin(), bases.end()}}};
+  }
+  if (op.code != Opcode::AndI || function_.type(op.result()).scalar() != Scalar::I32) return;
+  for (const size_t side : {0, 1})
+    if (const std::optional<uint64_t> mask = constant_of(op.operands[side]); mask && *mask <= INT32_MAX) {
+      LinearMap map = LinearMap::identity(31);
+      for (uint32_t& base : map.bases) base &= *mask;
+      masked_[op.result()] = {wrap(op.operands[1 - side]), std::move(map)};
+    }
+}
+
+/// In nested loops that it unrolls, NVRTC 13.0 may compute `(x & 14) >> 1` and `(x & 14) / 2` as `x`. It gets
+/// `(x >> 1) & 7` right, which is how `map_bits` is spelled.
+std::optional<Val> ScalarBuilder::shift_before_mask(Opcode code, const std::vector<Val>& operands,
+                                                    const ir::Attributes& attrs) {
+  if (code != Opcode::ShrI && code != Opcode::DivI) return std::nullopt;
+  const auto masked = masked_.find(operands[0].value);
+  const auto right = static_cast<int64_t>(operands[1].constant().value_or(0));
+  const bool shifts = code == Opcode::ShrI ? right < 31
+                                           : is_power_of_two(right) && right <= INT32_MAX &&
+                                                 attrs.get<ir::Rounding>(Attr::Rounding) != ir::Rounding::Up;
+  if (masked == masked_.end() || right <= 0 || !shifts || masked->second.map.reach() > INT32_MAX)
+    return std::nullopt;
+  LinearMap map = masked->second.map;
+  for (uint32_t& base : map.bases) base >>= code == Opcode::ShrI ? right : exponent_of(right);
+  return map_bits(map, masked->second.input);
+}
+
 Val ScalarBuilder::pure(Opcode code, const std::vector<Val>& operands, const ir::Type& type,
                         const ir::Attributes& attrs) {
   if (const std::optional<Val> folded = fold(code, operands, type, attrs)) return *folded;
+  if (const std::optional<Val> shifted = shift_before_mask(code, operands, attrs)) return *shifted;
   const std::pair key(code, values_of(operands));
   for (auto [entry, end] = known_.equal_range(key); entry != end;) {
     const Known& known = entry->second;
@@ -149,6 +181,7 @@ Val ScalarBuilder::pure(Opcode code, const std::vector<Val>& operands, const ir:
   const Val result = define(type);
   Op op{code, key.second, {result.value}, attrs, {}, location_};
   if (origin_ != 0) op.attrs.set(Attr::Origin, origin_);
+  note_mask(op);
   append(std::move(op));
   known_.emplace(key, Known{attrs, result});
   return result;

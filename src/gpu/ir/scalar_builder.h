@@ -108,7 +108,18 @@ class ScalarBuilder {
   std::optional<Val> fold(Opcode code, const std::vector<Val>& operands, const ir::Type& type,
                           const ir::Attributes& attrs);
 
+  std::optional<Val> shift_before_mask(Opcode code, const std::vector<Val>& operands,
+                                       const ir::Attributes& attrs);
+  void note_mask(const Op& op);
+
+  /// An i32 that is made of some bits of another.
+  struct Masked {
+    Val input;
+    LinearMap map;
+  };
+
   ir::Function& function_;
+  std::map<Value, Masked> masked_;
   std::vector<Frame> frames_;
   size_t frames_opened_ = 0;
   ir::Location location_;

@@ -20,7 +20,7 @@ struct Leaf {
 bool add_leaves(const KernelAnalysis& kernel, const Op& op, const Leaf& place, std::vector<Leaf>& leaves) {
   if (is_load(op)) {
     leaves.push_back({&op, place.positions, place.start});
-    return true;
+    return kernel.type(op.result()).rank() > 0;
   }
   if (op.code != Opcode::Cat && op.code != Opcode::Reshape && op.code != Opcode::Permute) return false;
   const ir::Shape &whole = kernel.type(op.result()).shape, &part = kernel.type(op.operands[0]).shape;

@@ -141,6 +141,7 @@ std::string write_bytecode(const Bundle& bundle) {
     });
     kernels.push_back(variant.function);
   }
+  std::ranges::for_each(kernels, bytecode::require_standard);
   return bytecode::write(kernels);
 }
 

@@ -65,8 +65,8 @@ void Watcher::launch(const CompiledKernel& kernel, const Launch& launch) const {
   };
   if (backend_ != Backend::Check && !task.settings.compares) return run();
   ++checked_launches;
-  if (inquiry && inquiry->nvidia)
-    compare(kernel, launch, task, "nvidia", inquiry->nvidia);
+  if (inquiry && inquiry->launch_on_rival)
+    compare(kernel, launch, task, inquiry->rival, inquiry->launch_on_rival);
   else if (backend_ != Backend::Check)
     compare(kernel, launch, task, std::string(name_of(backend_)), run);
   else

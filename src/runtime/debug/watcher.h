@@ -19,8 +19,9 @@ class Inquiry {
 
   Report report;
   const check::SourceText* source = nullptr;
-  /// NVIDIA's launcher, to compare a launch on `check` with.
-  std::function<void()> nvidia;
+  /// NVIDIA's or Triton's launcher, to compare a launch on `check` with, and its name.
+  std::function<void()> launch_on_rival;
+  std::string rival;
   /// Where launches are saved, in place of being run.
   std::optional<std::filesystem::path> file;
   int64_t launches = 0;

@@ -73,7 +73,7 @@ TEST(BytecodeWriter, TakesTheOldestVersionThatFits) {
   EXPECT_EQ(minor_version_of(kernel_of("%x: f32", "%y: f32 = sin %x")), 3);
   EXPECT_EQ(minor_version_of(kernel_of("%x: f32, %n: i32", "%y: f32 = powi %x, %n")), 4);
   EXPECT_TRUE(fails_with("erf is in no bytecode",
-                         [] { minor_version_of(kernel_of("%x: f32", "%y: f32 = erf %x")); }));
+                         [] { require_standard(kernel_of("%x: f32", "%y: f32 = erf %x")); }));
 }
 
 TEST(BytecodeWriter, RefusesTwoKernelsOfOneName) {
