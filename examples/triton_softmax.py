@@ -1,14 +1,12 @@
 """A plain Triton program. `python -m anytile examples/triton_softmax.py` runs it with no GPU."""
 
-from typing import Any
-
 import torch
 import triton
 import triton.language as tl
 
 
 @triton.jit
-def softmax(x: Any, out: Any, stride: Any, columns: Any, width: tl.constexpr) -> None:
+def softmax(x: tl.tensor, out: tl.tensor, stride: tl.tensor, columns: tl.tensor, width: tl.constexpr) -> None:
     places = tl.arange(0, width)
     offsets = tl.program_id(0).to(tl.int64) * stride + places
     row = tl.load(x + offsets, mask=places < columns, other=-float("inf"))
