@@ -105,9 +105,11 @@ void expand_scaled_mma(const Op& op, Rewriter& out) {
   for (const size_t i : {0, 1}) {
     const ir::Shape shape = out.type(operands[i]).shape;
     const size_t k_axis = shape.size() - 1 - i;
-    const Value scale = out.convert(Opcode::FToF, op.operands[3 + i], wide);
+    // Converting after the repeat lets each thread load the scales of its own elements.
+    const Value scale = op.operands[3 + i];
     const Value scales = repeat(out, scale, k_axis, 1, shape[k_axis] / out.type(scale).shape[k_axis]);
-    operands[i] = out.binary(Opcode::MulF, out.convert(Opcode::FToF, operands[i], wide), scales);
+    operands[i] = out.binary(Opcode::MulF, out.convert(Opcode::FToF, operands[i], wide),
+                             out.convert(Opcode::FToF, scales, wide));
   }
   out.add(Opcode::MmaF, operands);
 }
