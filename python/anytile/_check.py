@@ -1,5 +1,6 @@
 """Listing a kernel's faults, comparing a backend with check, and replaying a launch elsewhere."""
 
+import copy
 import functools
 import os
 from collections.abc import Sequence
@@ -90,6 +91,10 @@ class _ArrayWithoutMemory:
 def _without_meta_tensors(value: Any, storages: dict[object, int]) -> Any:
     if type(value) in (tuple, list):
         return type(value)(_without_meta_tensors(member, storages) for member in value)
+    if getattr(getattr(value, "base", None), "is_meta", False):  # As in Triton's tensor descriptors.
+        wrapper = copy.copy(value)
+        wrapper.base = _ArrayWithoutMemory(value.base, storages)
+        return wrapper
     return _ArrayWithoutMemory(value, storages) if getattr(value, "is_meta", False) else value
 
 

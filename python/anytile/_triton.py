@@ -34,6 +34,19 @@ def _backend() -> Any:
     return make_backend(_TARGET)
 
 
+@contextlib.contextmanager
+def _some_driver() -> Iterator[None]:
+    """A kernel may ask the driver for its target while it is compiled."""
+    lacks_one = driver._active is None and not has_gpu()
+    if lacks_one:
+        driver.set_active(_DriverWithoutGpu())
+    try:
+        yield
+    finally:
+        if lacks_one:
+            driver.set_active(None)
+
+
 class Specialisation:
     """A kernel with its types, constants and options. Programs take it for Triton's compiled kernel."""
 
@@ -52,6 +65,8 @@ class Specialisation:
         self.metadata = SimpleNamespace(**vars(self.options), name=self.name, shared=1)
         self.ones: list[int] = []
         """The places among the launch's words of the integers that Triton drops, for being 1."""
+        self.unit_strides: list[int] = []
+        """Those of each tensor descriptor's last stride."""
         words: list[Any] = []
         for path, kind, value in _leaves(kernel, self.signature, values):
             if kind == "constexpr":
@@ -59,6 +74,8 @@ class Specialisation:
             elif getattr(value, "padding", None) == "nan":
                 self._attributes[path] = [("anytile.pads_with_nan", 1)]
             words += _words_of(kind, value)
+            if kind.startswith("tensordesc"):
+                self.unit_strides.append(len(words) - 1)
 
     @functools.cached_property
     def asm(self) -> dict[str, str]:
@@ -67,12 +84,13 @@ class Specialisation:
         backend.load_dialects(context)
         source = ASTSource(self._kernel, self.signature, self._constants, self._attributes)
         generators = backend.get_codegen_implementation(self.options)
-        module = source.make_ir(_TARGET, self.options, generators, backend.get_module_map(), context)
+        with _some_driver():
+            module = source.make_ir(_TARGET, self.options, generators, backend.get_module_map(), context)
         return {"ttir": backend.make_ttir(module, {}, self.options, _CAPABILITY).str()}
 
     def __getitem__(self, grid: Sequence[int]) -> Callable[..., None]:
         return lambda *args, stream=None: launch(
-            stream, grid, self._kernel, _Call(self._kernel, args, self._given_options)
+            stream, grid, self._kernel, _Call(self._kernel, _for_triton(args), self._given_options)
         )
 
     def _init_handles(self) -> None:
@@ -87,7 +105,7 @@ class _Call(tuple[Any, ...]):
 
     def __new__(cls, kernel: Any, args: Sequence[Any], keywords: dict[str, Any]) -> "_Call":
         if "_anytile_binder" not in vars(kernel):
-            kernel._anytile_specialisations, kernel._anytile_keys = {}, {}
+            kernel._anytile_specialisations = {}
             kernel._anytile_binder = jit.create_function_from_signature(
                 kernel.signature, kernel.params, _backend()
             )
@@ -96,7 +114,8 @@ class _Call(tuple[Any, ...]):
         call = super().__new__(cls, values.values())
         call.values = values
         paddings = [value.padding for value in _flattened(call) if hasattr(value, "block_shape")]
-        key = (kernel.cache_key, jit.compute_cache_key(kernel._anytile_keys, facts, options), *paddings)
+        # Triton's own memo of keys would take the constants 1, 1.0 and True for the same.
+        key = (kernel.cache_key, jit.compute_cache_key({}, facts, options), *paddings)
         if key not in kernel._anytile_specialisations:
             kernel._anytile_specialisations[key] = Specialisation(kernel, values, facts, options)
         call.specialisation = kernel._anytile_specialisations[key]
@@ -198,14 +217,18 @@ def bind(kernel: Any, args: Sequence[Any]) -> tuple[Any, ...]:
     except TypeError as error:
         cause = str(error).removeprefix("dynamic_func() ")
         raise Error(f"kernel '{kernel.__name__}' takes ({', '.join(kernel.arg_names)}): {cause}") from error
+    except KeyError as error:
+        raise Error(
+            f"kernel '{kernel.__name__}' is given elements of type {error}, which Triton lacks"
+        ) from error
     words: list[list[Any]] = [[] for _ in kernel.params]
     for path, kind, value in _leaves(kernel, call.specialisation.signature, call.values):
         words[path[0]] += _words_of(kind, value)
     return (call.specialisation, *map(tuple, words))
 
 
-def export_ttir(kernel: Any, arguments: list[tuple[str, Any]]) -> tuple[str, list[int], bool]:
-    """The TTIR, the dropped ones, and whether to fuse products with sums. Triton's errors pass through."""
+def export_ttir(kernel: Any, arguments: list[tuple[str, Any]]) -> tuple[str, list[int], list[int], bool]:
+    """The TTIR, the words that are 1, and whether to fuse products with sums."""
     start = time.perf_counter()
     specialisation = arguments[0][1]
     ttir = specialisation.asm["ttir"]
@@ -213,7 +236,7 @@ def export_ttir(kernel: Any, arguments: list[tuple[str, Any]]) -> tuple[str, lis
         name: ("constant", fact) for name, fact in zip(kernel.arg_names, specialisation._facts, strict=True)
     }
     _profile.note_export(kernel, kernel.fn.__code__, facts, time.perf_counter() - start)
-    return ttir, specialisation.ones, specialisation.options.enable_fp_fusion
+    return ttir, specialisation.ones, specialisation.unit_strides, specialisation.options.enable_fp_fusion
 
 
 def launch_without_anytile(stream: Any, grid: Any, kernel: Any, args: Any) -> None:

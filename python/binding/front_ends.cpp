@@ -24,8 +24,9 @@ ir::Function export_from_cutile(nb::handle kernel, const Arguments& arguments) {
 }
 
 ir::Function export_from_triton(nb::handle kernel, const Arguments& arguments) {
-  const auto [ttir, ones, fuses] = nb::cast<std::tuple<std::string, std::vector<size_t>, bool>>(
-      adapter_function(Language::Triton, "export_ttir")(kernel, arguments.describe()));
+  const auto [ttir, ones, unit_strides, fuses] =
+      nb::cast<std::tuple<std::string, std::vector<size_t>, std::vector<size_t>, bool>>(
+          adapter_function(Language::Triton, "export_ttir")(kernel, arguments.describe()));
   ir::Function function = std::move(triton::read(ttir).at(0));
   // Triton drops an integer that is 1. It stays here, so that a stored kernel's parameters do not depend on
   // their values.
@@ -41,7 +42,8 @@ ir::Function export_from_triton(nb::handle kernel, const Arguments& arguments) {
     runtime::order_accesses(function, arguments.signature(), arguments.traits());
   if (fuses) transform::fuse_multiply_add(function);
   transform::hoist_invariants(function);
-  for (const size_t one : ones) runtime::state_value(function, one, 1);
+  for (const std::vector<size_t>& places : {ones, unit_strides})
+    for (const size_t place : places) runtime::state_value(function, place, 1);
   return function;
 }
 

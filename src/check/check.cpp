@@ -175,7 +175,9 @@ void run(const ir::Function& function, const ir::Signature& signature, const ir:
   Show show(context, task.report.shown);
   const bool is_whole = Scheduler(context, show, task.report).run();
   show.finish();
-  if (task.settings.options.unwritten)
+  if (task.settings.options.unwritten && context.memory.has_unknown_arrays())
+    findings.add_unchecked("which elements are never written, since that takes real arrays");
+  else if (task.settings.options.unwritten)
     is_whole ? find_unwritten(context)
              : findings.add_unchecked("which elements are never written, since that takes every block");
   if (context.comparison) context.comparison->finish(context.memory, context.blocks, is_whole, findings);

@@ -104,6 +104,19 @@ def test_a_tensor_descriptor_pads_with_zeros(run):
     np.testing.assert_array_equal(out, np.pad(x[8:, 16:], [(0, 4), (0, 8)]))
 
 
+def test_libdevice_rounds_each_step_and_is_exact_at_a_power_of_ten(run):
+    a, out = F32(1 + 2**-12), np.ones(2, F32)
+    run(kernels.round_each_step, np.array([a, 1000, -(a * a)], F32), out)
+    assert out.tolist() == [0, 3]
+
+
+@pytest.mark.parametrize(("constant", "expected"), [(1, 7), (1.0, -7)])
+def test_debug_mode_the_target_and_constants_that_compare_equal(constant, expected):
+    out = np.zeros(1, F32)
+    anytile.launch(None, (1,), kernels.count_on_cuda, (out, constant))
+    assert out[0] == expected
+
+
 def test_a_bundle_holds_erf(backend, tmp_path):
     x, out = np.linspace(1e-6, 2, 16, dtype=F32), np.zeros(16, F32)
     anytile.specialise(kernels.maths, (x, out)).save(tmp_path / "maths")
@@ -166,7 +179,9 @@ def test_meta_tensors_show_an_overflow_at_full_size(torch):
 
 def test_what_an_unknown_value_decides_goes_unchecked(torch):
     out = torch.ones(4, dtype=torch.int32)
-    report = anytile.check(None, (4,), kernels.look_up, (out.to("meta"), torch.ones_like(out), out))
+    report = anytile.check(
+        None, (4,), kernels.look_up, (out.to("meta"), torch.ones_like(out), out), unwritten=True
+    )
     assert report
     assert re.search("the addresses at .*the branch", str(report), re.DOTALL)
     assert out.tolist() == [1, 1, 1, 1]

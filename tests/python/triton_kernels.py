@@ -90,6 +90,20 @@ def maths(x, out):
 
 
 @triton.jit
+def round_each_step(x, out):
+    a, thousand = tl.load(x), tl.load(x + 1).to(tl.float64)
+    tl.store(out, libdevice.add_rn(libdevice.mul_rn(a, a), tl.load(x + 2)))
+    tl.store(out + 1, tl.floor(libdevice.log10(thousand)))
+
+
+@triton.jit(debug=True)
+def count_on_cuda(out, constant: tl.constexpr):
+    if tl.target_info.is_cuda():
+        total = tl.sum(tl.arange(0, 4)) + constant
+        tl.store(out, -total if total.dtype.is_floating() else total)
+
+
+@triton.jit
 def through_table(table, out):
     tl.store(out, tl.load(tl.load(table).to(tl.pointer_type(tl.int32))))
 

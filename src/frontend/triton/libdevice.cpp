@@ -69,6 +69,15 @@ Term nearest_even(Term x) {
   return magnitude(x).is(Predicate::Less, whole).choose(with_sign_of(magnitude(x) + whole + -whole, x), x);
 }
 
+/// Exact at the powers of ten.
+Term decimal_logarithm(Term x) {
+  const Term near = logarithm(x) / x.like(std::numbers::ln10), whole = nearest_even(near);
+  return x.like(10).apply(Opcode::Pow, {whole}).is(Predicate::Equal, x).choose(whole, near);
+}
+
+/// The same number, where the pass that fuses products with sums cannot see it.
+Term unfusable(Term x) { return x.bits().as(Opcode::Bitcast, x.type().scalar()); }
+
 Term nearest_away(Term x) {
   const Term whole = truncated(x);
   return magnitude(x - whole)
@@ -222,7 +231,7 @@ const std::map<std::string_view, Formula> kExactFunctions{
 const std::map<std::string_view, Formula> kFunctionsInF64{
     {"log1p", [](Term x, Term) { return log_of_one_plus(x); }},
     {"expm1", [](Term x, Term) { return exp_less_one(x); }},
-    {"log10", [](Term x, Term) { return logarithm(x) / x.like(std::numbers::ln10); }},
+    {"log10", [](Term x, Term) { return decimal_logarithm(x); }},
     {"exp10", [](Term x, Term) { return x.like(10).apply(Opcode::Pow, {x}); }},
     {"asin", [](Term x, Term) { return x.apply(Opcode::Atan2, {root((x + 1) * (x.like(1) - x))}); }},
     {"acos", [](Term x, Term) { return root((x + 1) * (x.like(1) - x)).apply(Opcode::Atan2, {x}); }},
@@ -275,13 +284,13 @@ std::optional<Term> with_rounding(const Step& step, Term x, std::string_view nam
   }
   const ir::Attributes attrs = with(Attr::Rounding, rounding);
   if (name.ends_with("rcp")) return x.like(1).apply(Opcode::DivF, {x}, attrs);
-  for (const auto& [stem, code] : {std::pair("add", Opcode::AddF),
-                                   {"sub", Opcode::SubF},
-                                   {"mul", Opcode::MulF},
-                                   {"div", Opcode::DivF},
-                                   {"sqrt", Opcode::Sqrt},
-                                   {"ma", Opcode::Fma},
-                                   {"maf", Opcode::Fma}})
+  // These exist to round each step by itself.
+  for (const auto& [stem, code] :
+       {std::pair("add", Opcode::AddF), {"sub", Opcode::SubF}, {"mul", Opcode::MulF}})
+    if (name.substr(std::min<size_t>(1, name.size())) == stem)
+      return unfusable(unfusable(x).apply(code, {unfusable({&step.out, step[1]})}, attrs));
+  for (const auto& [stem, code] :
+       {std::pair("div", Opcode::DivF), {"sqrt", Opcode::Sqrt}, {"ma", Opcode::Fma}, {"maf", Opcode::Fma}})
     if (name.substr(std::min<size_t>(1, name.size())) == stem) return of_operands(step, code, attrs);
   return std::nullopt;
 }

@@ -188,6 +188,10 @@ class KernelReader {
 
   std::vector<Values> translate(const Step& step, const ir::Location& location) {
     const std::string& name = step.op.name;
+    // In debug mode Triton adds these to every integer sum, and a combiner cannot hold them.
+    if (open_combiners_ > 0 && name == "tt.assert" &&
+        step.op.word(0).find("overflow detected") != std::string_view::npos)
+      return {};
     for (const auto translate_some :
          {translate_arithmetic, translate_rearrangement, translate_access, translate_dot})
       if (std::optional<std::vector<Values>> results = translate_some(step)) return std::move(*results);
@@ -267,6 +271,7 @@ class KernelReader {
 
   std::vector<Values> read_fold(const Step& step) {
     const Values operands = joined(step.operands);
+    ++open_combiners_;
     ir::Block combiner = nested([&](Rewriter& out) {
       // Triton's takes one side's values and then the other's, and anytile's takes them in pairs.
       std::vector<Values> arguments(2 * operands.size());
@@ -277,6 +282,7 @@ class KernelReader {
       bind(block_of(step.op, 0).arguments, arguments);
       out.add(Opcode::Yield, joined(operands_of(read_body(block_of(step.op, 0), out))));
     });
+    --open_combiners_;
     const bool is_scan = step.op.name == "tt.scan";
     ir::Attributes attrs{{Attr::Axis, step.integer("axis")}};
     if (is_scan) attrs.set(Attr::Reverse, step.op.attribute("reverse") == "true");
@@ -302,7 +308,7 @@ class KernelReader {
   ir::Function function_;
   Frame* frame_ = nullptr;
   std::vector<const Operation*> open_functions_;
-  int depth_ = 0;
+  int depth_ = 0, open_combiners_ = 0;
 };
 
 }  // namespace
