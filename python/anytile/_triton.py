@@ -34,10 +34,16 @@ def _backend() -> Any:
     return make_backend(_TARGET)
 
 
+@functools.cache
+def _has_any_gpu() -> bool:
+    """Triton also runs on AMD's, whose driver has this file."""
+    return has_gpu() or os.path.exists("/dev/kfd")
+
+
 @contextlib.contextmanager
 def _some_driver() -> Iterator[None]:
     """A kernel may ask the driver for its target while it is compiled."""
-    lacks_one = driver._active is None and not has_gpu()
+    lacks_one = driver._active is None and not _has_any_gpu()
     if lacks_one:
         driver.set_active(_DriverWithoutGpu())
     try:
@@ -240,7 +246,7 @@ def export_ttir(kernel: Any, arguments: list[tuple[str, Any]]) -> tuple[str, lis
 
 
 def launch_without_anytile(stream: Any, grid: Any, kernel: Any, args: Any) -> None:
-    if not has_gpu():
+    if not _has_any_gpu():
         raise Error('the triton backend needs a GPU, and none was found; use backend="cpu"')
     import torch
 
@@ -260,7 +266,7 @@ def route_through_anytile() -> None:
 
     Autotuner.prune_configs = prune_to_budget
     jit.JITFunction.run = _run
-    if not has_gpu():
+    if not _has_any_gpu():
         driver.set_active(_DriverWithoutGpu())
 
 
@@ -269,7 +275,7 @@ def _named_backend() -> str:
 
 
 def _stays_with_triton() -> bool:
-    return _named_backend() in ("", "nvidia", "triton") and has_gpu()
+    return _named_backend() in ("", "nvidia", "triton") and _has_any_gpu()
 
 
 def _run(kernel: Any, *args: Any, grid: Any, warmup: bool, **keywords: Any) -> Any:

@@ -15,7 +15,7 @@ import triton_kernels as kernels
 
 F16, F32, I32 = np.float16, np.float32, np.int32
 ROOT = Path(__file__).parents[2]
-SEED = ROOT / "tests/fuzz/seeds/recurrence.ttir"
+SEED = ROOT / "tests/fuzz/ttir_seeds/recurrence.ttir"
 
 
 @pytest.fixture
