@@ -20,5 +20,12 @@ add_executable(fuzz_compiler EXCLUDE_FROM_ALL tests/fuzz/libfuzzer/compiler.cpp 
 target_include_directories(fuzz_compiler PRIVATE tests)
 target_link_libraries(fuzz_compiler PRIVATE anytile_compiler -fsanitize=fuzzer)
 
+file(GLOB ttir_sources CONFIGURE_DEPENDS src/frontend/triton/*.cpp)
+add_library(anytile_ttir STATIC EXCLUDE_FROM_ALL ${ttir_sources})
+target_link_libraries(anytile_ttir PUBLIC anytile_compiler)
+compile_by_folder(anytile_ttir)
+add_executable(fuzz_ttir EXCLUDE_FROM_ALL tests/fuzz/libfuzzer/ttir.cpp)
+target_link_libraries(fuzz_ttir PRIVATE anytile_ttir -fsanitize=fuzzer)
+
 # Their sources are in other targets too, and clang-tidy would read each once for each target.
-set_target_properties(anytile_readers anytile_compiler stress_tests PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+set_target_properties(anytile_readers anytile_compiler anytile_ttir stress_tests PROPERTIES EXPORT_COMPILE_COMMANDS OFF)

@@ -11,7 +11,7 @@ import pytest
 import anytile
 
 pytest.importorskip("triton")
-import triton_kernels as kernels
+import kernels_in_triton as kernels
 
 F16, F32, I32 = np.float16, np.float32, np.int32
 ROOT = Path(__file__).parents[2]
@@ -152,7 +152,9 @@ def test_inline_ptx_runs_only_on_cuda(run, backend):
         run(kernels.add_bytes, x, out)
         np.testing.assert_array_equal(out, x + x)
     else:
-        with pytest.raises(anytile.Error, match=r"triton_kernels\.py:\d+: inline PTX runs only on the cuda"):
+        with pytest.raises(
+            anytile.Error, match=r"kernels_in_triton.py:\d+: inline PTX runs only on the cuda"
+        ):
             run(kernels.add_bytes, x, out)
 
 
@@ -196,7 +198,7 @@ def test_only_check_takes_meta_tensors(torch):
 def test_explain_and_tune_take_a_triton_kernel():
     x, out = np.ones(4096, F32), np.zeros(4096, F32)
     assert (
-        "triton_kernels.py"
+        "kernels_in_triton.py"
         in anytile.explain(None, (4,), kernels.scale, (x, out, 1, 4096, 2.0, 1024), target="sm_90a").text
     )
     trials = anytile.tune(

@@ -1,9 +1,8 @@
-// fuzz_readers --bytecode|--text|--ttir|--bundle [libFuzzer's arguments]
+// fuzz_readers --bytecode|--text|--bundle [libFuzzer's arguments]
 //
 // A reader throws `Error`, or gives kernels that the writers can store and the readers take back.
 #include "frontend/bytecode/encoder.h"
 #include "frontend/bytecode/reader.h"
-#include "frontend/triton/reader.h"
 #include "ir/text.h"
 #include "runtime/bundle/bundle.h"
 #include "runtime/cache/digest.h"
@@ -29,9 +28,7 @@ std::string sealed(std::string_view file) {
 runtime::Bundle read(std::string_view file) {
   if (reader == "--bundle") return runtime::read_bundle(sealed(file));
   runtime::Bundle bundle;
-  for (ir::Function& kernel : reader == "--text"   ? ir::parse(file)
-                              : reader == "--ttir" ? triton::read(file)
-                                                   : bytecode::read(file))
+  for (ir::Function& kernel : reader == "--text" ? ir::parse(file) : bytecode::read(file))
     bundle.variants.push_back({std::move(kernel)});
   return bundle;
 }
