@@ -1,5 +1,7 @@
 #include "gpu/layout/layout.h"
 
+#include <set>
+
 #include "gpu/ir/schedule.h"
 #include "support/support.h"
 

@@ -46,7 +46,8 @@ class Allocator {
   Allocator(ir::Function& program, const Target& target)
       : program_(program), target_(target), dataflow_(program) {
     find_buffers(program.body, false);
-    std::ranges::stable_partition(buffers_, &Buffer::stays_on_chip);
+    std::stable_partition(buffers_.begin(), buffers_.end(),
+                          [](const Buffer& buffer) { return buffer.stays_on_chip; });
   }
 
   void run() {
