@@ -64,16 +64,22 @@ void set_rank(Array& array, int rank) {
   if (array.rank > ir::kMaxRank) fail("has {} axes, and the limit is {}; reshape it", rank, ir::kMaxRank);
 }
 
+/// By NumPy's or PyTorch's name for the element type of `object`.
+const Dtype& dtype_named(nb::handle object, nb::handle dtype_name) {
+  const auto spelled = nb::cast<std::string>(dtype_name);
+  const auto* found = std::ranges::find(kDtypes, spelled == "bool" ? "bool_" : spelled, &Dtype::name);
+  if (found == kDtypes.end()) refuse_dtype(object);
+  return *found;
+}
+
 /// The interface calls every type of ml_dtypes "void", so types go by name, which is slow to ask for.
 const Dtype& numpy_dtype(nb::handle object, nb::handle dtype) {
   static std::vector<std::pair<nb::handle, const Dtype*>> by_class;
   for (const auto& [known_class, known] : by_class)
     if (known_class.is(dtype.type())) return *known;
-  const auto spelled = nb::cast<std::string>(dtype.attr("name"));
-  const auto* found = std::ranges::find(kDtypes, spelled == "bool" ? "bool_" : spelled, &Dtype::name);
-  if (found == kDtypes.end()) refuse_dtype(object);
-  by_class.emplace_back(dtype.type().inc_ref(), found);
-  return *found;
+  const Dtype& found = dtype_named(object, dtype.attr("name"));
+  by_class.emplace_back(dtype.type().inc_ref(), &found);
+  return found;
 }
 
 [[noreturn]] void refuse_mask() {
@@ -247,14 +253,13 @@ Array read_cuda_interface(nb::handle object, LaunchStream& stream) try {
   fail("has a __cuda_array_interface__ whose data, shape or strides are not integers");
 }
 
-/// What `anytile.check` puts in the place of a tensor on PyTorch's meta device.
+/// What `anytile.check` puts in the place of a tensor on PyTorch's meta device. Its layout is a tuple of the
+/// element type's name, an address, the extents and the strides.
 std::optional<Array> read_without_memory(nb::handle object) {
   const nb::object layout = nb::getattr(object, "_anytile_layout", nb::none());
   if (layout.is_none()) return std::nullopt;
   Array array;
-  const auto dtype = nb::cast<std::string>(layout[0]);
-  array.dtype = std::ranges::find(kDtypes, dtype == "bool" ? "bool_" : dtype, &Dtype::name);
-  if (array.dtype == kDtypes.end()) refuse_dtype(object);
+  array.dtype = &dtype_named(object, layout[0]);
   array.address = nb::cast<uint64_t>(layout[1]) | ir::ArrayLayout::kNoMemory;
   set_rank(array, static_cast<int>(nb::len(nb::object(layout[2]))));
   for (size_t axis = 0; axis < array.rank; ++axis) {

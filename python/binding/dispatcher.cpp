@@ -16,7 +16,7 @@
 namespace anytile::python {
 namespace {
 
-std::span<const nb::handle> just(const nb::handle& values) { return {&values, 1}; }
+std::span<const nb::handle> as_span(const nb::handle& values) { return {&values, 1}; }
 
 bool is_sequence(nb::handle object) { return PyTuple_Check(object.ptr()) || PyList_Check(object.ptr()); }
 
@@ -78,7 +78,7 @@ nb::object dispatcher_of(nb::handle kernel) {
 void launch_stored(nb::handle stream, nb::handle grid, const StoredKernel& kernel, nb::handle values,
                    nb::handle backend) {
   const ir::Grid blocks = read_grid(grid);
-  LaunchStream queue(stream, just(values));
+  LaunchStream queue(stream, as_span(values));
   const StoredArguments arguments(read_values(values), queue);
   const runtime::Destination destination = destination_for(backend, arguments.place(), queue);
   for (const size_t number : (*kernel).written(arguments.erased())) arguments.announce_write_to(number);
@@ -117,6 +117,7 @@ const runtime::CompiledKernel& Dispatcher::find_or_compile(nb::handle kernel, co
   std::string key = runtime::kernel_key(destination, choices);
   key += arguments.key();
   runtime::add_traits_to_key(key, arguments);
+  // Whether the arrays are on a GPU decides whether raw addresses are refused, below.
   key += arguments.place().gpu ? 'g' : 'h';
   if (const runtime::CompiledKernel* found = compiled_.find(key)) return *found;
 
@@ -147,7 +148,7 @@ nb::tuple Dispatcher::one_for_each_parameter(nb::handle kernel, nb::handle value
 
 Bundle Dispatcher::specialise(nb::handle kernel, nb::handle values) const {
   const nb::tuple tuple = one_for_each_parameter(kernel, values);
-  LaunchStream queue(nb::none(), just(tuple));
+  LaunchStream queue(nb::none(), as_span(tuple));
   const Arguments arguments(parameters_, tuple, queue);
   runtime::Variant variant{export_function(language_, kernel, arguments),
                            runtime::examples_of(arguments.signature(), arguments.traits()),
@@ -160,7 +161,7 @@ Bundle Dispatcher::specialise(nb::handle kernel, nb::handle values) const {
 
 nb::list Dispatcher::describe(nb::handle kernel, nb::handle values) const {
   const nb::tuple tuple = one_for_each_parameter(kernel, values);
-  LaunchStream queue(nb::none(), just(tuple));
+  LaunchStream queue(nb::none(), as_span(tuple));
   return Arguments(parameters_, tuple, queue).describe();
 }
 
@@ -169,7 +170,7 @@ void Dispatcher::with_compiled(nb::handle stream, nb::handle grid, nb::handle ke
                                nb::handle backend_name, const Choices& choices, const Run& run) {
   const nb::tuple tuple = one_for_each_parameter(kernel, values);
   const ir::Grid blocks = read_grid(grid);
-  LaunchStream queue(stream, just(tuple));
+  LaunchStream queue(stream, as_span(tuple));
   const Arguments arguments(parameters_, tuple, queue);
   const runtime::Destination to = destination_for(backend_name, arguments.place(), queue);
 
@@ -245,7 +246,7 @@ std::vector<Trial> Dispatcher::tune(nb::handle stream, nb::handle kernel, const 
 void Dispatcher::lend_launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values,
                              nb::handle backend_name, bool runs, const LaunchUser& use) const {
   const nb::tuple tuple = one_for_each_parameter(kernel, values);
-  LaunchStream queue(stream, just(tuple));
+  LaunchStream queue(stream, as_span(tuple));
   const Arguments arguments(parameters_, tuple, queue);
   const runtime::Destination destination = destination_for(backend_name, arguments.place(), queue);
   const runtime::Candidate candidate = candidate_for(kernel, grid, arguments);
@@ -260,7 +261,7 @@ void Dispatcher::lend_launch(nb::handle stream, nb::handle grid, nb::handle kern
 
 void launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values, nb::handle backend,
             const Choices& choices) {
-  require_not_followed("a launch", just(values));
+  require_not_followed("a launch", as_span(values));
   if (nb::isinstance<StoredKernel>(kernel)) {
     if (choices != Choices{})
       fail("a stored kernel's code is made already; launch it without warps, stages and cluster");
@@ -276,7 +277,7 @@ void launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle va
 
 double time_launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values, double seconds,
                    bool flushes_l2) {
-  require_not_followed("a launch", just(values));
+  require_not_followed("a launch", as_span(values));
   return nb::cast<Dispatcher&>(dispatcher_of(kernel))
       .time(stream, grid, kernel, values, {seconds, flushes_l2});
 }
@@ -288,7 +289,7 @@ std::vector<Trial> tune(nb::handle stream, nb::handle kernel, const Launches& la
 
 void lend_launch(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values, nb::handle backend,
                  bool runs, const LaunchUser& use) {
-  if (runs) require_not_followed("a launch", just(values));
+  if (runs) require_not_followed("a launch", as_span(values));
   nb::cast<Dispatcher&>(dispatcher_of(kernel)).lend_launch(stream, grid, kernel, values, backend, runs, use);
 }
 
@@ -297,7 +298,7 @@ Bundle specialise(nb::handle kernel, nb::handle values) {
 }
 
 Code prepare(const StoredKernel& kernel, nb::handle values, nb::handle backend) {
-  LaunchStream queue(nb::none(), just(values));
+  LaunchStream queue(nb::none(), as_span(values));
   const StoredArguments arguments(read_values(values), queue);
   const runtime::Destination destination = destination_for(backend, arguments.place(), queue);
   const Unlocked unlocked;

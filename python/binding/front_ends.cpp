@@ -34,7 +34,7 @@ ir::Function export_from_triton(nb::handle kernel, const Arguments& arguments) {
   for (const size_t one : ones)
     parameters.insert(parameters.begin() + static_cast<int64_t>(std::min(one, parameters.size())),
                       function.new_value(ir::Type::tile(ir::Scalar::I32)));
-  if (parameters.size() != arguments.parameter_count()) return function;
+  if (parameters.size() != arguments.parameter_count()) return function;  // The caller reports the mismatch.
 
   if (has_raw_addresses(function))
     triton::order_all_accesses(function);
@@ -50,10 +50,8 @@ ir::Function export_from_triton(nb::handle kernel, const Arguments& arguments) {
 }  // namespace
 
 Language language_of(nb::handle kernel) {
-  static const nb::handle attribute =
-      PyUnicode_InternFromString("run");  // Triton's kernels have it, and cuTile's not.
-  return nb::hasattr(kernel, attribute) && nb::hasattr(kernel, "arg_names") ? Language::Triton
-                                                                            : Language::CuTile;
+  // Triton's kernels have these, and so have its tuners. This asks without importing Triton.
+  return nb::hasattr(kernel, "run") && nb::hasattr(kernel, "arg_names") ? Language::Triton : Language::CuTile;
 }
 
 nb::object adapter_function(Language language, const char* name) {

@@ -73,9 +73,8 @@ class Packing {
   Value with_bits_of(Value value, Scalar to) const {
     const Scalar from = out_.type(value).scalar();
     if (from == to) return value;
-    if (ir::is_float(from))
-      value = out_.convert(Opcode::Bitcast, value, integer_of_width(ir::bit_width(from)));
-    value = out_.resize(value, ir::is_float(to) ? integer_of_width(ir::bit_width(to)) : to, false);
+    if (ir::is_float(from)) value = out_.convert(Opcode::Bitcast, value, transform::integer_like(from));
+    value = out_.resize(value, ir::is_float(to) ? transform::integer_like(to) : to, false);
     return ir::is_float(to) ? out_.convert(Opcode::Bitcast, value, to) : value;
   }
 

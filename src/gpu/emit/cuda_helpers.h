@@ -13,6 +13,8 @@ std::vector<Helper> cuda_helpers(const Target& target);
 
 /// For an element-wise operation whose `text` names an instruction.
 Helper arithmetic_helper(const Op& op, Scalar scalar);
+/// For a user's inline PTX. Its $0 becomes CUDA's %0, and other punctuation is escaped so that it stays
+/// inside the string.
 Helper assembly_helper(const ir::Function& function, const Op& op);
 /// (address, registers), for a `st` that adds atomically.
 Helper reduction_helper(const Op& store, ir::Element registers);
