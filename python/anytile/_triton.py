@@ -5,6 +5,7 @@ Every private name of that package that anytile uses is in this file.
 
 import contextlib
 import functools
+import math
 import os
 import struct
 import time
@@ -20,12 +21,16 @@ from triton.runtime import driver, jit
 from triton.runtime.autotuner import Autotuner
 
 from anytile import _profile
+from anytile._addresses import addressed_tensors
 from anytile._core import Annotation, Dispatcher, Error, has_gpu, launch
+from anytile._triton_driver import DriverWithoutGpu
 
 _CAPABILITY = 90
 _TARGET = GPUTarget("cuda", _CAPABILITY, 32)
 _TUNED_CONFIGURATIONS = 3
 _FLOAT_FORMATS = {"fp16": "e", "bf16": "f", "fp32": "f", "fp64": "d"}
+# The dispatcher reads these as Triton would.
+_PLAIN_NUMBERS = {("i32", int), ("i64", int), ("fp32", float), ("u1", bool), ("constexpr", int)}
 _run_with_triton = jit.JITFunction.run
 
 
@@ -45,7 +50,7 @@ def _some_driver() -> Iterator[None]:
     """A kernel may ask the driver for its target while it is compiled."""
     lacks_one = driver._active is None and not _has_any_gpu()
     if lacks_one:
-        driver.set_active(_DriverWithoutGpu())
+        driver.set_active(DriverWithoutGpu(_TARGET))
     try:
         yield
     finally:
@@ -65,9 +70,7 @@ class Specialisation:
         self.options, self.signature, self._constants, self._attributes = kernel._pack_args(
             _backend(), dict(options), values, facts, options
         )
-        self.name = kernel.repr(
-            SimpleNamespace(constants=self._constants, signature=self.signature, attrs=self._attributes)
-        )
+        self.name = kernel.repr(ASTSource(kernel, self.signature, self._constants, self._attributes))
         self.metadata = SimpleNamespace(**vars(self.options), name=self.name, shared=1)
         self.ones: list[int] = []
         """The places among the launch's words of the integers that Triton drops, for being 1."""
@@ -82,6 +85,17 @@ class Specialisation:
             words += _words_of(kind, value)
             if kind.startswith("tensordesc"):
                 self.unit_strides.append(len(words) - 1)
+        self._converted = [
+            (parameter.num, self.signature[parameter.name])
+            for parameter in kernel.params
+            if not parameter.is_constexpr and not _is_plain(self.signature[parameter.name], values[parameter.name])
+        ]
+
+    def bind(self, values: dict[str, Any]) -> "Bound":
+        words = [self, *values.values(), ()]
+        for place, kind in self._converted:
+            words[1 + place] = tuple(word for _, *leaf in _leaves_under((), kind, words[1 + place]) for word in _words_of(*leaf))
+        return Bound(words)
 
     @functools.cached_property
     def asm(self) -> dict[str, str]:
@@ -95,40 +109,54 @@ class Specialisation:
         return {"ttir": backend.make_ttir(module, {}, self.options, _CAPABILITY).str()}
 
     def __getitem__(self, grid: Sequence[int]) -> Callable[..., None]:
-        return lambda *args, stream=None: launch(
-            stream, grid, self._kernel, _Call(self._kernel, _for_triton(args), self._given_options)
-        )
+        def run(*args: Any, stream: object = None) -> None:
+            specialisation, values = _specialise(self._kernel, _for_triton(args), self._given_options)
+            launch(stream, grid, self._kernel, specialisation.bind(values))
+
+        return run
 
     def _init_handles(self) -> None:
         """Programs call this before they read `n_regs`."""
 
 
-class _Call(tuple[Any, ...]):
-    """A launch's arguments, as Triton binds and specialises them."""
+class Bound(tuple[Any, ...]):
+    """What the dispatcher takes: the `Specialisation`, each argument's words, and other arrays that they lead to."""
 
-    values: dict[str, Any]
-    specialisation: Specialisation
+    __slots__ = ()
 
-    def __new__(cls, kernel: Any, args: Sequence[Any], keywords: dict[str, Any]) -> "_Call":
-        if "_anytile_binder" not in vars(kernel):
-            kernel._anytile_specialisations = {}
-            kernel._anytile_binder = jit.create_function_from_signature(
-                kernel.signature, kernel.params, _backend()
-            )
-        values, facts, options = kernel._anytile_binder(*args, **keywords)
-        options["debug"] = options.get("debug", kernel.debug) or triton.knobs.runtime.debug
-        call = super().__new__(cls, values.values())
-        call.values = values
-        paddings = [value.padding for value in _flattened(call) if hasattr(value, "block_shape")]
+
+def _specialise(kernel: Any, args: Sequence[Any], keywords: dict[str, Any]) -> tuple[Specialisation, dict[str, Any]]:
+    """Binds the arguments by name, as Triton does. A cached launch spends most of its time here."""
+    if "_anytile_binder" not in kernel.__dict__:
+        _require_not_gluon(kernel)
+        kernel._anytile_specialisations = {}
+        kernel._anytile_binder = jit.create_function_from_signature(kernel.signature, kernel.params, _backend())
+    values, facts, options = kernel._anytile_binder(*args, **keywords)
+    options["debug"] = options.get("debug", kernel.debug) or triton.knobs.runtime.debug
+    known, types = kernel._anytile_specialisations, tuple(map(type, values.values()))
+    quick_key = (types, *facts, *options.items())
+    try:
+        specialisation = known[kernel.hash, quick_key]
+    except (KeyError, TypeError):
+        paddings = [value.padding for value in _flattened(tuple(values.values())) if hasattr(value, "block_shape")]
         # Triton's own memo of keys would take the constants 1, 1.0 and True for the same.
-        key = (kernel.cache_key, jit.compute_cache_key({}, facts, options), *paddings)
-        if key not in kernel._anytile_specialisations:
-            kernel._anytile_specialisations[key] = Specialisation(kernel, values, facts, options)
-        call.specialisation = kernel._anytile_specialisations[key]
-        for (name, _), (value, scope) in kernel.used_global_vals.items():
-            if scope.get(name, call) != value:
-                raise RuntimeError(f"Global variable {name} has changed since we compiled this kernel")
-        return call
+        key = (kernel.cache_key, jit.compute_cache_key({}, facts, options), types, *paddings)
+        if key not in known:
+            known[key] = Specialisation(kernel, values, facts, options)
+        specialisation = known[key]
+        if not paddings and all(map(_is_told_apart_by_equality, [*(fact for _, fact in facts), *options.values()])):
+            known[kernel.hash, quick_key] = specialisation
+    for (name, _), (value, scope) in kernel.used_global_vals.items():
+        if scope.get(name, known) != value:
+            raise RuntimeError(f"Global variable {name} has changed since we compiled this kernel")
+    return specialisation, values
+
+
+def _is_told_apart_by_equality(constant: object) -> bool:
+    """Among those of its type. A float's zero has two signs, and a tuple hides its members' types."""
+    if type(constant) is float:
+        return constant != 0 and not math.isnan(constant)
+    return constant is None or isinstance(constant, int | str | triton.language.dtype)
 
 
 class _Pointer:
@@ -163,16 +191,24 @@ def _leaves(
 ) -> Iterator[tuple[tuple[int, ...], str, Any]]:
     """The path, type and value of each argument that a launch passes, or would if it were not 1."""
 
-    def under(path: tuple[int, ...], kind: Any, value: Any) -> Iterator[tuple[tuple[int, ...], str, Any]]:
-        if isinstance(kind, tuple):
-            for place, member in enumerate(kind):
-                yield from under((*path, place), member, value[place])
-        elif kind != "constexpr" or (type(value) is int and value == 1):
-            yield path, kind, value
-
     for parameter in kernel.params:
         if not parameter.is_constexpr:
-            yield from under((parameter.num,), signature[parameter.name], values[parameter.name])
+            yield from _leaves_under((parameter.num,), signature[parameter.name], values[parameter.name])
+
+
+def _leaves_under(path: tuple[int, ...], kind: Any, value: Any) -> Iterator[tuple[tuple[int, ...], str, Any]]:
+    if isinstance(kind, tuple):
+        for place, member in enumerate(kind):
+            yield from _leaves_under((*path, place), member, value[place])
+    elif kind != "constexpr" or (type(value) is int and value == 1):
+        yield path, kind, value
+
+
+def _is_plain(kind: Any, value: Any) -> bool:
+    """Whether the argument is its own one word."""
+    if isinstance(kind, str) and kind.startswith("*"):
+        return not isinstance(value, _Pointer | jit.TensorWrapper)
+    return (kind, type(value)) in _PLAIN_NUMBERS and (kind != "constexpr" or value == 1)
 
 
 def _words_of(kind: str, value: Any) -> list[Any]:
@@ -195,16 +231,18 @@ def _words_of(kind: str, value: Any) -> list[Any]:
 
 
 def make_dispatcher(kernel: Any) -> Dispatcher:
-    """Its parameters are the `Specialisation`, and then a tuple of words for each of the kernel's."""
+    """Its parameters are those of a `Bound`."""
     if not isinstance(kernel, jit.JITFunction):
         raise Error(
             f"the kernel is a {type(kernel).__name__}; pass the @triton.jit function, which is in its `fn`"
         )
     _require_not_gluon(kernel)
-    parameters = [Annotation() for _ in range(1 + len(kernel.params))]
+    parameters = [Annotation() for _ in range(2 + len(kernel.params))]
     parameters[0].is_constant = True
-    for parameter, name in zip(parameters[1:], kernel.arg_names, strict=True):
+    for parameter, name in zip(parameters[1:], [*kernel.arg_names, "(found by its address)"], strict=True):
         parameter.name, parameter.is_pointer, parameter.is_64_bit = name, True, True
+    for parameter in kernel.params:
+        parameters[1 + parameter.num].is_left_out = parameter.is_constexpr
     return Dispatcher(kernel.__name__, kernel, parameters)
 
 
@@ -216,10 +254,9 @@ def _require_not_gluon(kernel: Any) -> None:
         )
 
 
-def bind(kernel: Any, args: Sequence[Any]) -> tuple[Any, ...]:
-    """What the dispatcher takes."""
+def bind(kernel: Any, args: Sequence[Any]) -> Bound:
     try:
-        call = args if isinstance(args, _Call) else _Call(kernel, _for_triton(tuple(args)), {})
+        specialisation, values = _specialise(kernel, _for_triton(tuple(args)), {})
     except TypeError as error:
         cause = str(error).removeprefix("dynamic_func() ")
         raise Error(f"kernel '{kernel.__name__}' takes ({', '.join(kernel.arg_names)}): {cause}") from error
@@ -227,10 +264,14 @@ def bind(kernel: Any, args: Sequence[Any]) -> tuple[Any, ...]:
         raise Error(
             f"kernel '{kernel.__name__}' is given elements of type {error}, which Triton lacks"
         ) from error
-    words: list[list[Any]] = [[] for _ in kernel.params]
-    for path, kind, value in _leaves(kernel, call.specialisation.signature, call.values):
-        words[path[0]] += _words_of(kind, value)
-    return (call.specialisation, *map(tuple, words))
+    return specialisation.bind(values)
+
+
+def with_addressed_arrays(bound: Bound) -> Bound:
+    """For `check`, which must know every array that the kernel may reach."""
+    if "tt.int_to_ptr" not in bound[0].asm["ttir"]:
+        return bound
+    return Bound((*bound[:-1], addressed_tensors(list(_flattened(bound[1:])))))
 
 
 def export_ttir(kernel: Any, arguments: list[tuple[str, Any]]) -> tuple[str, list[int], list[int], bool]:
@@ -267,7 +308,7 @@ def route_through_anytile() -> None:
     Autotuner.prune_configs = prune_to_budget
     jit.JITFunction.run = _run
     if not _has_any_gpu():
-        driver.set_active(_DriverWithoutGpu())
+        driver.set_active(DriverWithoutGpu(_TARGET))
 
 
 def _named_backend() -> str:
@@ -281,63 +322,15 @@ def _stays_with_triton() -> bool:
 def _run(kernel: Any, *args: Any, grid: Any, warmup: bool, **keywords: Any) -> Any:
     if _stays_with_triton():
         return _run_with_triton(kernel, *args, grid=grid, warmup=warmup, **keywords)
-    _require_not_gluon(kernel)
     for hook in kernel.pre_run_hooks:
         hook(*args, **keywords)
-    call = _Call(kernel, _for_triton(args), {name: _for_triton(value) for name, value in keywords.items()})
+    try:
+        specialisation, values = _specialise(kernel, args, keywords)
+    except TypeError:  # As for an array that is not PyTorch's.
+        keywords = {name: _for_triton(value) for name, value in keywords.items()}
+        specialisation, values = _specialise(kernel, _for_triton(args), keywords)
     if warmup:
-        _ = call.specialisation.asm
+        _ = specialisation.asm
     else:
-        launch(None, tuple(grid(call.values) if callable(grid) else grid), kernel, call)
-    return call.specialisation
-
-
-class _DriverWithoutGpu:
-    """Answers what programs, and Triton's tuner, ask of the GPU's driver."""
-
-    _PROPERTIES = (
-        ("max_shared_mem", 232448),
-        ("max_num_regs", 65536),
-        ("multiprocessor_count", 4),
-        ("warpSize", 32),
-    )
-    utils = property(lambda self: self)
-
-    def get_device_properties(self, _device: object) -> dict[str, int]:
-        return dict(self._PROPERTIES)
-
-    def get_current_target(self) -> Any:
-        return _TARGET
-
-    def get_current_device(self) -> int:
-        return 0
-
-    def get_current_stream(self, _device: object = None) -> int:
-        return 0
-
-    def get_active_torch_device(self) -> Any:
-        import torch
-
-        return torch.device("cuda", 0)
-
-    def get_device_interface(self) -> Any:
-        import torch
-
-        return torch.cuda
-
-    def get_empty_cache_for_benchmark(self) -> None:
-        return None
-
-    def clear_cache(self, _cache: None) -> None:
-        pass
-
-    def get_benchmarker(self) -> Callable[..., list[float]]:
-        return _time_once
-
-
-def _time_once(call: Callable[[], None], quantiles: Sequence[float], **_: object) -> list[float]:
-    """In milliseconds. The first call compiles, which matters little beside a checked launch."""
-    for _turn in range(1 if _named_backend() == "check" else 2):
-        start = time.perf_counter()
-        call()
-    return [1e3 * (time.perf_counter() - start)] * len(quantiles)
+        launch(None, tuple(grid(values) if callable(grid) else grid), kernel, specialisation.bind(values))
+    return specialisation

@@ -47,6 +47,7 @@ Arguments::Arguments(const std::vector<Annotation>& parameters, nb::handle value
   key_.reserve(16 * parameters.size());
   for (size_t i = 0; i < parameters.size(); ++i) {
     parameter_ = &parameters[i];
+    if (parameter_->is_left_out) continue;
     try {
       add(parameters[i], PyTuple_GetItem(values.ptr(), static_cast<Py_ssize_t>(i)));
     } catch (const Error& error) {

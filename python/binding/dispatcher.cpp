@@ -54,13 +54,13 @@ std::optional<std::string_view> read_backend_name(nb::handle backend) {
 nb::tuple read_values(nb::handle values) {
   if (!is_sequence(values))
     fail("the arguments are a {}; pass a tuple, such as (a, b, c) or (a,)", class_name(values));
-  return nb::tuple(values);
+  return PyTuple_Check(values.ptr()) ? nb::borrow<nb::tuple>(values) : nb::tuple(values);
 }
 
-/// A backend that works on copies of the arrays, or knows of no other memory, cannot follow a raw address.
+/// A backend that works on copies of the arrays cannot follow a raw address.
 void require_reachable_addresses(const ir::Function& function, Backend backend, runtime::Place arrays) {
   const Backend own = runtime::device_of(arrays).backend();
-  if (backend != own && has_raw_addresses(function))
+  if (backend != own && (backend != Backend::Check || arrays.gpu) && analysis::has_raw_addresses(function))
     fail("kernel '{}' makes pointers from integers, which the {} backend cannot follow; use {}",
          function.name, runtime::name_of(backend), runtime::name_of(own));
 }
@@ -104,14 +104,21 @@ runtime::Destination destination_for(nb::handle backend_name, runtime::Place arr
 
 runtime::Candidate Dispatcher::candidate_for(nb::handle kernel, nb::handle grid,
                                              const Arguments& arguments) const {
-  return {export_function(language_, kernel, arguments),
-          read_grid(grid),
+  ir::Function function = export_function(language_, kernel, arguments);
+  const ir::Grid blocks = read_grid(grid);
+  if (language_ == Language::Triton) {
+    std::string answers;
+    transform::LaunchQuestions(function).answer(arguments.signature(), arguments.words(), blocks, answers);
+    function.attrs.set(ir::Attr::LaunchFacts, answers);
+  }
+  return {std::move(function),
+          blocks,
           arguments.signature(),
           {arguments.words().begin(), arguments.words().end()},
           arguments.place()};
 }
 
-const runtime::CompiledKernel& Dispatcher::find_or_compile(nb::handle kernel, const Arguments& arguments,
+const runtime::CompiledKernel& Dispatcher::find_or_compile(nb::handle kernel, const Arguments& arguments, const ir::Grid& grid,
                                                            const runtime::Destination& destination,
                                                            const Choices& choices) {
   std::string key = runtime::kernel_key(destination, choices);
@@ -119,24 +126,34 @@ const runtime::CompiledKernel& Dispatcher::find_or_compile(nb::handle kernel, co
   runtime::add_traits_to_key(key, arguments);
   // Whether the arrays are on a GPU decides whether raw addresses are refused, below.
   key += arguments.place().gpu ? 'g' : 'h';
+  const size_t answers = key.size();
+  std::optional<ir::Function> function;
+  // Triton's kernels reach their arrays by 32-bit arithmetic on bare pointers. cuTile's have views, and need no answers.
+  if (language_ == Language::Triton && destination.backend != Backend::Check) {
+    const transform::LaunchQuestions* questions = questions_.find(key);
+    if (!questions) {
+      function = export_function(language_, kernel, arguments);
+      questions = &questions_.find_or_make(key, [&] { return std::make_unique<transform::LaunchQuestions>(*function); });
+    }
+    questions->answer(arguments.signature(), arguments.words(), grid, key);
+  }
   if (const runtime::CompiledKernel* found = compiled_.find(key)) return *found;
-
   // This compiles outside the entry's lock, which could deadlock with the GIL, or be held for good in a
   // forked child. If two threads race, the first to finish wins.
-  ir::Function function = export_function(language_, kernel, arguments);
-  if (language_ == Language::Triton)
-    require_reachable_addresses(function, destination.backend, arguments.place());
+  if (!function) function = export_function(language_, kernel, arguments);
+  if (key.size() > answers) function->attrs.set(ir::Attr::LaunchFacts, key.substr(answers));
+  if (language_ == Language::Triton) require_reachable_addresses(*function, destination.backend, arguments.place());
   std::unique_ptr<runtime::CompiledKernel> compiled;
   {
     const Unlocked unlocked;
-    compiled = runtime::compile_kernel(std::move(function), destination, choices);
+    compiled = runtime::compile_kernel(std::move(*function), destination, choices);
   }
   return compiled_.find_or_make(key, [&] { return std::move(compiled); });
 }
 
 nb::tuple Dispatcher::one_for_each_parameter(nb::handle kernel, nb::handle values) const {
   nb::tuple tuple = read_values(values);
-  if (language_ == Language::Triton) tuple = nb::tuple(adapter_function(language_, "bind")(kernel, values));
+  if (language_ == Language::Triton) tuple = bind_for_triton(kernel, tuple);
   if (tuple.size() != parameters_.size()) {
     std::vector<std::string_view> names;
     for (const Annotation& parameter : parameters_) names.push_back(parameter.name);
@@ -168,13 +185,15 @@ nb::list Dispatcher::describe(nb::handle kernel, nb::handle values) const {
 template <typename Run>
 void Dispatcher::with_compiled(nb::handle stream, nb::handle grid, nb::handle kernel, nb::handle values,
                                nb::handle backend_name, const Choices& choices, const Run& run) {
-  const nb::tuple tuple = one_for_each_parameter(kernel, values);
+  nb::tuple tuple = one_for_each_parameter(kernel, values);
+  if (language_ == Language::Triton && runtime::requested_backend(read_backend_name(backend_name)) == "check")
+    tuple = nb::borrow<nb::tuple>(adapter_function(language_, "with_addressed_arrays")(tuple));
   const ir::Grid blocks = read_grid(grid);
   LaunchStream queue(stream, as_span(tuple));
   const Arguments arguments(parameters_, tuple, queue);
   const runtime::Destination to = destination_for(backend_name, arguments.place(), queue);
 
-  const runtime::CompiledKernel& compiled = find_or_compile(kernel, arguments, to, choices);
+  const runtime::CompiledKernel& compiled = find_or_compile(kernel, arguments, blocks, to, choices);
   arguments.prepare_writes(compiled.effects());
   {
     const Unlocked unlocked;

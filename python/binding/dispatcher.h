@@ -3,6 +3,7 @@
 #include "anytile/bundle.h"
 #include "binding/front_ends.h"
 #include "runtime/cache/kernel_cache.h"
+#include "transform/launch_facts.h"
 #include "runtime/tune/timing.h"
 #include "runtime/tune/tuning.h"
 
@@ -46,7 +47,7 @@ class Dispatcher {
                      nb::handle backend_name, const Choices& choices, const Run& run);
   nb::tuple one_for_each_parameter(nb::handle kernel, nb::handle values) const;
   runtime::Candidate candidate_for(nb::handle kernel, nb::handle grid, const Arguments& arguments) const;
-  const runtime::CompiledKernel& find_or_compile(nb::handle kernel, const Arguments& arguments,
+  const runtime::CompiledKernel& find_or_compile(nb::handle kernel, const Arguments& arguments, const ir::Grid& grid,
                                                  const runtime::Destination& destination,
                                                  const Choices& choices);
 
@@ -54,6 +55,7 @@ class Dispatcher {
   Language language_;
   std::vector<Annotation> parameters_;
   runtime::KernelCache compiled_;
+  runtime::OnceMap<transform::LaunchQuestions> questions_;  ///< By a key that lacks their answers.
 };
 
 /// anytile.launch. Python code runs only for a specialisation that is new to this process.

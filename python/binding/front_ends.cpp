@@ -34,9 +34,12 @@ ir::Function export_from_triton(nb::handle kernel, const Arguments& arguments) {
   for (const size_t one : ones)
     parameters.insert(parameters.begin() + static_cast<int64_t>(std::min(one, parameters.size())),
                       function.new_value(ir::Type::tile(ir::Scalar::I32)));
+  const bool has_raw_addresses = analysis::has_raw_addresses(function);
+  // The arrays that it finds by their addresses come last.
+  for (const ir::ArrayParameter& array : arguments.signature().arrays)
+    if (array.pointer == parameters.size()) parameters.push_back(function.new_value(ir::Type::tile(ir::Element{array.scalar, true})));
   if (parameters.size() != arguments.parameter_count()) return function;  // The caller reports the mismatch.
-
-  if (has_raw_addresses(function))
+  if (has_raw_addresses)
     triton::order_all_accesses(function);
   else
     runtime::order_accesses(function, arguments.signature(), arguments.traits());
@@ -74,15 +77,11 @@ ir::Function export_function(Language language, nb::handle kernel, const Argumen
   return function;
 }
 
-bool has_raw_addresses(const ir::Function& function) {
-  const analysis::Dataflow dataflow(function);
-  bool found = false;
-  ir::walk(function.body, [&](const ir::Op& op) {
-    found |= op.code == ir::Opcode::IntToPtr
-                 ? !dataflow.splat(op.operands[0])
-                 : op.is_access() && function.type(op.result()).element.is_pointer;
-  });
-  return found;
+nb::tuple bind_for_triton(nb::handle kernel, nb::handle values) {
+  static nb::handle bound;  // Importing releases the GIL, so a static's guard could deadlock.
+  if (!bound) bound = adapter_function(Language::Triton, "Bound").release();
+  if (values.type().is(bound)) return nb::borrow<nb::tuple>(values);
+  return nb::borrow<nb::tuple>(adapter_function(Language::Triton, "bind")(kernel, values));
 }
 
 }  // namespace anytile::python

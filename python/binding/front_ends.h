@@ -18,7 +18,7 @@ std::string_view own_backend(Language language);
 /// Runs the language's front end, for these arguments.
 ir::Function export_function(Language language, nb::handle kernel, const Arguments& arguments);
 
-/// Whether a kernel takes integers for addresses, which may then lie outside all its arguments.
-bool has_raw_addresses(const ir::Function& function);
+/// A Triton kernel's arguments as its dispatcher takes them, unless they are so already.
+nb::tuple bind_for_triton(nb::handle kernel, nb::handle values);
 
 }  // namespace anytile::python

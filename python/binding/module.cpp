@@ -183,6 +183,7 @@ NB_MODULE(_core, module) {
       .def_rw("is_constant", &Annotation::is_constant)
       .def_rw("is_64_bit", &Annotation::is_64_bit)
       .def_rw("is_pointer", &Annotation::is_pointer)
+      .def_rw("is_left_out", &Annotation::is_left_out)
       .def_rw("static_extents", &Annotation::static_extents)
       .def_rw("static_strides", &Annotation::static_strides)
       .def_rw("members", &Annotation::members)

@@ -12,6 +12,7 @@ using ir::Attr;
 using ir::Op;
 using ir::Opcode;
 using ir::Predicate;
+using ir::Scalar;
 using ir::Value;
 __extension__ using Wide = __int128;
 
@@ -32,6 +33,7 @@ class Matcher {
     std::vector<size_t> axes(shape.size());
     std::iota(axes.begin(), axes.end(), 0);
     const Value mask = access_mask(access);
+    is_in_small_array_ = facts_[access.operands[0]].is_in_small_array;
     if ((mask && !add_mask({mask, axes})) || !add_pointers({access.operands[0], axes})) return std::nullopt;
     for (const size_t axis : axes)
       if (shape[axis] > 1 && std::ranges::count(match_.terms, std::optional(axis), &Term::axis) != 1)
@@ -58,13 +60,13 @@ class Matcher {
 
   /// The axis of the access along which the tile counts up without wrapping, if it is constant along the
   /// rest.
-  std::optional<size_t> counting_axis(const Placed& tile, bool is_signed) const {
+  std::optional<size_t> counting_axis(const Placed& tile, bool is_signed, bool may_wrap = false) const {
     const ir::Type& own = type(tile.value);
     std::optional<size_t> found;
     for (size_t axis = 0; axis < own.rank(); ++axis) {
       if (facts_[tile.value].axes[axis].constancy >= own.shape[axis]) continue;
-      if (found || unwrapped_run(facts_[tile.value], axis, own, is_signed) < own.shape[axis])
-        return std::nullopt;
+      const int64_t run = may_wrap ? facts_[tile.value].axes[axis].contiguity : unwrapped_run(facts_[tile.value], axis, own, is_signed);
+      if (found || run < own.shape[axis]) return std::nullopt;
       found = tile.axes[axis];
     }
     return found;
@@ -131,6 +133,7 @@ class Matcher {
       match_.base = pointers.value;
       return true;
     }
+    if (op && op->code == Opcode::Assume) return add_pointers({op->operands[0], pointers.axes});
     return op && op->code == Opcode::Offset && add_pointers({op->operands[0], pointers.axes}) &&
            add_offsets({op->operands[1], pointers.axes}, {});
   }
@@ -142,27 +145,32 @@ class Matcher {
     });
   }
 
-  bool add_offsets(Placed offsets, std::vector<Value> factors) {
+  bool add_offsets(Placed offsets, std::vector<Value> factors, bool may_wrap = false) {
     if (++steps_ > kMostSteps) return false;
     const Op* op = unwrap(offsets);
-    const std::optional<size_t> axis = counting_axis(offsets, true);
+    const Scalar scalar = type(offsets.value).scalar();
+    const bool is_wrapping_harmless = is_in_small_array_ && scalar == Scalar::I32;
+    std::optional<size_t> axis = counting_axis(offsets, true);
+    if (!axis && is_wrapping_harmless && (axis = counting_axis(offsets, true, true))) may_wrap = true;
     const bool is_term = axis || is_uniform(offsets.value);
+    const bool is_sum_or_product = op && (op->code == Opcode::AddI || op->code == Opcode::MulI);
+    const bool is_exact =
+        is_sum_or_product && (scalar == Scalar::I64 || never_wraps(dataflow_.function(), facts_, *op));
     // A position that the mask tests is not split into terms, so that its limit can become the view's extent.
-    const bool splits =
-        op && (op->code == Opcode::AddI || op->code == Opcode::MulI) &&
-        !(is_term && is_bounded(offsets.value)) &&
-        (type(offsets.value).scalar() == ir::Scalar::I64 || never_wraps(dataflow_.function(), facts_, *op));
+    const bool splits = is_term ? is_exact && !is_bounded(offsets.value) : is_exact || (is_sum_or_product && is_wrapping_harmless);
+    may_wrap |= splits && !is_exact;
     if (splits && op->code == Opcode::AddI)
-      return add_offsets({op->operands[0], offsets.axes}, factors) &&
-             add_offsets({op->operands[1], offsets.axes}, factors);
+      return add_offsets({op->operands[0], offsets.axes}, factors, may_wrap) &&
+             add_offsets({op->operands[1], offsets.axes}, factors, may_wrap);
     if (splits) {
       const size_t factor = is_uniform(op->operands[1]) ? 1 : 0;
       factors.push_back(op->operands[factor]);
-      return is_uniform(factors.back()) && add_offsets({op->operands[1 - factor], offsets.axes}, factors);
+      return is_uniform(factors.back()) && add_offsets({op->operands[1 - factor], offsets.axes}, factors, may_wrap);
     }
     if (!is_term)
-      return op && keeps_signed_value(facts_, *op) && add_offsets({op->operands[0], offsets.axes}, factors);
-    match_.terms.push_back({offsets.value, axis, std::move(factors)});
+      return op && (keeps_signed_value(facts_, *op) || op->code == Opcode::Assume) &&
+             add_offsets({op->operands[0], offsets.axes}, factors, may_wrap);
+    match_.terms.push_back({offsets.value, axis, std::move(factors), may_wrap});
     return true;
   }
 
@@ -170,6 +178,7 @@ class Matcher {
   const IndexFacts& facts_;
   AffineAccess match_;
   int steps_ = 0;
+  bool is_in_small_array_ = false;
 };
 
 }  // namespace

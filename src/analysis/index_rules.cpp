@@ -1,5 +1,6 @@
 #include "analysis/index_rules.h"
 
+#include "analysis/intervals.h"
 #include "ir/arithmetic.h"
 #include "support/support.h"
 
@@ -80,12 +81,6 @@ class Rule {
   int width() const { return ir::bit_width(type(op_.operands.back()).scalar()); }
   bool is_signed() const { return op_.attrs.flag(Attr::Signed); }
 
-  /// The range of an operand, read as signed or unsigned as the operation reads it.
-  Range range(size_t i) const {
-    const TileFacts& facts = operand(i);
-    if (is_signed() || facts.lowest >= 0) return {facts.lowest, facts.highest};
-    return {0, low_bits(width())};
-  }
 
   const Op* defined_by(Value value, Opcode code) const {
     const Op* op = dataflow_.definition(value);
@@ -159,12 +154,8 @@ class Rule {
     }
   }
 
-  void visit_product(const TileFacts& a, Range b, int64_t b_divisibility) {
-    result_.divisibility = a.divisibility * b_divisibility;
-    const auto [lowest, highest] =
-        std::minmax({a.lowest * b.lowest, a.lowest * b.highest, a.highest * b.lowest, a.highest * b.highest});
-    set_range(result_, lowest, highest);
-  }
+  /// Whether an operand is surely not negative, as the operation reads it.
+  bool is_natural(size_t i) const { return !is_signed() || operand(i).lowest >= 0; }
 
   /// The runs along `axis` in which only the low bits of `x` change, while `y` stays one multiple of the
   /// run's length. No multiple of `y` lies inside such a run, after its first element.
@@ -187,27 +178,19 @@ class Rule {
 
   void visit_quotient() {
     const TileFacts &a = operand(0), &b = operand(1);
-    const Range x = range(0), y = range(1);
-    if (y.lowest < 0) return;
+    if (!is_natural(1)) return;
     const bool rounds_down =
-        op_.rounding() == Rounding::Down || (op_.rounding() == Rounding::Zero && x.lowest >= 0);
+        op_.rounding() == Rounding::Down || (op_.rounding() == Rounding::Zero && is_natural(0));
     for (size_t axis = 0; rounds_down && axis < rank(); ++axis)
       raise_constancy(axis, run_between_multiples(a, b, axis));
     if (is_known(b) && is_power_of_two(b.lowest))
       result_.divisibility = std::max(a.divisibility / b.lowest, int64_t{1});
-    // This range is wide enough for any rounding mode. Division by zero gives 0.
-    const Wide least = std::max(y.lowest, Wide{1}), most = std::max(y.highest, least);
-    const Wide lowest = x.lowest < 0 ? (x.lowest - least + 1) / least : y.lowest > 0 ? x.lowest / most : 0;
-    set_range(result_, lowest, x.highest > 0 ? (x.highest + (rounds_down ? 0 : least - 1)) / least : 0);
-  }
+    }
 
   void visit_remainder() {
-    const Range x = range(0), y = range(1);
     result_.divisibility = std::min(operand(0).divisibility, operand(1).divisibility);
-    const Wide most = std::max({-y.lowest, y.highest, Wide{1}}) - 1;
-    set_range(result_, std::clamp(x.lowest, -most, Wide{0}), std::clamp(x.highest, Wide{0}, most));
     // A remainder by zero is 0, and that of a negative number counts up only after its first element.
-    if (x.lowest >= 0 && y.lowest > 0) count_between_multiples(operand(0), operand(1));
+    if (is_natural(0) && operand(1).lowest > 0) count_between_multiples(operand(0), operand(1));
   }
 
   void visit_shift() {
@@ -216,14 +199,11 @@ class Rule {
     const int64_t bits = by_constant ? b.lowest : 0;
     const int64_t factor = int64_t{1} << std::min<int64_t>(bits, kMaxDivisibilityBits);
     if (op_.code == Opcode::ShlI) {
-      result_.divisibility = a.divisibility;
-      if (by_constant) visit_product(a, {Wide{1} << bits, Wide{1} << bits}, factor);
+      result_.divisibility = a.divisibility * factor;
       return;
     }
-    const Range x = range(0);
-    if (!by_constant) return set_range(result_, std::min(x.lowest, Wide{0}), std::max(x.highest, Wide{0}));
+    if (!by_constant) return;
     result_.divisibility = std::max(a.divisibility >> bits, int64_t{1});
-    set_range(result_, x.lowest >> bits, x.highest >> bits);
     for (size_t axis = 0; axis < rank(); ++axis)
       raise_constancy(axis, std::min(aligned_run(a, axis, width()), factor));
   }
@@ -232,7 +212,6 @@ class Rule {
     result_.divisibility = std::max(operand(0).divisibility, operand(1).divisibility);
     for (const size_t side : {0, 1}) {
       const TileFacts &x = operand(side), &mask = operand(1 - side);
-      if (mask.lowest >= 0) set_range(result_, 0, mask.highest);
       const int64_t kept_low_bits = is_known(mask) ? divisibility_of(~mask.lowest) : 1;
       for (size_t axis = 0; axis < rank(); ++axis) {
         AxisFacts& along = result_.axes[axis];
@@ -247,20 +226,10 @@ class Rule {
   void visit_or_and_xor() {
     const TileFacts &a = operand(0), &b = operand(1);
     result_.divisibility = std::min(a.divisibility, b.divisibility);
-    if (a.lowest >= 0 && b.lowest >= 0)
-      set_range(result_, 0, low_bits(std::bit_width(static_cast<uint64_t>(a.highest | b.highest))));
     count_between_multiples(a, b);
     count_between_multiples(b, a);
   }
 
-  void visit_extreme() {
-    const Range x = range(0), y = range(1);
-    result_.divisibility = std::min(operand(0).divisibility, operand(1).divisibility);
-    if (op_.code == Opcode::MinI)
-      set_range(result_, std::min(x.lowest, y.lowest), std::min(x.highest, y.highest));
-    else
-      set_range(result_, std::max(x.lowest, y.lowest), std::max(x.highest, y.highest));
-  }
 
   bool is_zero(Value value) const { return is_known(facts_[value]) && facts_[value].lowest == 0; }
 
@@ -306,20 +275,10 @@ class Rule {
     }
   }
 
-  /// Decides the comparison if the ranges of the operands do not overlap. Read as signed, true is -1.
-  void decide_comparison(Predicate predicate) {
-    const Range x = range(0), y = range(1);
-    const bool or_equal = predicate == Predicate::LessEqual || predicate == Predicate::Greater;
-    const bool is_less = x.highest < y.lowest + or_equal, is_not_less = x.lowest >= y.highest + or_equal;
-    if (predicate == Predicate::Equal || predicate == Predicate::NotEqual || is_less == is_not_less) return;
-    const bool asks_less = predicate == Predicate::Less || predicate == Predicate::LessEqual;
-    result_.lowest = result_.highest = is_less == asks_less ? -1 : 0;
-  }
 
   void visit_comparison() {
     const auto predicate = op_.attrs.get<Predicate>(Attr::Predicate);
     if (predicate == Predicate::NotEqual) return;
-    decide_comparison(predicate);
     for (const size_t side : {0, 1}) {
       const TileFacts &rising = operand(side), &bound = operand(1 - side);
       // `rising < bound` can change only at a multiple of the bound's divisibility. `<=` changes one element
@@ -342,6 +301,10 @@ class Rule {
     result_ = operand(0);
     if (attrs.has(Attr::DivisibleBy) && !attrs.has(Attr::Every))
       result_.divisibility = std::max(result_.divisibility, divisibility_of(attrs.get(Attr::DivisibleBy)));
+    if (const auto axis = attrs.get<size_t>(Attr::Along);
+        attrs.get(Attr::Every) > 0 && axis < rank() && result_.axes[axis].contiguity % attrs.get(Attr::Every) == 0)
+      result_.axes[axis].divisibility = std::max(result_.axes[axis].divisibility, divisibility_of(attrs.get(Attr::DivisibleBy)));
+    result_.is_in_small_array |= attrs.flag(Attr::InSmallArray);
     if (attrs.has(Attr::Lower)) result_.lowest = std::max(result_.lowest, attrs.get(Attr::Lower));
     if (attrs.has(Attr::Upper)) result_.highest = std::min(result_.highest, attrs.get(Attr::Upper));
   }
@@ -358,6 +321,21 @@ class Rule {
     return true;
   }
 
+  void visit_range() {
+    const auto is_integer = [&](Value value) { return type(value).element.is_integer(); };
+    std::array<Interval, 3> operands;
+    if (!is_integer(op_.result()) || !op_.is_arithmetic() || !std::ranges::all_of(op_.operands, is_integer)) return;
+    for (size_t i = 0; i < op_.operands.size(); ++i) operands[i] = {operand(i).lowest, operand(i).highest};
+    const auto [lowest, highest] = interval_of(dataflow_.function(), op_, {operands.data(), op_.operands.size()});
+    set_range(result_, lowest, highest);
+  }
+
+  void visit_offset() {
+    result_.is_in_small_array = operand(0).is_in_small_array;
+    const bool cannot_wrap = result_.is_in_small_array && width() == 32;
+    visit_sum(operand(0), cannot_wrap ? operand(1) : extended(op_.operands[1], true), false);
+  }
+
   void visit_elementwise() {
     const TileFacts &a = operand(0), &b = facts_[op_.operands.back()];
     for (size_t axis = 0; axis < rank(); ++axis) {
@@ -366,17 +344,14 @@ class Rule {
         constancy = std::min(constancy, facts_[value].axes[axis].constancy);
     }
     if (evaluate()) return;
+    visit_range();
     switch (op_.code) {
       case Opcode::Assume: return visit_assumption();
-      case Opcode::AddI:
-        visit_sum(a, b, false);
-        return set_range(result_, Wide{a.lowest} + b.lowest, Wide{a.highest} + b.highest);
-      case Opcode::SubI:
-        visit_sum(a, b, true);
-        return set_range(result_, Wide{a.lowest} - b.highest, Wide{a.highest} - b.lowest);
-      case Opcode::Offset: return visit_sum(a, extended(op_.operands[1], true), false);
-      case Opcode::MulI: return visit_product(a, {b.lowest, b.highest}, b.divisibility);
-      case Opcode::NegI: return visit_product(a, {-1, -1}, 1);
+      case Opcode::AddI: return visit_sum(a, b, false);
+      case Opcode::SubI: return visit_sum(a, b, true);
+      case Opcode::Offset: return visit_offset();
+      case Opcode::MulI: result_.divisibility = a.divisibility * b.divisibility; return;
+      case Opcode::NegI: result_.divisibility = a.divisibility; return;
       case Opcode::DivI: return visit_quotient();
       case Opcode::RemI: return visit_remainder();
       case Opcode::ShlI:
@@ -385,18 +360,18 @@ class Rule {
       case Opcode::OrI:
       case Opcode::XorI: return visit_or_and_xor();
       case Opcode::MinI:
-      case Opcode::MaxI: return visit_extreme();
+      case Opcode::MaxI: result_.divisibility = std::min(a.divisibility, b.divisibility); return;
       case Opcode::Select: return visit_select();
       case Opcode::CmpI: return visit_comparison();
       case Opcode::ExtI:
         result_.axes = extended(op_.operands[0], is_signed()).axes;
         result_.divisibility = a.divisibility;
-        return set_range(result_, range(0).lowest, range(0).highest);
+        return;
       case Opcode::TruncI:
         for (size_t axis = 0; axis < rank(); ++axis)
           result_.axes[axis] = {a.axes[axis].contiguity, a.axes[axis].divisibility, a.axes[axis].constancy};
         result_.divisibility = a.divisibility;
-        return set_range(result_, a.lowest, a.highest);
+        return;
       default: return;
     }
   }
@@ -437,7 +412,8 @@ TileFacts join(const TileFacts& a, const TileFacts& b) {
                    std::min(a.divisibility, b.divisibility),
                    a.step,
                    std::min(a.lowest, b.lowest),
-                   std::max(a.highest, b.highest)};
+                   std::max(a.highest, b.highest),
+                   a.is_in_small_array && b.is_in_small_array};
   for (size_t axis = 0; axis < a.axes.size(); ++axis) {
     const AxisFacts &x = a.axes[axis], &y = b.axes[axis];
     const int64_t run = std::min(x.contiguity, y.contiguity);

@@ -95,6 +95,16 @@ bool may_wait_for_other_blocks(const ir::Function& function) {
   return waits;
 }
 
+bool has_raw_addresses(const ir::Function& function) {
+  const Dataflow dataflow(function);
+  bool found = false;
+  ir::walk(function.body, [&](const ir::Op& op) {
+    found |= op.code == ir::Opcode::IntToPtr ? !dataflow.splat(op.operands[0])
+                                             : op.is_access() && function.type(op.result()).element.is_pointer;
+  });
+  return found;
+}
+
 bool relies_on_acquire(const ir::Function& function) {
   const MemoryEffects effects(function);
   bool acquires = false, reads_written_memory = false;

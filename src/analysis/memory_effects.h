@@ -41,6 +41,9 @@ bool may_wait_for_other_blocks(const ir::Op& op);
 /// Whether the kernel has such a loop. Its tile blocks must then start in ascending order.
 bool may_wait_for_other_blocks(const ir::Function& function);
 
+/// Whether the kernel takes integers for addresses, which may then lie outside all its arguments.
+bool has_raw_addresses(const ir::Function& function);
+
 /// Whether the kernel's results may depend on one tile block acquiring what another has released. A
 /// histogram's do not, though its atomics acquire and release by default.
 bool relies_on_acquire(const ir::Function& function);

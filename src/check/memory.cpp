@@ -186,10 +186,12 @@ Memory::Memory(const ir::Function& function, const analysis::MemoryEffects& effe
   });
   const bool lacks_memory =
       std::ranges::any_of(arrays_, [](const auto& entry) { return entry.second.layout.has_no_memory(); });
+  // The addresses of a list's arrays lead to those alone.
+  const bool reaches_any = signature.lists.empty() && analysis::has_raw_addresses(function);
   std::vector<Array*> sorted;
   for (auto& [origin, array] : arrays_) {
-    array.is_written = effects.writes(array.parameter);
-    array.has_plain_access = plain.contains(array.parameter);
+    array.is_written = reaches_any || effects.writes(array.parameter);
+    array.has_plain_access = reaches_any || plain.contains(array.parameter);
     sorted.push_back(&array);
     // Of arrays that start at one address, the larger is taken, so that a finding is never false.
     uint32_t& largest = origins_.try_emplace(array.layout.address(), origin).first->second;
@@ -240,8 +242,13 @@ const Array* Memory::find(uint32_t origin) const {
 }
 
 uint32_t Memory::origin_of(uint64_t address, uint32_t otherwise) const {
-  const auto found = origins_.find(address);
-  return found == origins_.end() ? otherwise : found->second;
+  if (const auto found = origins_.find(address); found != origins_.end()) return found->second;
+  uint64_t largest = 0;
+  if (otherwise != 0) return otherwise;
+  for (const auto& [origin, array] : arrays_)
+    if (array.range_.overlaps({address, address + 1}) && array.range_.size() > largest)
+      std::tie(largest, otherwise) = std::pair(array.range_.size(), origin);
+  return otherwise;
 }
 
 }  // namespace anytile::check

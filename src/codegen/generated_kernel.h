@@ -20,9 +20,6 @@ struct HostValue {
   bool operator==(const HostValue&) const = default;
 };
 
-/// Of the tensor map that serves all slices of an array. Their product is 2^64, and the second is above any
-/// stride.
-constexpr int64_t kWindowRows = int64_t{1} << 30, kWindowWrap = int64_t{1} << 34;
 
 /// How to build one TMA descriptor. Axis 0 is the contiguous one.
 struct TensorMapPlan {
@@ -33,9 +30,6 @@ struct TensorMapPlan {
   std::vector<uint32_t> box;
   int swizzle_bytes = 0;
   bool rounds_to_tf32 = false;
-  /// The last stride is `kWindowWrap` bytes less the one that is given, so that `kWindowRows` steps along
-  /// that axis wrap round the address space and end as many steps of the given stride back.
-  bool steps_back = false;
   bool operator==(const TensorMapPlan&) const = default;
 };
 

@@ -30,6 +30,8 @@ enum class Attr : uint8_t {
   Hints,
   Identities,  ///< One bit pattern for each result.
   InBounds,
+  InSmallArray,  ///< Assumed of a pointer: its array spans fewer than 2^31 elements.
+  LaunchFacts,  ///< Of a kernel: see transform/launch_facts.h. Bytecode has neither of these two.
   Lower,
   Ordered,
   Overflow,
@@ -65,6 +67,7 @@ enum class Attr : uint8_t {
   Ctas,       ///< The CTAs that share out the tiles of one tile block.
   Dedicated,  ///< A buffer with its own synchronisation, whose memory is never reused.
   ForReader,  ///< A shared tile whose offsets suit the MMA that reads it, not a copy.
+  Displaced,  ///< A tensor map that serves any view with its strides: see gpu/lower/tma.cpp.
   Fence,      ///< Between ordinary accesses to shared memory and those of TMA or wgmma.
   Follows,    ///< An access that must follow the tile block's earlier ones.
   HidesWork,  ///< A wait that must stay behind the work before it.
@@ -145,7 +148,7 @@ class Attributes {
   }
   bool flag(Attr attr) const { return get(attr) != 0; }
   const Integers& integers(Attr attr) const { return read<Integers>(attr); }
-  const std::string& text() const { return read<std::string>(Attr::Text); }
+  const std::string& text(Attr attr = Attr::Text) const { return read<std::string>(attr); }
   /// The hint for `target`, else the one for every target.
   std::optional<int64_t> hint(std::string_view target, std::string_view name) const;
 

@@ -50,7 +50,7 @@ size_t OpInfo::count(Kind kind) const { return std::ranges::count(fields, kind, 
 bool OpInfo::accepts(Attr attr) const {
   if (count(Kind::Assumption))
     return attr == Attr::DivisibleBy || attr == Attr::Every || attr == Attr::Along || attr == Attr::Lower ||
-           attr == Attr::Upper;
+           attr == Attr::Upper || attr == Attr::InSmallArray;
   if (count(Kind::Global) && (attr == Attr::Count || attr == Attr::Alignment || attr == Attr::Values))
     return true;
   return std::ranges::any_of(fields, [&](const Field& field) {

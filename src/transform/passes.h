@@ -25,6 +25,9 @@ void address_nibbles(ir::Function& function);
 /// of carrying them.
 void rewrite_inductions(ir::Function& function);
 
+/// Masks the loads whose positions are wrapped or clamped at an edge, if what they give past it is never stored.
+void mask_clamped_loads(ir::Function& function);
+
 /// Turns gathers and scatters into accesses to views, where their addresses are affine in the tile's axes and
 /// their masks are bounds.
 void raise_affine_accesses(ir::Function& function);

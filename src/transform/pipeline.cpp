@@ -4,6 +4,7 @@
 #include "ir/verifier.h"
 #include "support/interrupts.h"
 #include "support/support.h"
+#include "transform/launch_facts.h"
 #include "transform/message_log.h"
 #include "transform/passes.h"
 #include "transform/static_memory.h"
@@ -12,7 +13,9 @@ namespace anytile::transform {
 
 std::span<const Pass> pipeline() {
   static constexpr std::array kPasses{
-      // First, so that what they add is simplified too.
+      // First, because the facts are of the kernel as it was given.
+      Pass{"use-launch-facts", use_launch_facts},
+      // Early, so that what they add is simplified too.
       Pass{"place-static-memory", [](ir::Function& function) { place_static_memory(function); }},
       Pass{"log-messages", log_messages},
       Pass{"expand", expand},
@@ -20,6 +23,8 @@ std::span<const Pass> pipeline() {
       Pass{"address-nibbles", address_nibbles},
       Pass{"rewrite-inductions", rewrite_inductions},
       Pass{"simplify", simplify},
+      // After `simplify`, which gives a load and a store the same positions.
+      Pass{"mask-clamped-loads", mask_clamped_loads},
       // After `simplify`, which folds the paddings and strides that are constants.
       Pass{"raise-affine-accesses", raise_affine_accesses},
       // After raising, which makes views that it can merge.

@@ -6,6 +6,7 @@
 //   first + iota<64>, any bounds         + first * stride       how many pass them      0
 //
 // The first is preferred, because it gives back the view of a whole argument, which the host can describe.
+// If the offsets may wrap, the base is the tile's first pointer as the kernel computes it, and every axis has the second.
 // Unlike the views of a front end, these may be accessed wholly outside their extents.
 #include "analysis/affine_access.h"
 #include "support/support.h"
@@ -55,11 +56,13 @@ class Raiser {
       : dataflow_(dataflow), facts_(facts), match_(std::move(match)), out_(out) {}
 
   bool run(const Op& access, ir::Padding padding) {
+    may_wrap_ = std::ranges::any_of(match_.terms, &Term::may_wrap);
+    if (may_wrap_) match_.base = access.operands[0];
     if (!has_first_elements()) return false;
     const Type tile = type(analysis::accessed_tile(access));
     base_ = first(match_.base);
     for (const Term& term : match_.terms)
-      if (!term.axis) add_uniform_term(term, axes_.size() + tile.rank() < ir::kMaxRank);
+      if (!term.axis && !may_wrap_) add_uniform_term(term, axes_.size() + tile.rank() < ir::kMaxRank);
     for (size_t axis = 0; axis < tile.rank(); ++axis)
       if (tile.shape[axis] > 1)
         add_axis(*std::ranges::find(match_.terms, std::optional(axis), &Term::axis), tile.shape[axis]);
@@ -68,6 +71,7 @@ class Raiser {
       const Value extent = value_of(axes_[0].extent);
       axes_[0].extent = {out_.select(first(condition), extent, out_.constant(out_.type(extent).scalar(), 0))};
     }
+    keep_alignment(access.operands[0]);
     out_.replace_with_view_access(access, base_, axes_, padding);
     return true;
   }
@@ -96,7 +100,26 @@ class Raiser {
     std::vector<Value> operands;
     for (const Value operand : op->operands)
       if (!operands.emplace_back(first(operand, depth + 1))) return {};
-    return firsts_[tile] = out_.make(op->code, operands, Type::tile(type(tile).element), op->attrs);
+    ir::Attributes attrs = op->attrs;
+    for (const Attr of_tiles : {Attr::Every, Attr::Along}) attrs.erase(of_tiles);
+    return firsts_[tile] = out_.make(op->code, operands, Type::tile(type(tile).element), std::move(attrs));
+  }
+
+  /// The rows of `pointers` may be known to be aligned for a reason that the base and the strides do not show alone.
+  void keep_alignment(Value pointers) {
+    const analysis::TileFacts& facts = facts_[pointers];
+    const ir::Shape& shape = type(pointers).shape;
+    int64_t bytes = 0;
+    for (size_t axis = 0; axis < shape.size(); ++axis)
+      if (shape[axis] > 1 && facts.axes[axis].contiguity == shape[axis]) bytes = facts.axes[axis].divisibility;
+    const auto is_at_first_tile = [&](const analysis::ViewAxis& axis) { return axis.index == zero_; };
+    if (bytes <= facts.step || !std::ranges::all_of(axes_, is_at_first_tile)) return;
+    const auto assume = [&](Value& value, int64_t divisor) {
+      value = out_.make(Opcode::Assume, {value}, out_.type(value), {{Attr::DivisibleBy, divisor}});
+    };
+    assume(base_, bytes);
+    for (analysis::ViewAxis& axis : axes_)
+      if (axis.stride.value) assume(axis.stride.value, bytes / facts.step);
   }
 
   bool has_first_elements() {
@@ -130,11 +153,13 @@ class Raiser {
       else
         product = product ? out_.binary(Opcode::MulI, wide(product), wide(number(factor))) : number(factor);
     }
-    const auto known = static_cast<int64_t>(constant);
+    const int64_t known = sign_extend(constant, term.may_wrap ? 32 : 64);
     if (!product && known != ir::kDynamic) return {{}, known};
-    if (known == 1) return {product};
-    const Value scale = out_.constant(Scalar::I64, known);
-    return {product ? out_.binary(Opcode::MulI, wide(product), scale) : scale};
+    if (known != 1) {
+      const Value scale = out_.constant(Scalar::I64, known);
+      product = product ? out_.binary(Opcode::MulI, wide(product), scale) : scale;
+    }
+    return {term.may_wrap ? out_.resize(product, Scalar::I32, true) : product};
   }
 
   void move_base(const Term& term) {
@@ -211,12 +236,12 @@ class Raiser {
     const analysis::TileFacts& range = facts_[term.position];
     const bool has_extent = bounds.empty() ? range.lowest >= 0 && range.highest < INT32_MAX
                                            : bounds.size() == 1 && is_extent(bounds[0], term);
-    analysis::ViewAxis axis{{{}, length}, stride_of(term), length, length, out_.constant(Scalar::I32, 0)};
-    if (has_extent && is_aligned(term.position, length)) {
+    analysis::ViewAxis axis{{{}, length}, stride_of(term), length, length, zero_};
+    if (!may_wrap_ && has_extent && is_aligned(term.position, length)) {
       axis.extent = bounds.empty() ? Dimension{{}, range.highest + 1} : extent_of(bounds[0]);
       axis.index = tile_index(term.position, length);
     } else {
-      move_base(term);
+      if (!may_wrap_) move_base(term);
       for (const Bound& bound : bounds) {
         const Value count = passing(bound, length);
         axis.extent = {axis.extent.value ? out_.binary(Opcode::MinI, axis.extent.value, count) : count};
@@ -229,6 +254,8 @@ class Raiser {
   const analysis::IndexFacts& facts_;
   AffineAccess match_;  ///< Loses each bound that the view takes on.
   Rewriter& out_;
+  const Value zero_ = out_.constant(Scalar::I32, 0);
+  bool may_wrap_ = false;
   std::map<Value, Value> firsts_;
   Value base_;
   std::vector<analysis::ViewAxis> axes_;

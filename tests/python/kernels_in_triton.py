@@ -133,3 +133,76 @@ def look_up(indices, table, out):
     tl.store(out + tl.program_id(0), tl.load(table + index - 1) // index)
     if index > 0:
         tl.store(out - 1, 0)
+
+
+@triton.jit
+def call_libdevice(x, y, out, function: tl.constexpr, is_binary: tl.constexpr):
+    i = tl.arange(0, 64)
+    tl.store(out + i, function(tl.load(x + i), tl.load(y + i)) if is_binary else function(tl.load(x + i)))
+
+
+@triton.jit
+def _order_and_quotient(a, b):
+    if b == 0:
+        return 0, 0
+    if a < b:
+        return -1, a // b
+    return 1, a // b
+
+
+@triton.jit
+def _swap(a, b):
+    return b, a
+
+
+@triton.jit
+def map_with_branches(x, y, out):
+    i = tl.arange(0, 8)
+    order, quotient = tl.map_elementwise(_order_and_quotient, tl.load(x + i), tl.load(y + i))
+    tl.store(out + i, order)
+    tl.store(out + 8 + i, quotient)
+    tl.store(out + 16 + i, tl.map_elementwise(_swap, i, pack=2)[0])
+
+
+@triton.jit
+def extremes(x, least, most):
+    tile = tl.load(x + tl.arange(0, 16))
+    tl.make_tensor_descriptor(least, [16], [1], [16]).atomic_min([0], tile)
+    tl.make_tensor_descriptor(most, [16], [1], [16]).atomic_max([0], tile)
+
+
+@triton.jit
+def copy_from_start(x, starts, out):
+    i = tl.arange(0, 1024)
+    tl.store(out + i, tl.load(x + tl.multiple_of(tl.load(starts), 64) + i))
+
+
+@triton.jit
+def grouped_matmul(a, b, c, m, n, k, a_stride, b_stride, c_stride, shift, side: tl.constexpr):
+    """Rows past the edge wrap round, and columns start again, as kernels do to spare a mask."""
+    across = tl.cdiv(n, side)
+    rows = (tl.program_id(0) // across + shift) * side + tl.arange(0, side)
+    columns = tl.program_id(0) % across * side + tl.arange(0, side)
+    depths = tl.arange(0, 64)
+    a += (rows % m)[:, None] * a_stride + depths
+    b += depths[:, None] * b_stride + tl.where(columns < n, columns, 0)
+    total = tl.zeros((side, side), tl.float32)
+    for done in range(0, k, 64):
+        total = tl.dot(tl.load(a, depths < k - done, 0), tl.load(b, depths[:, None] < k - done, 0), total)
+        a += 64
+        b += 64 * b_stride
+    tl.store(c + rows[:, None] * c_stride + columns, total, (rows[:, None] < m) & (columns < n))
+
+
+@triton.jit
+def copy_box(x, out, first, stride, rows):
+    i, j = first + tl.arange(0, 8)[:, None], tl.arange(0, 16)
+    tl.store(out + tl.arange(0, 8)[:, None] * 16 + j, tl.load(x + (i * stride + j), i - first < rows, 0))
+
+
+@triton.jit
+def sum_in_steps(x, out, start, stop, step: tl.constexpr):
+    total = tl.zeros((step,), tl.int32)
+    for i in range(start, stop, step):
+        total += tl.load(x + i + tl.arange(0, step), i + tl.arange(0, step) < stop, 0)
+    tl.store(out, tl.sum(total))

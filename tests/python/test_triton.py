@@ -86,6 +86,28 @@ def test_a_scan_with_its_own_combiner_and_a_histogram(run):
     assert (out.tolist(), counts.tolist()) == (expected[1:], [8, 8, 0, 0])
 
 
+def test_map_elementwise_follows_each_elements_branches(run):
+    out = np.zeros((3, 8), I32)
+    run(kernels.map_with_branches, np.arange(8, dtype=I32), np.array([0, 2, 1, 0, 9, 2, 2, -3], I32), out)
+    assert out.tolist() == [[0, -1, 1, 0, -1, 1, 1, 1], [0, 0, 2, 0, 0, 2, 3, -2], [1, 0, 3, 2, 5, 4, 7, 6]]
+
+
+def test_a_descriptor_takes_the_extremes_of_floats(run):
+    x, before = np.random.default_rng(0).normal(size=(2, 16)).astype(F16)
+    least, most = before.copy(), before.copy()
+    run(kernels.extremes, x, least, most)
+    assert (least.tolist(), most.tolist()) == (np.minimum(x, before).tolist(), np.maximum(x, before).tolist())
+
+
+def test_check_finds_the_tensor_at_an_address(torch):
+    def findings(size):
+        x = torch.ones(size, dtype=torch.int8)
+        args = (torch.tensor([x.data_ptr()]), torch.zeros(1, dtype=torch.int32))
+        return [each.kind for each in anytile.check(None, (1,), kernels.through_table, args).findings]
+
+    assert (findings(4), findings(3)) == ([], ["outside"])
+
+
 def test_while_and_an_early_return(run):
     steps = np.full(7, -1, I32)
     run(kernels.collatz, steps, grid=(7,))
@@ -137,13 +159,14 @@ def test_a_stored_kernel_refuses_what_triton_compiled_in():
         anytile.launch(None, (1,), stored, (x, out, 3, 96, 2.0))
 
 
-def test_a_pointer_from_memory_needs_the_arrays_own_device():
+@pytest.mark.parametrize("backend", ["opencl"], indirect=True)
+def test_a_pointer_from_memory_needs_the_arrays_own_device(backend):
     target, out = np.array([42], I32), np.zeros(1, I32)
     args = np.array([target.ctypes.data]), out
     anytile.launch(None, (1,), kernels.through_table, args)
     assert out[0] == 42
     with pytest.raises(anytile.Error, match="makes pointers from integers"):
-        anytile.launch(None, (1,), kernels.through_table, args, backend="check")
+        anytile.launch(None, (1,), kernels.through_table, args, backend=backend)
 
 
 def test_inline_ptx_runs_only_on_cuda(run, backend):

@@ -143,9 +143,7 @@ void define_tensor_map(Thread& thread, const Op& op) {
   for (const ir::Value number : op.list())
     (map.extents.size() < op.list().size() / 2 ? map.extents : map.strides)
         .push_back(sign_extend(thread[number], ir::bit_width(type_of(thread, number).scalar())));
-  if (op.attrs.flag(Attr::Reverse))
-    map.strides.back() =
-        codegen::kWindowWrap / ir::byte_size(op.attrs.get<ir::Scalar>(Attr::AType)) - map.strides.back();
+  for (int64_t& extent : map.extents) extent = std::max<int64_t>(extent, 1);  // As the launch does.
   thread.cta->tensor_maps[thread[is_hosts ? op.result() : op.operands[0]]] = map;
 }
 

@@ -55,9 +55,7 @@ Values make_descriptor(const Step& step) {
   for (size_t i = 1; i < step.operands.size(); ++i) numbers.push_back(step[i]);
   if (numbers.empty() || numbers.size() % 2 != 0) fail("needs an extent and a stride for each axis");
   const std::string_view padding = step.op.attribute("padding");
-  const std::span all(numbers);
-  return Descriptor::make(step[0], all.first(all.size() / 2), all.last(all.size() / 2),
-                          step.out.constant(Scalar::I1, padding == "2" || padding == "nan"));
+  return describe(step.out, step[0], numbers, padding == "2" || padding == "nan");
 }
 
 /// The block of a descriptor that an access takes.
@@ -72,6 +70,8 @@ class DescribedBlock {
     Value offsets;
     for (size_t axis = 0; axis < rank; ++axis) {
       Value indices = step[1 + axis];
+      if (const int64_t vector = kDescriptorAlignment / ir::byte_size(named->tile.scalar()); axis + 1 == rank)
+        indices = out.make(Opcode::Assume, {indices}, out.type(indices), {{Attr::DivisibleBy, vector}});
       if (out.type(indices).rank() == 0)
         indices = out.binary(Opcode::AddI, out.iota(Scalar::I32, named->tile.shape[axis]), indices);
       indices = out.resize(out.along(indices, axis, rank), Scalar::I64, true);
@@ -105,16 +105,36 @@ class DescribedBlock {
     const bool is_float = step_.out.type(tile).element.is_float();
     AtomicMode mode = mode_called(step_.op.word(0));
     if (mode == AtomicMode::Add && is_float) mode = AtomicMode::AddF;
-    if (is_float && mode != AtomicMode::AddF)
-      fail("takes a minimum or maximum of floats, which anytile does not do atomically");
+    if (is_float && mode != AtomicMode::AddF) return reduce_by_bits(tile, mode == AtomicMode::Max);
     if (is_unsigned() && (mode == AtomicMode::Max || mode == AtomicMode::Min))
       mode = mode == AtomicMode::Max ? AtomicMode::UnsignedMax : AtomicMode::UnsignedMin;
-    ir::Attributes attrs = ordering(Semantics::Relaxed, MemoryScope::Device);
-    attrs.set(Attr::AtomicMode, static_cast<int64_t>(mode));
-    add_access(step_, Opcode::AtomicRmw, {pointers_, tile, mask_}, attrs);
+    update(mode, pointers_, tile, mask_);
   }
 
  private:
+  void update(AtomicMode mode, Value pointers, Value tile, Value mask) const {
+    ir::Attributes attrs = ordering(Semantics::Relaxed, MemoryScope::Device);
+    attrs.set(Attr::AtomicMode, static_cast<int64_t>(mode));
+    add_access(step_, Opcode::AtomicRmw, {pointers, tile, mask}, attrs);
+  }
+
+  /// Positive floats are in the order of their bits as signed integers, and negative ones in the reverse of that as unsigned.
+  /// A NaN is passed over.
+  void reduce_by_bits(Value tile, bool is_maximum) const {
+    transform::Rewriter& out = step_.out;
+    const ir::Type type = out.type(tile);
+    const Scalar integer = transform::integer_like(type.scalar());
+    const Value bits = out.convert(Opcode::Bitcast, tile, integer),
+                pointers = out.make(Opcode::PtrToPtr, {pointers_}, ir::Type::tile(ir::Element{integer, true}, type.shape));
+    const auto infinity = static_cast<int64_t>(ir::encode_float(type.scalar(), INFINITY));
+    const auto has_sign = [&](int64_t sign) {
+      const Value size = out.binary(Opcode::XorI, bits, out.constant(integer, sign));
+      return out.binary(Opcode::AndI, mask_, out.compare(ir::Predicate::LessEqual, size, out.constant(integer, infinity)));
+    };
+    update(is_maximum ? AtomicMode::Max : AtomicMode::Min, pointers, bits, has_sign(0));
+    update(is_maximum ? AtomicMode::UnsignedMin : AtomicMode::UnsignedMax, pointers, bits,
+           has_sign(static_cast<int64_t>(ir::encode_float(type.scalar(), -0.0))));
+  }
   bool is_unsigned() const { return std::ranges::find_if(step_.op.types, &Type::is_descriptor)->is_unsigned; }
   Value stored() const {
     return step_.out.reshape(step_[step_.operands.size() - 1], step_.out.type(pointers_).shape);
@@ -151,7 +171,7 @@ void add_print(const Step& step) {
 
 }  // namespace
 
-Values describe_parameters(transform::Rewriter& out, Value base, std::span<const Value> numbers,
+Values describe(transform::Rewriter& out, Value base, std::span<const Value> numbers,
                            bool pads_with_nan) {
   const auto assume = [&](Value value, Attr fact, int64_t number) {
     return out.make(Opcode::Assume, {value}, out.type(value), {{fact, number}});

@@ -50,16 +50,13 @@ class Packing {
           out_.resize(out_.reshape(words, {groups_ * registers_, in_register_}), word_, false);
       words = out_.reduce(Opcode::OrI, out_.binary(Opcode::ShlI, parts, shifts()), 1, 0);
     }
-    if (registers_ > 1)
-      words = out_.make(Opcode::Extract,
-                        {out_.reshape(words, {groups_, registers_}), out_.constant(Scalar::I32, 0),
-                         out_.constant(Scalar::I32, number)},
-                        ir::Type::tile(word_, {groups_, 1}));
-    return with_bits_of(out_.reshape(words, {groups_}), held);
+    return with_bits_of(column_of(out_, words, registers_, number), held);
   }
 
   Value unpack(std::span<const Value> registers) const {
-    Value words = side_by_side(registers);
+    Values columns;
+    for (const Value each : registers) columns.push_back(with_bits_of(each, word_));
+    Value words = side_by_side(out_, columns);
     if (in_register_ > 1)
       words = out_.resize(out_.binary(Opcode::ShrI, out_.reshape(words, {groups_ * registers_, 1}), shifts()),
                           narrow_, false);
@@ -84,12 +81,6 @@ class Packing {
                       1, 2);
   }
 
-  Value side_by_side(std::span<const Value> columns) const {
-    if (columns.size() == 1) return out_.reshape(with_bits_of(columns[0], word_), {groups_, 1});
-    const size_t half = columns.size() / 2;
-    return out_.make(Opcode::Cat, {side_by_side(columns.first(half)), side_by_side(columns.last(half))},
-                     ir::Type::tile(word_, {groups_, std::ssize(columns)}), {{Attr::Axis, 1}});
-  }
 
   Rewriter& out_;
   const ir::Type tile_;

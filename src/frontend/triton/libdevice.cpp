@@ -1,73 +1,14 @@
-// The functions of NVIDIA's libdevice, in terms of the tile IR's. Those that it lacks are worked out in f64.
+// The functions of NVIDIA's libdevice, in terms of the tile IR's. Most of those that it lacks are worked out in f64.
 #include <cmath>
 #include <numbers>
 
-#include "frontend/triton/step.h"
+#include "frontend/triton/term.h"
 #include "support/support.h"
 
 namespace anytile::triton {
 namespace {
 
-using ir::Predicate;
 using ir::Rounding;
-
-/// A tile, for writing formulas.
-struct Term {
-  transform::Rewriter* out;
-  Value value;
-
-  ir::Type type() const { return out->type(value); }
-  bool is_float() const { return type().element.is_float(); }
-  Term like(double number) const {
-    const Scalar scalar = type().scalar();
-    const auto bits =
-        is_float() ? static_cast<int64_t>(ir::encode_float(scalar, number)) : static_cast<int64_t>(number);
-    return {out, out->broadcast(out->constant(scalar, bits), type().shape)};
-  }
-  Term apply(Opcode code, std::initializer_list<Term> others = {}, ir::Attributes attrs = {}) const {
-    std::vector<Value> operands{value};
-    for (const Term& other : others) operands.push_back(other.value);
-    return {out, out->make(code, operands, type(), std::move(attrs))};
-  }
-  Term as(Opcode code, Scalar scalar, ir::Attributes attrs = {}) const {
-    return {out, out->convert(code, value, scalar, std::move(attrs))};
-  }
-  Term bits() const { return as(Opcode::Bitcast, transform::integer_like(type().scalar())); }
-  Term resized(Scalar scalar, bool is_signed = false) const {
-    return {out, out->resize(value, scalar, is_signed)};
-  }
-  /// Floats are ordered, and integers signed.
-  Term is(Predicate predicate, Term other) const {
-    ir::Attributes attrs = with(Attr::Predicate, predicate);
-    attrs.set(is_float() ? Attr::Ordered : Attr::Signed, 1);
-    return {out, out->make(is_float() ? Opcode::CmpF : Opcode::CmpI, {value, other.value},
-                           ir::Type::tile(Scalar::I1, type().shape), attrs)};
-  }
-  Term is(Predicate predicate, double number) const { return is(predicate, like(number)); }
-  Term choose(Term a, Term b) const { return {out, out->select(value, a.value, b.value)}; }
-};
-
-Term operator+(Term a, Term b) { return a.apply(a.is_float() ? Opcode::AddF : Opcode::AddI, {b}); }
-Term operator-(Term a, Term b) { return a.apply(a.is_float() ? Opcode::SubF : Opcode::SubI, {b}); }
-Term operator*(Term a, Term b) { return a.apply(a.is_float() ? Opcode::MulF : Opcode::MulI, {b}); }
-Term operator/(Term a, Term b) { return a.apply(Opcode::DivF, {b}); }
-Term operator+(Term a, double b) { return a + a.like(b); }
-Term operator*(Term a, double b) { return a * a.like(b); }
-Term inverse(Term x) { return x.like(1) / x; }
-Term magnitude(Term x) { return x.apply(Opcode::AbsF); }
-Term root(Term x) { return x.apply(Opcode::Sqrt); }
-Term logarithm(Term x) { return x.apply(Opcode::Log); }
-Term is_negative(Term x) { return x.bits().is(Predicate::Less, 0); }
-Term with_sign_of(Term x, Term sign) {
-  return is_negative(sign).choose(magnitude(x).apply(Opcode::NegF), magnitude(x));
-}
-Term truncated(Term x) { return with_sign_of(magnitude(x).apply(Opcode::Floor), x); }
-
-/// Adding the first power of two with no fraction drops one.
-Term nearest_even(Term x) {
-  const double whole = std::ldexp(1, ir::format_of(x.type().scalar()).fraction_bits);
-  return magnitude(x).is(Predicate::Less, whole).choose(with_sign_of(magnitude(x) + whole + -whole, x), x);
-}
 
 /// Exact at the powers of ten.
 Term decimal_logarithm(Term x) {
@@ -99,6 +40,39 @@ Term exp_less_one(Term x) {
       .choose(step, step.is(Predicate::Equal, 0).choose(x, step * (x / logarithm(power))));
 }
 
+/// In f32, where it is common enough to be worth a polynomial of its own, which is fitted to asin(s) / s for s up to 1/2.
+Term arcsine(Term x) {
+  constexpr std::array kTerms{0.166667169, 0.0749649863, 0.0453378343, 0.0247718736, 0.0412386515};
+  const Term size = magnitude(x), is_large = size.is(Predicate::Greater, 0.5);
+  const Term square = is_large.choose(size.apply(Opcode::Fma, {x.like(-0.5), x.like(0.5)}), x * x),
+             small = is_large.choose(root(square), size),
+             angle = (small * square).apply(Opcode::Fma, {polynomial(square, kTerms), small});
+  return with_sign_of(is_large.choose(angle.apply(Opcode::Fma, {x.like(-2), x.like(std::numbers::pi / 2)}), angle), x);
+}
+
+/// The next float after x, on the way to y.
+Term next_after(Term x, Term y) {
+  const Term grows = x.is(Predicate::Less, y).apply(Opcode::XorI, {is_negative(x)});
+  const auto as_float = [&](Term bits) { return bits.as(Opcode::Bitcast, x.type().scalar()); };
+  const Term next = x.is(Predicate::Equal, 0).choose(with_sign_of(as_float(x.bits().like(1)), y), as_float(grows.choose(x.bits() + 1, x.bits() - 1)));
+  return x.is(Predicate::NotEqual, y).choose(next, x.is(Predicate::Equal, y).choose(y, x + y));
+}
+
+/// x less the nearest multiple of y, and of two the even one.
+Term nearest_remainder(Term x, Term y) {
+  const Term step = magnitude(y), left = magnitude(x).apply(Opcode::RemF, {step * 2}), once = left - step;
+  const Term rest = (left * 2).is(Predicate::Greater, step).choose((once * 2).is(Predicate::GreaterEqual, step).choose(once - step, once), left);
+  return rest * with_sign_of(x.like(1), x);
+}
+
+/// Of an f64, which is scaled first if it is subnormal.
+Term binary_exponent(Term x) {
+  const Term size = magnitude(x), is_tiny = size.is(Predicate::Less, 1);
+  const Term field = is_tiny.choose(size * 0x1p64, size).bits().apply(Opcode::ShrI, {size.bits().like(52)});
+  const Term exponent = field.as(Opcode::IToF, Scalar::F64) - is_tiny.choose(x.like(1023 + 64), x.like(1023));
+  return size.is(Predicate::Equal, 0).choose(x.like(-INFINITY), size.is(Predicate::Less, INFINITY).choose(exponent, size));
+}
+
 Term cube_root(Term x) {
   const Term rough = magnitude(x).apply(Opcode::Pow, {x.like(1.0 / 3)}),
              better = (rough * 2 + magnitude(x) / (rough * rough)) / x.like(3);
@@ -124,15 +98,6 @@ Term inverse_cosh(Term x) {
   const Term above = x + -1;
   return x.is(Predicate::Greater, 1e9)
       .choose(logarithm(x) + std::numbers::ln2, log_of_one_plus(above + root(above) * root(above + 2)));
-}
-
-/// Of x times pi. Whole turns come off exactly first.
-Term sine_of_turns(Term x) {
-  const Term half_turns = nearest_even(x), rest = (x - half_turns) * std::numbers::pi;
-  return magnitude(half_turns.apply(Opcode::RemF, {x.like(2)}))
-      .is(Predicate::Equal, 1)
-      .choose(rest.apply(Opcode::NegF), rest)
-      .apply(Opcode::Sin);
 }
 
 /// In three steps, so that no factor overflows alone.
@@ -187,7 +152,6 @@ Term signed_high_product(Term a, Term b) {
          b.is(Predicate::Less, 0).choose(a, a.like(0));
 }
 
-using Formula = Term (*)(Term, Term);  ///< A function of one operand gets it twice.
 
 /// By name, without the suffix for f32.
 const std::map<std::string_view, Opcode> kSameFunctions{
@@ -202,8 +166,12 @@ const std::map<std::string_view, Opcode> kSameFunctions{
     {"fdivide", Opcode::DivF},   {"umulhi", Opcode::MulHiI}, {"umul64hi", Opcode::MulHiI},
     {"frsqrt_rn", Opcode::Rsqrt}};
 
-const std::map<std::string_view, Formula> kExactFunctions{
+const std::map<std::string_view, Formula> kFunctionsInOwnType{
     {"copysign", with_sign_of},
+    {"nextafter", next_after},
+    {"remainder", nearest_remainder},
+    {"log1p", [](Term x, Term) { return log_of_one_plus(x); }},
+    {"expm1", [](Term x, Term) { return exp_less_one(x); }},
     {"trunc", [](Term x, Term) { return truncated(x); }},
     {"rint", [](Term x, Term) { return nearest_even(x); }},
     {"nearbyint", [](Term x, Term) { return nearest_even(x); }},
@@ -229,8 +197,8 @@ const std::map<std::string_view, Formula> kExactFunctions{
     {"atan", [](Term x, Term) { return x.apply(Opcode::Atan2, {x.like(1)}); }}};
 
 const std::map<std::string_view, Formula> kFunctionsInF64{
-    {"log1p", [](Term x, Term) { return log_of_one_plus(x); }},
-    {"expm1", [](Term x, Term) { return exp_less_one(x); }},
+    {"logb", [](Term x, Term) { return binary_exponent(x); }},
+    {"ilogb", [](Term x, Term) { return binary_exponent(x).apply(Opcode::MaxF, {x.like(INT32_MIN)}).apply(Opcode::MinF, {x.like(INT32_MAX)}); }},
     {"log10", [](Term x, Term) { return decimal_logarithm(x); }},
     {"exp10", [](Term x, Term) { return x.like(10).apply(Opcode::Pow, {x}); }},
     {"asin", [](Term x, Term) { return x.apply(Opcode::Atan2, {root((x + 1) * (x.like(1) - x))}); }},
@@ -302,11 +270,13 @@ std::optional<Term> call_of(const Step& step, std::string_view name) {
   if (name.find("_as_") != std::string_view::npos) return x.as(Opcode::Bitcast, step.named_type().scalar());
   const bool takes_integers =
       contains(std::array<std::string_view, 6>{"popc", "brev", "clz", "ffs", "mulhi", "mul64hi"}, name);
-  if (const auto exact = kExactFunctions.find(name);
-      exact != kExactFunctions.end() && takes_integers != x.is_float())
+  if (const auto exact = kFunctionsInOwnType.find(name);
+      exact != kFunctionsInOwnType.end() && takes_integers != x.is_float())
     return exact->second(x, y);
-  if (const auto wide = kFunctionsInF64.find(name); wide != kFunctionsInF64.end() && x.is_float())
-    return wide->second(converted(x, Scalar::F64), y.is_float() ? converted(y, Scalar::F64) : y);
+  if (name == "asin" && x.type().scalar() == Scalar::F32) return arcsine(x);
+  for (const auto* functions : {&kFunctionsInF64, &special_functions()})
+    if (const auto wide = functions->find(name); wide != functions->end() && x.is_float())
+      return wide->second(converted(x, Scalar::F64), y.is_float() ? converted(y, Scalar::F64) : y);
   return with_rounding(step, x, name);
 }
 
@@ -314,7 +284,9 @@ std::optional<Term> call_of(const Step& step, std::string_view name) {
 
 Value translate_libdevice(const Step& step, std::string_view symbol) {
   std::string_view name = symbol;
-  // The fast forms get the accurate ones.
+  if (symbol == "__nv_fast_expf" || symbol == "__nv_fast_fdividef")
+    return of_operands(step, symbol.ends_with("expf") ? Opcode::Exp : Opcode::DivF, with(Attr::Rounding, Rounding::Approx)).value;
+  // The other fast forms get the accurate ones.
   for (const std::string_view prefix : {"__nv_", "fast_"})
     name.remove_prefix(name.starts_with(prefix) ? prefix.size() : 0);
   for (const std::string_view suffix : {"", "f", "d", "ll"}) {

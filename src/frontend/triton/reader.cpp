@@ -1,6 +1,7 @@
 #include "frontend/triton/reader.h"
 
 #include "frontend/triton/branches.h"
+#include "frontend/triton/hints.h"
 #include "frontend/triton/identities.h"
 #include "frontend/triton/step.h"
 #include "ir/allowance.h"
@@ -51,6 +52,7 @@ class KernelReader {
     out.add(Opcode::Return, {});
     transform::construct_ssa(function_);
     ir::verify(function_);
+    settle_hints(function_);
     transform::remove_dead_code(function_);
     return std::move(function_);
   }
@@ -78,18 +80,14 @@ class KernelReader {
     std::vector<Values> parameters;
     for (size_t i = 0; i < given.size(); ++i) {
       const auto& [name, type, attributes] = kernel.arguments[i];
-      const auto divisor = attributes.find("tt.divisibility");
       const size_t rank = type.tile.rank();
       if (type.is_descriptor && (rank == 0 || i + 2 * rank >= given.size()))
         fail("the tensor descriptor {} lacks its extents and strides", name);
       if (type.is_descriptor)
-        parameters.push_back(describe_parameters(out, given[i], std::span(given).subspan(i + 1, 2 * rank),
+        parameters.push_back(describe(out, given[i], std::span(given).subspan(i + 1, 2 * rank),
                                                  attributes.contains("anytile.pads_with_nan")));
-      else if (divisor != attributes.end())
-        parameters.push_back({out.make(Opcode::Assume, {given[i]}, type.tile,
-                                       {{Attr::DivisibleBy, integer_in(divisor->second.text)}})});
       else
-        parameters.push_back({given[i]});
+        parameters.push_back({with_hint(out, given[i], attributes, "tt.divisibility")});
     }
     return parameters;
   }
@@ -116,7 +114,7 @@ class KernelReader {
         region, results, is_kernel, out,
         {.read =
              [&](const Block& block, const std::vector<Values>& arguments, Rewriter& into) {
-               bind(block.arguments, arguments);
+               if (&block != region.data()) bind(block.arguments, arguments);
                const Operation& end = read_body(block, into);
                return operands_of(end);
              },
@@ -172,7 +170,9 @@ class KernelReader {
   void translate_with_place(const Operation& op, const ir::Location& location, Rewriter& out) try {
     check_for_interrupts();
     const size_t values = function_.types.size();
-    const std::vector<Values> results = translate({op, out, operands_of(op)}, location);
+    std::vector<Values> results = translate({op, out, operands_of(op)}, location);
+    if (results.size() == 1 && results[0].size() == 1)
+      results[0][0] = with_hint(out, results[0][0], op.attributes, "tt.divisibility");
     if (op.regions.empty() && op.name != "tt.call")
       allowance_.spend((function_.types.size() - values + 1) * ir::Allowance::kOpBytes);
     if (results.size() != op.results.size())
@@ -200,6 +200,7 @@ class KernelReader {
     if (name == "scf.while") return read_while(step);
     if (name == "tt.reduce" || name == "tt.scan") return read_fold(step);
     if (name == "tt.call") return read_call(step, location);
+    if (name == "tt.map_elementwise") return read_map(step);
     if (name == "tt.elementwise_inline_asm") return translate_assembly(step);
     fail("is not an operation that anytile knows");
   }
@@ -245,6 +246,9 @@ class KernelReader {
       const Value counter = out.add_argument(step.type(0));
       std::vector<Values> arguments = arguments_like(initial, out);
       arguments.insert(arguments.begin(), {counter});
+      for (size_t i = 0; i < arguments.size(); ++i)
+        if (out.type(arguments[i][0]).rank() == 0)
+          arguments[i][0] = with_hint(out, arguments[i][0], step.op.attributes, fmt::format("tt.divisibility_arg{}", i));
       bind(step.op.arguments, arguments);
       out.add(Opcode::Continue, joined(operands_of(read_body(block_of(step.op, 0), out))));
     });
@@ -289,6 +293,21 @@ class KernelReader {
     return grouped(
         add_fold(step.out, is_scan ? Opcode::Scan : Opcode::Reduce, operands, attrs, std::move(combiner)),
         step.operands);
+  }
+
+  std::vector<Values> read_map(const Step& step) {
+    if (step.op.regions.size() != 1 || step.op.regions[0].empty() || step.op.types.size() < step.op.results.size())
+      fail("lacks its function, or the types of its results");
+    const Region& body = step.op.regions[0];
+    std::vector<Type> scalars;
+    for (const Type& result : std::span(step.op.types).last(step.op.results.size()))
+      scalars.insert(scalars.end(), std::clamp<size_t>(step.integer("pack"), 1, body[0].arguments.size() + 1), {ir::Type::tile(result.tile.element)});
+    return map_elementwise(step, nested([&](Rewriter& out) {
+      std::vector<Values> arguments;
+      for (const Argument& argument : body[0].arguments) arguments.push_back({out.add_argument(argument.type.tile)});
+      bind(body[0].arguments, arguments);
+      out.add(Opcode::Yield, joined(read_blocks(body, scalars, out, false)));
+    }));
   }
 
   std::vector<Values> read_call(const Step& step, const ir::Location& location) {

@@ -24,8 +24,8 @@ struct Descriptor {
   Values extents, strides;
 };
 
-/// The descriptor that a launch gives as a pointer, and then its extents and strides.
-Values describe_parameters(transform::Rewriter& out, Value base, std::span<const Value> numbers,
+/// A descriptor of a pointer, and then its extents and strides, with all that Triton demands of them assumed.
+Values describe(transform::Rewriter& out, Value base, std::span<const Value> numbers,
                            bool pads_with_nan);
 
 /// One operation, with its operands. What it asks for and the operation lacks is an error.
@@ -47,6 +47,11 @@ struct Step {
 /// Zeros, for a variable that has no value yet.
 Value placeholder(transform::Rewriter& out, const ir::Type& type);
 
+/// Every `columns`-th element of a tile, from element `number` on, as a row.
+Value column_of(transform::Rewriter& out, Value tile, int64_t columns, int64_t number);
+/// The matrix that has these rows for its columns.
+Value side_by_side(transform::Rewriter& out, std::span<const Value> columns);
+
 int64_t integer_in(std::string_view text);
 /// The place of `word` among `known`.
 size_t choice_of(std::string_view word, std::initializer_list<std::string_view> known);
@@ -62,6 +67,8 @@ std::optional<std::vector<Values>> translate_rearrangement(const Step& step);
 std::optional<std::vector<Values>> translate_access(const Step& step);
 std::optional<std::vector<Values>> translate_dot(const Step& step);
 std::vector<Values> translate_assembly(const Step& step);
+/// `function` is the operation's region, on scalars.
+std::vector<Values> map_elementwise(const Step& step, const ir::Block& function);
 /// A call of `symbol` in NVIDIA's libdevice.
 Value translate_libdevice(const Step& step, std::string_view symbol);
 

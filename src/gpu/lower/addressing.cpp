@@ -3,18 +3,6 @@
 namespace anytile::gpu {
 namespace {
 
-/// How many elements of the access's tile lie inside the view. A negative index counts as a large one.
-Val room_along(Context& context, const analysis::ViewAxis& axis) {
-  const auto is_wide = [&](Value value) { return context.type(value).scalar() == Scalar::I64; };
-  const bool wide = is_wide(axis.index) ||
-                    (axis.extent.value ? is_wide(axis.extent.value) : axis.extent.constant > INT32_MAX);
-  const Scalar scalar = wide ? Scalar::I64 : Scalar::I32;
-  const Val extent = maximum(context.dimension(axis.extent, scalar), 0, true),
-            index = context.dimension({axis.index}, scalar);
-  const Val whole = extent / axis.tile;
-  return select(less(index, whole), context.out.i32(axis.tile),
-                select(equal(index, whole), resize(extent % axis.tile, Scalar::I32), 0));
-}
 
 Addressing view_addressing(Context& context, const Op& access, const Layout& layout) {
   const analysis::View view = analysis::accessed_view(context.kernel.dataflow, access);
@@ -51,6 +39,19 @@ Addressing view_addressing(Context& context, const Op& access, const Layout& lay
 }
 
 }  // namespace
+
+Val room_along(Context& context, const analysis::ViewAxis& axis) {
+  const auto is_wide = [&](Value value) { return context.type(value).scalar() == Scalar::I64; };
+  const bool wide = is_wide(axis.index) ||
+                    (axis.extent.value ? is_wide(axis.extent.value) : axis.extent.constant > INT32_MAX);
+  const Scalar scalar = wide ? Scalar::I64 : Scalar::I32;
+  const Val extent = maximum(context.dimension(axis.extent, scalar), 0, true),
+            index = context.dimension({axis.index}, scalar);
+  if (index.constant() == 0) return resize(minimum(extent, axis.tile), Scalar::I32);
+  const Val whole = extent / axis.tile;
+  return select(less(index, whole), context.out.i32(axis.tile),
+                select(equal(index, whole), resize(extent % axis.tile, Scalar::I32), 0));
+}
 
 Addressing addressing_of(Context& context, const Op& access, const Layout& layout) {
   if (analysis::is_view_access(access)) return view_addressing(context, access, layout);

@@ -155,7 +155,7 @@ void lower_async_copy(Context& context, const Op& op) {
       out.add(Opcode::CpAsync,
               {tile.buffer, offset_in(context, tile, layout, bytes, r), addressing.address(r),
                select(addressing.is_enabled(r), inside * bytes, 0)},
-              {}, {{Attr::Bytes, width * bytes}, {Attr::Bases, lane_offsets(tile, layout, bytes)}});
+              {}, {{Attr::Bytes, width * bytes}, {Attr::Bases, lane_offsets(tile, layout, bytes)}, {Attr::Follows, op.attrs.flag(Attr::Follows)}});
     });
   });
 }

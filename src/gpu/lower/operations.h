@@ -55,8 +55,10 @@ void meet_other_piece(Context& context, bool orders_own_accesses);
 /// Has one thread of the producer do it.
 void in_leader(Context& context, const ScalarBuilder::Body& body);
 
-// tma.cpp
+// tensor_maps.cpp
 void lower_tensor_map(Context& context, const Op& op);
+
+// tma.cpp
 void lower_tma_load(Context& context, const Op& op);
 void lower_tma_store(Context& context, const Op& op);
 

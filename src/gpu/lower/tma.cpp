@@ -1,122 +1,11 @@
-// Tensor maps, and loads and stores by TMA.
-#include "codegen/generated_kernel.h"
+// Loads and stores by TMA.
 #include "gpu/layout/mma_layouts.h"
 #include "gpu/lower/operations.h"
 #include "gpu/lower/shared_memory.h"
-#include "gpu/transform/tensor_access.h"
+#include "gpu/lower/tensor_maps.h"
 
 namespace anytile::gpu {
 namespace {
-
-const Op& map_of(const Context& context, const Op& access) {
-  return *context.kernel.dataflow.definition(access.operands[access.code == Opcode::TmaStore]);
-}
-
-ir::Attributes description_of(const Op& map) {
-  ir::Integers box = map.attrs.integers(Attr::Box);
-  if (map.attrs.has(Attr::Axis)) box.insert(box.end(), {1, 1});
-  return {{Attr::AType, map.attrs.get(Attr::AType)},
-          {Attr::Box, box},
-          {Attr::Swizzle, map.attrs.get(Attr::Swizzle)}};
-}
-
-/// In the map's order.
-std::vector<analysis::ViewAxis> axes_of(const Context& context, const Op& map) {
-  const analysis::View view = analysis::resolve_view(context.kernel.dataflow, map.operands[0]);
-  std::vector<analysis::ViewAxis> axes;
-  for (const int64_t axis : map.attrs.integers(Attr::Order)) axes.push_back(view.axes[axis]);
-  return axes;
-}
-
-Val base_of(const Context& context, const Op& map) {
-  return context.scalars[analysis::resolve_view(context.kernel.dataflow, map.operands[0]).base];
-}
-
-std::optional<Slice> slice_in(const Context& context, const Op& map) {
-  return map.attrs.has(Attr::Axis)
-             ? as_slice(context.kernel, analysis::resolve_view(context.kernel.dataflow, map.operands[0]))
-             : std::nullopt;
-}
-
-/// One map serves every slice of an array. Its sliced axis is a window of a fixed length. One added axis
-/// slides the window's end along the array, and another takes the window's length off the address again.
-/// Starting the map before the array would be simpler, but TMA touches a map's start for what lies outside
-/// it.
-Val host_map(Context& context, const Op& map) {
-  const auto known = [&](analysis::Dimension dimension) {
-    return dimension.value ? context.scalars[dimension.value]
-                           : context.out.constant(Scalar::I64, dimension.constant);
-  };
-  std::vector<analysis::ViewAxis> axes = axes_of(context, map);
-  std::vector<Val> operands{base_of(context, map)};
-  ir::Attributes attrs = description_of(map);
-  if (const std::optional<Slice> slice = slice_in(context, map)) {
-    const auto window = map.attrs.get<size_t>(Attr::Axis);
-    const analysis::Dimension stride = axes[window].stride;
-    axes[window].extent = {{}, codegen::kWindowRows};
-    axes.insert(axes.end(), {{.extent = {{}, int64_t{1} << 31}, .stride = stride},
-                             {.extent = {{}, codegen::kWindowRows + 1}, .stride = stride}});
-    set_flag(attrs, Attr::Reverse);
-    operands[0] = context.scalars[slice->array];
-  }
-  for (const auto member : {&analysis::ViewAxis::extent, &analysis::ViewAxis::stride})
-    for (const analysis::ViewAxis& axis : axes) operands.push_back(known(axis.*member));
-  Val made;
-  context.out.at_entry(
-      [&] { made = context.out.pure(Opcode::HostMap, operands, {ir::Type::Kind::TensorMap}, attrs); });
-  return made;
-}
-
-/// Each new map follows an acquire. So by the time that its slot comes round again, all its loads have been
-/// consumed.
-Val current_map(Context& context, const Op& map) {
-  ThreadBuilder& out = context.out;
-  const TensorMapState& state = context.tensor_maps.at(map.result());
-  if (state.host) return state.host;
-  const auto in_slot = [&] {
-    return out.pure(Opcode::DeviceMap, {state.slots, get(state.current) * kTensorMapBytes},
-                    {ir::Type::Kind::TensorMap});
-  };
-  out.when(get(state.is_stale), [&] {
-    set(state.is_stale, 0, out.constant(Scalar::I1, 0));
-    set(state.current, 0, (get(state.current) + 1) % state.stages);
-    std::vector<Val> operands{in_slot(), context.map_scratch, base_of(context, map)};
-    // A map cannot be empty; see `corner_of`.
-    for (const analysis::ViewAxis& axis : axes_of(context, map))
-      operands.push_back(maximum(context.dimension(axis.extent, Scalar::I32), 1, true));
-    for (const analysis::ViewAxis& axis : axes_of(context, map))
-      operands.push_back(context.dimension(axis.stride, Scalar::I64));
-    out.add(Opcode::WriteMap, operands, {}, description_of(map));
-  });
-  return in_slot();
-}
-
-/// The coordinates of the tile's first element, in the map's order.
-std::vector<Val> corner_of(Context& context, const Op& access) {
-  const Op& map = map_of(context, access);
-  const std::vector<analysis::ViewAxis> axes = axes_of(context, map);
-  std::vector<Val> corner;
-  for (size_t i = 0; i < axes.size(); ++i) {
-    // A wild index must stay outside the array, not wrap back into it.
-    const int64_t last = INT32_MAX / axes[i].tile;
-    Val index = minimum(context.scalars[access.list()[map.attrs.integers(Attr::Order)[i]]], last);
-    if (map.operands[1])
-      index =
-          select(less(context.out.i32(0), context.dimension(axes[i].extent, Scalar::I32), true), index, last);
-    corner.push_back(index * axes[i].tile);
-  }
-  // The window ends where the slice does, or else with the tile.
-  if (const std::optional<Slice> slice = slice_in(context, map)) {
-    const auto axis = map.attrs.get<size_t>(Attr::Axis);
-    const Val first = corner[axis],
-              extent = maximum(context.dimension(axes[axis].extent, Scalar::I32), 0, true);
-    const Val inside = minimum(maximum(extent - first, 0, true), axes[axis].tile);
-    const Val rows = context.out.i32(codegen::kWindowRows);
-    corner[axis] = rows - inside;
-    corner.insert(corner.end(), {context.dimension(slice->start, Scalar::I32) + first + inside, rows});
-  }
-  return corner;
-}
 
 class TmaLoad {
  public:
@@ -132,7 +21,7 @@ class TmaLoad {
     ThreadBuilder& out = context_.out;
     const Val map = current_map(context_, map_);
     const std::vector<Val> corner = corner_of(context_, op_);
-    const Extents whole{extent(0), corner.size() > 1 ? extent(1) : 1};
+    const Extents whole{extent(0), type_.rank() > 1 ? extent(1) : 1};
     if (!op_.operands[2]) return copy_boxes(map, whole, corner, tile_.base, false);
 
     const size_t axis = whole[0] > box(0) ? 0 : 1;
@@ -201,25 +90,6 @@ void write_matrices(Context& context, const SharedTile& tile, Scalar scalar, con
 }
 
 }  // namespace
-
-void lower_tensor_map(Context& context, const Op& op) {
-  ThreadBuilder& out = context.out;
-  TensorMapState& state = context.tensor_maps[op.result()];
-  if (!op.operands[1]) {
-    state.host = host_map(context, op);
-    return;
-  }
-  const Val pipeline = context.pipelines.at(op.operands[1]).handle;
-  out.at_entry([&] {
-    if (!context.map_scratch)
-      context.map_scratch = out.buffer(kTensorMapBytes, kTensorMapBytes, {}, {{Attr::Dedicated, 1}});
-    state.current = out.variable("map_slot", out.i32(0));
-  });
-  state.slots =
-      out.buffer(kTensorMapBytes, kTensorMapBytes, pipeline, {{Attr::Dedicated, 1}, {Attr::InWorkspace, 1}});
-  state.stages = out.pure(Opcode::StageCount, {pipeline}, i32_type());
-  state.is_stale = out.variable("is_map_stale", out.constant(Scalar::I1, 1));
-}
 
 void lower_tma_load(Context& context, const Op& op) {
   in_leader(context, [&] { TmaLoad(context, op).lower(); });

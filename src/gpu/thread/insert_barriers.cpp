@@ -87,6 +87,7 @@ class BarrierInserter {
       if (op.code == Opcode::Buffer && op.operands[0]) touch(op.result(), true, true);
       if (op.code != Opcode::CpAsync)
         for_each_buffer(program_, op, [&](Value buffer) { touch(buffer, op.code == Opcode::Store, true); });
+      if (op.code == Opcode::CpAsync && op.attrs.flag(Attr::Follows)) touch({}, false, true);
       if (op.is_access() || (is_plain && !op.operands[2] && !op.attrs.flag(Attr::ReadOnly)))
         touch({}, op.code != Opcode::Load, op.attrs.flag(Attr::Follows));
     };

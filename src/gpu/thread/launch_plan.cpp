@@ -16,8 +16,7 @@ codegen::TensorMapPlan tensor_map_plan(const analysis::Dataflow& dataflow, const
                               .strides = {},
                               .box = {box.begin(), box.end()},
                               .swizzle_bytes = map.attrs.get<int>(Attr::Swizzle),
-                              .rounds_to_tf32 = dataflow.function().type(map.operands[0]).scalar() != scalar,
-                              .steps_back = map.attrs.flag(Attr::Reverse)};
+                              .rounds_to_tf32 = dataflow.function().type(map.operands[0]).scalar() != scalar};
   for (size_t i = 0; i < map.list().size(); ++i)
     (i < box.size() ? plan.extents : plan.strides)
         .push_back({dataflow.parameter(map.list()[i]), number(dataflow.splat(map.list()[i]).value_or(0))});

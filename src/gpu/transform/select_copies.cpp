@@ -23,6 +23,11 @@ constexpr int64_t kMostAsyncStages = 4;
 /// cuTile's `latency` runs from 1 to 10.
 constexpr int64_t kHighLatency = 6;
 
+const Obstacle kMustFollow{"it must follow an earlier write or atomic",
+                           "write to an array that does not overlap it, and give atomics the relaxed order"};
+
+bool is_write_or_atomic(const Op& op) { return op.family() == ir::Family::Write || op.is_atomic(); }
+
 class CopySelector {
  public:
   CopySelector(const ir::Function& kernel, PassContext& context)
@@ -126,9 +131,10 @@ class CopySelector {
 
   std::optional<Obstacle> why_not_early(const StagedTile& tile, const Op& load) const {
     if (load.is_atomic()) return Obstacle{"it is atomic", ""};
-    if (load.attrs.flag(Attr::Follows))
-      return Obstacle{"it must follow an earlier write or atomic",
-                      "write to an array that does not overlap it, and give atomics the relaxed order"};
+    // The threads' own copies start no earlier than their loop does.
+    if (const Op* loop = loop_around(dataflow_, load);
+        load.attrs.flag(Attr::Follows) && (!loop || transform::has_op(loop->body(), is_write_or_atomic) || dataflow_.function().attrs.has(Attr::Pieces)))
+      return kMustFollow;
     const Value padding = analysis::masked_result(load);
     if (analysis::is_view_access(load) ? kernel_.type(load.operands[0]).padding_bits() != 0
                                        : padding && dataflow_.splat(padding) != 0)
@@ -143,6 +149,7 @@ class CopySelector {
   }
 
   std::optional<Obstacle> why_not_by_producer(const Op& load) const {
+    if (load.attrs.flag(Attr::Follows)) return kMustFollow;
     if (needs_.to_issue(load) != Need::Everything) return std::nullopt;
     if (needs_.to_follow_jumps() == Need::Everything)
       return Obstacle{

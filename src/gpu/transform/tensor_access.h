@@ -7,21 +7,18 @@
 
 namespace anytile::gpu {
 
-/// A view that is a run of an argument along one axis, and has the argument's other extents and its strides.
-struct Slice {
-  Value array;
-  size_t axis;
-  analysis::Dimension start;
-};
+/// The pointer parameter that `pointer` is an offset from, if there is one.
+Value array_behind(const analysis::Dataflow& dataflow, Value pointer);
 
-std::optional<Slice> as_slice(const KernelAnalysis& kernel, const analysis::View& view);
+/// Whether the host can write the extent of this axis into a tensor map, and its coordinates have 32 bits.
+bool has_host_extent(const KernelAnalysis& kernel, const analysis::ViewAxis& axis);
 
 /// A view as a tensor map describes it.
 struct TensorAccess {
   ir::Integers
       order;  ///< The tile axis of each axis of the map: the contiguous one, the tile's other, the rest.
   bool is_known_to_host = true;
-  std::optional<int64_t> sliced_axis = {};  ///< Of the map, if the host's map is for any slice along it.
+  bool is_displaced = false;  ///< The host knows only the strides, and the device gives the rest as coordinates.
 };
 
 /// Or why TMA cannot reach the view of `access`.

@@ -42,12 +42,11 @@ TensorDescription describe(const codegen::TensorMapPlan& plan, ir::Arguments arg
     return number.parameter ? arguments[*number.parameter] : number.constant;
   };
   for (size_t axis = 0; axis < tensor.rank; ++axis) {
-    tensor.extents[axis] = value(plan.extents[axis]);
+    // A map cannot be empty. The kernel then asks for what lies outside it.
+    tensor.extents[axis] = std::max<int64_t>(static_cast<int64_t>(value(plan.extents[axis])), 1);
     tensor.strides[axis] = value(plan.strides[axis]) * plan.element_bytes;
     tensor.box[axis] = plan.box[axis];
   }
-  if (plan.steps_back)
-    tensor.strides[tensor.rank - 1] = codegen::kWindowWrap - tensor.strides[tensor.rank - 1];
   return tensor;
 }
 
@@ -189,12 +188,18 @@ bool Kernel::launch(const StreamScope& scope, const ir::Grid& users_grid, ir::Ar
   scope.keep_for_graph(loaded.function->module);
   EntryLaunch launch(scope, plan_, grid, launched, arguments);
   std::optional<StreamBuffer> own_counter;
-  const uint64_t counter = plan_.has_tile_counter ? tile_counter(scope, own_counter) : 0;
+  const auto is_empty = [&](const codegen::TensorMapPlan& map) { return arguments[map.base_parameter] == 0; };
+  const uint64_t counter =
+      plan_.has_tile_counter || std::ranges::any_of(plan_.tensor_maps, is_empty) ? tile_counter(scope, own_counter) : 0;
 
   thread_local std::vector<TensorMap> maps;  // Reused, so that a launch allocates nothing.
   maps.clear();
-  for (const codegen::TensorMapPlan& map : plan_.tensor_maps)
-    maps.push_back(tensor_map(describe(map, arguments)));
+  for (const codegen::TensorMapPlan& map : plan_.tensor_maps) {
+    TensorDescription tensor = describe(map, arguments);
+    // An empty array may have no address, but TMA touches a map's start even for what lies outside it.
+    if (is_empty(map)) tensor.base = counter;
+    maps.push_back(tensor_map(tensor));
+  }
   for (const TensorMap& map : maps) launch.add(&map);
   if (plan_.has_tile_counter) launch.add(&counter);
 
