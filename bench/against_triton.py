@@ -20,13 +20,15 @@ import torch
 import triton
 import triton_kernels
 import triton_workloads
+from triton.compiler import CompiledKernel
 from triton.runtime.autotuner import Autotuner
 
 import anytile
+from anytile._triton import Specialisation
 
 SIDES = ["cuda", "triton"]
 SHORTEST_MICROSECONDS = 12
-TURNS = 7
+TURNS, LAUNCHES = 7, 100
 _BUSY_CYCLES = 1_500_000  # The GPU has this to do while the host launches.
 Row = dict[str, Any]
 
@@ -41,7 +43,11 @@ class Stopwatch:
         self.first_seconds: dict[tuple[str, str], float] = {}
         self.tuned: dict[tuple[Any, str], dict[Any, Any]] = collections.defaultdict(dict)
         launch, tune = triton.JITFunction.run, Autotuner.run
-        triton.JITFunction.run = lambda *args, **keywords: self._launch(launch, *args, **keywords)  # type: ignore[method-assign]
+        triton.JITFunction.run = lambda kernel, *args, **keywords: self._launch(kernel.__name__, launch, kernel, *args, **keywords)  # type: ignore[method-assign]
+        for compiled in (CompiledKernel, Specialisation):  # A program may launch what `warmup` returned.
+            compiled.__getitem__ = lambda kernel, grid, index=compiled.__getitem__: functools.partial(  # type: ignore[method-assign, misc]
+                self._launch, kernel.name, index(kernel, grid)
+            )
         Autotuner.run = lambda *args, **keywords: self._tune(tune, *args, **keywords)  # type: ignore[method-assign]
 
     def run(self, workload: triton_workloads.Workload, side: str) -> list[torch.Tensor]:
@@ -58,18 +64,18 @@ class Stopwatch:
             totals[name] += 1e3 * start.elapsed_time(end)
         return totals
 
-    def _launch(self, launch: Callable[..., Any], kernel: Any, *args: Any, **keywords: Any) -> Any:
+    def _launch(self, name: str, launch: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         if self.is_timing:
             torch.cuda._sleep(_BUSY_CYCLES)  # type: ignore[no-untyped-call]
             self.flushed.zero_()
         start.record()
         before = time.perf_counter()
-        compiled = launch(kernel, *args, **keywords)
+        compiled = launch(*args, **keywords)
         end.record()
-        if not keywords["warmup"]:
-            self.first_seconds.setdefault((kernel.__name__, self.side), time.perf_counter() - before)
-            self.launches.append((kernel.__name__, start, end))
+        self.first_seconds.setdefault((name, self.side), time.perf_counter() - before)
+        if not keywords.get("warmup"):
+            self.launches.append((name, start, end))
         return compiled
 
     def _tune(self, tune: Callable[..., Any], tuner: Any, *args: Any, **keywords: Any) -> Any:
@@ -77,11 +83,12 @@ class Stopwatch:
         return tune(tuner, *args, **keywords)
 
     def _time_configuration(self, call: Callable[[], None], quantiles: Sequence[float]) -> list[float]:
-        times = []
+        times, earlier = [], self.launches.copy()
         for _ in range(3 if self.is_timing else 1):
             self.launches.clear()
             call()
             times.append(sum(self.microseconds().values()))
+        self.launches[:] = earlier
         return [statistics.median(times)] * len(quantiles)
 
 
@@ -154,6 +161,20 @@ def measure(workloads: dict[str, triton_workloads.Workload], workers: int) -> li
     return list(rows)
 
 
+def launch_times() -> str:
+    """Of a cached launch through `kernel[grid](...)`, which the host limits."""
+    anytile.install()
+    x, y, z = (torch.zeros(1024, device="cuda") for _ in range(3))
+
+    def launches(side: str) -> None:
+        os.environ["ANYTILE_BACKEND"] = side
+        for _ in range(LAUNCHES):
+            triton_kernels.add[(1,)](x, y, z, 1024, tile=1024)
+
+    ours, theirs = anytile.benchmark({side: functools.partial(launches, side) for side in ("cuda", "triton")}).values()
+    return f"A cached launch: {theirs / ours:.2f}, {1e6 * ours / LAUNCHES:.1f}/{1e6 * theirs / LAUNCHES:.1f}"
+
+
 def _summary(what: str, ratios: list[float]) -> str:
     if not ratios:
         return f"{what}: none"
@@ -192,9 +213,9 @@ def main() -> None:
             os.environ.setdefault(name, f"{empty}/{name}")
         os.environ["CUDA_CACHE_DISABLE"] = "1"
         rows = measure(workloads, min(os.cpu_count() or 1, len(workloads)))
+    print(summarise(rows), launch_times(), sep="\n")
     if options.json:
         options.json.write_text(json.dumps(rows, indent=1))
-    print(summarise(rows))
 
 
 if __name__ == "__main__":

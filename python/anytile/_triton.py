@@ -28,6 +28,7 @@ from anytile._triton_driver import DriverWithoutGpu
 _CAPABILITY = 90
 _TARGET = GPUTarget("cuda", _CAPABILITY, 32)
 _TUNED_CONFIGURATIONS = 3
+_SCHEDULING_OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
 _FLOAT_FORMATS = {"fp16": "e", "bf16": "f", "fp32": "f", "fp64": "d"}
 # The dispatcher reads these as Triton would.
 _PLAIN_NUMBERS = {("i32", int), ("i64", int), ("fp32", float), ("u1", bool), ("constexpr", int)}
@@ -301,7 +302,16 @@ def route_through_anytile() -> None:
 
     def prune_to_budget(tuner: Any, *args: Any, **keywords: Any) -> Any:
         configurations = prune(tuner, *args, **keywords)
-        if _named_backend() in ("cuda", "hip") or _stays_with_triton():
+        if _stays_with_triton():
+            return configurations
+        # anytile chooses warps and stages itself, so those that differ only in them are the same kernel.
+        unused = [name for name in _SCHEDULING_OPTIONS if name not in tuner.arg_names]
+        distinct: dict[str, Any] = {}
+        for each in configurations:
+            given = {name: value for name, value in each.all_kwargs().items() if name not in unused}
+            distinct.setdefault(repr((given, each.pre_hook)), each)
+        configurations = list(distinct.values())
+        if _named_backend() in ("cuda", "hip"):
             return configurations
         return configurations[:: -(-len(configurations) // _TUNED_CONFIGURATIONS)]
 

@@ -123,7 +123,7 @@ Sheet explain(const ir::Function& function, const runtime::NativeTarget& named,
   Account account(target, sheet);
   codegen::GeneratedKernel generated;
   try {
-    generated = codegen::generate(function, target, {}, &account);
+    generated = codegen::generate(function, target, runtime::Options::from_environment().dump_for(function.name), &account);
   } catch (...) {
     runtime::rethrow_with_reproducer(function, target.name);
   }

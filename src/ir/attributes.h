@@ -61,13 +61,14 @@ enum class Attr : uint8_t {
   Box,         ///< Of a tensor map.
   Branchless,  ///< Of a division.
   Bytes,
+  Chain,    ///< Accesses are ordered only with those of the same number.
   Cluster,  ///< The CTAs that share their loads by multicast.
   CopiesA,  ///< See place_mma_operands.
   Copy,
   Ctas,       ///< The CTAs that share out the tiles of one tile block.
   Dedicated,  ///< A buffer with its own synchronisation, whose memory is never reused.
   ForReader,  ///< A shared tile whose offsets suit the MMA that reads it, not a copy.
-  Displaced,  ///< A tensor map that serves any view with its strides: see gpu/lower/tma.cpp.
+  Displaced,  ///< The parameter that a displaced tensor map starts at: see gpu/lower/tensor_maps.cpp.
   Fence,      ///< Between ordinary accesses to shared memory and those of TMA or wgmma.
   Follows,    ///< An access that must follow the tile block's earlier ones.
   HidesWork,  ///< A wait that must stay behind the work before it.
@@ -84,6 +85,7 @@ enum class Attr : uint8_t {
   Order,       ///< The tile axis of each axis of a tensor map.
   Origin,      ///< The value of the tile IR that an operation serves, for `explain`.
   Overwrites,  ///< An MMA that starts from zero.
+  Ownership,   ///< Accesses of the same number reach each address from the same thread.
   PassesTurn,
   Pending,
   Persistent,

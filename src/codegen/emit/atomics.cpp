@@ -31,7 +31,7 @@ class Atomic {
   Helper helper() const {
     const auto semantics = op_.attrs.get<Semantics>(Attr::Semantics);
     const auto fence_if = [&](Semantics side) {
-      return semantics == side || semantics == Semantics::AcquireRelease
+      return (semantics == side || semantics == Semantics::AcquireRelease) && !orders_itself()
                  ? format("  {}\n", fence(dialect_, op_.attrs.get<ir::MemoryScope>(Attr::Scope)))
                  : "";
     };
@@ -69,8 +69,13 @@ class Atomic {
     }
   }
 
+  /// An instruction that acquires needs no fence after it, which would wait for all of the thread's accesses.
+  bool orders_itself() const { return op_.family() == ir::Family::Write && op_.code != Opcode::StorePtr && scalar_ != Scalar::BF16 && cuda_instruction(); }
+
   std::optional<std::string> cuda_instruction() const {
-    if (dialect_ != Dialect::Cuda || op_.code == Opcode::AtomicCas) return std::nullopt;
+    const bool swaps = op_.code == Opcode::AtomicCas;
+    if (dialect_ != Dialect::Cuda) return std::nullopt;
+    constexpr std::array<std::string_view, 5> kOrders{"relaxed", "relaxed", "acquire", "release", "acq_rel"};
     const int width = ir::bit_width(scalar_);
     const bool adds_halves = mode_ == AtomicMode::AddF && width == 16;
     if (width < 32 && !adds_halves) return std::nullopt;
@@ -78,15 +83,15 @@ class Atomic {
                                                              "max.s", "min.s", "max.u", "min.u", "exch.b"};
     const std::string instruction = adds_halves
                                         ? format("add.noftz.{}", ir::name_of(scalar_))
-                                        : format("{}{}", kInstructions[static_cast<size_t>(mode_)], width);
+                                        : format("{}{}", swaps ? "cas.b" : kInstructions[static_cast<size_t>(mode_)], width);
     const char constraint = type_ == "f32"   ? 'f'
                             : type_ == "f64" ? 'd'
                             : width == 16    ? 'h'
                             : width == 32    ? 'r'
                                              : 'l';
     return format(
-        R"(asm volatile("atom.relaxed.{0}.{1} %0, [%1], %2;" : "={2}"(old) : "l"(place), "{2}"(first) : "memory");)",
-        is_system_wide_ ? "sys" : "gpu", instruction, constraint);
+        R"(asm volatile("atom.{3}.{0}.{1} %0, [%1], %2{4};" : "={2}"(old) : "l"(place), "{2}"(first), "{2}"(second) : "memory");)",
+        is_system_wide_ ? "sys" : "gpu", instruction, constraint, kOrders[op_.attrs.get(Attr::Semantics)], swaps ? ", %3" : "");
   }
 
   std::optional<std::string> hip_instruction() const {
@@ -148,7 +153,7 @@ std::string fence(Dialect dialect, ir::MemoryScope scope) {
   if (dialect == Dialect::Hip)
     return format("__builtin_amdgcn_fence(__ATOMIC_SEQ_CST, \"{}\");", is_system_wide ? "" : "agent");
   return dialect == Dialect::OpenCl ? format("{}();", kDeviceFence)
-                                    : format("__threadfence{}();", is_system_wide ? "_system" : "");
+                                    : format(R"(asm volatile("fence.acq_rel.{};" ::: "memory");)", is_system_wide ? "sys" : "gpu");
 }
 
 Helper atomic_helper(Dialect dialect, const ir::Op& op, Scalar scalar) {

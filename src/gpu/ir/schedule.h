@@ -117,6 +117,14 @@ inline void set_flag(ir::Attributes& attrs, Attr flag, bool is_set = true) {
   is_set ? attrs.set(flag, 1) : attrs.erase(flag);
 }
 
+/// The attributes that order `access` with others, for the operations that stand for it.
+inline ir::Attributes order_of(const Op& access) {
+  ir::Attributes attrs;
+  for (const Attr attr : {Attr::Follows, Attr::Chain})
+    if (access.attrs.has(attr)) attrs.set(attr, access.attrs.get(attr));
+  return attrs;
+}
+
 inline ir::Type i32_type() { return ir::Type::tile(Scalar::I32); }
 inline int64_t bytes_of(const ir::Type& tile) { return tile.size() * tile.element.bytes(); }
 inline bool is_scalar(const ir::Type& type) { return type.is_tile() && type.size() == 1; }

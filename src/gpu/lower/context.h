@@ -71,6 +71,7 @@ struct Context {
   std::map<Value, SharedTile> shared_tiles;
   std::map<Value, PipelineState> pipelines;
   std::map<Value, TensorMapState> tensor_maps;
+  std::map<std::pair<Value, Layout>, int64_t> ownerships;  ///< See Attr::Ownership.
   /// Buffers that the whole kernel shares, made when first needed.
   Val store_boxes, map_scratch, meeting_mbarrier;
   Val meeting_parity;

@@ -16,9 +16,29 @@ Elements padding_of(Context& context, const Op& op, Scalar scalar) {
   };
 }
 
-ir::Attributes attributes_of(const Context& context, const Op& op) {
-  ir::Attributes attrs;
-  set_flag(attrs, Attr::Follows, op.attrs.flag(Attr::Follows));
+/// A number that two accesses share if, wherever they meet, the same thread does both. Zero if that is not known. It holds for
+/// rows of one length and layout that lie a multiple of that length from one pointer, as in an update in place.
+int64_t ownership_of(Context& context, const Op& op) {
+  const KernelAnalysis& kernel = context.kernel;
+  if (analysis::is_view_access(op) || op.is_atomic() || !op.attrs.has(Attr::Chain)) return 0;
+  const Layout layout = context.layout_of(analysis::accessed_tile(op));
+  Value base = op.operands[0];
+  const int64_t length = kernel.type(base).size();
+  const auto is_whole_row = [&](const analysis::AxisFacts& axis) { return axis.contiguity == length; };
+  if (layout.threads().ignored() != 0 || std::ranges::none_of(kernel.facts[base].axes, is_whole_row)) return 0;
+  const auto is_whole_rows_away = [&](const analysis::TileFacts& offsets) {
+    const auto row = std::ranges::find_if(offsets.axes, is_whole_row);
+    return (row == offsets.axes.end() ? offsets.divisibility : row->divisibility) >= length;
+  };
+  for (const Op* step = nullptr; (step = kernel.dataflow.definition(base)); base = step->operands[0])
+    if (step->code == Opcode::Offset ? !is_whole_rows_away(kernel.facts[step->operands[1]]) : step->family() != ir::Family::Rearrange) break;
+  if (kernel.dataflow.loop_depth(kernel.dataflow.block_of(base)) > 0) return 0;
+  return context.ownerships.try_emplace({base, layout}, context.ownerships.size() + 1).first->second;
+}
+
+ir::Attributes attributes_of(Context& context, const Op& op) {
+  ir::Attributes attrs = order_of(op);
+  if (const int64_t ownership = ownership_of(context, op)) attrs.set(Attr::Ownership, ownership);
   set_flag(attrs, Attr::ReadOnly, op.attrs.flag(Attr::ReadOnly));
   if (op.is_atomic()) {
     for (const Attr attr : {Attr::AtomicMode, Attr::Scope}) attrs.set(attr, op.attrs.get(attr));
@@ -119,8 +139,9 @@ void lower_atomic(Context& context, const Op& op) {
 
   const Addressing addressing = addressing_of(context, op, layout);
   const Fragment old = fill_fragment(out, "old", element, layout, padding_of(context, op, element.scalar));
-  ir::Attributes relaxed = op.attrs;
-  relaxed.set(Attr::Semantics, number(ir::Semantics::Relaxed));
+  const bool is_single = layout.register_count() == 1;
+  ir::Attributes each = op.attrs;
+  if (!is_single) each.set(Attr::Semantics, number(ir::Semantics::Relaxed));
   const size_t data_operands = op.code == Opcode::LoadPtr ? 1 : op.operands.size() - 2;
   const auto update = [&](Val r) {
     out.when(context.is_first_holder(layout) & addressing.is_enabled(r), [&] {
@@ -128,11 +149,12 @@ void lower_atomic(Context& context, const Op& op) {
       for (size_t i = 0; i < data_operands; ++i) operands[i] = context.element(op.operands[i], layout, r);
       std::vector<ir::Type> types{ir::Type::token()};
       if (has_result) types.insert(types.begin(), ir::Type::tile(element));
-      const Val seen = out.add(op.code, operands, types, relaxed)[0];
+      const Val seen = out.add(op.code, operands, types, each)[0];
       if (has_result) set(old.registers, r, seen);
     });
   };
-  between_fences(context, op, layout, [&] { out.repeat(layout.register_count(), 1, update); });
+  const auto update_all = [&] { out.repeat(layout.register_count(), 1, update); };
+  is_single ? out.group(update_all) : between_fences(context, op, layout, update_all);
   if (has_result && !context.kernel.dataflow.users(op.result()).empty())
     context.bind(op.result(),
                  layout.threads().ignored() != 0 ? convert_through_shared(context, old, layout) : old);
@@ -147,6 +169,9 @@ void lower_async_copy(Context& context, const Op& op) {
   const Layout layout = pattern.coalesced(context.threads);
   const int64_t width = pattern.copy_width(context.threads);
   const Addressing addressing = addressing_of(context, op, layout);
+  ir::Attributes attrs = order_of(op);
+  attrs.set(Attr::Bytes, width * bytes);
+  attrs.set(Attr::Bases, lane_offsets(tile, layout, bytes));
   out.when(context.is_first_holder(layout), [&] {
     out.repeat(layout.register_count(), width, [&](Val r) {
       const Val inside = pattern.uniform_run() >= width
@@ -155,7 +180,7 @@ void lower_async_copy(Context& context, const Op& op) {
       out.add(Opcode::CpAsync,
               {tile.buffer, offset_in(context, tile, layout, bytes, r), addressing.address(r),
                select(addressing.is_enabled(r), inside * bytes, 0)},
-              {}, {{Attr::Bytes, width * bytes}, {Attr::Bases, lane_offsets(tile, layout, bytes)}, {Attr::Follows, op.attrs.flag(Attr::Follows)}});
+              {}, attrs);
     });
   });
 }

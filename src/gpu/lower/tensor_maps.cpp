@@ -38,10 +38,15 @@ bool is_window(const Context& context, const analysis::ViewAxis& axis) {
   return axis.tile == 1 || !has_host_extent(context.kernel, axis);
 }
 
+Val start_of(const Context& context, const Op& map) {
+  return context.scalars[map.attrs.has(Attr::Displaced) ? context.kernel.function.body.arguments[map.attrs.get(Attr::Displaced)]
+                                                        : view_of(context, map).base];
+}
+
 Val host_map(Context& context, const Op& map) {
   const analysis::View view = view_of(context, map);
   std::vector<analysis::ViewAxis> axes = axes_of(map, view);
-  if (map.attrs.flag(Attr::Displaced)) {
+  if (map.attrs.has(Attr::Displaced)) {
     const int64_t bytes = ir::byte_size(view.scalar);
     axes.resize(std::min(axes.size(), kKeptAxes));
     for (analysis::ViewAxis& axis : axes) {
@@ -51,7 +56,7 @@ Val host_map(Context& context, const Op& map) {
     for (const int bits : {kFineStepBits, kCoarseStepBits})
       axes.push_back({.extent = {{}, int64_t{1} << kStepBits}, .stride = {{}, (int64_t{1} << bits) / bytes}});
   }
-  std::vector<Val> operands{context.scalars[array_behind(context.kernel.dataflow, view.base)]};
+  std::vector<Val> operands{start_of(context, map)};
   for (const auto member : {&analysis::ViewAxis::extent, &analysis::ViewAxis::stride})
     for (const analysis::ViewAxis& axis : axes) {
       const auto [value, constant] = axis.*member;
@@ -73,10 +78,10 @@ Val coordinate_along(Context& context, const analysis::ViewAxis& axis) {
   return select(is_empty, context.out.i32(last), minimum(context.scalars[axis.index], last)) * axis.tile;
 }
 
-std::vector<Val> displaced_corner(Context& context, const analysis::View& view, std::span<const analysis::ViewAxis> axes) {
+std::vector<Val> displaced_corner(Context& context, const Op& map, std::span<const analysis::ViewAxis> axes) {
   ThreadBuilder& out = context.out;
   std::vector<Val> corner;
-  Val start = context.scalars[view.base], is_inside = out.constant(Scalar::I1, 1);
+  Val start = context.scalars[view_of(context, map).base], is_inside = out.constant(Scalar::I1, 1);
   for (const analysis::ViewAxis& axis : axes) {
     if (!is_window(context, axis)) {
       corner.push_back(coordinate_along(context, axis));
@@ -88,8 +93,7 @@ std::vector<Val> displaced_corner(Context& context, const analysis::View& view, 
     const Val position = context.dimension({axis.index}, Scalar::I64) * axis.tile - resize(skipped, Scalar::I64);
     start = advance(start, position * context.dimension(axis.stride, Scalar::I64));
   }
-  const Val array = context.scalars[array_behind(context.kernel.dataflow, view.base)],
-            bytes = convert(Opcode::PtrToInt, start, Scalar::I64) - convert(Opcode::PtrToInt, array, Scalar::I64);
+  const Val bytes = convert(Opcode::PtrToInt, start, Scalar::I64) - convert(Opcode::PtrToInt, start_of(context, map), Scalar::I64);
   corner.push_back(select(is_inside, resize(bytes >> kFineStepBits, Scalar::I32) & low_bits(kStepBits), INT32_MAX));
   corner.push_back(resize(bytes >> kCoarseStepBits, Scalar::I32));
   return corner;
@@ -103,7 +107,7 @@ const Op& map_of(const Context& context, const Op& access) {
 
 ir::Attributes description_of(const Op& map) {
   ir::Integers box = map.attrs.integers(Attr::Box);
-  if (map.attrs.flag(Attr::Displaced)) {
+  if (map.attrs.has(Attr::Displaced)) {
     box.resize(std::min(box.size(), kKeptAxes));
     box.insert(box.end(), {1, 1});
   }
@@ -142,7 +146,7 @@ std::vector<Val> corner_of(Context& context, const Op& access) {
   analysis::View view = view_of(context, map);
   for (size_t axis = 0; axis < view.axes.size(); ++axis) view.axes[axis].index = access.list()[axis];
   const std::vector<analysis::ViewAxis> axes = axes_of(map, view);
-  if (map.attrs.flag(Attr::Displaced)) return displaced_corner(context, view, axes);
+  if (map.attrs.has(Attr::Displaced)) return displaced_corner(context, map, axes);
   std::vector<Val> corner;
   for (const analysis::ViewAxis& axis : axes) corner.push_back(coordinate_along(context, axis));
   return corner;

@@ -5,9 +5,16 @@
 namespace anytile::gpu {
 namespace {
 
-/// The buffers, or no value for global memory, that threads may have touched since their last barrier, and
-/// whether by writing.
-using Pending = std::set<std::pair<Value, bool>>;
+struct Touch {
+  Value buffer;  ///< None for global memory.
+  bool is_write = false;
+  int64_t chain = 0, ownership = 0;  ///< Of an access to global memory.
+
+  auto operator<=>(const Touch&) const = default;
+};
+
+/// What threads may have touched since their last barrier.
+using Pending = std::set<Touch>;
 
 void merge(Pending& into, const Pending& more) { into.insert(more.begin(), more.end()); }
 
@@ -32,6 +39,13 @@ class BarrierInserter {
   Pending visit(ir::Block& block, Pending pending) {
     for (auto at = block.ops.begin(); at != block.ops.end(); ++at) {
       if (at->is_loop()) {
+        // One barrier ahead of the loop spares one in every iteration.
+        Pending global = pending;
+        std::erase_if(global, [](const Touch& touch) { return static_cast<bool>(touch.buffer); });
+        if (!global.empty() && advance(*at, global)) {
+          at = block.ops.insert(at, sync_before(*at, Sync::Barrier)) + 1;
+          pending.clear();
+        }
         pending = visit_loop(at->regions[0], pending);
       } else if (at->code == Opcode::If || at->code == Opcode::Roles) {
         const Pending taken = visit(at->regions[0], pending);
@@ -39,7 +53,7 @@ class BarrierInserter {
         merge(pending, taken);
       } else if (at->code == Opcode::TileBlock) {
         // Nothing orders the global accesses of two tile blocks.
-        std::erase_if(pending, [](const auto& touch) { return !touch.first; });
+        std::erase_if(pending, [](const Touch& touch) { return !touch.buffer; });
         pending = visit(at->regions[0], pending);
         merge(pending, std::exchange(returns_, {}));
       } else if (at->family() == ir::Family::Terminator && at->code != Opcode::Yield) {
@@ -65,9 +79,11 @@ class BarrierInserter {
     Pending continues, breaks;
   };
 
-  bool overlap(Value first, Value second) const {
-    if (!first || !second) return first == second;
-    const Place &a = places_.at(first), &b = places_.at(second);
+  /// Whether two threads may reach the same place by these.
+  bool overlap(const Touch& first, const Touch& second) const {
+    if (!first.buffer || !second.buffer)
+      return first.buffer == second.buffer && first.chain == second.chain && (first.ownership == 0 || first.ownership != second.ownership);
+    const Place &a = places_.at(first.buffer), &b = places_.at(second.buffer);
     return a.is_in_workspace == b.is_in_workspace && a.start < b.end && b.start < a.end;
   }
 
@@ -75,21 +91,19 @@ class BarrierInserter {
   bool advance(const Op& top, Pending& pending) const {
     Pending touched;
     bool races = false;
-    const auto touch = [&](Value where, bool is_write, bool must_wait) {
-      if (where && !places_.contains(where)) return;
-      touched.emplace(where, is_write);
-      for (const auto& [earlier, wrote] : pending)
-        races |= must_wait && (is_write || wrote) && overlap(where, earlier);
+    const auto add = [&](const Touch& touch, bool must_wait) {
+      if (touch.buffer && !places_.contains(touch.buffer)) return;
+      touched.insert(touch);
+      for (const Touch& earlier : pending) races |= must_wait && (touch.is_write || earlier.is_write) && overlap(touch, earlier);
     };
     const auto look_at = [&](const Op& op) {
-      const bool is_plain = op.code == Opcode::Load || op.code == Opcode::Store;
       // A pipeline orders its copies with its readers, so its buffer's declaration stands for them all.
-      if (op.code == Opcode::Buffer && op.operands[0]) touch(op.result(), true, true);
+      if (op.code == Opcode::Buffer && op.operands[0]) add({op.result(), true}, true);
       if (op.code != Opcode::CpAsync)
-        for_each_buffer(program_, op, [&](Value buffer) { touch(buffer, op.code == Opcode::Store, true); });
-      if (op.code == Opcode::CpAsync && op.attrs.flag(Attr::Follows)) touch({}, false, true);
-      if (op.is_access() || (is_plain && !op.operands[2] && !op.attrs.flag(Attr::ReadOnly)))
-        touch({}, op.code != Opcode::Load, op.attrs.flag(Attr::Follows));
+        for_each_buffer(program_, op, [&](Value buffer) { add({buffer, op.code == Opcode::Store}, true); });
+      if (op.attrs.has(Attr::Chain))
+        add({{}, op.code != Opcode::Load && op.code != Opcode::CpAsync, op.attrs.get(Attr::Chain), op.attrs.get(Attr::Ownership)},
+            op.attrs.flag(Attr::Follows));
     };
     look_at(top);
     for (const ir::Block& region : top.regions) ir::walk(region, look_at);

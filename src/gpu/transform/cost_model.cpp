@@ -46,8 +46,8 @@ CostModel::CostModel(const KernelAnalysis& kernel, const Target& target)
     for (const Value value : is_loop ? owner->carried() : std::span<const Value>())
       if (kernel.sources.is_materialised(value) && function.type(value).size() > kLargestLoadByThreads)
         step.carried_bytes += bytes_of(function.type(value));
-    // In a kernel's own loop over tiles, neighbours do not run in step.
-    const bool may_multicast = kernel.dataflow.loop_depth(&block) < 2 || function.attrs.has(Attr::Pieces);
+    // Only a loop's loads are multicast. In a kernel's own loop over tiles, neighbours do not run in step.
+    const bool may_multicast = kernel.dataflow.loop_depth(&block) == 1 || function.attrs.has(Attr::Pieces);
     for (const Op& op : block.ops) {
       if (is_mma(op)) {
         const ir::Value first = kernel.sources[op.operands[0]].tile;

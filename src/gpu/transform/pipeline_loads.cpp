@@ -128,17 +128,15 @@ class Pipeliner {
     Value stage = stage_of(out, buffer, number, tile);
     if (&load != tile.root)
       stage = out.make(Opcode::SharedView, {stage}, part.type, {{Attr::Offset, part.offset}});
-    ir::Attributes attrs;
-    set_flag(attrs, Attr::Follows, load.attrs.flag(Attr::Follows));
     if (load.code == Opcode::LoadPtr) {
-      out.add(Opcode::CopyPtr, {load.operands[0], load.operands[1], stage}, {}, attrs);
+      out.add(Opcode::CopyPtr, {load.operands[0], load.operands[1], stage}, {}, order_of(load));
       return;
     }
     const bool is_tma = copy_of(load) == Copy::Tma;
     std::vector<Value> operands = is_tma ? std::vector{tensor_map(part, pipeline), stage, Value{}}
                                          : std::vector{load.operands[0], stage};
     operands.insert(operands.end(), load.list().begin(), load.list().end());
-    out.add(is_tma ? Opcode::TmaLoad : Opcode::CopyView, operands, {}, attrs);
+    out.add(is_tma ? Opcode::TmaLoad : Opcode::CopyView, operands, {}, order_of(load));
   }
 
   /// A map that the device makes stands before the load's loop if it can, so that it is made once for all

@@ -85,7 +85,7 @@ class LoopScheduler {
       return &op != &next() && (op.family() == ir::Family::Write || op.is_atomic() ||
                                 op.code == Opcode::SharedStore || (is_beside && analysis::may_jump_out(op)));
     };
-    return dataflow_.splat(loop_.operands[2]) == 1 && next().code == Opcode::Continue &&
+    return kernel_.facts[loop_.operands[2]].lowest > 0 && next().code == Opcode::Continue &&
            !transform::has_op(body_, is_in_the_way);
   }
 
@@ -219,7 +219,9 @@ class Rotation {
     for (const ir::Type& type : types_of(function, initial)) steady.add_argument(type);
     steady.add(Opcode::Continue, iterate(steady, body.arguments[0], std::span(body.arguments).subspan(1)));
 
-    std::vector<Value> operands{runs.binary(Opcode::AddI, lower, step), upper, step};
+    // A long step could wrap past the upper bound.
+    const Value first_step = runs.binary(Opcode::MinI, step, runs.binary(Opcode::SubI, upper, lower));
+    std::vector<Value> operands{runs.binary(Opcode::AddI, lower, first_step), upper, step};
     operands.insert(operands.end(), initial.begin(), initial.end());
     std::vector<Value> results =
         runs.add(Opcode::For, operands, types_of(function, initial), loop_.attrs, {body});

@@ -21,6 +21,16 @@ bool may_be_negative(const KernelAnalysis& kernel, analysis::Dimension stride) {
   return (stride.value ? kernel.facts[stride.value].lowest : stride.constant) < 0;
 }
 
+/// The pointer parameter that `pointer` is an offset from, if there is one.
+Value array_behind(const analysis::Dataflow& dataflow, Value pointer) {
+  while (!dataflow.parameter(pointer)) {
+    const Op* op = dataflow.definition(pointer);
+    if (!op || (op->code != Opcode::Offset && op->code != Opcode::Assume && op->family() != ir::Family::Rearrange)) return {};
+    pointer = op->operands[0];
+  }
+  return pointer;
+}
+
 bool can_be_displaced(const KernelAnalysis& kernel, const analysis::View& view, const analysis::ViewAxis& inner) {
   const Value array = array_behind(kernel.dataflow, view.base);
   // A box must start at a multiple of 16 bytes, and a window's start depends on the extent.
@@ -33,14 +43,6 @@ bool can_be_displaced(const KernelAnalysis& kernel, const analysis::View& view, 
 
 }  // namespace
 
-Value array_behind(const analysis::Dataflow& dataflow, Value pointer) {
-  while (!dataflow.parameter(pointer)) {
-    const Op* op = dataflow.definition(pointer);
-    if (!op || (op->code != Opcode::Offset && op->code != Opcode::Assume && op->family() != ir::Family::Rearrange)) return {};
-    pointer = op->operands[0];
-  }
-  return pointer;
-}
 
 bool has_host_extent(const KernelAnalysis& kernel, const analysis::ViewAxis& axis) {
   return is_narrow(kernel, axis) && is_host_number(kernel, axis.extent.value);
@@ -82,9 +84,8 @@ std::variant<TensorAccess, Obstacle> describe_to_tma(const KernelAnalysis& kerne
     result.is_known_to_host &= has_host_extent(kernel, along) && is_host_number(kernel, along.stride.value);
   }
   if ((not_whole || !result.is_known_to_host) && can_be_displaced(kernel, view, inner))
-    result.is_known_to_host = result.is_displaced = true;
-  else if (not_whole)
-    return *not_whole;
+    return TensorAccess{result.order, true, kernel.dataflow.parameter(array_behind(kernel.dataflow, view.base))};
+  if (not_whole) return *not_whole;
   return result;
 }
 
@@ -103,7 +104,7 @@ ir::Attributes Box::attributes(const TensorAccess& access) const {
   ir::Integers extents{inner, outer};
   extents.resize(access.order.size(), 1);
   ir::Attributes attrs{{Attr::Box, extents}, {Attr::Order, access.order}, {Attr::Swizzle, swizzle_bytes}};
-  set_flag(attrs, Attr::Displaced, access.is_displaced);
+  if (access.displaced_from) attrs.set(Attr::Displaced, number(*access.displaced_from));
   return attrs;
 }
 

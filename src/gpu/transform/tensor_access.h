@@ -7,8 +7,6 @@
 
 namespace anytile::gpu {
 
-/// The pointer parameter that `pointer` is an offset from, if there is one.
-Value array_behind(const analysis::Dataflow& dataflow, Value pointer);
 
 /// Whether the host can write the extent of this axis into a tensor map, and its coordinates have 32 bits.
 bool has_host_extent(const KernelAnalysis& kernel, const analysis::ViewAxis& axis);
@@ -18,7 +16,9 @@ struct TensorAccess {
   ir::Integers
       order;  ///< The tile axis of each axis of the map: the contiguous one, the tile's other, the rest.
   bool is_known_to_host = true;
-  bool is_displaced = false;  ///< The host knows only the strides, and the device gives the rest as coordinates.
+  /// The parameter that the map starts at, if the host knows only that and the strides. The device gives the rest as
+  /// coordinates.
+  std::optional<size_t> displaced_from = {};
 };
 
 /// Or why TMA cannot reach the view of `access`.
