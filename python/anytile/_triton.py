@@ -22,7 +22,7 @@ from triton.runtime.autotuner import Autotuner
 
 from anytile import _profile
 from anytile._addresses import addressed_tensors
-from anytile._core import Annotation, Dispatcher, Error, has_gpu, launch
+from anytile._core import Annotation, Dispatcher, Error, has_gpu, launch, named_backend
 from anytile._triton_driver import DriverWithoutGpu
 
 _CAPABILITY = 90
@@ -71,7 +71,8 @@ class Specialisation:
         self.options, self.signature, self._constants, self._attributes = kernel._pack_args(
             _backend(), dict(options), values, facts, options
         )
-        self.name = kernel.repr(ASTSource(kernel, self.signature, self._constants, self._attributes))
+        by_name = {kernel.arg_names[path[0]]: value for path, value in self._constants.items() if len(path) == 1}
+        self.name = kernel.repr(SimpleNamespace(constants=by_name, signature=self.signature)).rpartition(".")[2]
         self.metadata = SimpleNamespace(**vars(self.options), name=self.name, shared=1)
         self.ones: list[int] = []
         """The places among the launch's words of the integers that Triton drops, for being 1."""
@@ -133,20 +134,20 @@ def _specialise(kernel: Any, args: Sequence[Any], keywords: dict[str, Any]) -> t
         kernel._anytile_specialisations = {}
         kernel._anytile_binder = jit.create_function_from_signature(kernel.signature, kernel.params, _backend())
     values, facts, options = kernel._anytile_binder(*args, **keywords)
-    options["debug"] = options.get("debug", kernel.debug) or triton.knobs.runtime.debug
-    known, types = kernel._anytile_specialisations, tuple(map(type, values.values()))
-    quick_key = (types, *facts, *options.items())
+    known, debugs = kernel._anytile_specialisations, triton.knobs.runtime.debug
+    quick_key = (kernel.hash, kernel.debug, debugs, *map(type, values.values()), *facts, *options.items())
     try:
-        specialisation = known[kernel.hash, quick_key]
+        specialisation = known[quick_key]
     except (KeyError, TypeError):
+        options["debug"] = options.get("debug", kernel.debug) or debugs
         paddings = [value.padding for value in _flattened(tuple(values.values())) if hasattr(value, "block_shape")]
         # Triton's own memo of keys would take the constants 1, 1.0 and True for the same.
-        key = (kernel.cache_key, jit.compute_cache_key({}, facts, options), types, *paddings)
+        key = (kernel.cache_key, jit.compute_cache_key({}, facts, options), *map(type, values.values()), *paddings)
         if key not in known:
             known[key] = Specialisation(kernel, values, facts, options)
         specialisation = known[key]
         if not paddings and all(map(_is_told_apart_by_equality, [*(fact for _, fact in facts), *options.values()])):
-            known[kernel.hash, quick_key] = specialisation
+            known[(kernel.hash, *quick_key[1:])] = specialisation
     for (name, _), (value, scope) in kernel.used_global_vals.items():
         if scope.get(name, known) != value:
             raise RuntimeError(f"Global variable {name} has changed since we compiled this kernel")
@@ -311,7 +312,7 @@ def route_through_anytile() -> None:
             given = {name: value for name, value in each.all_kwargs().items() if name not in unused}
             distinct.setdefault(repr((given, each.pre_hook)), each)
         configurations = list(distinct.values())
-        if _named_backend() in ("cuda", "hip"):
+        if named_backend() in ("cuda", "hip"):
             return configurations
         return configurations[:: -(-len(configurations) // _TUNED_CONFIGURATIONS)]
 
@@ -321,12 +322,10 @@ def route_through_anytile() -> None:
         driver.set_active(DriverWithoutGpu(_TARGET))
 
 
-def _named_backend() -> str:
-    return os.environ.get("ANYTILE_BACKEND", "")
 
 
 def _stays_with_triton() -> bool:
-    return _named_backend() in ("", "nvidia", "triton") and _has_any_gpu()
+    return named_backend() in ("", "nvidia", "triton") and _has_any_gpu()
 
 
 def _run(kernel: Any, *args: Any, grid: Any, warmup: bool, **keywords: Any) -> Any:

@@ -28,6 +28,7 @@ const std::vector<AttrInfo>& table() {
       {Attr::FastAccumulation, "fast_accumulation"},
       {Attr::FlushToZero, "flush_to_zero"},
       {Attr::Global, "global"},
+      {Attr::HasFewBlocks, "has_few_blocks"},
       {Attr::Hints, "hints", Kind::Hints},
       {Attr::Identities, "identities", Kind::Integers},
       {Attr::InBounds, "in_bounds", Kind::Integers},

@@ -27,11 +27,12 @@ enum class Attr : uint8_t {
   FastAccumulation,
   FlushToZero,
   Global,
+  HasFewBlocks,  ///< Of a kernel: each of a GPU's multiprocessors gets at most about one.
   Hints,
   Identities,  ///< One bit pattern for each result.
   InBounds,
   InSmallArray,  ///< Assumed of a pointer: its array spans fewer than 2^31 elements.
-  LaunchFacts,  ///< Of a kernel: see transform/launch_facts.h. Bytecode has neither of these two.
+  LaunchFacts,  ///< Of a kernel: see transform/launch_facts.h. Bytecode has neither it nor what it leads to.
   Lower,
   Ordered,
   Overflow,

@@ -21,6 +21,8 @@ using ir::Opcode;
 using ir::Value;
 
 constexpr char kYes = 'y', kNo = 'n', kPositive = 'p';
+/// The largest GPUs have about as many multiprocessors.
+constexpr int64_t kFewBlocks = 160;
 
 /// Below this, adding the positions within any tile cannot overflow.
 int64_t safe_limit(ir::Scalar integer) { return Interval::of_any(integer).highest / 2 + 1; }
@@ -123,6 +125,9 @@ void LaunchQuestions::ask() {
     if (op.code == Opcode::RemI && are_known(op.operands)) questions_.push_back({Kind::Remainder, {}, &op});
     if (op.code == Opcode::Select && known.contains(op.operands[0])) questions_.push_back({Kind::Selection, {}, &op});
   });
+  const auto is_loop_with_loads = [](const Op& op) { return op.is_loop() && has_op(op.body(), Opcode::LoadPtr); };
+  if (has_op(kernel_.body, is_loop_with_loads) && !has_op(kernel_.body, Opcode::MmaF) && !has_op(kernel_.body, Opcode::MmaI))
+    questions_.push_back({Kind::FewBlocks});
   // The compiler carries signs on from the scalars that tiles, and what the host cannot know, are made of.
   const std::function<bool(Value)> is_needed = [&](Value value) {
     return std::ranges::any_of(dataflow.users(value), [&](const Op* user) {
@@ -165,7 +170,8 @@ Interval LaunchQuestions::evaluate(const Step& step, const Intervals& known, ir:
   }
 }
 
-char LaunchQuestions::answer_to(const Question& question, const Intervals& known) const {
+char LaunchQuestions::answer_to(const Question& question, const Intervals& known, const ir::Grid& grid) const {
+  if (question.kind == Kind::FewBlocks) return ir::block_count(grid) <= kFewBlocks ? kYes : kNo;
   const auto operand = [&](size_t i) { return known[question.op->operands[i].id]; };
   if (question.kind == Kind::Sign) {
     const auto [lowest, highest] = known[question.value.id];
@@ -190,7 +196,7 @@ void LaunchQuestions::answer(const ir::Signature& signature, ir::Arguments words
     });
   };
   for (const Question& question : questions_)
-    answers += question.kind != Kind::SmallArray ? answer_to(question, known) : is_small(question.value) ? kYes : kNo;
+    answers += question.kind != Kind::SmallArray ? answer_to(question, known, grid) : is_small(question.value) ? kYes : kNo;
 }
 
 ir::Function LaunchQuestions::specialised(std::string_view answers) && {
@@ -207,6 +213,8 @@ ir::Function LaunchQuestions::specialised(std::string_view answers) && {
       else if (kind == Kind::Sign)
         assume_about(value, {{Attr::Lower, answers[i] == kPositive}, {Attr::Upper, safe_limit(kernel_.type(value).scalar())}},
                      dataflow, editor, kernel_);
+      else if (kind == Kind::FewBlocks)
+        kernel_.attrs.set(Attr::HasFewBlocks, 1);
       else if (kind != Kind::SingleTrip)
         editor.replace_uses(op->result(), op->operands[kind == Kind::Selection]);
     }

@@ -32,6 +32,7 @@ class LaunchQuestions {
     Remainder,   ///< Is the dividend always below the divisor?
     Selection,   ///< Does the condition always hold?
     SingleTrip,  ///< Does the loop run exactly once?
+    FewBlocks,   ///< Must each tile block hide the latency of its loops' loads by itself?
   };
   struct Question {
     Kind kind;
@@ -48,7 +49,7 @@ class LaunchQuestions {
 
   void ask();
   analysis::Interval evaluate(const Step& step, const Intervals& known, ir::Arguments words, const ir::Grid& grid) const;
-  char answer_to(const Question& question, const Intervals& known) const;
+  char answer_to(const Question& question, const Intervals& known, const ir::Grid& grid) const;
 
   ir::Function kernel_;
   std::vector<Step> steps_;

@@ -9,6 +9,7 @@ namespace {
 constexpr int64_t kElementsPerThread = 32, kLargestBriefTile = 512;
 /// A multiprocessor must hold several CTAs, so that some load while others compute.
 constexpr int64_t kThreadsWorthSplitting = 1024, kThreadsOfACta = 256;
+constexpr int64_t kMostLoadedInHalfTheRegisters = 64 << 10;
 /// Barriers across more CTAs than this are slow. Beyond it, each thread takes twice the elements instead.
 constexpr int64_t kPreferredMaxCluster = 4;
 /// 768 threads on a multiprocessor allow 80 registers each, which twice the elements need.
@@ -22,13 +23,14 @@ struct TileSizes {
       for (const Value value : op.results)
         if (kernel.type(value).is_tile()) largest = std::max(largest, kernel.type(value).size());
       has_loop |= op.is_loop();
+      if (is_load(op)) loaded_bytes += bytes_of(kernel.type(op.result()));
       if (!is_mma(op)) return;
       largest_accumulator = std::max(largest_accumulator, kernel.type(op.result()).size());
       all_accumulators += kernel.type(op.result()).size();
     });
   }
 
-  int64_t largest = 1, largest_accumulator = 0, all_accumulators = 0;
+  int64_t largest = 1, largest_accumulator = 0, all_accumulators = 0, loaded_bytes = 0;
   bool has_loop = false;
 };
 
@@ -116,10 +118,11 @@ bool share_out_over_cluster(ir::Function& kernel, PassContext& context, const Ti
   const bool has_scan = transform::has_op(kernel.body, Opcode::Scan);
   int64_t threads = threads_without_tensor_cores(sizes);
   if (threads > kPreferredMaxCluster * kThreadsOfACta && !has_scan) threads /= 2;
-  const int64_t ctas = pinned_or(context.choices.cluster,
-                                 threads < kThreadsWorthSplitting
-                                     ? 1
-                                     : std::min<int64_t>(threads / kThreadsOfACta, codegen::kMaxCluster));
+  // A loop would wait for the other CTAs in each iteration, so it stays in one if that has the threads.
+  const bool stays_whole = threads < kThreadsWorthSplitting || (sizes.has_loop && threads_without_tensor_cores(sizes) == kThreadsWorthSplitting);
+  const int64_t ctas = pinned_or(context.choices.cluster, stays_whole ? 1 : std::min<int64_t>(threads / kThreadsOfACta, codegen::kMaxCluster));
+  // Registers would not hold two such CTAs, so the one may as well have the whole multiprocessor's warps.
+  if (2 * threads == kThreadsWorthSplitting && !sizes.has_loop && sizes.loaded_bytes > kMostLoadedInHalfTheRegisters) threads *= 2;
   set_threads(kernel, context, threads, ctas);
   if (ctas == 1) return true;
   if (!suits_a_cluster(kernel, context.target)) {

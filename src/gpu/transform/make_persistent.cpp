@@ -15,6 +15,9 @@ using analysis::dependence_of;
 using analysis::kAlongX;
 using analysis::kAlongY;
 
+/// In bytes. Smaller tiles gain less from L2 than their CTAs lose by waiting for each other.
+constexpr int64_t kWorthMulticasting = 8 << 10;
+
 struct TileScheduler {
   Rasterisation order;
   /// Tile blocks differ in how much they do, so each CTA claims its next from a counter when it is free.
@@ -44,7 +47,7 @@ TileScheduler choose_scheduler(const ir::Function& kernel, PassContext& context)
     } else if (destination_of(op) && loop_around(dataflow, op)) {
       looped_bytes[dependence_of(axes, op.operands) & (kAlongX | kAlongY)] +=
           bytes_of(producer.type(destination_of(op)));
-      may_share |= op.code == Opcode::TmaLoad && std::ranges::none_of(op.list(), [&](Value index) {
+      may_share |= op.code == Opcode::TmaLoad && bytes_of(producer.type(destination_of(op))) >= kWorthMulticasting && std::ranges::none_of(op.list(), [&](Value index) {
                      return dataflow.grid_axis(index) == 0;
                    });
     }

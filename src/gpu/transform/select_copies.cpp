@@ -116,13 +116,13 @@ class CopySelector {
     if (is_hinted_to_run_alone()) context_.followed_hints.insert("occupancy");
   }
 
-  /// Whether a multiprocessor will have too few CTAs to hide the latency of this loop's loads: a hint says
+  /// Whether a multiprocessor will have too few CTAs to hide the latency of this loop's loads: the launch or a hint says
   /// so, or the loop strides by the size of the grid, as a persistent kernel's does.
   bool has_few_ctas(const Op& loop) const {
     const Op* step = loop.code == Opcode::For
                          ? dataflow_.definition(dataflow_.without_assumptions(loop.operands[2]))
                          : nullptr;
-    return is_hinted_to_run_alone() || has_high_latency_hint(loop) ||
+    return kernel_.function.attrs.flag(Attr::HasFewBlocks) || is_hinted_to_run_alone() || has_high_latency_hint(loop) ||
            (step && (step->code == Opcode::GridSize || std::ranges::any_of(step->operands, [&](Value factor) {
                        return dataflow_.definition(factor) &&
                               dataflow_.definition(factor)->code == Opcode::GridSize;
