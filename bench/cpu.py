@@ -59,7 +59,7 @@ class Suite:
         **work: float,
     ) -> Results:
         """A peer that has several ways to do it gets the best."""
-        output.fill_(math.nan)
+        output.fill_(math.nan if output.is_floating_point() else 0)
         ours()
         anytile.assert_close(output, expected)
         seconds, *others = self.times([ours, *(call for calls in peers.values() for call in calls)])
@@ -148,11 +148,11 @@ class Suite:
             for name, kernel in [("add", kernels.vector_add), ("add, gathered", kernels.vector_add_gather)]:
                 ours = launcher(kernel, (size // 1024,), a, b, c, 1024)
                 yield from self.race(
-                    name, ours, c, a + b, _copies(pool, source[: 3 * size // 2]), bytes=3 * c.nbytes
+                    name, ours, c, a + b, copies(pool, source[: 3 * size // 2]), bytes=3 * c.nbytes
                 )
             x, y = a.view(side, side), c.view(side, side)
             ours = launcher(kernels.transpose, (side // 64, side // 64), x, y, 64, 64)
-            yield from self.race("transpose", ours, y, x.T, _copies(pool, a), bytes=2 * c.nbytes)
+            yield from self.race("transpose", ours, y, x.T, copies(pool, a), bytes=2 * c.nbytes)
 
     def library(self) -> Results:
         """anytile.ops, with its default tiles."""
@@ -191,7 +191,7 @@ class Suite:
                 ("matmul, one row by [k, n]", (row, a), row.double() @ a.double(), 1),
                 ("matmul, one row by [n, k]", (row, a.T), row.double() @ a.double().T, 1),
             ]:
-                peers = _copies(pool, source.flatten()[: moved * a.numel() // 2])
+                peers = copies(pool, source.flatten()[: moved * a.numel() // 2])
                 yield from self._operation(name, args, expected, peers, bytes=moved * a.nbytes)
 
     def _operation(
@@ -226,7 +226,7 @@ def _ways_to_multiply_bf16(a: torch.Tensor, b: torch.Tensor, c: torch.Tensor) ->
     return ways
 
 
-def _copies(pool: ThreadPoolExecutor, source: torch.Tensor) -> dict[str, list[Call]]:
+def copies(pool: ThreadPoolExecutor, source: torch.Tensor) -> dict[str, list[Call]]:
     target = torch.zeros_like(source)
     parts = [np.array_split(x.numpy(), THREADS) for x in (target, source)]
     return {"a copy": [lambda: target.copy_(source), lambda: [*pool.map(np.copyto, *parts)]]}

@@ -66,3 +66,20 @@ def attention(
         total = tl.dot(weights.to(tl.bfloat16), v.load([j, 0]), total * decay[:, None])
         largest = new_largest
     out.store([first + tl.program_id(0) * tile, 0], (total / weight[:, None]).to(tl.bfloat16))
+
+
+@triton.jit
+def pointer_matmul(
+    a: tl.tensor, b: tl.tensor, c: tl.tensor, m: tl.tensor, n: tl.tensor, k: tl.tensor, tm: tl.constexpr, tn: tl.constexpr, tk: tl.constexpr
+) -> None:
+    """In the manner of Triton's tutorial: grouped tiles, rows that wrap round, and pointers that advance."""
+    group, place = tl.program_id(0) // (8 * tl.cdiv(n, tn)), tl.program_id(0) % (8 * tl.cdiv(n, tn))
+    height = min(tl.cdiv(m, tm) - 8 * group, 8)
+    rows = (8 * group + place % height) * tm + tl.arange(0, tm)[:, None]
+    columns, depths = place // height * tn + tl.arange(0, tn), tl.arange(0, tk)
+    a, b = a + (rows % m * k + depths), b + (depths[:, None] * n + columns % n)
+    total = tl.zeros((tm, tn), tl.float32)
+    for done in range(0, k, tk):
+        total = tl.dot(tl.load(a, depths < k - done, 0), tl.load(b, depths[:, None] < k - done, 0), total)
+        a, b = a + tk, b + tk * n
+    tl.store(c + rows * n + columns, total, (rows < m) & (columns < n))
