@@ -18,8 +18,8 @@ constexpr int kPatientVisits = 4, kMostVisits = 8;
 /// loses those that an iteration does not preserve.
 class Analysis {
  public:
-  Analysis(const ir::Function& function, ir::ValueMap<TileFacts>& facts)
-      : function_(function), dataflow_(function), facts_(facts), is_reached_(function) {}
+  Analysis(const ir::Function& function, ir::ValueMap<TileFacts>& facts, std::function<void(const Op&)> refine)
+      : function_(function), dataflow_(function), facts_(facts), refine_(std::move(refine)), is_reached_(function) {}
 
   /// `parent` owns the IR block, and `loop` is the innermost loop around it. Either may be null.
   void visit(const ir::Block& block, const Op* parent, const Op* loop) {
@@ -35,6 +35,7 @@ class Analysis {
       } else if (op.regions.empty()) {
         for (size_t i = 0; i < op.results.size(); ++i)
           facts_[op.results[i]] = infer_facts(dataflow_, facts_, op, i);
+        refine_(op);
       } else {
         for (const Value result : op.results) is_reached_[result] = false;
         for (const ir::Block& region : op.regions) visit(region, &op, op.is_loop() ? nullptr : loop);
@@ -101,6 +102,7 @@ class Analysis {
   const ir::Function& function_;
   const Dataflow dataflow_;
   ir::ValueMap<TileFacts>& facts_;
+  const std::function<void(const Op&)> refine_;
   ir::ValueMap<bool> is_reached_;  ///< Whether control flow has handed the value anything yet.
   int visits_ = 0;                 ///< Of the current loop nest; 0 outside loops.
   bool has_changed_ = false;
@@ -114,9 +116,11 @@ int64_t TileFacts::divisibility_at(size_t axis, int64_t run) const {
                   run >= along.contiguity ? along.divisibility : std::min(along.divisibility, run * step));
 }
 
-IndexFacts::IndexFacts(const ir::Function& function) : facts_(function) {
+IndexFacts::IndexFacts(const ir::Function& function, const Refine& refine) : facts_(function) {
   for (uint32_t id = 0; id < function.types.size(); ++id) facts_[{id}] = unknown_facts(function.types[id]);
-  Analysis(function, facts_).visit(function.body, nullptr, nullptr);
+  Analysis(function, facts_, [&](const Op& op) {
+    if (refine && !op.results.empty()) refine(op, *this, facts_[op.result()]);
+  }).visit(function.body, nullptr, nullptr);
 }
 
 int64_t IndexFacts::divisibility(Dimension dimension) const {

@@ -44,7 +44,10 @@ struct TileFacts {
 
 class IndexFacts {
  public:
-  explicit IndexFacts(const ir::Function& function);
+  /// Is shown the facts of each operation's first result, beside those so far, and may add to them.
+  using Refine = std::function<void(const ir::Op&, const IndexFacts&, TileFacts&)>;
+
+  explicit IndexFacts(const ir::Function& function, const Refine& refine = {});
 
   const TileFacts& operator[](ir::Value value) const { return facts_[value]; }
   int64_t divisibility(Dimension dimension) const;

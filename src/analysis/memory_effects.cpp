@@ -61,9 +61,10 @@ MemoryEffects::MemoryEffects(const ir::Function& function) : facts_(function) {
   }
 
   ir::walk(function.body, [&](const ir::Op& op) {
-    if (op.family() != ir::Family::Write) return;
+    if (!op.is_access()) return;
+    has_atomics_ |= op.is_atomic();
     const std::set<size_t>& origins = facts_[accessed_location(op)].origins;
-    written_.insert(origins.begin(), origins.end());
+    (op.family() == ir::Family::Write ? written_ : read_).insert(origins.begin(), origins.end());
   });
 }
 
@@ -80,6 +81,10 @@ bool MemoryEffects::is_read_only(const ir::Op& load) const {
     if (writes(parameter)) return false;
   // Arrays that overlap have different origins, but tokens order their accesses.
   return !load.is_atomic() && !has_earlier_conflict(load) && !has_later_conflict(load);
+}
+
+bool MemoryEffects::is_write_only(const ir::Op& store) const {
+  return !has_atomics_ && std::ranges::none_of(origins(accessed_location(store)), [&](size_t parameter) { return read_.contains(parameter); });
 }
 
 bool may_wait_for_other_blocks(const ir::Op& op) {

@@ -24,6 +24,8 @@ class MemoryEffects {
   /// Whether what `load` reads stays the same all through the kernel. Such a load may be done
   /// early, late, twice or by other threads.
   bool is_read_only(const ir::Op& load) const;
+  /// Whether no tile block can want what `store` writes: nothing reads its arrays, and no atomic could announce it.
+  bool is_write_only(const ir::Op& store) const;
 
  private:
   struct Facts {
@@ -33,7 +35,8 @@ class MemoryEffects {
   };
 
   ir::ValueMap<Facts> facts_;
-  std::set<size_t> written_;
+  std::set<size_t> written_, read_;
+  bool has_atomics_ = false;
 };
 
 /// Whether `op` is a `while` loop around an atomic, as a lock or a barrier between tile blocks has.

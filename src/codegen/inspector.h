@@ -26,6 +26,8 @@ class Inspector {
   virtual void on_cpu_kernel(const ir::Function& /*function*/) {}
   /// `run` neighbouring elements are moved together, or else used where they lie.
   virtual void on_cpu_access(const ir::Op& /*access*/, int64_t /*run*/, bool /*is_in_place*/) {}
+  /// A direct MMA does not pack its operands.
+  virtual void on_cpu_mma(const ir::Op& /*mma*/, bool /*is_direct*/) {}
 };
 
 }  // namespace anytile::codegen

@@ -16,9 +16,9 @@ std::optional<size_t> Buffer::contiguous_axis(const ir::Shape& shape) const {
   return std::nullopt;
 }
 
-bool Buffer::is_row_major(const ir::Shape& shape) const {
+bool Buffer::is_row_major(const ir::Shape& shape, size_t first) const {
   const std::vector<Expr> dense = strides_of(shape);
-  for (size_t axis = 0; axis < shape.size(); ++axis)
+  for (size_t axis = first; axis < shape.size(); ++axis)
     if (shape[axis] > 1 && strides[axis] != dense[axis]) return false;
   return true;
 }

@@ -23,7 +23,8 @@ struct Buffer {
   Expr address(const Coordinates& coordinates) const { return "&" + at(coordinates); }
   /// The last axis longer than one whose stride is one.
   std::optional<size_t> contiguous_axis(const ir::Shape& shape) const;
-  bool is_row_major(const ir::Shape& shape) const;
+  /// Along the axes from `first` on.
+  bool is_row_major(const ir::Shape& shape, size_t first = 0) const;
 };
 
 /// Dense row-major strides, except that the axis `inner` runs fastest.

@@ -17,21 +17,15 @@ constexpr int64_t kUnrolledWords = 4;
 /// An AMX tile has 16 rows of 16 words.
 constexpr int64_t kTileSide = 16;
 
-struct RowBlocks {
-  int64_t height, count;
-};
+}  // namespace
 
-/// Cuts the rows into register blocks. A last block with few rows would leave the FMA units idle, so the last
-/// two then share their rows evenly.
-std::vector<RowBlocks> cover(int64_t rows, int64_t height) {
+std::vector<RowBlocks> cover_rows(int64_t rows, int64_t height) {
   const int64_t whole = rows / height, rest = rows % height;
   if (whole == 0) return {{rows, 1}};
   if (rest == 0) return {{height, whole}};
   if (2 * rest > height) return {{height, whole}, {rest, 1}};
   return {{height, whole - 1}, {(height + rest) / 2, 2}};
 }
-
-}  // namespace
 
 Microkernel::Microkernel(const Target& target, const ir::Function& function, const ir::Op& mma) {
   const ir::Type &first = function.type(mma.operands[0]), &result = function.type(mma.result());
@@ -80,7 +74,7 @@ class Microkernel::Writer {
         word_(c_type({kernel.accumulator})),
         words_(kernel.k / kernel.per_word),
         step_(kernel.uses_tiles ? kTileSide : std::min(words_, kUnrolledWords)),
-        blocks_(cover(kernel.rows, kernel.block_rows_)) {}
+        blocks_(cover_rows(kernel.rows, kernel.block_rows_)) {}
 
   std::string text() && {
     // Only here may the compiler fuse a multiply with an add.

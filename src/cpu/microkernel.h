@@ -11,6 +11,14 @@
 
 namespace anytile::codegen::cpu {
 
+struct RowBlocks {
+  int64_t height, count;
+};
+
+/// Cuts the rows into register blocks. A last block with few rows would leave the FMA units idle, so the last
+/// two then share their rows evenly.
+std::vector<RowBlocks> cover_rows(int64_t rows, int64_t height);
+
 struct Microkernel {
   Microkernel(const Target& target, const ir::Function& function, const ir::Op& mma);
 

@@ -38,9 +38,13 @@ class Planner {
     plan_.wants_raster_groups =
         varying_alone == (kAlongX | kAlongY) && !analysis::may_wait_for_other_blocks(dataflow_.function());
     int64_t room = kMostBytes;
-    for (const auto& site : sites)
-      if (!size(plan_.cached.at(site), *site.first, site.first->operands[site.second], room))
+    for (const auto& site : sites) {
+      CachedOperand& entry = plan_.cached.at(site);
+      if (!size(entry, *site.first, site.first->operands[site.second], room))
         plan_.cached.erase(site);
+      else if (entry.loop)
+        plan_.loops.insert(entry.loop);
+    }
     return std::move(plan_);
   }
 
@@ -67,12 +71,13 @@ class Planner {
     return !owner || owner->is_loop() ? owner : loop_around(*owner);
   }
 
-  bool follows(Value value, Value counter, int depth = 8) const {
+  /// Whether `value` goes through a division of a block id, as in a kernel that works out its own tile ids.
+  bool is_renumbered(Value value, std::set<Value>& seen) const {
     const Op* op = dataflow_.definition(value);
-    return value == counter ||
-           (depth > 0 && op && op->is_elementwise() && std::ranges::any_of(op->operands, [&](Value operand) {
-              return follows(operand, counter, depth - 1);
-            }));
+    if (!(axes_[value] & kAlongX) || dataflow_.grid_axis(value) || !seen.insert(value).second) return false;
+    if (!op || !op->is_elementwise() || op->code == Opcode::DivI || op->code == Opcode::RemI || op->code == Opcode::ShrI || op->code == Opcode::AndI)
+      return true;
+    return std::ranges::any_of(op->operands, [&](Value operand) { return is_renumbered(operand, seen); });
   }
 
   std::optional<CachedOperand> consider(const Op& mma, Value value) const {
@@ -86,20 +91,18 @@ class Planner {
     if (loop && loop->code == Opcode::For) entry.loop = loop;
     if (loop != loop_around(mma)) return entry;
 
-    bool is_renumbered = false;
-    for (const Value index : load.list()) {
-      if (entry.loop && follows(index, loop->body().arguments[0])) continue;
-      is_renumbered |= axes_[index] & kAlongX && !dataflow_.grid_axis(index);
-      if (axes_[index] & kAlongX) entry.line_indices.push_back(index);
-    }
-    if (is_renumbered) return entry;
+    std::vector<Value> place(load.list().begin(), load.list().end());
+    place.push_back(analysis::accessed_view(dataflow_, load).base);
+    entry.varies_along_x = axes_[load.result()] & kAlongX;
+    seen.clear();
+    if (std::ranges::any_of(place, [&](Value part) { return is_renumbered(part, seen); })) return entry;
     entry.repeats_along = (kAlongX | kAlongY | analysis::kAlongZ) & ~axes_[value];
     return entry.repeats_along ? std::optional(entry) : std::nullopt;
   }
 
   bool size(CachedOperand& entry, const Op& mma, Value value, int64_t& room) const {
     const int64_t bytes = type(value).size() * ir::byte_size(working_type(type(mma.result()).scalar()));
-    if (!entry.line_indices.empty())
+    if (entry.varies_along_x)
       entry.lines = plan_.wants_raster_groups ? kRasterGroupWidth : kLinesForAnyOrder;
     if (entry.loop) entry.slots_in_line = std::clamp<int64_t>(kLineBytes / bytes, 1, kMostSlotsInLine);
     const int64_t total = bytes * entry.lines * entry.slots_in_line;

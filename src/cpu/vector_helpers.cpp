@@ -81,25 +81,30 @@ void add_extreme(std::string_view name, char comparison, std::string_view start,
                      format("a[0] == 0 || a[0] == {} ? at_careful_{}(x, count) : a[0]", start, name))});
 }
 
+/// Adds the totals of four vectors to four floats. It interleaves them within each 16 bytes, and then folds those pieces.
+Helper four_totals(int64_t lanes) {
+  const auto fold = [&](char x, char y, int64_t width) {
+    const auto part = [&](int64_t start) {
+      return format("at_shuffle(at_words, {}, {}, {})", x, y,
+                    lanes_by(lanes, [&](int64_t i) { return i / width % 2 * lanes + i / 4 * 4 + start + (width == 1 ? i % 4 / 2 : i % 2); }));
+    };
+    return format("  {} = {} + {};\n", x, part(0), part(2));
+  };
+  std::string steps = fold('a', 'b', 1) + fold('c', 'd', 1) + fold('a', 'c', 2);
+  for (int64_t half = lanes / 2; half >= 4; half /= 2)
+    steps += format("  a += at_shuffle(at_words, a, a, {});\n", lanes_by(lanes, [&](int64_t i) { return i ^ half; }));
+  return {format(R"(void at_add_totals(f32* to, at_floats a, at_floats b, at_floats c, at_floats d) {{
+  typedef f32 four __attribute__((vector_size(16), aligned(4), may_alias));
+{}  *(four*)to += (four){{a[0], a[1], a[2], a[3]}};
+}})", steps)};
+}
+
 void add_x86(const Target& target, std::vector<Helper>& helpers) {
   helpers.insert(
       helpers.end(),
       {{R"(#define at_asm_stream(to, vector) __asm__("vmovntps %1, %0" : "=m"(*(to)) : "v"(vector)))"},
        {R"(#define at_asm_end_streams() __asm__ volatile("sfence" ::: "memory"))"},
-       {R"(#define at_asm_widen_f16(to, from) __asm__("vcvtph2ps %1, %0" : "=v"(to) : "m"(*(from))))"},
-       {R"(#define at_asm_narrow_f16(to, from) __asm__("vcvtps2ph $0, %1, %0" : "=m"(*(to)) : "v"(from)))"},
-       {format("typedef u16 at_halves __attribute__((vector_size({}), aligned(1), may_alias));",
-               target.vector_bytes / 2)},
-       {R"(void at_widen_f16(f32* to, const u16* from, i64 count) {
-  for (i64 i = 0; i < count; i += sizeof(at_floats) / 4) {
-    at_floats wide;
-    at_asm_widen_f16(wide, (const at_halves*)(from + i));
-    *(at_floats*)(to + i) = wide;
-  }
-})"},
-       {R"(void at_narrow_f16(u16* to, const f32* from, i64 count) {
-  for (i64 i = 0; i < count; i += sizeof(at_floats) / 4) at_asm_narrow_f16((at_halves*)(to + i), *(const at_floats*)(from + i));
-})"},
+       four_totals(target.vector_bytes / 4),
        // Only whole cache lines get non-temporal stores: memory would have to read and merge a partial line.
        {R"(i64 at_stream(void* to, const void* from, i64 done, i64 ready) {  // in bytes; `done` starts at the first line
   for (; done + 64 <= ready; done += 64)

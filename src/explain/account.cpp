@@ -81,7 +81,6 @@ void Account::add_unfollowed_hints(const ir::Function& function) const {
 void Account::on_cpu_kernel(const ir::Function& function) {
   function_ = function;
   ir::walk(function_.body, [&](const Op& op) {
-    if (gpu::is_mma(op)) add_cpu_mma(op);
     if (op.is_atomic())
       sheet_.line_at(op.location)
           .steps.push_back({.operation = name_of(function_, op),
@@ -90,7 +89,11 @@ void Account::on_cpu_kernel(const ir::Function& function) {
   });
 }
 
-void Account::add_cpu_mma(const Op& mma) {
+void Account::on_cpu_mma(const Op& mma, bool is_direct) {
+  if (is_direct)
+    return sheet_.line_at(mma.location).steps.push_back({.operation = name_of(function_, mma),
+                                                        .instruction = "vfmadd231ps, with no packing for so few rows",
+                                                        .width = format("vectors of {} bytes", target_.vector_bytes)});
   const codegen::cpu::Microkernel kernel(target_, function_, mma);
   const std::string instruction = kernel.instruction().empty() ? "multiply-adds" : kernel.instruction();
   sheet_.line_at(mma.location)

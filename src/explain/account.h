@@ -16,6 +16,7 @@ class Account final : public codegen::Inspector {
   // account.cpp
   void on_cpu_kernel(const ir::Function& function) override;
   void on_cpu_access(const ir::Op& access, int64_t run, bool is_in_place) override;
+  void on_cpu_mma(const ir::Op& mma, bool is_direct) override;
 
   /// The kernel as it was lowered. `Step::access` is a value of it.
   const ir::Function& function() const { return function_; }
@@ -25,7 +26,6 @@ class Account final : public codegen::Inspector {
   void add_unfollowed_hints(const ir::Function& function) const;
 
  private:
-  void add_cpu_mma(const ir::Op& mma);
 
   const codegen::Target& target_;
   Sheet& sheet_;

@@ -60,15 +60,19 @@ struct Share {
 
 template <typename T>
 void matmul_kernel(const ArrayAs<T, 3>& a, const ArrayAs<T, 3>& b, const ArrayAs<T, 4>& out,
-                   const Epilogue<T>& epilogue, MatmulTile tile, bool is_split, bool has_runs) {
+                   const Epilogue<T>& epilogue, MatmulTile tile, bool is_split, bool has_runs, int last_k) {
   const Share share(a.shape(2), tile.k, out.shape(1), is_split);
-  const Int i = block_id(0), j = block_id(1);
+  const Int i = block_id(0), j = block_id(1), whole = last_k ? a.shape(2) / tile.k : share.end;
   LongSum<T> accumulator({tile.rows, tile.columns}, has_runs);
-  accumulator.loop(share.first, share.end, [&](const Int& k) {
-    const Stored left = a.load_stored({share.batch, i, k}, {tile.rows, tile.k});
-    const Stored right = b.load_stored({share.batch, k, j}, {tile.k, tile.columns});
-    accumulator.add_mma(left, right);
-  });
+  const auto add_tiles = [&](const Int& first, const Int& end, int length) {
+    accumulator.loop(first, end, [&](const Int& k) {
+      const Stored left = a.load_stored({share.batch, i, k}, {tile.rows, length});
+      const Stored right = b.load_stored({share.batch, k, j}, {length, tile.columns});
+      accumulator.add_mma(left, right);
+    });
+  };
+  add_tiles(share.first, whole, tile.k);
+  if (last_k) add_tiles(whole * (tile.k / last_k), ceil_div(a.shape(2), last_k), last_k);
   out.store({share.batch, share.split, i, j}, epilogue(accumulator.total(), j, out.type()));
 }
 
@@ -154,7 +158,7 @@ void multiply_batches(Call& call, Tensor a, Tensor b, Tensor out, Matmul options
   with_float_for(a.type, [&]<typename T>(T) {
     if (rows > 1)
       call.launch(plan.choices, "matmul", matmul_kernel<T>, grid, a, b, target, at_once, plan.tile, is_split,
-                  plan.has_runs);
+                  plan.has_runs, plan.last_k);
     else if (!plan.is_transposed && !call.hardware().is_gpu())
       call.launch("matmul_one_row", rows_at_once_kernel<T>, grid, a, b, target, at_once, plan.tile, is_split,
                   plan.has_runs);

@@ -1,5 +1,6 @@
 #include "ops/matmul_plan.h"
 
+#include <bit>
 #include <cmath>
 
 #include "ops/long_sum.h"
@@ -96,7 +97,12 @@ MatmulPlan plan_waves(const Call& call, const Sizes& sizes) {
   return best;
 }
 
-MatmulPlan plan_for_cpu(const Call& call, const Sizes& sizes) {
+MatmulPlan plan_for_cpu(const Call& call, const Sizes& sizes, bool is_k_major) {
+  // With few rows, `b` is not packed. Each of its rows is then best read from end to end.
+  if (is_k_major && sizes.rows <= 64 && sizes.k >= 256 && sizes.bytes <= 4) {
+    const auto k = static_cast<int>(std::bit_floor<uint64_t>(std::min<int64_t>(sizes.k, 4096)));
+    return {.tile = {covering(sizes.rows, 2, 32), covering(sizes.columns, 4, 32), k}, .last_k = 64};
+  }
   const MatmulTile tile{sizes.rows > 32 ? 128 : 32, sizes.columns > 32 ? 128 : 32, 64};
   return {tile, sizes.splits(tile, call.processors() / sizes.blocks(tile), 16)};
 }
@@ -108,7 +114,7 @@ MatmulPlan plan_matmul(const Call& call, const Tensor& a, const Tensor& b) {
   const Hardware& hardware = call.hardware();
   const bool is_k_major = sizes.columns == 1 || std::abs(b.stride(1)) < std::abs(b.stride(2));
   MatmulPlan plan = sizes.rows == 1              ? plan_one_row(call, sizes, is_k_major)
-                    : hardware.kind == Kind::Cpu ? plan_for_cpu(call, sizes)
+                    : hardware.kind == Kind::Cpu ? plan_for_cpu(call, sizes, is_k_major)
                                                  : plan_waves(call, sizes);
   const int64_t trips = ceil_div(sizes.k, plan.tile.k * plan.splits);
   plan.has_runs = sizes.rows == 1

@@ -18,7 +18,23 @@ using Output = platform::Compiler::Output;
 constexpr std::string_view kEmulation = R"(
 static float bf16(unsigned word, int i) { word = word >> 16 * i << 16; float x; __builtin_memcpy(&x, &word, 4); return x; }
 #define LANES(vector) for (unsigned lane = 0; lane < sizeof(vector) / sizeof((vector)[0]); ++lane)
-#define at_asm_vfmadd231ps(c, a, b) c += a * b
+__attribute__((noinline, unused)) static void fuse(float* c, float* a, float* b, int lanes, int direction) {
+  for (int i = 0; i < lanes; ++i) {
+    const double product = (double)a[i] * b[i], sum = product + c[i], part = sum - product;
+    const float nearest = __builtin_fmaf(a[i], b[i], c[i]);
+    const double error = __builtin_isinf(nearest) ? sum - nearest : sum - nearest + ((product - (sum - part)) + (c[i] - part));
+    c[i] = error * direction > 0 ? __builtin_nextafterf(nearest, direction * __builtin_inff())
+           : direction < 0 && sum == 0 ? -(-product - c[i]) : nearest;
+  }
+}
+#define FUSE(c, a, b, direction) ({ __typeof__(c) x = a, y = b, z = c; fuse((float*)&z, (float*)&x, (float*)&y, sizeof z / 4, direction); c = z; })
+#define at_asm_vfmadd231ps(c, a, b) FUSE(c, a, b, 0)
+#define at_asm_vfnmadd231ps(c, a, b) FUSE(c, -a, b, 0)
+#define at_asm_fma_down(c, a, b) FUSE(c, a, b, -1)
+#define at_asm_fma_up(c, a, b) FUSE(c, a, b, 1)
+#define at_asm_times_sign(x, y) LANES(x) x[lane] *= (((at_ints)y)[lane] > 0) - (((at_ints)y)[lane] < 0)
+#define at_asm_widen_bytes(to, from) LANES(to) to[lane] = (from)[lane]
+#define at_asm_widen_halves at_asm_widen_bytes
 #define at_asm_vfmadd231pd(c, a, b) c += a * b
 #define at_asm_vdpbf16ps(c, a, b) ({ __typeof__(c) x = a, y = b, z = c; add_bf16_pairs(&z, &x, &y, sizeof z / 4); c = z; })
 #define at_asm_vpdpwssd(c, a, b) ({ __typeof__(c) x = a, y = b, z = c; add_i16_pairs(&z, &x, &y, sizeof z / 4); c = z; })
@@ -31,8 +47,9 @@ __attribute__((noinline, unused)) static void add_i16_pairs(void* c, void* a, vo
 }
 #define at_asm_stream(to, vector) *(to) = (vector)
 #define at_asm_end_streams()
-#define at_asm_widen_f16(to, from) LANES(to) (to)[lane] = ((const _Float16*)(from))[lane]
-#define at_asm_narrow_f16(to, from) LANES(from) ((_Float16*)(to))[lane] = (from)[lane]
+typedef union { unsigned short bits; _Float16 number; } half;
+#define at_asm_widen_f16(to, from) LANES(to) to[lane] = (half){.bits = (from)[lane]}.number
+#define at_asm_narrow_f16(to, from) LANES(from) to[lane] = (half){.number = from[lane]}.bits
 
 static __thread union { unsigned words[16][16]; float floats[16][16]; signed char s[16][64]; unsigned char u[16][64]; } tiles[8];
 static __thread int has_tiles;

@@ -11,18 +11,20 @@ using ir::Value;
 
 Lowering::Lowering(const analysis::Dataflow& dataflow, Dialect dialect)
     : dataflow_(dataflow), dialect_(dialect), scalars_(dataflow.function()) {
-  for (const Value parameter : dataflow.function().body.arguments) scalars_[parameter] = name(parameter);
+  for (const Value parameter : dataflow.function().body.arguments)
+    note_variable(scalars_[parameter] = name(parameter), c_type(type(parameter).element));
 }
 
 Expr Lowering::let(std::string_view c_type, std::string_view stem, const Expr& value) {
   Expr variable = fresh(stem);
   emit("const {} {} = {};", c_type, variable, value);
+  note_variable(variable, c_type);
   return variable;
 }
 
 void Lowering::define_scalar(Value value, const Expr& initial) {
   emit("const {} {} = {};", c_type(type(value).element), name(value), initial);
-  scalars_[value] = name(value);
+  note_variable(scalars_[value] = name(value), c_type(type(value).element));
 }
 
 Expr Lowering::generated_element(const Op& op, const Expr& position) const {
@@ -52,6 +54,7 @@ void Lowering::lower_op(const Op& op) {
       values.push_back(literal(type(op.result()).scalar(), bits));
     emit("const {} {}[] = {{{}}};", c_type(type(op.result()).element), name(op.result()),
          fmt::join(values, ", "));
+    note_variable(name(op.result()), fmt::format("const {}*", c_type(type(op.result()).element)));
   }
   const bool is_simple = op.is_elementwise() || op.family() == ir::Family::Rearrange || op.operands.empty();
   if (op.code == Opcode::IndexSpaceShape || op.code == Opcode::TensorShape ||
@@ -141,7 +144,7 @@ void Lowering::combine(const Op& op, std::span<const Expr> first, std::span<cons
 void Lowering::declare(std::span<const Value> values) {
   for (const Value value : values) {
     if (is_scalar(value)) {
-      scalars_[value] = name(value);
+      note_variable(scalars_[value] = name(value), c_type(type(value).element));
       emit("{} {};", c_type(type(value).element), name(value));
     } else if (type(value).is_tile()) {
       declare_tile(value);
@@ -191,7 +194,8 @@ void Lowering::lower_loop(const Op& op) {
   assign(op.carried(), op.list());
   if (op.code == Opcode::For) {
     const Value counter = op.body().arguments[0];
-    const Counting count = counting(op, scalars_[counter] = name(counter));
+    note_variable(scalars_[counter] = name(counter), c_type(type(counter).element));
+    const Counting count = counting(op, name(counter));
     open(ScopeKind::Loop, fmt::format("for ({} {} = {}; {}; {})", c_type(type(counter).element),
                                       name(counter), count.first, count.goes_on, count.advance));
   } else {

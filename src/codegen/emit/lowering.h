@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 
 #include "analysis/views.h"
 #include "codegen/emit/prelude.h"
@@ -59,6 +60,9 @@ class Lowering {
   }
   /// Names a value for the rest of the current scope.
   Expr let(std::string_view c_type, std::string_view stem, const Expr& value);
+  /// Records the C type of a variable that the caller declares.
+  void note_variable(const Expr& name, std::string_view c_type) { variable_types_[name] = c_type; }
+  const std::map<Expr, std::string, std::less<>>& variable_types() const { return variable_types_; }
   void define_scalar(ir::Value value, const Expr& initial);
   /// The element of a constant or an iota at a row-major position.
   Expr generated_element(const ir::Op& op, const Expr& position) const;
@@ -120,6 +124,7 @@ class Lowering {
   ir::ValueMap<Expr> scalars_;
   std::vector<const ir::Op*> loops_;
   std::vector<Helper> helpers_;
+  std::map<Expr, std::string, std::less<>> variable_types_;
   int next_name_ = 0;
 };
 

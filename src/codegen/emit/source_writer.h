@@ -12,6 +12,12 @@ class SourceWriter {
  public:
   explicit SourceWriter(int depth = 0) : depth_(depth) {}
 
+  /// An empty one at the same place in the user's source.
+  SourceWriter for_new_function() const {
+    SourceWriter other;
+    other.place_ = place_;
+    return other;
+  }
   void set_location(const ir::Location& location);
   void line(std::string_view text);
   /// A line that the compiler makes no code for.
