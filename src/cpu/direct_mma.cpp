@@ -46,16 +46,17 @@ class DirectMma {
           const auto [first, count] = passes[pass];
           out_.open(ScopeKind::Plain, format("if ({} < {})", first, wanted_rows));
           const Sums sums = declare_sums(count, kColumnsAtOnce);
-          repeat(out_, std::to_string(length / context_.lanes()), false, [&](const Expr& step) {
-            const Expr offset = format("{} * {}", step, context_.lanes());
-            std::vector<Expr> left;
-            for (int64_t i = 0; i < count; ++i)
-              left.push_back(out_.let("at_floats", "left", format("at_load_f32({} + {})", a_.address(at(std::to_string(first + i), k)), offset)));
-            for (size_t j = 0; j < columns.size(); ++j) {
-              // The passes share the prefetches, so that memory is busy during all of them.
-              if (j % passes.size() == pass) columns[j].prefetch_at(offset, kColumnsAtOnce);
-              accumulate(sums, j, left, columns[j].vector_at(offset));
-            }
+          const int64_t part = std::min(length, kElementsBetweenPrefetches);
+          repeat(out_, std::to_string(length / part), false, [&](const Expr& which) {
+            // The passes share the prefetches, so that memory is busy during all of them.
+            for (size_t j = pass; j < columns.size(); j += passes.size()) columns[j].prefetch_at(format("{} * {}", which, part), part, kColumnsAtOnce);
+            repeat(out_, std::to_string(part / context_.lanes()), false, [&](const Expr& step) {
+              const Expr offset = format("{} * {} + {} * {}", which, part, step, context_.lanes());
+              std::vector<Expr> left;
+              for (int64_t i = 0; i < count; ++i)
+                left.push_back(out_.let("at_floats", "left", format("at_load_f32({} + {})", a_.address(at(std::to_string(first + i), k)), offset)));
+              for (size_t j = 0; j < columns.size(); ++j) accumulate(sums, j, left, columns[j].vector_at(offset));
+            });
           });
           for (int64_t i = 0; i < count; ++i)
             out_.emit("at_add_totals({}, {});", sums_.address(at(std::to_string(first + i), column)), fmt::join(sums[i], ", "));
@@ -76,11 +77,8 @@ class DirectMma {
         std::vector<Expr> left;
         for (int64_t i = 0; i < rows_; ++i)
           left.push_back(out_.let("at_floats", "left", format("at_same_floats({})", a_.at(at(std::to_string(i), k)))));
-        for (int64_t j = 0; j < vectors; ++j) {
-          const Expr offset = std::to_string(j * lanes);
-          if (j * lanes * 4 % kCacheLine == 0) row.prefetch_at(offset, k_);
-          accumulate(sums, j, left, row.vector_at(offset));
-        }
+        row.prefetch_at("0", vectors * lanes, k_);
+        for (int64_t j = 0; j < vectors; ++j) accumulate(sums, j, left, row.vector_at(std::to_string(j * lanes)));
       });
       for (int64_t i = 0; i < rows_; ++i)
         for (int64_t j = 0; j < vectors; ++j)

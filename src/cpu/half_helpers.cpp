@@ -34,12 +34,19 @@ std::vector<Helper> odd_fmas(const Target& target) {
   at_asm_times_sign(step, sum);
   return (at_floats)((at_words)sum + step);
 })"},
+      // Only a sum that lies halfway between two halves can be rounded the wrong way, and few do.
+      {R"(#define at_asm_signs(bits, x) __asm__("vmovmskps %1, %0" : "=r"(bits) : "x"(x)))"},
+      {"i32 at_has_none(at_ints tests) { i32 bits; at_asm_signs(bits, tests); return bits == 0; }"},
       {R"(at_floats at_odd_fmas_f16(at_floats a, at_floats b, at_floats c) {
-  const at_floats sum = at_fmas(a, b, c), error = at_fma_errors(a, b, c, sum);
+  const at_floats sum = at_fmas(a, b, c);
+  if (__builtin_expect(at_has_none((at_words)sum << 20 == 0), 1)) return sum;
+  const at_floats error = at_fma_errors(a, b, c, sum);
   return at_to_odd(sum, (at_floats)((at_ints)error & (error == error)));
 })"},
       {R"(at_floats at_odd_fmas_bf16(at_floats a, at_floats b, at_floats c) {  // The product may overflow, and the sum is then exact.
-  const at_floats sum = at_fmas(a, b, c), error = at_fma_errors(a, b, c, sum);
+  const at_floats sum = at_fmas(a, b, c);
+  if (__builtin_expect(at_has_none((at_words)sum << 16 == 0x80000000), 1)) return sum;
+  const at_floats error = at_fma_errors(a, b, c, sum);
   return at_to_odd(sum, (at_floats)((at_ints)error & (error - error == 0)));
 })"}};
 }

@@ -13,9 +13,6 @@ namespace {
 using fmt::format;
 using ir::Value;
 
-/// A prefetch stops the compiler from vectorising its loop, so prefetches go in an outer loop, around an inner one of this
-/// length.
-constexpr int64_t kElementsBetweenPrefetches = 64;
 /// The C compiler takes long over deeper nests, so their outer axes share one loop.
 constexpr size_t kDeepestNest = 4;
 

@@ -5,6 +5,10 @@
 
 namespace anytile::codegen::cpu {
 
+/// A prefetch stops the compiler from vectorising its loop, so prefetches go in an outer loop, around an inner one of this
+/// length.
+constexpr int64_t kElementsBetweenPrefetches = 64;
+
 struct Nest {
   ir::Shape shape;
   std::vector<Expr> limits = {};     ///< Instead of the shape's extents.

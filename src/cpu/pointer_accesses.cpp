@@ -1,6 +1,7 @@
 // Gathers, scatters and atomics.
 #include <algorithm>
 
+#include "analysis/affine_access.h"
 #include "cpu/loops.h"
 #include "cpu/operations.h"
 #include "cpu/transposes.h"
@@ -25,20 +26,19 @@ class PointerAccess {
     for (size_t axis = 0; axis < type_.rank(); ++axis)
       if (run_along(context.facts, axis) >= length_) std::tie(axis_, length_) = std::pair(axis, run_along(context.facts, axis));
     const size_t last = last_axis(type_.shape);
-    const auto can_test = [&](Value value) { return context.segments.can_test(context.tiles, value); };
     has_segments_ = type_.size() > 1 && length_ < kLongEnough && run_along(context.segments.facts(), last) > std::max(length_, kShortestRun) &&
-                    std::ranges::all_of(addressing(), can_test);
+                    can_test(last);
     if (has_segments_) std::tie(axis_, length_) = std::pair(last, run_along(context.segments.facts(), last));
   }
 
   void lower() {
     const bool is_load = op_.code == ir::Opcode::LoadPtr, has_runs = length_ >= kShortestRun;
-    const bool in_place = is_load && has_runs && length_ == type_.size() && context_.effects.is_read_only(op_) && type_.scalar() != ir::Scalar::I1;
-    if (context_.inspector) context_.inspector->on_cpu_access(op_, has_runs ? length_ : 1, in_place);
+    const bool in_place = is_load && (length_ == type_.size() ? has_runs : may_be_box()) && context_.effects.is_read_only(op_) && type_.scalar() != ir::Scalar::I1;
+    if (context_.inspector) context_.inspector->on_cpu_access(op_, has_runs || in_place ? length_ : 1, in_place);
     if (!is_load) return out_.nest([&] { has_runs ? store_runs() : access_each({}); });
     Buffer loaded = context_.tiles.allocate(type_.element, type_.shape, has_runs && length_ == type_.shape[axis_] ? std::optional(axis_) : std::nullopt);
     if (in_place)
-      loaded = load_in_place(loaded);
+      loaded = length_ == type_.size() ? load_in_place(loaded) : load_box(loaded);
     else
       out_.nest([&] { has_runs ? load_runs(loaded) : access_each(loaded); });
     context_.tiles.bind(tile_, std::move(loaded));
@@ -55,22 +55,30 @@ class PointerAccess {
   int64_t run_along(const analysis::IndexFacts& facts, size_t axis) const {
     return std::min(facts[pointers_].axes[axis].contiguity, mask_ ? facts[mask_].axes[axis].convexity : INT64_MAX);
   }
+  bool can_test(size_t axis) const {
+    return std::ranges::all_of(addressing(), [&](Value value) { return context_.segments.can_test(context_.tiles, value, axis); });
+  }
   Expr element(Value value, const Coordinates& at) { return context_.tiles.element(value, at); }
   Expr pointer_at(const Coordinates& at) { return format("(({}*){})", c_type(type_.element), element(pointers_, at)); }
   Expr is_enabled(const Coordinates& at) { return mask_ ? element(mask_, at) : "1"; }
   Expr padding_at(const Coordinates& at) { return op_.operands[2] ? element(op_.operands[2], at) : "0"; }
 
+  void load_one(const Buffer& loaded, const Coordinates& at) {
+    const Expr place = "*" + pointer_at(at), enabled = is_enabled(at);
+    out_.emit("{} = {} ? {} : {};", loaded.at(at), enabled, normalised(type_.scalar(), place), padding_at(at));
+  }
+
   void access_each(const Buffer& loaded) {
     for_each(context_, {type_.shape}, [&](const Coordinates& at) {
-      const Expr place = "*" + pointer_at(at), enabled = is_enabled(at);
-      if (op_.code == ir::Opcode::StorePtr) return out_.emit("if ({}) {} = {};", enabled, place, element(tile_, at));
-      out_.emit("{} = {} ? {} : {};", loaded.at(at), enabled, normalised(type_.scalar(), place), padding_at(at));
+      if (op_.code == ir::Opcode::LoadPtr) return load_one(loaded, at);
+      const Expr place = pointer_at(at), enabled = is_enabled(at);
+      out_.emit("if ({}) *{} = {};", enabled, place, element(tile_, at));
     });
   }
 
   Expr segment_length(const Run& run, const Expr& first) {
     const Expr rest = first == "0" ? std::to_string(run.length) : format("({} - {})", run.length, first);
-    return has_segments_ ? context_.segments.length_from(out_, context_.tiles, addressing(), run.at(first), rest) : rest;
+    return has_segments_ ? context_.segments.length_from(out_, context_.tiles, addressing(), run.at(first), axis_, rest) : rest;
   }
 
   /// Narrows the range to where the mask holds: its first element by a scan, and then its last by bisection.
@@ -155,6 +163,79 @@ class PointerAccess {
     out_.open(ScopeKind::Plain, format("if (!({} && {} && {} == {}))", first, last, segment_length(run, "0"), length_));
     out_.nest([&] { load_runs(copy); });
     out_.emit("{} = {};", either.pointer, copy.pointer);
+    out_.close();
+    return either;
+  }
+
+  /// Whether the tile is a box of memory wherever its offsets do not wrap or go below zero, as a stencil's are, away from the edges.
+  bool may_be_box() const {
+    if (length_ == 1 || axis_ != last_axis(type_.shape) || length_ != type_.shape[axis_]) return false;
+    for (size_t axis = 0; axis < type_.rank(); ++axis)
+      if (type_.shape[axis] > 1 && !can_test(axis)) return false;
+    return analysis::match_affine_access(context_.dataflow, context_.segments.facts(), op_).has_value();
+  }
+
+  /// Rows shorter than a vector are read in place only if they follow each other, so that one loop covers several.
+  bool has_short_rows() const { return length_ * type_.element.bytes() < 16 && type_.shape[axis_ - 1] > 1; }
+
+  Expr stride_at(const Coordinates& first, size_t axis) {
+    const Expr next = element(pointers_, Run{first, axis, 2}.at("1"));
+    return format("(i64)({} - {}) / {}", next, element(pointers_, first), type_.element.bytes());
+  }
+
+  /// Whether the part with these `extents` is a box that the mask leaves whole.
+  Expr is_whole_box(const Coordinates& first, const ir::Shape& extents) {
+    std::vector<Expr> tests;
+    Coordinates last = first;
+    for (size_t axis = 0; axis < extents.size(); ++axis) {
+      if (extents[axis] == 1) continue;
+      const Expr extent = std::to_string(extents[axis]);
+      tests.push_back(format("{} == {}", context_.segments.length_from(out_, context_.tiles, addressing(), first, axis, extent), extent));
+      last[axis] = format("({} + {})", first[axis], extents[axis] - 1);
+    }
+    tests.push_back(is_enabled(last));
+    if (has_short_rows()) tests.push_back(format("{} == {}", stride_at(first, axis_ - 1), length_));
+    return out_.let("i32", "is_whole", format("{}", fmt::join(tests, " && ")));
+  }
+
+  /// Copies a cache line's worth of short rows at once, where they are a whole box.
+  void load_short_rows(const Buffer& loaded) {
+    const size_t outer = axis_ - 1;
+    ir::Shape part(type_.rank(), 1), parts = type_.shape;
+    part[axis_] = std::exchange(parts[axis_], 1);
+    parts[outer] /= part[outer] = std::min(parts[outer], kCacheLine / length_ / type_.element.bytes());
+    for_each(context_, {.shape = parts, .independent = false}, [&](Coordinates first) {
+      first[outer] = format("({} * {})", first[outer], part[outer]);
+      out_.open(ScopeKind::Plain, format("if ({})", is_whole_box(first, part)));
+      out_.emit("__builtin_memcpy({}, {}, {});", loaded.address(first), pointer_at(first), ir::size_of(part) * type_.element.bytes());
+      out_.otherwise();
+      for_each(context_, {part}, [&](Coordinates at) {
+        for (size_t axis = 0; axis < at.size(); ++axis) at[axis] = format("({} + {})", first[axis], at[axis]);
+        load_one(loaded, at);
+      });
+      out_.close();
+    });
+  }
+
+  /// Its buffer is the array if the tile is a whole box, and else `copy`.
+  Buffer load_box(const Buffer& copy) {
+    const Coordinates first(type_.rank(), "0");
+    Buffer either{Lowering::name(tile_), copy.strides, false};
+    out_.emit("const {}* {} = {};", c_type(type_.element), either.pointer, copy.pointer);
+    out_.note_variable(either.pointer, format("const {}*", c_type(type_.element)));
+    std::vector<size_t> strided;
+    for (size_t axis = 0; axis + has_short_rows() < axis_; ++axis) {
+      if (type_.shape[axis] == 1) continue;
+      out_.note_variable(either.strides[strided.emplace_back(axis)] = out_.fresh("stride"), "i64");
+      out_.emit("i64 {} = {};", either.strides[axis], copy.strides[axis]);
+    }
+    out_.open(ScopeKind::Plain, "");
+    out_.open(ScopeKind::Plain, format("if ({})", is_whole_box(first, type_.shape)));
+    out_.emit("{} = {};", either.pointer, pointer_at(first));
+    for (const size_t axis : strided) out_.emit("{} = {};", either.strides[axis], stride_at(first, axis));
+    out_.otherwise();
+    out_.nest([&] { has_short_rows() ? load_short_rows(copy) : length_ >= kShortestRun ? load_runs(copy) : access_each(copy); });
+    out_.close();
     out_.close();
     return either;
   }

@@ -99,18 +99,18 @@ bool Segments::for_each_hope(const Tiles& tiles, Value value, const Coordinates&
   return for_each_hope(tiles, op->operands[0], tiles.source_coordinates(*op, at), axis, seen, test);
 }
 
-bool Segments::can_test(const Tiles& tiles, Value value) const {
+bool Segments::can_test(const Tiles& tiles, Value value, size_t axis) const {
   const ir::Shape& shape = dataflow_.function().type(value).shape;
   Coordinates at;
-  for (size_t axis = 0; axis < shape.size(); ++axis) at.push_back(format("x{}", axis));
+  for (size_t i = 0; i < shape.size(); ++i) at.push_back(format("x{}", i));
   std::set<std::pair<Value, Coordinates>> seen;
-  return for_each_hope(tiles, value, at, last_axis(shape), seen, [](auto&&...) {});
+  return for_each_hope(tiles, value, at, axis, seen, [](auto&&...) {});
 }
 
-Expr Segments::length_from(Code& out, Tiles& tiles, std::span<const Value> values, const Coordinates& at, Expr most) const {
+Expr Segments::length_from(Code& out, Tiles& tiles, std::span<const Value> values, const Coordinates& at, size_t axis, Expr most) const {
   std::set<std::pair<Value, Coordinates>> seen;
   for (const Value value : values)
-    for_each_hope(tiles, value, at, last_axis(out.type(value).shape), seen, [&](const Op& op, const Coordinates& own, bool varies) {
+    for_each_hope(tiles, value, at, axis, seen, [&](const Op& op, const Coordinates& own, bool varies) {
       const ir::Scalar scalar = out.type(op.result()).scalar();
       const bool divides = op.code == Opcode::RemI || op.code == Opcode::DivI;
       const Expr x = as_signed(scalar, tiles.element(divides ? op.operands[0] : op.result(), own)),

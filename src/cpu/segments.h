@@ -24,9 +24,9 @@ class Segments {
   bool only_addresses(const ir::Op& op) const;
 
   /// Whether `length_from` can reach every hope that this tile's facts rest on.
-  bool can_test(const Tiles& tiles, ir::Value value) const;
-  /// The length of the segment of these tiles that starts at `at`, up to `most`.
-  Expr length_from(Code& out, Tiles& tiles, std::span<const ir::Value> values, const Coordinates& at, Expr most) const;
+  bool can_test(const Tiles& tiles, ir::Value value, size_t axis) const;
+  /// The length of the segment of these tiles that starts at `at` and lies along `axis`, up to `most`.
+  Expr length_from(Code& out, Tiles& tiles, std::span<const ir::Value> values, const Coordinates& at, size_t axis, Expr most) const;
 
  private:
   void hope(const ir::Op& op, const analysis::IndexFacts& known, analysis::TileFacts& result);

@@ -223,21 +223,26 @@ void VectorRun::compute_once() {
   root_ = nodes_.size() - 1;
 }
 
-void VectorRun::prefetch_at(const Expr& offset, int64_t rows) {
+void VectorRun::prefetch_at(const Expr& offset, int64_t count, int64_t rows) {
   constexpr int64_t kLongRow = 1024;  // In bytes. After such a row the next rows are needed, and otherwise the next tile.
   for (const Node& node : nodes_) {
     const bool is_long = length_ * ir::byte_size(node.scalar) >= kLongRow && !node.row_stride.empty();
-    if (!node.ahead.empty())
-      context_.out.emit("at_prefetch({} + {} + {});", node.memory, offset, is_long ? format("{} * {}", rows, node.row_stride) : node.ahead);
+    for (int64_t i = 0; !node.ahead.empty() && i < count; i += kCacheLine / ir::byte_size(node.scalar))
+      context_.out.emit("at_prefetch({} + {} + {} + {});", node.memory, offset, i, is_long ? format("{} * {}", rows, node.row_stride) : node.ahead);
   }
 }
 
 void VectorRun::write(const Expr& to, Scalar as) {
-  repeat(context_.out, std::to_string(length_ / context_.lanes()), false, [&](const Expr& step) {
-    const Expr offset = format("{} * {}", step, context_.lanes());
-    Names names;
-    context_.out.emit("at_store_{}({} + {}, {});", ir::name_of(as), to, offset,
-                      as == Scalar::F32 ? exact(root_, offset, names) : unrounded(root_, offset, names));
+  // Each rounding makes a long wait, so several vectors take each step together.
+  const int64_t lanes = context_.lanes(), together = std::min<int64_t>(length_ / lanes, nodes_.size() > 2 ? 4 : 1);
+  repeat(context_.out, std::to_string(length_ / lanes / together), false, [&](const Expr& step) {
+    const auto offset = [&](int64_t i) { return format("({} * {} + {}) * {}", step, together, i, lanes); };
+    std::vector<Names> names(together);
+    for (size_t node = 0; node < root_; ++node)
+      for (int64_t i = 0; i < together; ++i) exact(node, offset(i), names[i]);
+    for (int64_t i = 0; i < together; ++i)
+      context_.out.emit("at_store_{}({} + {}, {});", ir::name_of(as), to, offset(i),
+                        as == Scalar::F32 ? exact(root_, offset(i), names[i]) : unrounded(root_, offset(i), names[i]));
   });
 }
 

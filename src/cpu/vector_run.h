@@ -23,8 +23,8 @@ class VectorRun {
   Expr vector_at(const Expr& offset);
   /// Computes the run now, unless it only has to be loaded, so that `vector_at` is cheap to repeat.
   void compute_once();
-  /// Asks for the part of each array that is needed next, where `rows` are worked on at once.
-  void prefetch_at(const Expr& offset, int64_t rows);
+  /// Asks for `count` elements of each array, from what is needed next, where `rows` are worked on at once.
+  void prefetch_at(const Expr& offset, int64_t count, int64_t rows);
   void write(const Expr& to, ir::Scalar as);
 
  private:

@@ -33,6 +33,7 @@ __attribute__((noinline, unused)) static void fuse(float* c, float* a, float* b,
 #define at_asm_fma_down(c, a, b) FUSE(c, a, b, -1)
 #define at_asm_fma_up(c, a, b) FUSE(c, a, b, 1)
 #define at_asm_times_sign(x, y) LANES(x) x[lane] *= (((at_ints)y)[lane] > 0) - (((at_ints)y)[lane] < 0)
+#define at_asm_signs(bits, x) bits = 0; LANES(x) bits |= (x[lane] < 0) << lane
 #define at_asm_widen_bytes(to, from) LANES(to) to[lane] = (from)[lane]
 #define at_asm_widen_halves at_asm_widen_bytes
 #define at_asm_vfmadd231pd(c, a, b) c += a * b
