@@ -25,6 +25,9 @@ void address_nibbles(ir::Function& function);
 /// of carrying them.
 void rewrite_inductions(ir::Function& function);
 
+/// Rolls long runs of repeated statements, such as an unrolled static loop leaves, into `for` loops.
+void reroll_loops(ir::Function& function);
+
 /// Masks the loads whose positions are wrapped or clamped at an edge, if what they give past it is never stored.
 void mask_clamped_loads(ir::Function& function);
 

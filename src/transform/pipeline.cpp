@@ -29,6 +29,8 @@ std::span<const Pass> pipeline() {
       Pass{"raise-affine-accesses", raise_affine_accesses},
       // After raising, which makes views that it can merge.
       Pass{"merge-short-axes", merge_short_axes},
+      // After raising, which knows more about an offset that is a constant.
+      Pass{"reroll-loops", reroll_loops},
       // Last, because backends decide what to fuse and what to update in place by counting uses.
       Pass{"remove-dead-code", remove_dead_code},
   };
