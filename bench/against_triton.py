@@ -43,7 +43,9 @@ class Stopwatch:
         self.first_seconds: dict[tuple[str, str], float] = {}
         self.tuned: dict[tuple[Any, str], dict[Any, Any]] = collections.defaultdict(dict)
         launch, tune = triton.JITFunction.run, Autotuner.run
-        triton.JITFunction.run = lambda kernel, *args, **keywords: self._launch(kernel.__name__, launch, kernel, *args, **keywords)  # type: ignore[method-assign]
+        triton.JITFunction.run = lambda kernel, *args, **keywords: self._launch(
+            kernel.__name__, launch, kernel, *args, **keywords
+        )  # type: ignore[method-assign]
         for compiled in (CompiledKernel, Specialisation):  # A program may launch what `warmup` returned.
             compiled.__getitem__ = lambda kernel, grid, index=compiled.__getitem__: functools.partial(  # type: ignore[method-assign, misc]
                 self._launch, kernel.name, index(kernel, grid)
@@ -104,7 +106,9 @@ def _compile(watch: Stopwatch, workload: triton_workloads.Workload) -> dict[tupl
     return dict(watch.first_seconds)
 
 
-def _time_kernels(watch: Stopwatch, workload: triton_workloads.Workload, first_seconds: dict[tuple[str, str], float]) -> Iterator[Row]:
+def _time_kernels(
+    watch: Stopwatch, workload: triton_workloads.Workload, first_seconds: dict[tuple[str, str], float]
+) -> Iterator[Row]:
     watch.tuned.clear()  # Other workers had the GPU too while these were timed.
     results = [watch.run(workload, side) for side in SIDES]
     difference = max(map(_distance, results[0], results[-1]))
@@ -120,7 +124,9 @@ def _time_kernels(watch: Stopwatch, workload: triton_workloads.Workload, first_s
         yield row | {"kernel": kernel, "difference": difference, "compile seconds": compiles}
 
 
-def work(workloads: dict[str, triton_workloads.Workload], queue: Any, compiled: Any, gpu: Any, rows: Any) -> None:
+def work(
+    workloads: dict[str, triton_workloads.Workload], queue: Any, compiled: Any, gpu: Any, rows: Any
+) -> None:
     """All workers compile at once, and then each has the GPU to itself."""
     anytile.install()
     watch, own = Stopwatch(), {}
@@ -171,7 +177,9 @@ def launch_times() -> str:
         for _ in range(LAUNCHES):
             triton_kernels.add[(1,)](x, y, z, 1024, tile=1024)
 
-    ours, theirs = anytile.benchmark({side: functools.partial(launches, side) for side in ("cuda", "triton")}).values()
+    ours, theirs = anytile.benchmark(
+        {side: functools.partial(launches, side) for side in ("cuda", "triton")}
+    ).values()
     return f"A cached launch: {theirs / ours:.2f}, {1e6 * ours / LAUNCHES:.1f}/{1e6 * theirs / LAUNCHES:.1f}"
 
 
@@ -196,13 +204,17 @@ def summarise(rows: list[Row]) -> str:
     for suite, is_tutorial in [("Tutorials", True), ("Liger-Kernel", False)]:
         own = [row for row in timed if row["workload"][0].isdigit() == is_tutorial]
         lines.append(_summary(suite, [row["triton"] / row["cuda"] for row in own]))
-    lines.append(_summary("Compiling", [row["compile seconds"][-1] / row["compile seconds"][0] for row in timed]))
+    lines.append(
+        _summary("Compiling", [row["compile seconds"][-1] / row["compile seconds"][0] for row in timed])
+    )
     return "\n".join(lines)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tutorials", type=Path, help="Triton's python/tutorials; liger_kernel must be importable")
+    parser.add_argument(
+        "tutorials", type=Path, help="Triton's python/tutorials; liger_kernel must be importable"
+    )
     parser.add_argument("--only", nargs="+", default=[""], help="the workloads whose names hold one of these")
     parser.add_argument("--json", type=Path, help="a file for every figure")
     options = parser.parse_args()

@@ -27,7 +27,12 @@ def main() -> None:
     for name, kernel, arrays, sizes in [
         ("statements", ordinary_kernels.unrolled_statements, floats[:2], (16, 160)),
         ("MMAs", ordinary_kernels.unrolled_mmas, [*halves, floats[2]], (8, 80)),
-        ("bits of a bitonic sort", ordinary_kernels.bitonic_sort, [each.ravel() for each in floats[:2]], (4, 10)),
+        (
+            "bits of a bitonic sort",
+            ordinary_kernels.bitonic_sort,
+            [each.ravel() for each in floats[:2]],
+            (4, 10),
+        ),
     ]:
         for target in sys.argv[1:] or ("cpu", "sm_90a"):
             times = [f"{seconds_to_compile(kernel, (*arrays, size), target):.2f} s" for size in sizes]

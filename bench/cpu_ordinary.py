@@ -51,22 +51,36 @@ def polynomials(suite: Suite, size: int = 2**26) -> Results:
             x, y = torch.rand(size).to(dtype), torch.zeros(size, dtype=dtype)
             ours, v = launcher(ordinary_kernels.polynomial, (size // 2048,), x, y), x.float()
             expected = ((v / 8 + 0.5) * v + 1) * v + 1
-            yield from suite.race(f"polynomial, {dtype}", ours, y, expected, copies(pool, x.view(torch.int16)))
+            yield from suite.race(
+                f"polynomial, {dtype}", ours, y, expected, copies(pool, x.view(torch.int16))
+            )
 
 
 def offsets(suite: Suite, size: int = 2**25) -> Results:
     x, y = random(size), random(size)
     with ThreadPoolExecutor(THREADS) as pool:
         for name, ours in [
-            ("offsets that advance", launcher(ordinary_kernels.advancing_offsets, (size // 2**16,), x, y, 2**16, 1024)),
-            ("offsets through % 4096", launcher(ordinary_kernels.divided_offsets, (size // 1024,), x, y, 4096)),
-            ("offsets through % 1000", launcher(ordinary_kernels.divided_offsets, (size // 1024,), x, y, 1000)),
+            (
+                "offsets that advance",
+                launcher(ordinary_kernels.advancing_offsets, (size // 2**16,), x, y, 2**16, 1024),
+            ),
+            (
+                "offsets through % 4096",
+                launcher(ordinary_kernels.divided_offsets, (size // 1024,), x, y, 4096),
+            ),
+            (
+                "offsets through % 1000",
+                launcher(ordinary_kernels.divided_offsets, (size // 1024,), x, y, 1000),
+            ),
         ]:
             yield from suite.race(name, ours, y, x, copies(pool, x))
 
 
 def four_bits(suite: Suite, side: int = 4096, group: int = quantised_kernels.GROUP) -> Results:
-    codes, scales = torch.randint(16, (side, side)), 2.0 ** torch.randint(-7, -4, (side, side // group)).half()
+    codes, scales = (
+        torch.randint(16, (side, side)),
+        2.0 ** torch.randint(-7, -4, (side, side // group)).half(),
+    )
     w = (codes - 8).half() * scales.repeat_interleave(group, 1)
     x, out = random(1, side, dtype=torch.float16), torch.zeros(1, side, dtype=torch.float16)
     halves = codes.view(side, -1, 2, group // 2)
@@ -75,10 +89,26 @@ def four_bits(suite: Suite, side: int = 4096, group: int = quantised_kernels.GRO
     in_words = (codes.T.reshape(-1, 8, side) << 4 * torch.arange(8)[:, None]).sum(1).int()
     grid, tile = (1, side // 64), (1, 64, group)
     for name, ours in [
-        ("by multiplying", launcher(ordinary_kernels.four_bit_row, (side // 32,), x[0], in_halves, scales, out[0], 32, group)),
-        ("in halves, by an MMA", launcher(quantised_kernels.four_bits_in_halves, grid, x, in_halves, scales, out, *tile)),
-        ("in bytes, by an MMA", launcher(quantised_kernels.four_bits_in_bytes, grid, x, in_bytes, scales, out, *tile)),
-        ("in words, by an MMA", launcher(quantised_kernels.four_bits_in_words, grid, x, in_words, scales.T.contiguous(), out, *tile)),
+        (
+            "by multiplying",
+            launcher(
+                ordinary_kernels.four_bit_row, (side // 32,), x[0], in_halves, scales, out[0], 32, group
+            ),
+        ),
+        (
+            "in halves, by an MMA",
+            launcher(quantised_kernels.four_bits_in_halves, grid, x, in_halves, scales, out, *tile),
+        ),
+        (
+            "in bytes, by an MMA",
+            launcher(quantised_kernels.four_bits_in_bytes, grid, x, in_bytes, scales, out, *tile),
+        ),
+        (
+            "in words, by an MMA",
+            launcher(
+                quantised_kernels.four_bits_in_words, grid, x, in_words, scales.T.contiguous(), out, *tile
+            ),
+        ),
     ]:
         peers: dict[str, list[Call]] = {"PyTorch in f16": [functools.partial(functional.linear, x, w)]}
         yield from suite.race(f"four-bit weights {name}", ours, out, x.double() @ w.double().T, peers)
@@ -89,23 +119,46 @@ def blur(suite: Suite, height: int = 1080, width: int = 1920) -> Results:
     padded, out, expected = functional.pad(image, (0, 0, 2, 2, 2, 2)), image.clone(), image.clone()
     level = next(each for each in anytile.devices() if each.backend == "cpu").description
     with tempfile.TemporaryDirectory() as folder:
-        flags = ["-O3", "-fopenmp", "-march=native" if "x86-64-v3" not in level else "-march=x86-64-v3", "-shared", "-fPIC"]
-        subprocess.run(["gcc", *flags, "-xc", "-", "-o", f"{folder}/blur.so"], input=BLUR_IN_C.encode(), check=True)
+        flags = [
+            "-O3",
+            "-fopenmp",
+            "-march=native" if "x86-64-v3" not in level else "-march=x86-64-v3",
+            "-shared",
+            "-fPIC",
+        ]
+        subprocess.run(
+            ["gcc", *flags, "-xc", "-", "-o", f"{folder}/blur.so"], input=BLUR_IN_C.encode(), check=True
+        )
         function = ctypes.CDLL(str(Path(folder, "blur.so"))).blur
     numbers = padded.data_ptr(), expected.data_ptr(), height, width
     peer = functools.partial(function, *map(ctypes.c_long, numbers))
     peer()
-    for kernel, source in [(ordinary_kernels.blur_by_gathers, image), (ordinary_kernels.blur_by_slices, padded)]:
+    for kernel, source in [
+        (ordinary_kernels.blur_by_gathers, image),
+        (ordinary_kernels.blur_by_slices, padded),
+    ]:
         ours = launcher(kernel, (-(-height // 16), -(-width // 64)), source, out, 16, 64)
-        yield from suite.race(kernel._pyfunc.__name__.replace("_", " "), ours, out, expected, {"C at -O3": [peer]})
+        yield from suite.race(
+            kernel._pyfunc.__name__.replace("_", " "), ours, out, expected, {"C at -O3": [peer]}
+        )
 
 
 def triton_matmul(suite: Suite, side: int = 2048) -> Results:
-    a, b, c = random(side, side, dtype=torch.float16).float(), random(side, side, dtype=torch.float16).float(), random(side, side)
+    a, b, c = (
+        random(side, side, dtype=torch.float16).float(),
+        random(side, side, dtype=torch.float16).float(),
+        random(side, side),
+    )
     for tm, tn, tk in [(128, 256, 64), (128, 128, 32), (64, 64, 32)]:
-        ours = launcher(triton_kernels.pointer_matmul, (side**2 // (tm * tn),), a, b, c, side, side, side, tm, tn, tk)
-        peers: dict[str, list[Call]] = {"OpenBLAS": [functools.partial(np.matmul, a.numpy(), b.numpy(), out=c.numpy())]}
-        yield from suite.race(f"Triton's pointer matmul, {tm}x{tn}x{tk}", ours, c, a.double() @ b.double(), peers)
+        ours = launcher(
+            triton_kernels.pointer_matmul, (side**2 // (tm * tn),), a, b, c, side, side, side, tm, tn, tk
+        )
+        peers: dict[str, list[Call]] = {
+            "OpenBLAS": [functools.partial(np.matmul, a.numpy(), b.numpy(), out=c.numpy())]
+        }
+        yield from suite.race(
+            f"Triton's pointer matmul, {tm}x{tn}x{tk}", ours, c, a.double() @ b.double(), peers
+        )
 
 
 def liger_cases(rows: int) -> dict[str, tuple[Callable[..., Any], Callable[..., Any], tuple[Any, ...]]]:
@@ -136,7 +189,9 @@ def liger_cases(rows: int) -> dict[str, tuple[Callable[..., Any], Callable[..., 
     }
 
 
-def forward_and_backward(function: Callable[..., torch.Tensor], args: tuple[Any, ...], gradient: torch.Tensor) -> Any:
+def forward_and_backward(
+    function: Callable[..., torch.Tensor], args: tuple[Any, ...], gradient: torch.Tensor
+) -> Any:
     """Liger-Kernel overwrites its inputs, so each side has copies."""
     result = function(*(arg.clone() for arg in args))
     return torch.autograd.grad(result, [arg for arg in args if arg.requires_grad], gradient.clone())
@@ -145,21 +200,31 @@ def forward_and_backward(function: Callable[..., torch.Tensor], args: tuple[Any,
 def liger(suite: Suite) -> Results:
     anytile.install()
     for name, (ours, eager, args) in liger_cases(512).items():
-        calls = [functools.partial(forward_and_backward, each, args, torch.rand_like(eager(*args))) for each in (ours, eager)]
+        calls = [
+            functools.partial(forward_and_backward, each, args, torch.rand_like(eager(*args)))
+            for each in (ours, eager)
+        ]
         anytile.assert_close(calls[0]()[0], forward_and_backward(eager, *calls[0].args[1:])[0], rtol=1e-4)
         seconds, peer_seconds = suite.times(calls)
-        yield anytile.Result(name=f"Liger's {name}", seconds=seconds, peer="PyTorch", peer_seconds=peer_seconds)
+        yield anytile.Result(
+            name=f"Liger's {name}", seconds=seconds, peer="PyTorch", peer_seconds=peer_seconds
+        )
 
 
 def tiny(suite: Suite) -> Results:
     for x in (random(16), random(16).requires_grad_()):
-        seconds, peer_seconds = suite.times([functools.partial(silu, x) for silu in (ops.silu, functional.silu)])
+        seconds, peer_seconds = suite.times(
+            [functools.partial(silu, x) for silu in (ops.silu, functional.silu)]
+        )
         name = "tiny ops.silu" + ", with a gradient" * x.requires_grad
         yield anytile.Result(name=name, seconds=seconds, peer="PyTorch", peer_seconds=peer_seconds)
 
 
 def main() -> None:
-    groups = {each.__name__: each for each in (few_rows, polynomials, offsets, four_bits, blur, triton_matmul, tiny, liger)}
+    groups = {
+        each.__name__: each
+        for each in (few_rows, polynomials, offsets, four_bits, blur, triton_matmul, tiny, liger)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=groups, default=groups)
     parser.add_argument("--rounds", type=int, default=5)

@@ -59,7 +59,9 @@ def blur_by_slices(padded: ct.Array, out: ct.Array, th: Size, tw: Size) -> None:
     for down in ct.static_iter(range(5)):
         for across in ct.static_iter(range(5)):
             shifted = padded.slice(0, down, down + out.shape[0]).slice(1, across, across + out.shape[1])
-            total += ct.load(shifted, (ct.bid(0), ct.bid(1), 0), (th, tw, 4), padding_mode=ZERO).astype(ct.int32)
+            total += ct.load(shifted, (ct.bid(0), ct.bid(1), 0), (th, tw, 4), padding_mode=ZERO).astype(
+                ct.int32
+            )
     ct.store(out, (ct.bid(0), ct.bid(1), 0), (total // 25).astype(ct.uint8))
 
 
@@ -87,5 +89,7 @@ def bitonic_sort(x: ct.Array, y: ct.Array, bits: Size) -> None:
             shape = (size >> (step + 1), 2, 1 << step)
             pairs = row.reshape(shape)
             takes_least = ((places >> stage & 1) == (places >> step & 1)).reshape(shape)
-            row = ct.where(takes_least, ct.min(pairs, 1, keepdims=True), ct.max(pairs, 1, keepdims=True)).reshape((size,))
+            row = ct.where(
+                takes_least, ct.min(pairs, 1, keepdims=True), ct.max(pairs, 1, keepdims=True)
+            ).reshape((size,))
     ct.store(y, (ct.bid(0),), row)

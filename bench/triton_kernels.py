@@ -70,7 +70,15 @@ def attention(
 
 @triton.jit
 def pointer_matmul(
-    a: tl.tensor, b: tl.tensor, c: tl.tensor, m: tl.tensor, n: tl.tensor, k: tl.tensor, tm: tl.constexpr, tn: tl.constexpr, tk: tl.constexpr
+    a: tl.tensor,
+    b: tl.tensor,
+    c: tl.tensor,
+    m: tl.tensor,
+    n: tl.tensor,
+    k: tl.tensor,
+    tm: tl.constexpr,
+    tn: tl.constexpr,
+    tk: tl.constexpr,
 ) -> None:
     """In the manner of Triton's tutorial: grouped tiles, rows that wrap round, and pointers that advance."""
     group, place = tl.program_id(0) // (8 * tl.cdiv(n, tn)), tl.program_id(0) % (8 * tl.cdiv(n, tn))

@@ -163,7 +163,9 @@ def liger() -> dict[str, Workload]:
             _liger("layer_norm", "LayerNorm", lambda: (rows(), *vectors(2), 1e-6)),
             _liger("llama4_rope", "Llama4Rope", llama4_rope),
             _liger("mhc", "MHCPre", lambda: (_learnt(2, 2048, 4, HIDDEN), _learnt(2, 2048, 4, dtype=FLOAT))),
-            _liger("modulated_rms_norm", "ModulatedRMSNorm", lambda: (rows(), *vectors(1), rows(), rows(), 1e-6)),
+            _liger(
+                "modulated_rms_norm", "ModulatedRMSNorm", lambda: (rows(), *vectors(1), rows(), rows(), 1e-6)
+            ),
             _liger(
                 "multi_token_attention",
                 "MultiTokenAttention",
@@ -182,7 +184,10 @@ def liger() -> dict[str, Workload]:
             ),
             _liger("relu_squared", "ReLUSquared", lambda: (rows(INTERMEDIATE),)),
             _liger("rms_norm", "RMSNorm", lambda: (rows(), *vectors(1), 1e-6)),
-            ("RMSNorm of heads", _liger("rms_norm", "RMSNorm", lambda: (_learnt(2**18, 128), _learnt(128), 1e-6))[1]),
+            (
+                "RMSNorm of heads",
+                _liger("rms_norm", "RMSNorm", lambda: (_learnt(2**18, 128), _learnt(128), 1e-6))[1],
+            ),
             _liger("rope", "Rope", lambda: (heads(32), heads(8), *rotations(1, 2048))),
             _liger("softmax", "Softmax", lambda: (rows(),)),
             _liger("sparsemax", "Sparsemax", lambda: (_learnt(TOKENS, HIDDEN, dtype=FLOAT), -1)),

@@ -19,9 +19,16 @@ def addressed_tensors(arguments: Sequence[Any]) -> tuple[Any, ...]:
     for tensor in gc.get_objects():
         if type(tensor) not in (torch.Tensor, torch.nn.Parameter) or tensor.layout != torch.strided:
             continue
-        if tensor.is_nested or tensor.is_meta or tensor.numel() == 0 or any(tensor.device != each.device for each in given):
+        if (
+            tensor.is_nested
+            or tensor.is_meta
+            or tensor.numel() == 0
+            or any(tensor.device != each.device for each in given)
+        ):
             continue
-        last = sum((extent - 1) * stride for extent, stride in zip(tensor.shape, tensor.stride(), strict=True))
+        last = sum(
+            (extent - 1) * stride for extent, stride in zip(tensor.shape, tensor.stride(), strict=True)
+        )
         start, end = tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size()
         if bisect.bisect_left(addresses, start) < bisect.bisect_left(addresses, end):
             found[start, end] = tensor

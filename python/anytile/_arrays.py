@@ -24,7 +24,8 @@ def empty(like: Any, shape: list[int], dtype: str) -> Any:
 def _maker(kind: type, dtype: str) -> Callable[[Any, list[int]], Any]:
     if _is_tensor(kind):
         of_torch = getattr(sys.modules["torch"], dtype)
-        return lambda like, shape: like.new_empty(shape, dtype=of_torch)
+        # PyTorch parses separate numbers sooner than a list of them.
+        return lambda like, shape: like.new_empty(*shape or [()], dtype=of_torch)
     if issubclass(kind, np.ndarray):
         # Whoever has an array of FP8 has imported ml_dtypes, which teaches NumPy the name bfloat16.
         return functools.partial(_empty_of_numpy, np.dtype(dtype))

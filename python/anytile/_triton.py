@@ -71,8 +71,12 @@ class Specialisation:
         self.options, self.signature, self._constants, self._attributes = kernel._pack_args(
             _backend(), dict(options), values, facts, options
         )
-        by_name = {kernel.arg_names[path[0]]: value for path, value in self._constants.items() if len(path) == 1}
-        self.name = kernel.repr(SimpleNamespace(constants=by_name, signature=self.signature)).rpartition(".")[2]
+        by_name = {
+            kernel.arg_names[path[0]]: value for path, value in self._constants.items() if len(path) == 1
+        }
+        self.name = kernel.repr(SimpleNamespace(constants=by_name, signature=self.signature)).rpartition(".")[
+            2
+        ]
         self.metadata = SimpleNamespace(**vars(self.options), name=self.name, shared=1)
         self.ones: list[int] = []
         """The places among the launch's words of the integers that Triton drops, for being 1."""
@@ -90,13 +94,16 @@ class Specialisation:
         self._converted = [
             (parameter.num, self.signature[parameter.name])
             for parameter in kernel.params
-            if not parameter.is_constexpr and not _is_plain(self.signature[parameter.name], values[parameter.name])
+            if not parameter.is_constexpr
+            and not _is_plain(self.signature[parameter.name], values[parameter.name])
         ]
 
     def bind(self, values: dict[str, Any]) -> "Bound":
         words = [self, *values.values(), ()]
         for place, kind in self._converted:
-            words[1 + place] = tuple(word for _, *leaf in _leaves_under((), kind, words[1 + place]) for word in _words_of(*leaf))
+            words[1 + place] = tuple(
+                word for _, *leaf in _leaves_under((), kind, words[1 + place]) for word in _words_of(*leaf)
+            )
         return Bound(words)
 
     @functools.cached_property
@@ -127,12 +134,16 @@ class Bound(tuple[Any, ...]):
     __slots__ = ()
 
 
-def _specialise(kernel: Any, args: Sequence[Any], keywords: dict[str, Any]) -> tuple[Specialisation, dict[str, Any]]:
+def _specialise(
+    kernel: Any, args: Sequence[Any], keywords: dict[str, Any]
+) -> tuple[Specialisation, dict[str, Any]]:
     """Binds the arguments by name, as Triton does. A cached launch spends most of its time here."""
     if "_anytile_binder" not in kernel.__dict__:
         _require_not_gluon(kernel)
         kernel._anytile_specialisations = {}
-        kernel._anytile_binder = jit.create_function_from_signature(kernel.signature, kernel.params, _backend())
+        kernel._anytile_binder = jit.create_function_from_signature(
+            kernel.signature, kernel.params, _backend()
+        )
     values, facts, options = kernel._anytile_binder(*args, **keywords)
     known, debugs = kernel._anytile_specialisations, triton.knobs.runtime.debug
     quick_key = (kernel.hash, kernel.debug, debugs, *map(type, values.values()), *facts, *options.items())
@@ -140,13 +151,22 @@ def _specialise(kernel: Any, args: Sequence[Any], keywords: dict[str, Any]) -> t
         specialisation = known[quick_key]
     except (KeyError, TypeError):
         options["debug"] = options.get("debug", kernel.debug) or debugs
-        paddings = [value.padding for value in _flattened(tuple(values.values())) if hasattr(value, "block_shape")]
+        paddings = [
+            value.padding for value in _flattened(tuple(values.values())) if hasattr(value, "block_shape")
+        ]
         # Triton's own memo of keys would take the constants 1, 1.0 and True for the same.
-        key = (kernel.cache_key, jit.compute_cache_key({}, facts, options), *map(type, values.values()), *paddings)
+        key = (
+            kernel.cache_key,
+            jit.compute_cache_key({}, facts, options),
+            *map(type, values.values()),
+            *paddings,
+        )
         if key not in known:
             known[key] = Specialisation(kernel, values, facts, options)
         specialisation = known[key]
-        if not paddings and all(map(_is_told_apart_by_equality, [*(fact for _, fact in facts), *options.values()])):
+        if not paddings and all(
+            map(_is_told_apart_by_equality, [*(fact for _, fact in facts), *options.values()])
+        ):
             known[(kernel.hash, *quick_key[1:])] = specialisation
     for (name, _), (value, scope) in kernel.used_global_vals.items():
         if scope.get(name, known) != value:
@@ -320,8 +340,6 @@ def route_through_anytile() -> None:
     jit.JITFunction.run = _run
     if not _has_any_gpu():
         driver.set_active(DriverWithoutGpu(_TARGET))
-
-
 
 
 def _stays_with_triton() -> bool:

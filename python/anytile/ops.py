@@ -17,12 +17,16 @@ _Pair: TypeAlias = int | tuple[int, int]
 _Activation: TypeAlias = Literal["relu", "gelu", "gelu_tanh", "silu"]
 
 
+_ONLY_AUTOGRAD = 3
+"""What `watcher_of` gives when a gradient is needed, and nothing else is watching."""
+
+
 def _call(name: str, *args: Any) -> Array:
     torch = sys.modules.get("torch")
-    if torch and (torch.compiler.is_compiling() or watcher_of(args)):
-        from anytile.torch import _operators
+    if torch and (watcher := torch.compiler.is_compiling() or watcher_of(args)):
+        import anytile.torch._operators as operators
 
-        return _operators.call(name, args)
+        return (operators.call_with_gradient if watcher == _ONLY_AUTOGRAD else operators.call)(name, args)
     return getattr(_kernels, name)(*args)
 
 

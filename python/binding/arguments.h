@@ -14,7 +14,7 @@ struct Annotation {
   bool is_constant = false;
   bool is_64_bit = false;
   bool is_pointer = false;          ///< The kernel takes an array without its extents and strides.
-  bool is_left_out = false;  ///< It is compiled in, and an earlier constant stands for it in the key.
+  bool is_left_out = false;         ///< It is compiled in, and an earlier constant stands for it in the key.
   std::vector<int> static_extents;  ///< Axes whose values are compiled in.
   std::vector<int> static_strides;
   std::optional<std::vector<Annotation>> members;  ///< Of a tuple.

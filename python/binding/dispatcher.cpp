@@ -118,7 +118,8 @@ runtime::Candidate Dispatcher::candidate_for(nb::handle kernel, nb::handle grid,
           arguments.place()};
 }
 
-const runtime::CompiledKernel& Dispatcher::find_or_compile(nb::handle kernel, const Arguments& arguments, const ir::Grid& grid,
+const runtime::CompiledKernel& Dispatcher::find_or_compile(nb::handle kernel, const Arguments& arguments,
+                                                           const ir::Grid& grid,
                                                            const runtime::Destination& destination,
                                                            const Choices& choices) {
   std::string key = runtime::kernel_key(destination, choices);
@@ -128,12 +129,14 @@ const runtime::CompiledKernel& Dispatcher::find_or_compile(nb::handle kernel, co
   key += arguments.place().gpu ? 'g' : 'h';
   const size_t answers = key.size();
   std::optional<ir::Function> function;
-  // Triton's kernels reach their arrays by 32-bit arithmetic on bare pointers. cuTile's have views, and need no answers.
+  // Triton's kernels reach their arrays by 32-bit arithmetic on bare pointers. cuTile's have views, and need
+  // no answers.
   if (language_ == Language::Triton && destination.backend != Backend::Check) {
     const transform::LaunchQuestions* questions = questions_.find(key);
     if (!questions) {
       function = export_function(language_, kernel, arguments);
-      questions = &questions_.find_or_make(key, [&] { return std::make_unique<transform::LaunchQuestions>(*function); });
+      questions = &questions_.find_or_make(
+          key, [&] { return std::make_unique<transform::LaunchQuestions>(*function); });
     }
     questions->answer(arguments.signature(), arguments.words(), grid, key);
   }
@@ -142,7 +145,8 @@ const runtime::CompiledKernel& Dispatcher::find_or_compile(nb::handle kernel, co
   // forked child. If two threads race, the first to finish wins.
   if (!function) function = export_function(language_, kernel, arguments);
   if (key.size() > answers) function->attrs.set(ir::Attr::LaunchFacts, key.substr(answers));
-  if (language_ == Language::Triton) require_reachable_addresses(*function, destination.backend, arguments.place());
+  if (language_ == Language::Triton)
+    require_reachable_addresses(*function, destination.backend, arguments.place());
   std::unique_ptr<runtime::CompiledKernel> compiled;
   {
     const Unlocked unlocked;

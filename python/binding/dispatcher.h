@@ -3,9 +3,9 @@
 #include "anytile/bundle.h"
 #include "binding/front_ends.h"
 #include "runtime/cache/kernel_cache.h"
-#include "transform/launch_facts.h"
 #include "runtime/tune/timing.h"
 #include "runtime/tune/tuning.h"
+#include "transform/launch_facts.h"
 
 namespace anytile::python {
 
@@ -47,7 +47,8 @@ class Dispatcher {
                      nb::handle backend_name, const Choices& choices, const Run& run);
   nb::tuple one_for_each_parameter(nb::handle kernel, nb::handle values) const;
   runtime::Candidate candidate_for(nb::handle kernel, nb::handle grid, const Arguments& arguments) const;
-  const runtime::CompiledKernel& find_or_compile(nb::handle kernel, const Arguments& arguments, const ir::Grid& grid,
+  const runtime::CompiledKernel& find_or_compile(nb::handle kernel, const Arguments& arguments,
+                                                 const ir::Grid& grid,
                                                  const runtime::Destination& destination,
                                                  const Choices& choices);
 

@@ -37,7 +37,8 @@ ir::Function export_from_triton(nb::handle kernel, const Arguments& arguments) {
   const bool has_raw_addresses = analysis::has_raw_addresses(function);
   // The arrays that it finds by their addresses come last.
   for (const ir::ArrayParameter& array : arguments.signature().arrays)
-    if (array.pointer == parameters.size()) parameters.push_back(function.new_value(ir::Type::tile(ir::Element{array.scalar, true})));
+    if (array.pointer == parameters.size())
+      parameters.push_back(function.new_value(ir::Type::tile(ir::Element{array.scalar, true})));
   if (parameters.size() != arguments.parameter_count()) return function;  // The caller reports the mismatch.
   if (has_raw_addresses)
     triton::order_all_accesses(function);

@@ -222,8 +222,9 @@ stream may be None, for the current stream of the arrays' library. backend is "c
 and cluster pin the compiler's choices on a GPU.)");
   module.def("synchronize", &runtime::synchronize, nb::call_guard<python::Unlocked>(),
              "Wait for all work on this thread's GPUs, or on every GPU in use if it has none.");
-  module.def("named_backend", [] { return runtime::requested_backend(std::nullopt).value_or(""); },
-             "ANYTILE_BACKEND, in a tenth of the time that os.environ takes.");
+  module.def(
+      "named_backend", [] { return runtime::requested_backend(std::nullopt).value_or(""); },
+      "ANYTILE_BACKEND, in a tenth of the time that os.environ takes.");
   module.def("has_gpu", &platform::cuda::has_gpu);
   module.def("find_devices", [] {
     std::vector<std::tuple<std::string_view, bool, nb::str>> reports;

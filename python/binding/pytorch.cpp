@@ -44,8 +44,8 @@ bool may_be_followed(const Internals& torch) {
          (is_true(torch.has_function_mode) && is_true(torch.has_watching_function_mode));
 }
 
-/// Who must see a call on these arguments. anytile.torch._operators has the same numbers.
-enum Watcher : uint8_t { kNobody, kAutocast, kDispatcher };
+/// Who must see a call on these arguments. anytile.ops and anytile.torch._operators have the same numbers.
+enum Watcher : uint8_t { kNobody, kAutocast, kDispatcher, kOnlyAutograd };
 
 int watcher_of(const nb::tuple& arguments) {
   static const nb::handle requires_grad = PyUnicode_InternFromString("requires_grad"),
@@ -66,9 +66,10 @@ int watcher_of(const nb::tuple& arguments) {
     }
   }
   if (!has_tensor) return kNobody;
-  if (needs_gradient && is_true(torch->is_grad_enabled)) return kDispatcher;
   if (may_be_followed(*torch)) return kDispatcher;
-  return is_true(torch->is_autocast_enabled) ? kAutocast : kNobody;
+  const bool casts = is_true(torch->is_autocast_enabled);
+  if (needs_gradient && is_true(torch->is_grad_enabled)) return casts ? kDispatcher : kOnlyAutograd;
+  return casts ? kAutocast : kNobody;
 }
 
 /// Empty for what no kernel can take.

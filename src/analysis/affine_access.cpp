@@ -65,7 +65,8 @@ class Matcher {
     std::optional<size_t> found;
     for (size_t axis = 0; axis < own.rank(); ++axis) {
       if (facts_[tile.value].axes[axis].constancy >= own.shape[axis]) continue;
-      const int64_t run = may_wrap ? facts_[tile.value].axes[axis].contiguity : unwrapped_run(facts_[tile.value], axis, own, is_signed);
+      const int64_t run = may_wrap ? facts_[tile.value].axes[axis].contiguity
+                                   : unwrapped_run(facts_[tile.value], axis, own, is_signed);
       if (found || run < own.shape[axis]) return std::nullopt;
       found = tile.axes[axis];
     }
@@ -157,7 +158,8 @@ class Matcher {
     const bool is_exact =
         is_sum_or_product && (scalar == Scalar::I64 || never_wraps(dataflow_.function(), facts_, *op));
     // A position that the mask tests is not split into terms, so that its limit can become the view's extent.
-    const bool splits = is_term ? is_exact && !is_bounded(offsets.value) : is_exact || (is_sum_or_product && is_wrapping_harmless);
+    const bool splits = is_term ? is_exact && !is_bounded(offsets.value)
+                                : is_exact || (is_sum_or_product && is_wrapping_harmless);
     may_wrap |= splits && !is_exact;
     if (splits && op->code == Opcode::AddI)
       return add_offsets({op->operands[0], offsets.axes}, factors, may_wrap) &&
@@ -165,7 +167,8 @@ class Matcher {
     if (splits) {
       const size_t factor = is_uniform(op->operands[1]) ? 1 : 0;
       factors.push_back(op->operands[factor]);
-      return is_uniform(factors.back()) && add_offsets({op->operands[1 - factor], offsets.axes}, factors, may_wrap);
+      return is_uniform(factors.back()) &&
+             add_offsets({op->operands[1 - factor], offsets.axes}, factors, may_wrap);
     }
     if (!is_term)
       return op && (keeps_signed_value(facts_, *op) || op->code == Opcode::Assume) &&

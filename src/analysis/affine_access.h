@@ -4,8 +4,9 @@
 //   mask     = the `and` of position < limit           and of conditions that are uniform
 //
 // A tile is *uniform* if all its elements are equal. The sum is exact modulo 2^64, as an address is. So
-// narrower arithmetic is followed only where the index facts prove that it does not wrap, or in a small array. There the
-// sum is only right modulo 2^32, but that fixes the strides, as no two elements are further apart than 2^31.
+// narrower arithmetic is followed only where the index facts prove that it does not wrap, or in a small
+// array. There the sum is only right modulo 2^32, but that fixes the strides, as no two elements are further
+// apart than 2^31.
 #pragma once
 
 #include "analysis/index_facts.h"

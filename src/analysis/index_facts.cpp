@@ -18,8 +18,13 @@ constexpr int kPatientVisits = 4, kMostVisits = 8;
 /// loses those that an iteration does not preserve.
 class Analysis {
  public:
-  Analysis(const ir::Function& function, ir::ValueMap<TileFacts>& facts, std::function<void(const Op&)> refine)
-      : function_(function), dataflow_(function), facts_(facts), refine_(std::move(refine)), is_reached_(function) {}
+  Analysis(const ir::Function& function, ir::ValueMap<TileFacts>& facts,
+           std::function<void(const Op&)> refine)
+      : function_(function),
+        dataflow_(function),
+        facts_(facts),
+        refine_(std::move(refine)),
+        is_reached_(function) {}
 
   /// `parent` owns the IR block, and `loop` is the innermost loop around it. Either may be null.
   void visit(const ir::Block& block, const Op* parent, const Op* loop) {

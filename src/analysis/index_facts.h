@@ -33,8 +33,9 @@ struct TileFacts {
   int64_t step = 1;                                      ///< What contiguous elements differ by.
   int64_t lowest = std::numeric_limits<int64_t>::min();  ///< Reading the elements as signed.
   int64_t highest = std::numeric_limits<int64_t>::max();
-  /// Of pointers: each is into an array of under 2^31 elements. A 32-bit offset that wrapped between two neighbours would
-  /// take one of them outside it, so where both are accessed it does not, whatever its range.
+  /// Of pointers: each is into an array of under 2^31 elements. A 32-bit offset that wrapped between two
+  /// neighbours would take one of them outside it, so where both are accessed it does not, whatever its
+  /// range.
   bool is_in_small_array = false;
 
   /// The divisibility of the first element of each aligned run of `run` elements along `axis`.

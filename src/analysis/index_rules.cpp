@@ -81,7 +81,6 @@ class Rule {
   int width() const { return ir::bit_width(type(op_.operands.back()).scalar()); }
   bool is_signed() const { return op_.attrs.flag(Attr::Signed); }
 
-
   const Op* defined_by(Value value, Opcode code) const {
     const Op* op = dataflow_.definition(value);
     return op && op->code == code ? op : nullptr;
@@ -185,7 +184,7 @@ class Rule {
       raise_constancy(axis, run_between_multiples(a, b, axis));
     if (is_known(b) && is_power_of_two(b.lowest))
       result_.divisibility = std::max(a.divisibility / b.lowest, int64_t{1});
-    }
+  }
 
   void visit_remainder() {
     result_.divisibility = std::min(operand(0).divisibility, operand(1).divisibility);
@@ -229,7 +228,6 @@ class Rule {
     count_between_multiples(a, b);
     count_between_multiples(b, a);
   }
-
 
   bool is_zero(Value value) const { return is_known(facts_[value]) && facts_[value].lowest == 0; }
 
@@ -275,7 +273,6 @@ class Rule {
     }
   }
 
-
   void visit_comparison() {
     const auto predicate = op_.attrs.get<Predicate>(Attr::Predicate);
     if (predicate == Predicate::NotEqual) return;
@@ -302,8 +299,10 @@ class Rule {
     if (attrs.has(Attr::DivisibleBy) && !attrs.has(Attr::Every))
       result_.divisibility = std::max(result_.divisibility, divisibility_of(attrs.get(Attr::DivisibleBy)));
     if (const auto axis = attrs.get<size_t>(Attr::Along);
-        attrs.get(Attr::Every) > 0 && axis < rank() && result_.axes[axis].contiguity % attrs.get(Attr::Every) == 0)
-      result_.axes[axis].divisibility = std::max(result_.axes[axis].divisibility, divisibility_of(attrs.get(Attr::DivisibleBy)));
+        attrs.get(Attr::Every) > 0 && axis < rank() &&
+        result_.axes[axis].contiguity % attrs.get(Attr::Every) == 0)
+      result_.axes[axis].divisibility =
+          std::max(result_.axes[axis].divisibility, divisibility_of(attrs.get(Attr::DivisibleBy)));
     result_.is_in_small_array |= attrs.flag(Attr::InSmallArray);
     if (attrs.has(Attr::Lower)) result_.lowest = std::max(result_.lowest, attrs.get(Attr::Lower));
     if (attrs.has(Attr::Upper)) result_.highest = std::min(result_.highest, attrs.get(Attr::Upper));
@@ -324,9 +323,11 @@ class Rule {
   void visit_range() {
     const auto is_integer = [&](Value value) { return type(value).element.is_integer(); };
     std::array<Interval, 3> operands;
-    if (!is_integer(op_.result()) || !op_.is_arithmetic() || !std::ranges::all_of(op_.operands, is_integer)) return;
+    if (!is_integer(op_.result()) || !op_.is_arithmetic() || !std::ranges::all_of(op_.operands, is_integer))
+      return;
     for (size_t i = 0; i < op_.operands.size(); ++i) operands[i] = {operand(i).lowest, operand(i).highest};
-    const auto [lowest, highest] = interval_of(dataflow_.function(), op_, {operands.data(), op_.operands.size()});
+    const auto [lowest, highest] =
+        interval_of(dataflow_.function(), op_, {operands.data(), op_.operands.size()});
     set_range(result_, lowest, highest);
   }
 

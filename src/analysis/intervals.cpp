@@ -25,7 +25,8 @@ Exact product(Exact a, Exact b) {
 /// Wide enough for any rounding mode. Division by zero gives 0.
 std::optional<Exact> quotient(Exact x, Exact y, ir::Rounding rounding) {
   if (y.lowest < 0) return std::nullopt;
-  const bool rounds_down = rounding == ir::Rounding::Down || (rounding == ir::Rounding::Zero && x.lowest >= 0);
+  const bool rounds_down =
+      rounding == ir::Rounding::Down || (rounding == ir::Rounding::Zero && x.lowest >= 0);
   const Number least = std::max(y.lowest, Number{1}), most = std::max(y.highest, least);
   return Exact{x.lowest < 0   ? (x.lowest - least + 1) / least
                : y.lowest > 0 ? x.lowest / most
@@ -58,7 +59,9 @@ std::optional<Exact> exact_result(const ir::Op& op, std::span<const Interval> op
   using enum ir::Opcode;
   const Exact a{operands[0].lowest, operands[0].highest}, b{operands.back().lowest, operands.back().highest};
   // For the operations that read their operands as signed or as unsigned.
-  const auto read = [&](Exact x) { return x.lowest >= 0 || op.attrs.flag(ir::Attr::Signed) ? x : Exact{0, low_bits(width)}; };
+  const auto read = [&](Exact x) {
+    return x.lowest >= 0 || op.attrs.flag(ir::Attr::Signed) ? x : Exact{0, low_bits(width)};
+  };
   const bool shifts_by_constant = b.lowest == b.highest && b.lowest >= 0 && b.lowest < width;
   switch (op.code) {
     case AddI: return Exact{a.lowest + b.lowest, a.highest + b.highest};
@@ -67,8 +70,10 @@ std::optional<Exact> exact_result(const ir::Op& op, std::span<const Interval> op
     case NegI: return product(a, {-1, -1});
     case DivI: return quotient(read(a), read(b), op.rounding());
     case RemI: return remainder_of(read(a), read(b));
-    case MinI: return Exact{std::min(read(a).lowest, read(b).lowest), std::min(read(a).highest, read(b).highest)};
-    case MaxI: return Exact{std::max(read(a).lowest, read(b).lowest), std::max(read(a).highest, read(b).highest)};
+    case MinI:
+      return Exact{std::min(read(a).lowest, read(b).lowest), std::min(read(a).highest, read(b).highest)};
+    case MaxI:
+      return Exact{std::max(read(a).lowest, read(b).lowest), std::max(read(a).highest, read(b).highest)};
     case ShlI:
       if (!shifts_by_constant) return std::nullopt;
       return product(a, {Number{1} << b.lowest, Number{1} << b.lowest});
@@ -79,11 +84,13 @@ std::optional<Exact> exact_result(const ir::Op& op, std::span<const Interval> op
     case OrI:
     case XorI:
       if (a.lowest < 0 || b.lowest < 0) return std::nullopt;
-      return Exact{0, low_bits(static_cast<int>(std::bit_width(static_cast<uint64_t>(a.highest | b.highest))))};
+      return Exact{0,
+                   low_bits(static_cast<int>(std::bit_width(static_cast<uint64_t>(a.highest | b.highest))))};
     case CmpI: return comparison(op.attrs.get<ir::Predicate>(ir::Attr::Predicate), read(a), read(b));
     case Select:
       if (a.lowest == a.highest) return a.lowest ? Exact{operands[1].lowest, operands[1].highest} : b;
-      return Exact{std::min<Number>(operands[1].lowest, b.lowest), std::max<Number>(operands[1].highest, b.highest)};
+      return Exact{std::min<Number>(operands[1].lowest, b.lowest),
+                   std::max<Number>(operands[1].highest, b.highest)};
     case ExtI: return read(a);
     case TruncI:
     case Assume: return a;
@@ -103,7 +110,8 @@ Interval interval_of(const ir::Function& function, const ir::Op& op, std::span<c
   // The last operand has the width, since a select's first is its condition.
   const std::optional<Exact> exact =
       exact_result(op, operands, ir::bit_width(function.type(op.operands.back()).scalar()));
-  if (!exact || exact->lowest < any.lowest || exact->highest > any.highest || exact->lowest > exact->highest) return any;
+  if (!exact || exact->lowest < any.lowest || exact->highest > any.highest || exact->lowest > exact->highest)
+    return any;
   return {static_cast<int64_t>(exact->lowest), static_cast<int64_t>(exact->highest)};
 }
 

@@ -1,4 +1,5 @@
-// Interval arithmetic on the IR's integers. The index facts use it for any launch, and the launch facts for one.
+// Interval arithmetic on the IR's integers. The index facts use it for any launch, and the launch facts for
+// one.
 #pragma once
 
 #include <cstdint>

@@ -84,7 +84,8 @@ bool MemoryEffects::is_read_only(const ir::Op& load) const {
 }
 
 bool MemoryEffects::is_write_only(const ir::Op& store) const {
-  return !has_atomics_ && std::ranges::none_of(origins(accessed_location(store)), [&](size_t parameter) { return read_.contains(parameter); });
+  return !has_atomics_ && std::ranges::none_of(origins(accessed_location(store)),
+                                               [&](size_t parameter) { return read_.contains(parameter); });
 }
 
 bool may_wait_for_other_blocks(const ir::Op& op) {
@@ -104,8 +105,9 @@ bool has_raw_addresses(const ir::Function& function) {
   const Dataflow dataflow(function);
   bool found = false;
   ir::walk(function.body, [&](const ir::Op& op) {
-    found |= op.code == ir::Opcode::IntToPtr ? !dataflow.splat(op.operands[0])
-                                             : op.is_access() && function.type(op.result()).element.is_pointer;
+    found |= op.code == ir::Opcode::IntToPtr
+                 ? !dataflow.splat(op.operands[0])
+                 : op.is_access() && function.type(op.result()).element.is_pointer;
   });
   return found;
 }

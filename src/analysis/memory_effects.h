@@ -24,7 +24,8 @@ class MemoryEffects {
   /// Whether what `load` reads stays the same all through the kernel. Such a load may be done
   /// early, late, twice or by other threads.
   bool is_read_only(const ir::Op& load) const;
-  /// Whether no tile block can want what `store` writes: nothing reads its arrays, and no atomic could announce it.
+  /// Whether no tile block can want what `store` writes: nothing reads its arrays, and no atomic could
+  /// announce it.
   bool is_write_only(const ir::Op& store) const;
 
  private:

@@ -20,7 +20,6 @@ struct HostValue {
   bool operator==(const HostValue&) const = default;
 };
 
-
 /// How to build one TMA descriptor. Axis 0 is the contiguous one.
 struct TensorMapPlan {
   size_t base_parameter = 0;

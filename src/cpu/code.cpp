@@ -27,7 +27,8 @@ void Code::close() {
 
 Expr Code::reserve(std::string_view stem, std::string_view c_type, int64_t bytes) {
   Expr pointer = fresh(stem);
-  declarations_.line(fmt::format("{0}* const {1} = ({0}*)(workspace + {2});", c_type, pointer, workspace_bytes_));
+  declarations_.line(
+      fmt::format("{0}* const {1} = ({0}*)(workspace + {2});", c_type, pointer, workspace_bytes_));
   note_variable(pointer, fmt::format("{}*", c_type));
   // The spare line keeps buffers of power-of-two sizes out of each other's cache sets.
   workspace_bytes_ += round_up(bytes, kCacheLine) + kCacheLine;

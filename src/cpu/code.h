@@ -32,7 +32,8 @@ class Code : public Lowering {
   /// The name that an open scope has for this element, or else the one that `compute` gives it.
   Expr element_name(ir::Value value, const Coordinates& at, const std::function<Expr()>& compute);
 
-  /// Emits loops that change memory, but no variable from outside. In a long kernel they become a function of their own.
+  /// Emits loops that change memory, but no variable from outside. In a long kernel they become a function of
+  /// their own.
   void nest(const std::function<void()>& loops);
 
   /// The functions that the nests became, and then this one.
@@ -40,7 +41,7 @@ class Code : public Lowering {
 
  private:
   SourceWriter body_{1}, declarations_{1};
-  int64_t workspace_bytes_ = kCacheLine;  ///< See LaunchPlan.
+  int64_t workspace_bytes_ = kCacheLine;                                  ///< See LaunchPlan.
   std::vector<std::map<std::pair<ir::Value, Coordinates>, Expr>> named_;  ///< For each open scope.
   Outliner outliner_;
   int nests_ = 0;

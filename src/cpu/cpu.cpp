@@ -48,7 +48,8 @@ class KernelLowering final : public Code {
 
   void lower_strip(const Strip& strip) {
     note_variable(context_.first_row = fresh("row"), "i64");
-    open(ScopeKind::Plain, format("for (i64 {0} = 0; {0} < {1}; {0} += {2})", context_.first_row, strip.rows, strip.height));
+    open(ScopeKind::Plain,
+         format("for (i64 {0} = 0; {0} < {1}; {0} += {2})", context_.first_row, strip.rows, strip.height));
     context_.strip = &strip;
     for (const Op* op : strip.ops) {
       set_location(op->location);
@@ -78,7 +79,8 @@ class KernelLowering final : public Code {
 
   void start_iteration(const Op& loop) override {
     polls_.start_iteration(loop);
-    if (const auto found = context_.trips.find(&loop); found != context_.trips.end()) emit("++{};", found->second);
+    if (const auto found = context_.trips.find(&loop); found != context_.trips.end())
+      emit("++{};", found->second);
   }
 
   /// A loop-carried tile has two buffers, so that all such tiles can be assigned at once. The result of a
@@ -91,10 +93,13 @@ class KernelLowering final : public Code {
     context_.tiles.bind(value, {name(value), spare.strides, !is_of_branch});
     emit("{0} *{1} = {2}, *{1}_spare = {3};", c_type(tile.element), name(value),
          is_of_branch ? "0" : context_.tiles.allocate(tile.element, tile.shape).pointer, spare.pointer);
-    for (const Expr& variable : {name(value), name(value) + "_spare"}) note_variable(variable, format("{}*", c_type(tile.element)));
+    for (const Expr& variable : {name(value), name(value) + "_spare"})
+      note_variable(variable, format("{}*", c_type(tile.element)));
   }
 
-  void alias_tile(Value value, Value variable) override { context_.tiles.buffer(value) = context_.tiles.buffer(variable); }
+  void alias_tile(Value value, Value variable) override {
+    context_.tiles.buffer(value) = context_.tiles.buffer(variable);
+  }
 
   void assign_tiles(std::span<const analysis::Flow> flows) override {
     std::vector<std::string> switches;
@@ -108,8 +113,10 @@ class KernelLowering final : public Code {
       const bool borrows = lies_alike && !variable.is_own;
       if (!borrows) fill(context_, {spare, variable.strides}, flow.from);
       const std::string_view element = c_type(type(flow.to).element);
-      switches.push_back(variable.is_own ? format("{{ {0}* old = {1}; {1} = {2}; {2} = old; }}", element, variable.pointer, spare)
-                                         : format("{} = ({}*){};", variable.pointer, element, borrows ? source->pointer : spare));
+      switches.push_back(
+          variable.is_own
+              ? format("{{ {0}* old = {1}; {1} = {2}; {2} = old; }}", element, variable.pointer, spare)
+              : format("{} = ({}*){};", variable.pointer, element, borrows ? source->pointer : spare));
     }
     for (std::string& text : switches) statement(std::move(text));
   }
@@ -134,7 +141,8 @@ GeneratedKernel generate(const ir::Function& function, const Target& target, Ins
   kernel.plan.workspace_bytes = lowering.workspace_bytes();
   kernel.plan.is_persistent = !analysis::may_wait_for_other_blocks(function);
   std::vector<Helper> helpers = lowering.helpers();
-  for (const std::vector<Helper>& more : {maths_helpers(), vector_helpers(target), half_helpers(target), tile_helpers(), Polls::helpers()})
+  for (const std::vector<Helper>& more :
+       {maths_helpers(), vector_helpers(target), half_helpers(target), tile_helpers(), Polls::helpers()})
     helpers.insert(helpers.end(), more.begin(), more.end());
   kernel.source = kSettings + prelude(Dialect::C, code, helpers) + code;
   return kernel;

@@ -1,5 +1,6 @@
-// An MMA with few rows uses each element of B only a few times, so packing B would cost more than the multiplication. Here B is
-// read where it lies, or computed in registers, in whichever order it has in memory.
+// An MMA with few rows uses each element of B only a few times, so packing B would cost more than the
+// multiplication. Here B is read where it lies, or computed in registers, in whichever order it has in
+// memory.
 #pragma once
 
 #include "cpu/context.h"

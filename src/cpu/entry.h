@@ -7,6 +7,7 @@
 namespace anytile::codegen::cpu {
 
 /// Returns the source of the function `name`, after those that it calls.
-std::string write_entry(Context& context, const Mmas& mmas, std::string_view name, const std::function<void()>& lower_tile_block);
+std::string write_entry(Context& context, const Mmas& mmas, std::string_view name,
+                        const std::function<void()>& lower_tile_block);
 
 }  // namespace anytile::codegen::cpu

@@ -19,16 +19,20 @@ constexpr size_t kDeepestNest = 4;
 void prefetch_behind(Context& context, const Run& run, Value value, std::set<Value>& seen) {
   if (context.out.is_scalar(value) || !seen.insert(value).second) return;
   if (const ir::Op* rule = context.tiles.rule(value)) {
-    for (const Value operand : rule->is_elementwise() ? rule->operands : std::vector<Value>()) prefetch_behind(context, run, operand, seen);
+    for (const Value operand : rule->is_elementwise() ? rule->operands : std::vector<Value>())
+      prefetch_behind(context, run, operand, seen);
     return;
   }
   const Buffer& buffer = *context.tiles.buffer(value);
-  if ((buffer.ahead.empty() && !buffer.upcoming) || buffer.strides[run.axis] != "1" || !context.prefetched.insert(buffer.pointer).second)
+  if ((buffer.ahead.empty() && !buffer.upcoming) || buffer.strides[run.axis] != "1" ||
+      !context.prefetched.insert(buffer.pointer).second)
     return;
-  const Expr ahead = context.strip ? format("{} * {}", context.strip->height, buffer.strides[0]) : buffer.ahead;
+  const Expr ahead =
+      context.strip ? format("{} * {}", context.strip->height, buffer.strides[0]) : buffer.ahead;
   const auto ask_for = [&](int64_t offset) {
     const Coordinates at = run.at(std::to_string(offset));
-    context.out.emit("at_prefetch({});", buffer.upcoming ? buffer.upcoming(at) : format("{} + {}", buffer.address(at), ahead));
+    context.out.emit("at_prefetch({});",
+                     buffer.upcoming ? buffer.upcoming(at) : format("{} + {}", buffer.address(at), ahead));
   };
   for (int64_t i = 0; i < run.length; i += kCacheLine / context.type(value).element.bytes()) ask_for(i);
   // A short row that is not aligned to a cache line spills into one more line.
@@ -50,7 +54,8 @@ ir::Shape with_longer_rows(const Context& context, ir::Shape shape, const Buffer
 
 void repeat(Code& out, const Expr& count, bool independent, const std::function<void(const Expr&)>& body) {
   const Expr i = count == "1" ? "0" : out.fresh("i");
-  // gcc would unroll a short loop and vectorise the one around it, which versions 12 and 13 get wrong for selects.
+  // gcc would unroll a short loop and vectorise the one around it, which versions 12 and 13 get wrong for
+  // selects.
   if (i != "0") out.directive("#pragma GCC unroll 1");
   if (i != "0" && independent) out.directive("#pragma GCC ivdep");
   if (i != "0") out.note_variable(i, "i64");
@@ -63,7 +68,8 @@ void for_each(Context& context, const Nest& nest, const std::function<void(const
   const Strip* strip = context.strip;
   std::vector<size_t> axes(nest.shape.size());
   std::iota(axes.begin(), axes.end(), 0);
-  std::ranges::stable_sort(axes, {}, [&](size_t axis) { return std::pair(nest.shape[axis] > 1, axis == nest.inner); });
+  std::ranges::stable_sort(axes, {},
+                           [&](size_t axis) { return std::pair(nest.shape[axis] > 1, axis == nest.inner); });
   Coordinates at(axes.size(), "0");
   const std::function<void(size_t)> descend = [&](size_t depth) {
     if (depth == axes.size()) return body(at);
@@ -71,17 +77,21 @@ void for_each(Context& context, const Nest& nest, const std::function<void(const
     Expr count = nest.limits.empty() ? std::to_string(nest.shape[axis]) : nest.limits[axis];
     const bool is_cut = strip && axis == 0 && nest.shape[0] > 1;
     if (is_cut)
-      count = count == std::to_string(strip->rows) ? std::to_string(strip->height)
-                                                   : format("at_lesser({} - {}, {})", count, context.first_row, strip->height);
+      count = count == std::to_string(strip->rows)
+                  ? std::to_string(strip->height)
+                  : format("at_lesser({} - {}, {})", count, context.first_row, strip->height);
     std::span shared = std::span(axes).subspan(depth, axes.size() - depth - 1);
     if (is_cut || count == "1" || !nest.limits.empty() || shared.size() < kDeepestNest) shared = {};
     int64_t inside = 1;
     for (const size_t each : shared) inside *= nest.shape[each];
-    repeat(context.out, shared.empty() ? count : std::to_string(inside), nest.independent && depth + 1 == axes.size(), [&](const Expr& i) {
-      at[axis] = is_cut ? format("({} + {})", context.first_row, i) : i;
-      for (const size_t each : shared) at[each] = format("({} >> {} & {})", i, exponent_of(inside /= nest.shape[each]), nest.shape[each] - 1);
-      descend(depth + std::max<size_t>(shared.size(), 1));
-    });
+    repeat(context.out, shared.empty() ? count : std::to_string(inside),
+           nest.independent && depth + 1 == axes.size(), [&](const Expr& i) {
+             at[axis] = is_cut ? format("({} + {})", context.first_row, i) : i;
+             for (const size_t each : shared)
+               at[each] = format("({} >> {} & {})", i, exponent_of(inside /= nest.shape[each]),
+                                 nest.shape[each] - 1);
+             descend(depth + std::max<size_t>(shared.size(), 1));
+           });
   };
   if (axes.empty()) return repeat(context.out, "1", false, [&](const Expr&) { body(at); });
   descend(0);
@@ -97,7 +107,9 @@ void for_each_run(Context& context, Nest nest, const std::function<void(const Ru
     nest.limits[axis] = is_cut ? format("({} > {})", nest.limits[axis], context.first_row)
                                : format("({} + {}) / {}", nest.limits[axis], length - 1, length);
   for_each(context, nest, [&](Coordinates at) {
-    at[axis] = is_cut ? context.first_row : nest.shape[axis] == 1 ? "0" : format("({} * {})", at[axis], length);
+    at[axis] = is_cut                  ? context.first_row
+               : nest.shape[axis] == 1 ? "0"
+                                       : format("({} * {})", at[axis], length);
     body({at, axis, length});
   });
 }
@@ -120,14 +132,17 @@ void write_run(Context& context, const Run& run, Value value, const Expr& to, co
     if (progress && step != "0") progress(start);
     if (is_by_vectors) return VectorRun(context, part, value).write(format("({}) + {}", to, start), written);
     repeat(out, std::to_string(length), true, [&](const Expr& i) {
-      const Expr offset = step == "0" ? i : format("({} + {})", start, i), element = context.tiles.element(value, run.at(offset));
-      out.emit("({})[{}] = {};", to, offset, written == own ? element : narrow(written, widen(own, element, is_signed)));
+      const Expr offset = step == "0" ? i : format("({} + {})", start, i),
+                 element = context.tiles.element(value, run.at(offset));
+      out.emit("({})[{}] = {};", to, offset,
+               written == own ? element : narrow(written, widen(own, element, is_signed)));
     });
   });
 }
 
 Expr run_in_memory(Context& context, const Run& run, Value value) {
-  if (const std::optional<Buffer>& buffer = context.tiles.buffer(value); buffer && buffer->strides[run.axis] == "1")
+  if (const std::optional<Buffer>& buffer = context.tiles.buffer(value);
+      buffer && buffer->strides[run.axis] == "1")
     return buffer->address(run.first);
   const Expr staging = context.tiles.allocate(context.type(value).element, {run.length}).pointer;
   write_run(context, run, value, staging);
@@ -143,8 +158,11 @@ void fill(Context& context, const Buffer& buffer, Value value) {
         context.out.emit("{} = {};", buffer.at(at), context.tiles.element(value, at));
       });
     along(context, *inner, value, [&] {
-      for_each_run(context, {.shape = inner == last_axis(shape) ? with_longer_rows(context, shape, buffer, value) : shape, .inner = inner},
-                   [&](const Run& run) { write_run(context, run, value, buffer.address(run.first)); });
+      for_each_run(
+          context,
+          {.shape = inner == last_axis(shape) ? with_longer_rows(context, shape, buffer, value) : shape,
+           .inner = inner},
+          [&](const Run& run) { write_run(context, run, value, buffer.address(run.first)); });
     });
   });
 }
@@ -152,7 +170,8 @@ void fill(Context& context, const Buffer& buffer, Value value) {
 Buffer allocate_for(Context& context, Value value, std::optional<size_t> inner) {
   ir::Type tile = context.type(value);
   if (!context.strip) return context.tiles.allocate(tile.element, tile.shape, inner);
-  if (!context.strip->private_results.contains(value)) return context.tiles.allocate(tile.element, tile.shape);
+  if (!context.strip->private_results.contains(value))
+    return context.tiles.allocate(tile.element, tile.shape);
   tile.shape[0] = context.strip->height;
   Buffer rows = context.tiles.allocate(tile.element, tile.shape);
   rows.pointer = format("({} - {} * {})", rows.pointer, context.first_row, rows.strides[0]);

@@ -5,8 +5,8 @@
 
 namespace anytile::codegen::cpu {
 
-/// A prefetch stops the compiler from vectorising its loop, so prefetches go in an outer loop, around an inner one of this
-/// length.
+/// A prefetch stops the compiler from vectorising its loop, so prefetches go in an outer loop, around an
+/// inner one of this length.
 constexpr int64_t kElementsBetweenPrefetches = 64;
 
 struct Nest {
@@ -26,8 +26,8 @@ void for_each(Context& context, const Nest& nest, const std::function<void(const
 void for_each_run(Context& context, Nest nest, const std::function<void(const Run&)>& body);
 
 /// Writes a run of `value` to the pointer `to`, widened to `as` if that is given.
-void write_run(Context& context, const Run& run, ir::Value value, const Expr& to, const Progress& progress = {},
-               std::optional<ir::Scalar> as = {}, bool is_signed = false);
+void write_run(Context& context, const Run& run, ir::Value value, const Expr& to,
+               const Progress& progress = {}, std::optional<ir::Scalar> as = {}, bool is_signed = false);
 /// A pointer to a run of `value`, which is first written to the workspace unless it is contiguous in memory.
 Expr run_in_memory(Context& context, const Run& run, ir::Value value);
 /// The first loop that reads an array's tile prefetches the next tile, to overlap memory with computation.

@@ -49,8 +49,10 @@ const Op* sole_store(const analysis::Dataflow& dataflow, Value accumulator) {
     };
     for (const Op* user : dataflow.users(value)) {
       const Op* loop = user->code == Opcode::Continue ? dataflow.owner(dataflow.block_of(*user)) : user;
-      const std::span<const Value> carried = loop == user ? user->list() : std::span<const Value>(user->operands);
-      if (user->is_elementwise() || (user->code == Opcode::MmaF && user->operands[0] != value && user->operands[1] != value)) {
+      const std::span<const Value> carried =
+          loop == user ? user->list() : std::span<const Value>(user->operands);
+      if (user->is_elementwise() ||
+          (user->code == Opcode::MmaF && user->operands[0] != value && user->operands[1] != value)) {
         follow(user->result());
       } else if (loop->code == Opcode::For) {
         for (size_t i = 0; i < carried.size(); ++i)
@@ -61,18 +63,23 @@ const Op* sole_store(const analysis::Dataflow& dataflow, Value accumulator) {
     }
   }
   const Op* store = ends.size() == 1 ? *ends.begin() : nullptr;
-  return store && store->code == Opcode::StoreView && dataflow.block_of(*store) == dataflow.block_of(accumulator) ? store : nullptr;
+  return store && store->code == Opcode::StoreView &&
+                 dataflow.block_of(*store) == dataflow.block_of(accumulator)
+             ? store
+             : nullptr;
 }
 
 }  // namespace
 
 Mmas::Queue Mmas::declare_queue(int64_t capacity) {
   Queue queue{out_.fresh("firsts"), out_.fresh("seconds"), out_.fresh("queued"), capacity};
-  out_.emit("const void *{0}[{3}], *{1}[{3}]; i64 {2} = 0;", queue.a_operands, queue.b_operands, queue.count, capacity);
+  out_.emit("const void *{0}[{3}], *{1}[{3}]; i64 {2} = 0;", queue.a_operands, queue.b_operands, queue.count,
+            capacity);
   return queue;
 }
 
-/// How many rows and columns of `accumulator` lie inside the view that it is stored to. Empty where all may be used.
+/// How many rows and columns of `accumulator` lie inside the view that it is stored to. Empty where all may
+/// be used.
 std::array<Expr, 2> Mmas::wanted_part(Value accumulator) {
   const analysis::Dataflow& dataflow = context_.dataflow;
   const Op* store = sole_store(dataflow, accumulator);
@@ -93,7 +100,8 @@ std::array<Expr, 2> Mmas::wanted_part(Value accumulator) {
 void Mmas::around_loop(const Op& loop, const std::function<void()>& emit_loop) {
   const analysis::Dataflow& dataflow = context_.dataflow;
   const std::vector<Op>& body = loop.body().ops;
-  const bool runs_to_its_end = std::none_of(body.begin(), body.end() - 1, analysis::may_jump_out) && body.back().code == Opcode::Continue;
+  const bool runs_to_its_end = std::none_of(body.begin(), body.end() - 1, analysis::may_jump_out) &&
+                               body.back().code == Opcode::Continue;
   std::vector<const Op*> gathered;
   for (size_t i = 0; runs_to_its_end && i < loop.carried().size(); ++i) {
     const Value before = loop.carried()[i], after = body.back().operands[i];
@@ -121,13 +129,15 @@ void Mmas::around_loop(const Op& loop, const std::function<void()>& emit_loop) {
   }
 }
 
-/// The statement that precedes each flush of so many `pairs`. It counts the flushes, and ends a run that is full.
+/// The statement that precedes each flush of so many `pairs`. It counts the flushes, and ends a run that is
+/// full.
 Expr Mmas::end_of_run(Queue& queue, const Microkernel& kernel, int64_t pairs, const Expr& accumulator) {
   if (queue.earlier.empty()) return "";
   const int64_t flushes_in_run = ceil_div(kKInRun, pairs * kernel.k);
   auto [end_run, end_runs] = run_helpers(c_type({kernel.accumulator}));
   const Expr arguments = format("{}, {}, {}", queue.earlier, accumulator, kernel.rows * kernel.columns);
-  queue.finish = format("if ({} > {}) {}({});", queue.flushes, flushes_in_run, out_.add_helper(std::move(end_runs)), arguments);
+  queue.finish = format("if ({} > {}) {}({});", queue.flushes, flushes_in_run,
+                        out_.add_helper(std::move(end_runs)), arguments);
   return format("if ({0} > 0 && {0} % {1} == 0) {2}({3}, {0} == {1}); ++{0}; ", queue.flushes, flushes_in_run,
                 out_.add_helper(std::move(end_run)), arguments);
 }
@@ -135,7 +145,8 @@ Expr Mmas::end_of_run(Queue& queue, const Microkernel& kernel, int64_t pairs, co
 void Mmas::multiply_packed(const Op& op, Microkernel kernel, const Buffer& accumulator) {
   std::array<const CachedOperand*, 2> cached{};
   for (const size_t i : {0, 1}) {
-    if (const auto found = reuse_.cached.find({&op, i}); found != reuse_.cached.end()) cached[i] = &found->second;
+    if (const auto found = reuse_.cached.find({&op, i}); found != reuse_.cached.end())
+      cached[i] = &found->second;
     kernel.prefetches[i] = cached[i] && cached[i]->loop;
   }
   std::string multiply;
@@ -148,8 +159,9 @@ void Mmas::multiply_packed(const Op& op, Microkernel kernel, const Buffer& accum
     for (const size_t i : {0, 1})
       out_.emit("{}[{}] = {};", i == 0 ? queue.a_operands : queue.b_operands, queue.count,
                 packed_operand(context_, {op, i, kernel, batch, cached[i]}, queue.capacity, queue.count));
-    queue.flush = format("{}({} + {} * {}, {}, {}, {}, {}, {});", multiply, accumulator.pointer, batch, size, queue.a_operands, queue.b_operands,
-                         queue.count, queue.wanted[0].empty() ? std::to_string(kernel.rows) : queue.wanted[0],
+    queue.flush = format("{}({} + {} * {}, {}, {}, {}, {}, {});", multiply, accumulator.pointer, batch, size,
+                         queue.a_operands, queue.b_operands, queue.count,
+                         queue.wanted[0].empty() ? std::to_string(kernel.rows) : queue.wanted[0],
                          queue.wanted[1].empty() ? std::to_string(kernel.columns) : queue.wanted[1]);
     out_.emit("if (++{0} == {1}) {{ {2}{3} {0} = 0; }}", queue.count, queue.capacity,
               end_of_run(queue, kernel, queue.capacity, accumulator.pointer), queue.flush);
@@ -167,19 +179,25 @@ void Mmas::lower(const Op& op) {
   kernel.overwrites = !is_direct && dataflow.splat(c) == 0;
 
   const std::optional<Buffer> given = tiles.buffer(c);
-  const bool in_place = kernel.accumulator == result.scalar() && given && given->is_own && dataflow.users(c).size() == 1 &&
-                        dataflow.block_of(c) == dataflow.block_of(op);
+  const bool in_place = kernel.accumulator == result.scalar() && given && given->is_own &&
+                        dataflow.users(c).size() == 1 && dataflow.block_of(c) == dataflow.block_of(op);
   Buffer accumulator = in_place ? *given : tiles.allocate({kernel.accumulator}, result.shape);
   const auto assign = [&](const Buffer& to, const Elements& elements) {
-    out_.nest([&] { for_each(context_, {result.shape}, [&](const Coordinates& at) { out_.emit("{} = {};", to.at(at), elements(at)); }); });
+    out_.nest([&] {
+      for_each(context_, {result.shape},
+               [&](const Coordinates& at) { out_.emit("{} = {};", to.at(at), elements(at)); });
+    });
   };
   if (!in_place && !kernel.overwrites)
-    assign(accumulator, [&](const Coordinates& at) { return widen(result.scalar(), tiles.element(c, at), op.attrs.flag(ir::Attr::Signed)); });
+    assign(accumulator, [&](const Coordinates& at) {
+      return widen(result.scalar(), tiles.element(c, at), op.attrs.flag(ir::Attr::Signed));
+    });
 
   if (is_direct) {
     Queue& queue = queues_[&op];
     out_.statement(end_of_run(queue, kernel, 1, accumulator.pointer));
-    multiply_directly(context_, op, accumulator, queue.wanted[0].empty() ? std::to_string(kernel.rows) : queue.wanted[0]);
+    multiply_directly(context_, op, accumulator,
+                      queue.wanted[0].empty() ? std::to_string(kernel.rows) : queue.wanted[0]);
   } else {
     multiply_packed(op, kernel, accumulator);
   }

@@ -1,4 +1,5 @@
-// MMAs: both operands are packed, and a microkernel multiplies them, unless there are so few rows that they are multiplied directly.
+// MMAs: both operands are packed, and a microkernel multiplies them, unless there are so few rows that they
+// are multiplied directly.
 #pragma once
 
 #include "cpu/context.h"
@@ -9,11 +10,12 @@ namespace anytile::codegen::cpu {
 
 class Mmas {
  public:
-  explicit Mmas(Context& context) : context_(context), out_(context.out), reuse_(plan_operand_reuse(context.dataflow, context.effects)) {}
+  explicit Mmas(Context& context)
+      : context_(context), out_(context.out), reuse_(plan_operand_reuse(context.dataflow, context.effects)) {}
 
   void lower(const ir::Op& op);
-  /// Where a `for` loop only accumulates an MMA, the operands of several iterations are queued and multiplied in one call, which
-  /// loads and stores the accumulator only once. `emit_loop` lowers the loop itself.
+  /// Where a `for` loop only accumulates an MMA, the operands of several iterations are queued and multiplied
+  /// in one call, which loads and stores the accumulator only once. `emit_loop` lowers the loop itself.
   void around_loop(const ir::Op& loop, const std::function<void()>& emit_loop);
 
   const OperandReuse& reuse() const { return reuse_; }
@@ -27,7 +29,8 @@ class Mmas {
     int64_t capacity = 1;
     std::array<Expr, 2> wanted = {};
     Expr flush = {};  ///< The statement that multiplies them.
-    /// A float accumulation over a long K is cut into runs of flushes, whose totals are added up in `earlier`.
+    /// A float accumulation over a long K is cut into runs of flushes, whose totals are added up in
+    /// `earlier`.
     Expr flushes = {}, earlier = {};
     Expr finish = {};  ///< The statement that adds `earlier` to the accumulator after the loop.
   };

@@ -75,7 +75,8 @@ class Planner {
   bool is_renumbered(Value value, std::set<Value>& seen) const {
     const Op* op = dataflow_.definition(value);
     if (!(axes_[value] & kAlongX) || dataflow_.grid_axis(value) || !seen.insert(value).second) return false;
-    if (!op || !op->is_elementwise() || op->code == Opcode::DivI || op->code == Opcode::RemI || op->code == Opcode::ShrI || op->code == Opcode::AndI)
+    if (!op || !op->is_elementwise() || op->code == Opcode::DivI || op->code == Opcode::RemI ||
+        op->code == Opcode::ShrI || op->code == Opcode::AndI)
       return true;
     return std::ranges::any_of(op->operands, [&](Value operand) { return is_renumbered(operand, seen); });
   }
@@ -102,8 +103,7 @@ class Planner {
 
   bool size(CachedOperand& entry, const Op& mma, Value value, int64_t& room) const {
     const int64_t bytes = type(value).size() * ir::byte_size(working_type(type(mma.result()).scalar()));
-    if (entry.varies_along_x)
-      entry.lines = plan_.wants_raster_groups ? kRasterGroupWidth : kLinesForAnyOrder;
+    if (entry.varies_along_x) entry.lines = plan_.wants_raster_groups ? kRasterGroupWidth : kLinesForAnyOrder;
     if (entry.loop) entry.slots_in_line = std::clamp<int64_t>(kLineBytes / bytes, 1, kMostSlotsInLine);
     const int64_t total = bytes * entry.lines * entry.slots_in_line;
     if (total > room) return false;

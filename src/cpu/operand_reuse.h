@@ -15,9 +15,9 @@ namespace anytile::codegen::cpu {
 constexpr int64_t kRasterGroupWidth = 4;
 
 struct CachedOperand {
-  std::vector<const ir::Op*> loads;          ///< The largest first.
-  const ir::Op* loop = nullptr;  ///< The number of its iteration picks the slot.
-  bool varies_along_x = false;  ///< Neighbouring tile blocks may want different lines.
+  std::vector<const ir::Op*> loads;  ///< The largest first.
+  const ir::Op* loop = nullptr;      ///< The number of its iteration picks the slot.
+  bool varies_along_x = false;       ///< Neighbouring tile blocks may want different lines.
   int64_t lines = 1, slots_in_line = 1;
   /// A bit for each grid axis along which the operand repeats. It is cached only if the grid has several tile
   /// blocks along one of them. With no bit set, it may repeat in any grid.

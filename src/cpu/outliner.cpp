@@ -16,8 +16,12 @@ std::vector<std::string_view> split_into_tokens(std::string_view text) {
   std::vector<std::string_view> tokens;
   while (!text.empty()) {
     size_t end = text[0] == '#' ? text.find('\n') : 1;
-    const auto is_exponents_sign = [&] { return is_digit(text[0]) && text[end - 1] == 'e' && (text[end] == '-' || text[end] == '+'); };
-    while (is_word_character(text[0]) && end < text.size() && (is_word_character(text[end]) || is_exponents_sign())) ++end;
+    const auto is_exponents_sign = [&] {
+      return is_digit(text[0]) && text[end - 1] == 'e' && (text[end] == '-' || text[end] == '+');
+    };
+    while (is_word_character(text[0]) && end < text.size() &&
+           (is_word_character(text[end]) || is_exponents_sign()))
+      ++end;
     tokens.push_back(text.substr(0, end));
     text.remove_prefix(tokens.back().size());
   }
@@ -27,18 +31,23 @@ std::vector<std::string_view> split_into_tokens(std::string_view text) {
 /// The C type of a constant of the kernel's, which `literal` spells with a suffix. Empty for any other token.
 std::string_view type_of_constant(std::string_view token) {
   if (!is_digit(token[0])) return "";
-  return token.ends_with("ul") ? "u64" : token.ends_with('u') ? "u32" : token.ends_with('f') && !token.starts_with("0x") ? "f32" : "";
+  return token.ends_with("ul")                              ? "u64"
+         : token.ends_with('u')                             ? "u32"
+         : token.ends_with('f') && !token.starts_with("0x") ? "f32"
+                                                            : "";
 }
 
 /// As `Lowering::fresh` and `Lowering::name` make them.
 bool is_made_up_name(std::string_view token) {
   const size_t stem = token.find_last_not_of("0123456789");
-  return !is_digit(token[0]) && !token.starts_with("at_") && stem + 1 < token.size() && (token[stem] == '_' || (stem == 0 && token[0] == 'v'));
+  return !is_digit(token[0]) && !token.starts_with("at_") && stem + 1 < token.size() &&
+         (token[stem] == '_' || (stem == 0 && token[0] == 'v'));
 }
 
 }  // namespace
 
-std::string Outliner::call_for(std::string_view block, const std::map<std::string, std::string, std::less<>>& types) {
+std::string Outliner::call_for(std::string_view block,
+                               const std::map<std::string, std::string, std::less<>>& types) {
   const std::vector<std::string_view> tokens = split_into_tokens(block);
   std::map<std::string_view, size_t> numbers;
   std::vector<std::string> arguments, parameters, constants;
@@ -80,7 +89,8 @@ std::string Outliner::call_for(std::string_view block, const std::map<std::strin
   std::string& name = kind.functions[differs];
   if (name.empty()) {
     name = fmt::format("nest{}", count_++);
-    functions_ += fmt::format("static __attribute__((noinline)) void {}({})\n{}", name, fmt::join(parameters, ", "), body);
+    functions_ += fmt::format("static __attribute__((noinline)) void {}({})\n{}", name,
+                              fmt::join(parameters, ", "), body);
   }
   return fmt::format("{}({});", name, fmt::join(arguments, ", "));
 }

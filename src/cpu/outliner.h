@@ -1,5 +1,5 @@
-// Moves blocks of generated C into functions. Blocks that differ only in their variables and constants share one, so an
-// unrolled kernel compiles each kind of statement once.
+// Moves blocks of generated C into functions. Blocks that differ only in their variables and constants share
+// one, so an unrolled kernel compiles each kind of statement once.
 #pragma once
 
 #include <map>
@@ -10,14 +10,16 @@ namespace anytile::codegen::cpu {
 
 class Outliner {
  public:
-  /// The statement to run in place of `block`. `types` has the C type of each variable that it may take from outside.
+  /// The statement to run in place of `block`. `types` has the C type of each variable that it may take from
+  /// outside.
   std::string call_for(std::string_view block, const std::map<std::string, std::string, std::less<>>& types);
   const std::string& functions() const { return functions_; }
 
  private:
   /// Blocks with the same text, but for names and constants.
   struct Kind {
-    std::vector<std::string> constants;  ///< Of the first. Those that a later one has otherwise become parameters.
+    std::vector<std::string>
+        constants;  ///< Of the first. Those that a later one has otherwise become parameters.
     std::map<std::vector<bool>, std::string> functions;  ///< By which are.
   };
 

@@ -1,4 +1,5 @@
-// Lays an MMA's operands out as its microkernel reads them, or finds them in the thread's cache of packed operands.
+// Lays an MMA's operands out as its microkernel reads them, or finds them in the thread's cache of packed
+// operands.
 #pragma once
 
 #include "cpu/context.h"
@@ -15,7 +16,8 @@ struct MmaOperand {
   const CachedOperand* cached;
 };
 
-/// A pointer to the packed operand. Up to `capacity` of them stay valid together, and this is the one at `place` among them.
+/// A pointer to the packed operand. Up to `capacity` of them stay valid together, and this is the one at
+/// `place` among them.
 Expr packed_operand(Context& context, const MmaOperand& operand, int64_t capacity, const Expr& place);
 
 }  // namespace anytile::codegen::cpu

@@ -58,12 +58,13 @@ void combine_rows_by(Context& context, std::string_view helper, const Op& op, co
   for_each(context, {.shape = lines, .independent = false}, [&](const Coordinates& line) {
     const std::vector<Expr> total{context.out.fresh("total")};
     context.out.emit("{} {} = {};", c_type(context.type(tile).element), total[0],
-         literal(context.type(tile).scalar(), op.attrs.integers(Attr::Identities)[0]));
+                     literal(context.type(tile).scalar(), op.attrs.integers(Attr::Identities)[0]));
     repeat(context.out, std::to_string(extent / length), false, [&](const Expr& piece) {
       const Run run{Run{line, axis, extent}.at(format("{} * {}", piece, length)), axis, length};
       const Expr elements = run_in_memory(context, run, tile);
       if (op.code == ir::Opcode::Scan)
-        context.out.emit("{0} = {1}({2}, {3}, {4}, {0});", total[0], helper, result.address(run.first), elements, length);
+        context.out.emit("{0} = {1}({2}, {3}, {4}, {0});", total[0], helper, result.address(run.first),
+                         elements, length);
       else
         context.out.combine(op, total, std::vector{format("{}({}, {})", helper, elements, length)}, total);
     });
@@ -83,10 +84,11 @@ void reduce_inner_axis(Context& context, const Op& op, const std::vector<Buffer>
     std::vector<Buffer> partial;
     for (size_t i = 0; i < totals.size(); ++i) {
       const ir::Scalar scalar = context.type(op.operands[i]).scalar();
-      context.out.emit("{} {}[{}];", c_type({scalar}), partial.emplace_back(Buffer{context.out.fresh("partial"), {"1"}}).pointer,
-           lanes);
+      context.out.emit("{} {}[{}];", c_type({scalar}),
+                       partial.emplace_back(Buffer{context.out.fresh("partial"), {"1"}}).pointer, lanes);
       repeat(context.out, std::to_string(lanes), true, [&](const Expr& lane) {
-        context.out.emit("{} = {};", partial[i].at({lane}), literal(scalar, op.attrs.integers(Attr::Identities)[i]));
+        context.out.emit("{} = {};", partial[i].at({lane}),
+                         literal(scalar, op.attrs.integers(Attr::Identities)[i]));
       });
     }
     repeat(context.out, std::to_string(first.shape[axis] / lanes), false, [&](const Expr& step) {
@@ -100,8 +102,9 @@ void reduce_inner_axis(Context& context, const Op& op, const std::vector<Buffer>
     });
     for (int64_t half = lanes / 2; half > 0; half /= 2)
       repeat(context.out, std::to_string(half), false, [&](const Expr& lane) {
-        context.out.combine(op, elements_at(partial, {lane}), elements_at(partial, {format("{} + {}", lane, half)}),
-                elements_at(partial, {lane}));
+        context.out.combine(op, elements_at(partial, {lane}),
+                            elements_at(partial, {format("{} + {}", lane, half)}),
+                            elements_at(partial, {lane}));
       });
     for (size_t i = 0; i < totals.size(); ++i)
       context.out.emit("{} = {};", totals[i].at(without(line, axis)), partial[i].at({"0"}));
@@ -109,21 +112,26 @@ void reduce_inner_axis(Context& context, const Op& op, const std::vector<Buffer>
 }
 
 /// `prefixes` is empty for a reduction.
-void combine_in_order(Context& context, const Op& op, const std::vector<Buffer>& totals, const std::vector<Buffer>& prefixes) {
+void combine_in_order(Context& context, const Op& op, const std::vector<Buffer>& totals,
+                      const std::vector<Buffer>& prefixes) {
   const ir::Shape& shape = context.type(op.operands[0]).shape;
   const auto axis = op.attrs.get<size_t>(Attr::Axis);
   for_each(context, {without(shape, axis)}, [&](const Coordinates& at) {
     for (size_t i = 0; i < totals.size(); ++i)
-      context.out.emit("{} = {};", totals[i].at(at), literal(context.type(op.operands[i]).scalar(), op.attrs.integers(Attr::Identities)[i]));
+      context.out.emit(
+          "{} = {};", totals[i].at(at),
+          literal(context.type(op.operands[i]).scalar(), op.attrs.integers(Attr::Identities)[i]));
   });
-  for_each(context, {.shape = shape, .independent = ir::row_major_strides(shape)[axis] > 1}, [&](Coordinates at) {
-    if (op.attrs.flag(Attr::Reverse)) at[axis] = format("({} - {})", shape[axis] - 1, at[axis]);
-    const std::vector<Expr> so_far = elements_at(totals, without(at, axis));
-    std::vector<Expr> next;
-    for (const Value operand : op.operands) next.push_back(context.tiles.element(operand, at));
-    context.out.combine(op, so_far, next, so_far);
-    for (size_t i = 0; i < prefixes.size(); ++i) context.out.emit("{} = {};", prefixes[i].at(at), so_far[i]);
-  });
+  for_each(context, {.shape = shape, .independent = ir::row_major_strides(shape)[axis] > 1},
+           [&](Coordinates at) {
+             if (op.attrs.flag(Attr::Reverse)) at[axis] = format("({} - {})", shape[axis] - 1, at[axis]);
+             const std::vector<Expr> so_far = elements_at(totals, without(at, axis));
+             std::vector<Expr> next;
+             for (const Value operand : op.operands) next.push_back(context.tiles.element(operand, at));
+             context.out.combine(op, so_far, next, so_far);
+             for (size_t i = 0; i < prefixes.size(); ++i)
+               context.out.emit("{} = {};", prefixes[i].at(at), so_far[i]);
+           });
 }
 
 }  // namespace
@@ -134,7 +142,8 @@ void lower_reduction(Context& context, const Op& op) {
   const bool is_scan = op.code == ir::Opcode::Scan, is_inner = ir::row_major_strides(shape)[axis] == 1;
   std::vector<Buffer> totals, prefixes;
   for (const Value result : op.results) {
-    totals.push_back(is_scan ? context.tiles.allocate(context.type(result).element, without(shape, axis)) : allocate_for(context, result));
+    totals.push_back(is_scan ? context.tiles.allocate(context.type(result).element, without(shape, axis))
+                             : allocate_for(context, result));
     if (is_scan) prefixes.push_back(allocate_for(context, result));
   }
 
@@ -146,7 +155,8 @@ void lower_reduction(Context& context, const Op& op) {
     else
       combine_in_order(context, op, totals, prefixes);
   });
-  for (size_t i = 0; i < op.results.size(); ++i) context.tiles.bind(op.results[i], is_scan ? prefixes[i] : totals[i]);
+  for (size_t i = 0; i < op.results.size(); ++i)
+    context.tiles.bind(op.results[i], is_scan ? prefixes[i] : totals[i]);
 }
 
 }  // namespace anytile::codegen::cpu

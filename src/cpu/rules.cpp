@@ -51,8 +51,9 @@ bool Rules::is_reused(Value value) const {
 bool Rules::widens_for_plain_loops(const Op& op) const {
   const ir::Type& to = context_.type(op.result());
   const size_t last = last_axis(to.shape);
-  return op.code == Opcode::FToF && to.scalar() == ir::Scalar::F32 && context_.type(op.operands[0]).scalar() == ir::Scalar::F16 &&
-         context_.target.has_avx() && to.shape[last] >= context_.lanes() && context_.tiles.fastest_axis(op.operands[0]) == last &&
+  return op.code == Opcode::FToF && to.scalar() == ir::Scalar::F32 &&
+         context_.type(op.operands[0]).scalar() == ir::Scalar::F16 && context_.target.has_avx() &&
+         to.shape[last] >= context_.lanes() && context_.tiles.fastest_axis(op.operands[0]) == last &&
          !VectorRun::computes_all_uses(context_, op.result());
 }
 
@@ -60,13 +61,16 @@ void Rules::lower(const Op& op) {
   const Value result = op.result();
   Tiles& tiles = context_.tiles;
   if (context_.out.is_scalar(result))
-    return context_.out.define_scalar(result, tiles.compute_element(op, Coordinates(context_.type(result).rank(), "0")));
+    return context_.out.define_scalar(
+        result, tiles.compute_element(op, Coordinates(context_.type(result).rank(), "0")));
   int cost = cost_of(op);
-  for (const Value operand : op.operands) cost += op.code == Opcode::Broadcast || tiles.buffer(operand) ? 0 : costs_[operand];
+  for (const Value operand : op.operands)
+    cost += op.code == Opcode::Broadcast || tiles.buffer(operand) ? 0 : costs_[operand];
   costs_[result] = std::min(cost, kWorthStoring);
   tiles.add_rule(op);
   settle_order(context_, result);
-  if (tiles.buffer(result) || !(widens_for_plain_loops(op) || (cost >= kWorthStoring && is_reused(result)))) return;
+  if (tiles.buffer(result) || !(widens_for_plain_loops(op) || (cost >= kWorthStoring && is_reused(result))))
+    return;
   Buffer buffer = allocate_for(context_, result, tiles.fastest_axis(result));
   fill(context_, buffer, result);
   tiles.bind(result, std::move(buffer));
@@ -77,13 +81,16 @@ void lower_cat(Context& context, const Op& op) {
   const ir::Shape& half = context.type(op.operands[0]).shape;
   const auto axis = op.attrs.get<size_t>(ir::Attr::Axis);
   Buffer buffer = context.tiles.allocate(result.element, result.shape);
-  const std::array<Buffer, 2> halves{Buffer{buffer.pointer, buffer.strides},
-                                     Buffer{fmt::format("({} + {} * {})", buffer.pointer, half[axis], buffer.strides[axis]), buffer.strides}};
+  const std::array<Buffer, 2> halves{
+      Buffer{buffer.pointer, buffer.strides},
+      Buffer{fmt::format("({} + {} * {})", buffer.pointer, half[axis], buffer.strides[axis]),
+             buffer.strides}};
   if (half[axis] == 1 && buffer.strides[axis] == "1") {
     // The C compiler vectorises an interleaving only if one loop writes both.
     context.out.nest([&] {
       for_each(context, {half}, [&](Coordinates at) {
-        const std::array elements{context.tiles.element(op.operands[0], at), context.tiles.element(op.operands[1], at)};
+        const std::array elements{context.tiles.element(op.operands[0], at),
+                                  context.tiles.element(op.operands[1], at)};
         for (const size_t i : {0, 1}) {
           at[axis] = std::to_string(i);
           context.out.emit("{} = {};", buffer.at(at), elements[i]);

@@ -13,7 +13,8 @@ using ir::Opcode;
 using ir::Value;
 
 Buffer Tiles::allocate(ir::Element element, const ir::Shape& shape, std::optional<size_t> inner) {
-  Buffer buffer{out_.reserve("tile", c_type(element), ir::size_of(shape) * element.bytes()), strides_of(shape, inner)};
+  Buffer buffer{out_.reserve("tile", c_type(element), ir::size_of(shape) * element.bytes()),
+                strides_of(shape, inner)};
   buffer.is_own = buffer.is_row_major(shape);
   return buffer;
 }
@@ -48,7 +49,8 @@ Expr Tiles::compute_element(const Op& op, const Coordinates& at) {
 }
 
 Coordinates Tiles::source_coordinates(const Op& op, const Coordinates& at) const {
-  const ir::Shape &from = shape(op.operands[0]), &to = shape(op.result()), strides = ir::row_major_strides(from);
+  const ir::Shape &from = shape(op.operands[0]), &to = shape(op.result()),
+                  strides = ir::row_major_strides(from);
   const std::vector<std::optional<size_t>> moved = moved_axes(op);
   Coordinates source(from.size(), "0");
   for (size_t axis = 0; axis < from.size(); ++axis) {
@@ -56,7 +58,8 @@ Coordinates Tiles::source_coordinates(const Op& op, const Coordinates& at) const
     if (op.code == Opcode::Broadcast) {
       source[axis] = at[axis];
     } else if (op.code == Opcode::Extract) {
-      source[axis] = format("(({} & {}) * {}l + {})", out_.scalar(op.list()[axis]), from[axis] / to[axis] - 1, to[axis], at[axis]);
+      source[axis] = format("(({} & {}) * {}l + {})", out_.scalar(op.list()[axis]), from[axis] / to[axis] - 1,
+                            to[axis], at[axis]);
     } else if (moved[axis]) {
       source[axis] = at[*moved[axis]];
     } else if (from[axis] * strides[axis] == to.back() && is_flat(op.operands[0], axis)) {
@@ -82,21 +85,25 @@ std::vector<std::optional<size_t>> Tiles::moved_axes(const Op& op) const {
 }
 
 std::optional<Buffer> Tiles::rearranged_buffer(const Op& op) const {
-  if ((op.code != Opcode::Permute && op.code != Opcode::Reshape) || !buffers_[op.operands[0]]) return std::nullopt;
+  if ((op.code != Opcode::Permute && op.code != Opcode::Reshape) || !buffers_[op.operands[0]])
+    return std::nullopt;
   const Buffer& source = *buffers_[op.operands[0]];
   const ir::Shape &from = shape(op.operands[0]), &to = shape(op.result());
   Buffer buffer{source.pointer, strides_of(to), false, source.ahead};
   if (op.code == Opcode::Reshape && source.is_row_major(from)) return buffer;
   const ir::Shape from_strides = ir::row_major_strides(from), to_strides = ir::row_major_strides(to);
   for (size_t axis = 0; axis < to.size(); ++axis) {
-    if (op.code == Opcode::Permute) buffer.strides[axis] = source.strides[op.attrs.integers(ir::Attr::Permutation)[axis]];
+    if (op.code == Opcode::Permute)
+      buffer.strides[axis] = source.strides[op.attrs.integers(ir::Attr::Permutation)[axis]];
     if (op.code == Opcode::Permute || to[axis] == 1) continue;
     // A reshape may split an axis, but not merge two.
     size_t old = 0;
     while (from_strides[old] > to_strides[axis]) ++old;
     if (to[axis] * to_strides[axis] > from[old] * from_strides[old]) return std::nullopt;
     const std::string steps = std::to_string(to_strides[axis] / from_strides[old]);
-    buffer.strides[axis] = steps == "1" ? source.strides[old] : source.strides[old] == "1" ? steps : format("({} * {})", steps, source.strides[old]);
+    buffer.strides[axis] = steps == "1"                 ? source.strides[old]
+                           : source.strides[old] == "1" ? steps
+                                                        : format("({} * {})", steps, source.strides[old]);
   }
   return buffer;
 }
@@ -117,14 +124,17 @@ std::optional<size_t> Tiles::inherited_axis(const Op& op) const {
 }
 
 bool Tiles::is_flat(Value value, size_t first) const {
-  const auto inner = [&](Value tile) { return ir::Shape(shape(tile).begin() + static_cast<int64_t>(first), shape(tile).end()); };
+  const auto inner = [&](Value tile) {
+    return ir::Shape(shape(tile).begin() + static_cast<int64_t>(first), shape(tile).end());
+  };
   std::set<Value> seen;
   const std::function<bool(Value)> holds_for = [&](Value tile) {
     if (!seen.insert(tile).second || ir::size_of(inner(tile)) == 1) return true;
     if (inner(tile) != inner(value)) return false;
     if (const std::optional<Buffer>& buffer = buffers_[tile]) return buffer->is_row_major(shape(tile), first);
     const Op& op = *rule(tile);
-    return (op.is_elementwise() || op.code == Opcode::Broadcast || op.operands.empty()) && std::ranges::all_of(op.operands, holds_for);
+    return (op.is_elementwise() || op.code == Opcode::Broadcast || op.operands.empty()) &&
+           std::ranges::all_of(op.operands, holds_for);
   };
   return holds_for(value);
 }

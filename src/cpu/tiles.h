@@ -1,11 +1,12 @@
 // Where each tile's elements come from.
 //
-// Most tiles are never materialised. An element-wise operation or a broadcast is only a *rule* for computing an element from
-// its coordinates, applied inside the loop of whatever consumes it: a store, a reduction, an MMA, or a value carried by control
-// flow. A tile gets a buffer in the thread's workspace only when it must exist, or when rematerialising it would cost more.
+// Most tiles are never materialised. An element-wise operation or a broadcast is only a *rule* for computing
+// an element from its coordinates, applied inside the loop of whatever consumes it: a store, a reduction, an
+// MMA, or a value carried by control flow. A tile gets a buffer in the thread's workspace only when it must
+// exist, or when rematerialising it would cost more.
 //
-// A whole tile of a read-only array is read in place: its buffer is the array itself. Edge tiles are padded into the workspace,
-// so that no consumer needs a mask.
+// A whole tile of a read-only array is read in place: its buffer is the array itself. Edge tiles are padded
+// into the workspace, so that no consumer needs a mask.
 #pragma once
 
 #include "cpu/code.h"
@@ -30,7 +31,8 @@ class Tiles {
   Expr compute_element(const ir::Op& op, const Coordinates& at);
   /// In the first operand of a rearrangement or an `extract`.
   Coordinates source_coordinates(const ir::Op& op, const Coordinates& at) const;
-  /// For a reshape or permute, the axis of the result that each axis of the operand becomes, if it stays whole.
+  /// For a reshape or permute, the axis of the result that each axis of the operand becomes, if it stays
+  /// whole.
   std::vector<std::optional<size_t>> moved_axes(const ir::Op& op) const;
 
   /// The axis along which the memory behind `value` is contiguous.

@@ -16,7 +16,8 @@ using ir::Value;
 bool needs_transposing(const Context& context, Value value, size_t axis) {
   const std::optional<size_t> fastest = context.tiles.fastest_axis(value);
   const ir::Shape& shape = context.type(value).shape;
-  return !context.strip && fastest && fastest != axis && std::min(shape[*fastest], shape[axis]) >= kSmallestTranspose;
+  return !context.strip && fastest && fastest != axis &&
+         std::min(shape[*fastest], shape[axis]) >= kSmallestTranspose;
 }
 
 Buffer transposed(Context& context, Value value, size_t axis) {
@@ -27,14 +28,16 @@ Buffer transposed(Context& context, Value value, size_t axis) {
   if (!given) fill(context, from, value);
   Buffer to = context.tiles.allocate(tile.element, tile.shape, axis);
   to.is_own = false;
-  const std::string helper =
-      context.out.add_helper(transpose_helper(context.target, tile.element.bytes(), tile.shape[axis], tile.shape[fastest]));
+  const std::string helper = context.out.add_helper(
+      transpose_helper(context.target, tile.element.bytes(), tile.shape[axis], tile.shape[fastest]));
   ir::Shape planes = tile.shape;
   planes[axis] = planes[fastest] = 1;
   for_each(context, {.shape = planes, .independent = false}, [&](const Coordinates& at) {
-    context.out.emit("{}({}, {}, {}, {});", helper, to.address(at), to.strides[fastest], from.address(at), from.strides[axis]);
+    context.out.emit("{}({}, {}, {}, {});", helper, to.address(at), to.strides[fastest], from.address(at),
+                     from.strides[axis]);
   });
-  // The transpose itself keeps memory busy, so the next tile is prefetched later, while the transposed copy is read.
+  // The transpose itself keeps memory busy, so the next tile is prefetched later, while the transposed copy
+  // is read.
   if (!from.ahead.empty() && context.prefetched.insert(from.pointer).second)
     to.upcoming = [=, shape = tile.shape](Coordinates at) {
       const Expr flat = fmt::format("({} * {} + {})", at[fastest], shape[axis], at[axis]);
@@ -61,11 +64,14 @@ void settle_order(Context& context, Value value) {
   if (context.keeps_order || context.out.is_scalar(value) || !needs_transposing(context, value, last)) return;
   const auto decides_later = [&](const Op* user) {
     if (user->is_elementwise())
-      return std::ranges::all_of(user->operands, [&](Value other) { return other == value || context.dataflow.splat(other); });
-    return user->code == Opcode::Permute || user->code == Opcode::Reshape || user->code == Opcode::StoreView ||
-           user->code == Opcode::StorePtr || user->code == Opcode::MmaF || user->code == Opcode::MmaI;
+      return std::ranges::all_of(
+          user->operands, [&](Value other) { return other == value || context.dataflow.splat(other); });
+    return user->code == Opcode::Permute || user->code == Opcode::Reshape ||
+           user->code == Opcode::StoreView || user->code == Opcode::StorePtr || user->code == Opcode::MmaF ||
+           user->code == Opcode::MmaI;
   };
-  if (!std::ranges::all_of(context.dataflow.users(value), decides_later)) context.tiles.bind(value, transposed(context, value, last));
+  if (!std::ranges::all_of(context.dataflow.users(value), decides_later))
+    context.tiles.bind(value, transposed(context, value, last));
 }
 
 bool is_all_in_one_order(const analysis::Dataflow& dataflow) {
@@ -76,7 +82,9 @@ bool is_all_in_one_order(const analysis::Dataflow& dataflow) {
     if (!analysis::is_view_access(op)) return;
     const std::vector<analysis::ViewAxis> axes = analysis::accessed_view(dataflow, op).axes;
     for (size_t axis = 0; axis < axes.size(); ++axis)
-      if (axes[axis].stride.is(1) && axes[axis].tile < dataflow.function().type(analysis::accessed_tile(op)).size()) orders.insert(axis);
+      if (axes[axis].stride.is(1) &&
+          axes[axis].tile < dataflow.function().type(analysis::accessed_tile(op)).size())
+        orders.insert(axis);
   });
   return !rearranges && orders.size() == 1;
 }

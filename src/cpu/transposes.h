@@ -1,5 +1,5 @@
-// The order of a tile's axes in memory. A permute only reorders strides. The tile is transposed, in registers, where a loop
-// would otherwise read it with a stride.
+// The order of a tile's axes in memory. A permute only reorders strides. The tile is transposed, in
+// registers, where a loop would otherwise read it with a stride.
 #pragma once
 
 #include "cpu/context.h"

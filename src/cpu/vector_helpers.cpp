@@ -81,22 +81,26 @@ void add_extreme(std::string_view name, char comparison, std::string_view start,
                      format("a[0] == 0 || a[0] == {} ? at_careful_{}(x, count) : a[0]", start, name))});
 }
 
-/// Adds the totals of four vectors to four floats. It interleaves them within each 16 bytes, and then folds those pieces.
+/// Adds the totals of four vectors to four floats. It interleaves them within each 16 bytes, and then folds
+/// those pieces.
 Helper four_totals(int64_t lanes) {
   const auto fold = [&](char x, char y, int64_t width) {
     const auto part = [&](int64_t start) {
-      return format("at_shuffle(at_words, {}, {}, {})", x, y,
-                    lanes_by(lanes, [&](int64_t i) { return i / width % 2 * lanes + i / 4 * 4 + start + (width == 1 ? i % 4 / 2 : i % 2); }));
+      return format("at_shuffle(at_words, {}, {}, {})", x, y, lanes_by(lanes, [&](int64_t i) {
+                      return i / width % 2 * lanes + i / 4 * 4 + start + (width == 1 ? i % 4 / 2 : i % 2);
+                    }));
     };
     return format("  {} = {} + {};\n", x, part(0), part(2));
   };
   std::string steps = fold('a', 'b', 1) + fold('c', 'd', 1) + fold('a', 'c', 2);
   for (int64_t half = lanes / 2; half >= 4; half /= 2)
-    steps += format("  a += at_shuffle(at_words, a, a, {});\n", lanes_by(lanes, [&](int64_t i) { return i ^ half; }));
+    steps += format("  a += at_shuffle(at_words, a, a, {});\n",
+                    lanes_by(lanes, [&](int64_t i) { return i ^ half; }));
   return {format(R"(void at_add_totals(f32* to, at_floats a, at_floats b, at_floats c, at_floats d) {{
   typedef f32 four __attribute__((vector_size(16), aligned(4), may_alias));
 {}  *(four*)to += (four){{a[0], a[1], a[2], a[3]}};
-}})", steps)};
+}})",
+                 steps)};
 }
 
 void add_x86(const Target& target, std::vector<Helper>& helpers) {

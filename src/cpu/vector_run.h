@@ -1,7 +1,9 @@
-// Computes a run of a tile in explicit vectors of 32-bit lanes. The C compiler cannot use F16C in a loop that it vectorises, and
-// would pack and unpack a narrow type between every two steps. Here each value stays wide, and is rounded in place.
+// Computes a run of a tile in explicit vectors of 32-bit lanes. The C compiler cannot use F16C in a loop that
+// it vectorises, and would pack and unpack a narrow type between every two steps. Here each value stays wide,
+// and is rounded in place.
 //
-// Only plain arithmetic is done this way. Any other operand is first written to the workspace by an ordinary loop.
+// Only plain arithmetic is done this way. Any other operand is first written to the workspace by an ordinary
+// loop.
 #pragma once
 
 #include "cpu/context.h"
@@ -16,7 +18,8 @@ class VectorRun {
   /// Whether only such arithmetic lies between `value` and the stores and MMAs that it goes to.
   static bool computes_all_uses(const Context& context, ir::Value value);
 
-  /// Emits what must come before the loop. `value` holds floats of up to 32 bits, and the run fills whole vectors.
+  /// Emits what must come before the loop. `value` holds floats of up to 32 bits, and the run fills whole
+  /// vectors.
   VectorRun(Context& context, const Run& run, ir::Value value);
 
   /// The `at_floats` that starts so many elements into the run.
@@ -30,7 +33,8 @@ class VectorRun {
  private:
   struct Node {
     ir::Scalar scalar;
-    const ir::Op* op = nullptr;  ///< It is computed from `operands`; or else read from `memory`; or else `uniform`.
+    const ir::Op* op =
+        nullptr;  ///< It is computed from `operands`; or else read from `memory`; or else `uniform`.
     std::vector<size_t> operands = {};
     Expr memory = {}, uniform = {};
     Expr ahead = {}, row_stride = {};  ///< Of an array.

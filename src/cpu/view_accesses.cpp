@@ -29,7 +29,7 @@ Buffer buffer_of(const TileWindow& window, ir::Element element) {
 /// The elements from this tile to the one that the enclosing loop's next iteration reads, or else the next
 /// tile block. Empty if unknown.
 Expr distance_to_next_tile(Context& context, const Op& load, const analysis::View& view,
-                                         const TileWindow& window) {
+                           const TileWindow& window) {
   const Op* loop = context.dataflow.owner(context.dataflow.block_of(load));
   std::vector<Expr> terms;
   for (size_t i = 0; i < view.axes.size(); ++i) {
@@ -38,7 +38,8 @@ Expr distance_to_next_tile(Context& context, const Op& load, const analysis::Vie
     const bool is_counter = loop && loop->code == ir::Opcode::For &&
                             context.dataflow.without_assumptions(axis.index) == loop->body().arguments[0];
     if (loop ? !is_counter : !along || *along > (context.raster_groups ? 1 : 0)) continue;
-    if (axis.stride.is(1) && axis.tile == context.type(load.result()).size()) return distance_in_stream(context, load);
+    if (axis.stride.is(1) && axis.tile == context.type(load.result()).size())
+      return distance_in_stream(context, load);
     terms.push_back(
         format("{} * {} * {}", loop ? "1" : format("step_{}", "xy"[*along]), axis.tile, window.strides[i]));
   }
@@ -46,7 +47,7 @@ Expr distance_to_next_tile(Context& context, const Op& load, const analysis::Vie
 }
 
 void copy_with_padding(Context& context, const Buffer& to, const Buffer& array, const analysis::View& view,
-                                     const TileWindow& window) {
+                       const TileWindow& window) {
   ir::Shape shape;
   for (const analysis::ViewAxis& axis : view.axes) shape.push_back(axis.tile);
   if (shape.empty()) return context.out.emit("{} = {};", to.at({}), normalised(view.scalar, array.at({})));
@@ -60,14 +61,14 @@ void copy_with_padding(Context& context, const Buffer& to, const Buffer& array, 
     const Expr inside =
         context.out.let("i64", "inside", format("{} ? {} : 0", fmt::join(tests, " && "), window.room[inner]));
     if (contiguous_axis(view) && view.scalar != ir::Scalar::I1)
-      return context.out.emit("at_pad_{}({}, {}, {}, {}, {}ul);", 8 * ir::byte_size(view.scalar), to.address(first),
-                  array.address(first), inside, length, view.padding_bits);
+      return context.out.emit("at_pad_{}({}, {}, {}, {}, {}ul);", 8 * ir::byte_size(view.scalar),
+                              to.address(first), array.address(first), inside, length, view.padding_bits);
     repeat(context.out, inside, true, [&](const Expr& i) {
       context.out.emit("{} = {};", to.at(row.at(i)), normalised(view.scalar, array.at(row.at(i))));
     });
     repeat(context.out, format("{} - {}", length, inside), true, [&](const Expr& i) {
       context.out.emit("{} = {};", to.at(row.at(format("({} + {})", inside, i))),
-           literal(view.scalar, view.padding_bits));
+                       literal(view.scalar, view.padding_bits));
     });
   });
 }
@@ -81,19 +82,24 @@ Expr should_stream(Context& context, const Op& store) {
   Expr tiles = "(f32)grid_x * grid_y * grid_z";
   const auto owner = [&](const Op& op) { return context.dataflow.owner(context.dataflow.block_of(op)); };
   for (const Op* loop = owner(store); loop; loop = owner(*loop)) {
-    const auto bound = [&](size_t i) { return as_signed(context.type(loop->operands[i]).scalar(), context.out.scalar(loop->operands[i])); };
-    if (loop->code == ir::Opcode::For) tiles += format(" * ((f32){} - {}) / {}", bound(1), bound(0), bound(2));
+    const auto bound = [&](size_t i) {
+      return as_signed(context.type(loop->operands[i]).scalar(), context.out.scalar(loop->operands[i]));
+    };
+    if (loop->code == ir::Opcode::For)
+      tiles += format(" * ((f32){} - {}) / {}", bound(1), bound(0), bound(2));
   }
   const ir::Type& tile = context.type(analysis::accessed_tile(store));
-  return context.out.let("i32", "streams", format("{} >= {}", tiles, ceil_div(kWorthStreaming, tile.size() * tile.element.bytes())));
+  return context.out.let(
+      "i32", "streams",
+      format("{} >= {}", tiles, ceil_div(kWorthStreaming, tile.size() * tile.element.bytes())));
 }
 
 }  // namespace
 
 Expr distance_in_stream(const Context& context, const Op& load) {
   const ir::Type& tile = context.type(load.result());
-  return std::to_string(context.dataflow.users(load.result()).size() > 1 ? tile.size()
-                                                                   : kJustInTime / tile.element.bytes());
+  return std::to_string(
+      context.dataflow.users(load.result()).size() > 1 ? tile.size() : kJustInTime / tile.element.bytes());
 }
 
 void lower_view_load(Context& context, const Op& op) {
@@ -152,17 +158,18 @@ Expr store_run(Context& context, const Op& store, const Run& run, const Expr& to
   } else {
     from = context.tiles.allocate(element, {run.length}).pointer;
     const Expr target = context.out.fresh("to");
-    context.out.emit("{}* const {} = {} == {} && !{} ? {} : {};", c_type(element), target, count, run.length, is_streamed,
-         to, from);
+    context.out.emit("{}* const {} = {} == {} && !{} ? {} : {};", c_type(element), target, count, run.length,
+                     is_streamed, to, from);
     // Storing each part as soon as it is computed keeps reads and writes in flight together.
     write_run(context, run, tile, target, [&](const Expr& written) {
       if (!streams.empty())
-        context.out.emit("if ({0}) {1} = at_stream({2}, {3}, {1}, at_lesser({4}, {5}) * {6});", streams, done, to, from,
-             written, count, element.bytes());
+        context.out.emit("if ({0}) {1} = at_stream({2}, {3}, {1}, at_lesser({4}, {5}) * {6});", streams, done,
+                         to, from, written, count, element.bytes());
     });
     context.out.open(ScopeKind::Plain, format("if ({} == {})", target, from));
   }
-  if (!streams.empty()) context.out.emit("if ({}) at_end_stream({}, {}, {}, {}); else", streams, to, from, done, bytes);
+  if (!streams.empty())
+    context.out.emit("if ({}) at_end_stream({}, {}, {}, {}); else", streams, to, from, done, bytes);
   context.out.emit("__builtin_memcpy({}, {}, {});", to, from, bytes);
   context.out.close();
   return from;
@@ -178,11 +185,14 @@ void lower_view_store(Context& context, const Op& op) {
   if (context.inspector) context.inspector->on_cpu_access(op, has_runs ? nest.shape[*nest.inner] : 1, false);
   context.out.nest([&] {
     if (!has_runs)
-      return for_each(context, nest, [&](const Coordinates& at) { context.out.emit("{} = {};", array.at(at), context.tiles.element(tile, at)); });
+      return for_each(context, nest, [&](const Coordinates& at) {
+        context.out.emit("{} = {};", array.at(at), context.tiles.element(tile, at));
+      });
     along(context, *nest.inner, tile, [&] {
       for_each_run(context, nest, [&](const Run& run) {
         const Expr rest = format("{} - {}", window.room[run.axis], run.first[run.axis]);
-        store_run(context, op, run, array.address(run.first), context.out.let("i64", "count", format("at_lesser({}, {})", rest, run.length)));
+        store_run(context, op, run, array.address(run.first),
+                  context.out.let("i64", "count", format("at_lesser({}, {})", rest, run.length)));
       });
     });
   });

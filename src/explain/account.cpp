@@ -91,9 +91,10 @@ void Account::on_cpu_kernel(const ir::Function& function) {
 
 void Account::on_cpu_mma(const Op& mma, bool is_direct) {
   if (is_direct)
-    return sheet_.line_at(mma.location).steps.push_back({.operation = name_of(function_, mma),
-                                                        .instruction = "vfmadd231ps, with no packing for so few rows",
-                                                        .width = format("vectors of {} bytes", target_.vector_bytes)});
+    return sheet_.line_at(mma.location)
+        .steps.push_back({.operation = name_of(function_, mma),
+                          .instruction = "vfmadd231ps, with no packing for so few rows",
+                          .width = format("vectors of {} bytes", target_.vector_bytes)});
   const codegen::cpu::Microkernel kernel(target_, function_, mma);
   const std::string instruction = kernel.instruction().empty() ? "multiply-adds" : kernel.instruction();
   sheet_.line_at(mma.location)

@@ -26,7 +26,6 @@ class Account final : public codegen::Inspector {
   void add_unfollowed_hints(const ir::Function& function) const;
 
  private:
-
   const codegen::Target& target_;
   Sheet& sheet_;
   ir::Function function_;

@@ -123,7 +123,8 @@ Sheet explain(const ir::Function& function, const runtime::NativeTarget& named,
   Account account(target, sheet);
   codegen::GeneratedKernel generated;
   try {
-    generated = codegen::generate(function, target, runtime::Options::from_environment().dump_for(function.name), &account);
+    generated = codegen::generate(function, target,
+                                  runtime::Options::from_environment().dump_for(function.name), &account);
   } catch (...) {
     runtime::rethrow_with_reproducer(function, target.name);
   }
@@ -168,6 +169,7 @@ Sheet explain(const ir::Function& function, const runtime::NativeTarget& named,
   if (const std::optional<codegen::GpuKernelStages>& kernel = account.gpu_kernel();
       kernel && estimate::find_gpu_model(target))
     diagnose(runtime::estimate_launch(*launch, *kernel, plan, target, *work, resources), *kernel, sheet);
+  if (is_cpu) diagnose_for_cpu(dataflow, target, *work, traffic, sheet);
   if (request->runs) sheet.roofline = run(*launch, *request, *work, traffic);
   return sheet;
 }

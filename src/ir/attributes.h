@@ -32,7 +32,7 @@ enum class Attr : uint8_t {
   Identities,  ///< One bit pattern for each result.
   InBounds,
   InSmallArray,  ///< Assumed of a pointer: its array spans fewer than 2^31 elements.
-  LaunchFacts,  ///< Of a kernel: see transform/launch_facts.h. Bytecode has neither it nor what it leads to.
+  LaunchFacts,   ///< Of a kernel: see transform/launch_facts.h. Bytecode has neither it nor what it leads to.
   Lower,
   Ordered,
   Overflow,

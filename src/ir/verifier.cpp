@@ -42,7 +42,8 @@ class Verifier {
 
   void run() {
     for (const auto& [attr, value] : function_.attrs)
-      if (attr != Attr::Hints && attr != Attr::LaunchFacts && attr != Attr::HasFewBlocks && !(rule_ && is_gpu_attribute(attr)))
+      if (attr != Attr::Hints && attr != Attr::LaunchFacts && attr != Attr::HasFewBlocks &&
+          !(rule_ && is_gpu_attribute(attr)))
         fail("invalid IR: a kernel takes no attribute '{}'", info(attr).name);
     verify_block(function_.body, {}, 0);
     for (const Type& type : types_of(function_.body.arguments))

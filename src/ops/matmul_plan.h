@@ -17,7 +17,8 @@ struct MatmulPlan {
   bool is_transposed = false;    ///< With one row: `b` is K-major.
   bool aligns_operands = false;  ///< Copying an operand pays off, if the fast paths cannot read it.
   Choices choices = {};
-  int last_k = 0;  ///< If not zero, what is left of K after the whole tiles goes in tiles of this length. There are no splits.
+  int last_k = 0;  ///< If not zero, what is left of K after the whole tiles goes in tiles of this length.
+                   ///< There are no splits.
   bool has_runs = false;  ///< See long_sum.h.
 };
 

@@ -41,7 +41,8 @@ std::set<Value> addressing_values(const analysis::Dataflow& dataflow) {
     const Value value = work.back();
     work.pop_back();
     if (!value || dataflow.function().type(value).element.is_float() || !found.insert(value).second) continue;
-    const Op* op = dataflow.definition(value) ? dataflow.definition(value) : dataflow.owner(dataflow.block_of(value));
+    const Op* op =
+        dataflow.definition(value) ? dataflow.definition(value) : dataflow.owner(dataflow.block_of(value));
     if (op && !op->is_access()) work.insert(work.end(), op->operands.begin(), op->operands.end());
   }
   return found;
@@ -54,8 +55,8 @@ Interval counter_interval(Interval lower, Interval upper, Interval step) {
   return {lower.lowest, upper.highest - 1 - static_cast<int64_t>(has_known_steps ? span % step.lowest : 0)};
 }
 
-/// Puts the body of each loop that has one of these counters in the loop's place. Its arguments and results become
-/// copies, which `construct_ssa` removes.
+/// Puts the body of each loop that has one of these counters in the loop's place. Its arguments and results
+/// become copies, which `construct_ssa` removes.
 void inline_loops(ir::Block& block, const std::set<Value>& counters) {
   for (Op& op : std::exchange(block.ops, {})) {
     if (op.code != Opcode::For || !counters.contains(op.body().arguments[0])) {
@@ -64,9 +65,11 @@ void inline_loops(ir::Block& block, const std::set<Value>& counters) {
     }
     std::vector<Op>& body = op.regions[0].ops;
     block.ops.push_back(assignment(op.body().arguments[0], op.operands[0]));
-    for (size_t i = 0; i < op.results.size(); ++i) block.ops.push_back(assignment(op.carried()[i], op.list()[i]));
+    for (size_t i = 0; i < op.results.size(); ++i)
+      block.ops.push_back(assignment(op.carried()[i], op.list()[i]));
     std::move(body.begin(), body.end() - 1, std::back_inserter(block.ops));
-    for (size_t i = 0; i < op.results.size(); ++i) block.ops.push_back(assignment(op.results[i], body.back().operands[i]));
+    for (size_t i = 0; i < op.results.size(); ++i)
+      block.ops.push_back(assignment(op.results[i], body.back().operands[i]));
   }
 }
 
@@ -111,34 +114,45 @@ void LaunchQuestions::ask() {
     if (kernel_.type(parameter).element.is_pointer) questions_.push_back({Kind::SmallArray, parameter});
   }
   ir::walk(kernel_.body, [&](const Op& op) {
-    if (op.code == Opcode::For && are_known(op.deciding_operands()) && !op.attrs.flag(Attr::UnsignedCompare)) {
+    if (op.code == Opcode::For && are_known(op.deciding_operands()) &&
+        !op.attrs.flag(Attr::UnsignedCompare)) {
       add_step({op.body().arguments[0], &op});
       const std::vector<Op>& body = op.body().ops;
-      if (body.back().code == Opcode::Continue && std::none_of(body.begin(), body.end() - 1, analysis::may_jump_out))
+      if (body.back().code == Opcode::Continue &&
+          std::none_of(body.begin(), body.end() - 1, analysis::may_jump_out))
         questions_.push_back({Kind::SingleTrip, {}, &op});
     }
-    const bool is_source = op.code == Opcode::BlockId || op.code == Opcode::GridSize || op.code == Opcode::Iota ||
+    const bool is_source = op.code == Opcode::BlockId || op.code == Opcode::GridSize ||
+                           op.code == Opcode::Iota ||
                            (op.code == Opcode::Constant && dataflow.splat(op.result()));
     if (is_source || ((op.is_arithmetic() || op.family() == ir::Family::Rearrange) && are_known(op.operands)))
       for (size_t i = 0; i < op.results.size(); ++i) add_step({op.results[i], &op, i});
-    if (op.results.empty() || !addressing.contains(op.result()) || kernel_.type(op.result()).size() == 1) return;
+    if (op.results.empty() || !addressing.contains(op.result()) || kernel_.type(op.result()).size() == 1)
+      return;
     if (op.code == Opcode::RemI && are_known(op.operands)) questions_.push_back({Kind::Remainder, {}, &op});
-    if (op.code == Opcode::Select && known.contains(op.operands[0])) questions_.push_back({Kind::Selection, {}, &op});
+    if (op.code == Opcode::Select && known.contains(op.operands[0]))
+      questions_.push_back({Kind::Selection, {}, &op});
   });
-  const auto is_loop_with_loads = [](const Op& op) { return op.is_loop() && has_op(op.body(), Opcode::LoadPtr); };
-  if (has_op(kernel_.body, is_loop_with_loads) && !has_op(kernel_.body, Opcode::MmaF) && !has_op(kernel_.body, Opcode::MmaI))
+  const auto is_loop_with_loads = [](const Op& op) {
+    return op.is_loop() && has_op(op.body(), Opcode::LoadPtr);
+  };
+  if (has_op(kernel_.body, is_loop_with_loads) && !has_op(kernel_.body, Opcode::MmaF) &&
+      !has_op(kernel_.body, Opcode::MmaI))
     questions_.push_back({Kind::FewBlocks});
   // The compiler carries signs on from the scalars that tiles, and what the host cannot know, are made of.
   const std::function<bool(Value)> is_needed = [&](Value value) {
     return std::ranges::any_of(dataflow.users(value), [&](const Op* user) {
-      if (user->results.empty() || !addressing.contains(user->result()) || user->code == Opcode::Offset) return false;
+      if (user->results.empty() || !addressing.contains(user->result()) || user->code == Opcode::Offset)
+        return false;
       const bool passes_on = user->code == Opcode::ExtI || user->code == Opcode::Assume;
-      return passes_on ? is_needed(user->result()) : !known.contains(user->result()) || kernel_.type(user->result()).rank() > 0;
+      return passes_on ? is_needed(user->result())
+                       : !known.contains(user->result()) || kernel_.type(user->result()).rank() > 0;
     });
   };
   for (const auto& [value, op, index] : steps_) {
     const ir::Type& type = kernel_.type(value);
-    const bool is_implied = op && (op->code == Opcode::Constant || op->code == Opcode::ExtI || op->code == Opcode::Assume);
+    const bool is_implied =
+        op && (op->code == Opcode::Constant || op->code == Opcode::ExtI || op->code == Opcode::Assume);
     if (type.rank() == 0 && ir::bit_width(type.scalar()) >= 32 && !is_implied && is_needed(value))
       questions_.push_back({Kind::Sign, value});
   }
@@ -166,11 +180,13 @@ Interval LaunchQuestions::evaluate(const Step& step, const Intervals& known, ir:
     case Opcode::Iota: return below(type.size());
     case Opcode::Constant: return single(op.attrs.integers(Attr::Values)[0]);
     case Opcode::For: return counter_interval(operands[0], operands[1], operands[2]);
-    default: return op.is_elementwise() ? analysis::interval_of(kernel_, op, {operands.data(), count}) : operands[0];
+    default:
+      return op.is_elementwise() ? analysis::interval_of(kernel_, op, {operands.data(), count}) : operands[0];
   }
 }
 
-char LaunchQuestions::answer_to(const Question& question, const Intervals& known, const ir::Grid& grid) const {
+char LaunchQuestions::answer_to(const Question& question, const Intervals& known,
+                                const ir::Grid& grid) const {
   if (question.kind == Kind::FewBlocks) return ir::block_count(grid) <= kFewBlocks ? kYes : kNo;
   const auto operand = [&](size_t i) { return known[question.op->operands[i].id]; };
   if (question.kind == Kind::Sign) {
@@ -192,15 +208,19 @@ void LaunchQuestions::answer(const ir::Signature& signature, ir::Arguments words
   const auto is_small = [&](Value parameter) {
     return std::ranges::any_of(signature.arrays, [&](const ir::ArrayParameter& array) {
       return !array.list && kernel_.body.arguments[array.pointer] == parameter &&
-             ir::ArrayLayout(array, words).range().size() / ir::byte_size(kernel_.type(parameter).scalar()) <= INT32_MAX;
+             ir::ArrayLayout(array, words).range().size() / ir::byte_size(kernel_.type(parameter).scalar()) <=
+                 INT32_MAX;
     });
   };
   for (const Question& question : questions_)
-    answers += question.kind != Kind::SmallArray ? answer_to(question, known, grid) : is_small(question.value) ? kYes : kNo;
+    answers += question.kind != Kind::SmallArray ? answer_to(question, known, grid)
+               : is_small(question.value)        ? kYes
+                                                 : kNo;
 }
 
 ir::Function LaunchQuestions::specialised(std::string_view answers) && {
-  if (answers.size() != questions_.size()) fail("the launch_facts of kernel '{}' are another kernel's", kernel_.name);
+  if (answers.size() != questions_.size())
+    fail("the launch_facts of kernel '{}' are another kernel's", kernel_.name);
   std::set<Value> single_trips;  // By their counters, since operations move.
   {
     const analysis::Dataflow dataflow(kernel_);
@@ -211,8 +231,10 @@ ir::Function LaunchQuestions::specialised(std::string_view answers) && {
       if (kind == Kind::SmallArray)
         assume_about(value, {{Attr::InSmallArray, 1}}, dataflow, editor, kernel_);
       else if (kind == Kind::Sign)
-        assume_about(value, {{Attr::Lower, answers[i] == kPositive}, {Attr::Upper, safe_limit(kernel_.type(value).scalar())}},
-                     dataflow, editor, kernel_);
+        assume_about(
+            value,
+            {{Attr::Lower, answers[i] == kPositive}, {Attr::Upper, safe_limit(kernel_.type(value).scalar())}},
+            dataflow, editor, kernel_);
       else if (kind == Kind::FewBlocks)
         kernel_.attrs.set(Attr::HasFewBlocks, 1);
       else if (kind != Kind::SingleTrip)

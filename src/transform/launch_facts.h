@@ -1,8 +1,9 @@
-// What a kernel's pointer arithmetic needs to be true of a launch, before it can become vector and view accesses.
+// What a kernel's pointer arithmetic needs to be true of a launch, before it can become vector and view
+// accesses.
 //
-// The types cannot say that `block * 128` is not negative, or that `rows % m` never wraps round: that depends on the
-// arguments and the grid. So the kernel is compiled for the answers to a few such questions, and each launch works them
-// out anew, by interval arithmetic on the host. Sizes seldom change an answer.
+// The types cannot say that `block * 128` is not negative, or that `rows % m` never wraps round: that depends
+// on the arguments and the grid. So the kernel is compiled for the answers to a few such questions, and each
+// launch works them out anew, by interval arithmetic on the host. Sizes seldom change an answer.
 #pragma once
 
 #include <string>
@@ -21,7 +22,8 @@ class LaunchQuestions {
   LaunchQuestions& operator=(const LaunchQuestions&) = delete;
 
   /// Appends a letter for each question. The letters are the kernel's `launch_facts` attribute.
-  void answer(const ir::Signature& signature, ir::Arguments words, const ir::Grid& grid, std::string& answers) const;
+  void answer(const ir::Signature& signature, ir::Arguments words, const ir::Grid& grid,
+              std::string& answers) const;
   /// The kernel, for launches that give these answers.
   ir::Function specialised(std::string_view answers) &&;
 
@@ -48,7 +50,8 @@ class LaunchQuestions {
   using Intervals = std::vector<analysis::Interval>;
 
   void ask();
-  analysis::Interval evaluate(const Step& step, const Intervals& known, ir::Arguments words, const ir::Grid& grid) const;
+  analysis::Interval evaluate(const Step& step, const Intervals& known, ir::Arguments words,
+                              const ir::Grid& grid) const;
   char answer_to(const Question& question, const Intervals& known, const ir::Grid& grid) const;
 
   ir::Function kernel_;

@@ -28,7 +28,8 @@ void rewrite_inductions(ir::Function& function);
 /// Rolls long runs of repeated statements, such as an unrolled static loop leaves, into `for` loops.
 void reroll_loops(ir::Function& function);
 
-/// Masks the loads whose positions are wrapped or clamped at an edge, if what they give past it is never stored.
+/// Masks the loads whose positions are wrapped or clamped at an edge, if what they give past it is never
+/// stored.
 void mask_clamped_loads(ir::Function& function);
 
 /// Turns gathers and scatters into accesses to views, where their addresses are affine in the tile's axes and

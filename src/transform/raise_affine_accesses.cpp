@@ -6,8 +6,8 @@
 //   first + iota<64>, any bounds         + first * stride       how many pass them      0
 //
 // The first is preferred, because it gives back the view of a whole argument, which the host can describe.
-// If the offsets may wrap, the base is the tile's first pointer as the kernel computes it, and every axis has the second.
-// Unlike the views of a front end, these may be accessed wholly outside their extents.
+// If the offsets may wrap, the base is the tile's first pointer as the kernel computes it, and every axis has
+// the second. Unlike the views of a front end, these may be accessed wholly outside their extents.
 #include "analysis/affine_access.h"
 #include "support/support.h"
 #include "transform/front_end.h"
@@ -105,13 +105,15 @@ class Raiser {
     return firsts_[tile] = out_.make(op->code, operands, Type::tile(type(tile).element), std::move(attrs));
   }
 
-  /// The rows of `pointers` may be known to be aligned for a reason that the base and the strides do not show alone.
+  /// The rows of `pointers` may be known to be aligned for a reason that the base and the strides do not show
+  /// alone.
   void keep_alignment(Value pointers) {
     const analysis::TileFacts& facts = facts_[pointers];
     const ir::Shape& shape = type(pointers).shape;
     int64_t bytes = 0;
     for (size_t axis = 0; axis < shape.size(); ++axis)
-      if (shape[axis] > 1 && facts.axes[axis].contiguity == shape[axis]) bytes = facts.axes[axis].divisibility;
+      if (shape[axis] > 1 && facts.axes[axis].contiguity == shape[axis])
+        bytes = facts.axes[axis].divisibility;
     const auto is_at_first_tile = [&](const analysis::ViewAxis& axis) { return axis.index == zero_; };
     if (bytes <= facts.step || !std::ranges::all_of(axes_, is_at_first_tile)) return;
     const auto assume = [&](Value& value, int64_t divisor) {

@@ -224,3 +224,28 @@ def test_the_command_takes_kernels_and_saved_launches(no_compilers, command, ir_
     assert "no kernel named" in command("explain", launch, "--run", "cpu", "--kernel", "k", status=1).stderr
     assert "with its arguments" in command("explain", file, "--run", "cpu", status=1).stderr
     assert "is the input" in command("explain", file, "--target", "cpu", "-o", file, status=1).stderr
+
+
+@ct.kernel
+def squared_in_place(x, size: ct.Constant[int]):
+    v = ct.load(x, (ct.bid(0),), (size,))
+    ct.store(x, (ct.bid(0),), (((v * v + v) * v + v) * v + v) * v + v)
+
+
+@ct.kernel
+def sines(x, size: ct.Constant[int]):
+    ct.store(x, (ct.bid(0),), ct.sin(ct.load(x, (ct.bid(0),), (size,))))
+
+
+@pytest.mark.parametrize(
+    ("kernel", "dtype", "size", "cause"),
+    [
+        (squared_in_place, F16, 1024, "arithmetic in 16 or 8 bits"),
+        (squared_in_place, F32, 2, "the bounds of small tiles"),
+        (sines, np.float64, 1024, "calls of the C library"),
+        (squared_in_place, F32, 1024, None),
+    ],
+)
+def test_what_keeps_a_cpu_kernel_from_the_roofline(kernel, dtype, size, cause, no_compilers):
+    text = explain(kernel, (4096 // size,), zeros(4096, dtype), size, target="cpu")
+    assert re.findall("held back by (.*), because", text) == [cause] * bool(cause)

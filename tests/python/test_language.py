@@ -4,6 +4,7 @@ import cuda.tile as ct
 import numpy as np
 import pytest
 
+import anytile
 from views import F16, F32, assert_equal, small_integers
 
 
@@ -225,3 +226,21 @@ def test_nan_differs_from_itself_and_is_no_maximum(launch):
     launch((1,), kernel, x, differs, largest)
     assert (differs == np.isnan(x)).all()
     assert_equal(largest, [-1, np.nan])
+
+
+@ct.kernel
+def running_totals(x, y, count: ct.Constant[int]):
+    total = ct.zeros((16,), ct.float32)
+    for i in ct.static_iter(range(count)):
+        total += ct.load(x, (2 * i + 1,), (16,)) * (i - 3)
+        ct.store(y, (count - 1 - i,), total)
+    ct.store(y, (count,), total)
+
+
+def test_a_long_static_loop_is_rolled_up_again(backend):
+    x, y = np.arange(3200, dtype=np.float32) % 7, np.zeros(101 * 16, np.float32)
+    anytile.launch(None, (1,), running_totals, (x, y, 100), backend=backend)
+    totals = np.cumsum(x.reshape(200, 16)[1::2] * np.arange(-3, 97)[:, None], 0)
+    np.testing.assert_array_equal(y.reshape(101, 16), [*totals[::-1], totals[-1]])
+    text = anytile.explain(None, (1,), running_totals, (x, y, 100), target="opencl").text
+    assert 1 <= text.count("load f32[16]") < 10

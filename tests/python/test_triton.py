@@ -274,3 +274,13 @@ def test_the_command_reads_ttir(command, tmp_path, start):
 def test_damaged_ttir_is_refused_by_line(command, tmp_path):
     (tmp_path / "k.ttir").write_text(SEED.read_text()[:900])
     assert re.search(r"k\.ttir: line \d+", command("inspect", tmp_path / "k.ttir", status=1).stderr)
+
+
+def test_a_launch_can_be_handed_back_to_triton(torch):
+    if not torch.cuda.is_available():
+        pytest.skip("needs an NVIDIA GPU")
+    x, out = torch.arange(300.0, device="cuda"), torch.zeros(101, device="cuda")
+    args = x, out, 3, 100, 0.5, 64
+    assert not anytile.check(None, (2,), kernels.scale, args, backend="triton").findings
+    anytile.launch(None, (2,), kernels.scale, args, backend="triton")
+    assert out.tolist() == [*(x[::3] / 2).tolist(), 0]

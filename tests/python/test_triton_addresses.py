@@ -72,5 +72,7 @@ def test_a_promise_of_alignment_gives_vectors_and_is_checked():
     x, out = np.arange(2048, dtype=F32), np.zeros(1024, F32)
     launch = (None, (1,), kernels.copy_from_start)
     assert "narrow" not in str(anytile.explain(*launch, (x, np.array([64], I32), out), target="sm_90a"))
-    assert anytile.check(*launch, (x, np.array([16], I32), out))  # No more than a vector's worth is relied on.
+    assert anytile.check(
+        *launch, (x, np.array([16], I32), out)
+    )  # No more than a vector's worth is relied on.
     assert [each.kind for each in anytile.check(*launch, (x, np.array([3], I32), out)).findings] == ["assume"]

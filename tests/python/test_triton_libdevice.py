@@ -9,9 +9,10 @@ import anytile
 
 pytest.importorskip("triton")
 torch = pytest.importorskip("torch")
-import kernels_in_triton as kernels
 import triton.language as tl
 from triton.language.extra.cuda import libdevice
+
+import kernels_in_triton as kernels
 
 EDGES = [0.0, -0.0, 1.0, -1.0, 2.0, math.inf, -math.inf, math.nan]
 

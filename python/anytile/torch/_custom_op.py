@@ -70,7 +70,31 @@ def custom_op(
     operator = define_operator(name, inputs, run, results=len(outputs), fake=allocate, mutated=mutated)
     if gradient:
         operator.register_autograd(gradient.compute, setup_context=gradient.save)
+        _parts[operator] = kernel, [(allocator, list(inputs)) for allocator in allocators.values()], gradient
     return operator
+
+
+_parts: dict[Any, tuple[Any, Any, "_Gradient"]] = {}
+
+
+def without_dispatcher(operator: Any) -> Callable[..., Any]:
+    """The operator as an autograd function, which costs a third as much to call. Nothing watches what it writes.
+
+    Its kernel must be a plain function that takes the inputs and then the outputs.
+    """
+    kernel, allocators, gradient = _parts[operator]
+    makers = [allocator.by_position(names) for allocator, names in allocators]
+
+    def forward(ctx: Any, *inputs: Any) -> Any:
+        made = [make(inputs) for make in makers]
+        kernel(*inputs, *made)
+        output = made[0] if len(made) == 1 else tuple(made)
+        gradient.save(ctx, inputs, output)
+        return output
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(gradient.compute)}
+    function: Any = type(f"anytile{kernel.__name__}", (torch.autograd.Function,), methods)
+    return typing.cast(Callable[..., Any], function.apply)
 
 
 def define_operator(
@@ -130,6 +154,11 @@ class ByName:
     def __call__(self, values: Values) -> Any:
         return self._function(*[values[name] for name in self.names])
 
+    def by_position(self, names: list[str]) -> Callable[[Sequence[Any]], Any]:
+        """The same, for values in the order of `names`."""
+        function, places = self._function, [names.index(name) for name in self.names]
+        return lambda values: function(*map(values.__getitem__, places))
+
 
 class _Launch:
     def __init__(self, name: str, kernel: Any, grid: Any, constants: Mapping[str, Any]) -> None:
@@ -176,6 +205,14 @@ class _Launch:
         _core.run_as_operator(self.name, kept, writable, launch)
 
 
+class _Kind(typing.NamedTuple):
+    """What it takes to make the gradient of a tensor that is not saved."""
+
+    shape: torch.Size
+    dtype: torch.dtype
+    device: torch.device
+
+
 class _Gradient:
     """The backward pass is an operator too, so that the compiler can trace it. It writes to its arguments."""
 
@@ -193,27 +230,36 @@ class _Gradient:
             launch.name, parameters, lambda values: launch(values, {}, written), mutated=written
         )
         self._saved = [key for key in self._tensors if key in launch.needs]
+        # Places among the inputs and outputs, since `save` is on the path of every call.
+        self._keys = [*inputs, *outputs]
+        self._saved_places = [self._keys.index(key) for key in self._saved]
+        self._other_places = [place for place, key in enumerate(self._keys) if key not in self._saved]
+        self._constant_places = [self._keys.index(key) for key in outputs if not self._has_gradient(key)]
 
     def save(self, ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
-        values = dict(zip((*self._inputs, *self._outputs), (*inputs, *_as_tuple(output)), strict=True))
-        ctx.save_for_backward(*(values[key] for key in self._saved))
-        ctx.numbers = {key: value for key, value in values.items() if key not in self._tensors}
-        tensors = {key: values[key] for key in self._tensors if values[key] is not None}
-        ctx.kinds = {key: (x.shape, x.dtype, x.device) for key, x in tensors.items()}
-        ctx.mark_non_differentiable(*(values[key] for key in self._outputs if not self._has_gradient(key)))
+        values = (*inputs, *output) if isinstance(output, tuple) else (*inputs, output)
+        ctx.save_for_backward(*map(values.__getitem__, self._saved_places))
+        ctx.others = [
+            _Kind(x.shape, x.dtype, x.device) if isinstance(x, torch.Tensor) else x
+            for x in map(values.__getitem__, self._other_places)
+        ]
+        if self._constant_places:
+            ctx.mark_non_differentiable(*map(values.__getitem__, self._constant_places))
         # Or autograd would fill gradients for those too.
         ctx.set_materialize_grads(False)
 
     def compute(self, ctx: Any, *grads: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
         if torch.is_grad_enabled():
             raise Error(f"{self._launch.name} has no backward pass itself, so create_graph cannot be used")
-        values = ctx.numbers | dict(zip(self._saved, ctx.saved_tensors, strict=True))
+        values = dict(zip(map(self._keys.__getitem__, self._other_places), ctx.others, strict=True))
+        values |= zip(self._saved, ctx.saved_tensors, strict=True)
 
         def allocate(key: str) -> torch.Tensor:
-            shape, dtype, device = ctx.kinds[key]
-            saved = values.get(key)
+            x = values[key]
             return (
-                torch.empty(shape, dtype=dtype, device=device) if saved is None else torch.empty_like(saved)
+                torch.empty(x.shape, dtype=x.dtype, device=x.device)
+                if isinstance(x, _Kind)
+                else torch.empty_like(x)
             )
 
         for key, grad in zip(self._outputs, grads, strict=True):

@@ -5,6 +5,7 @@
 
 import functools
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any
 
 import torch
@@ -14,7 +15,7 @@ from anytile import _core
 from anytile._core import Error
 from anytile._torch_internals import has_tangent
 from anytile.torch import _differentiable, _results
-from anytile.torch._custom_op import ByName, Values, define_operator
+from anytile.torch._custom_op import ByName, Values, define_operator, without_dispatcher
 
 _WRITTEN = ("out", "transposed", "chosen_scale", "seen")
 _HALF_RANGE = 2**63
@@ -191,6 +192,27 @@ def call(name: str, args: tuple[Any, ...]) -> Any:
         return operation.functional(*[encoded[key] for key in operation.inputs])
     operation.in_place(*[encoded[key] for key in operation.parameters])
     return values["out"]
+
+
+@functools.cache
+def _shortcut(name: str, types: tuple[type, ...]) -> Callable[[tuple[Any, ...]], Any] | None:
+    """For a differentiable call with arguments of these types, if they are plain, and give no `out`."""
+    if name not in _DIFFERENTIABLE:
+        return None
+    operation, (operator, inputs) = _OPERATIONS[name], _DIFFERENTIABLE[name]
+    for key, kind in zip(operation.kinds, types, strict=True):
+        plain = (Tensor, torch.nn.Parameter) if key in operation.arrays else (bool, int, float, str)
+        is_optional = operation.kinds[key].endswith("?") or key not in inputs
+        if not ((kind in plain and key in inputs) or (kind is type(None) and is_optional)):
+            return None
+    apply, pick = without_dispatcher(operator), itemgetter(*map(list(operation.kinds).index, inputs))
+    return (lambda args: apply(*pick(args))[0]) if name == "attention" else lambda args: apply(*pick(args))
+
+
+def call_with_gradient(name: str, args: tuple[Any, ...]) -> Any:
+    """As `call`, where only autograd is watching."""
+    shortcut = _shortcut(name, tuple(map(type, args)))
+    return shortcut(args) if shortcut else call(name, args)
 
 
 def _require_no_derivative(name: str, key: str, option: object) -> None:

@@ -70,7 +70,10 @@ class Atomic {
   }
 
   /// An instruction that acquires needs no fence after it, which would wait for all of the thread's accesses.
-  bool orders_itself() const { return op_.family() == ir::Family::Write && op_.code != Opcode::StorePtr && scalar_ != Scalar::BF16 && cuda_instruction(); }
+  bool orders_itself() const {
+    return op_.family() == ir::Family::Write && op_.code != Opcode::StorePtr && scalar_ != Scalar::BF16 &&
+           cuda_instruction();
+  }
 
   std::optional<std::string> cuda_instruction() const {
     const bool swaps = op_.code == Opcode::AtomicCas;
@@ -81,9 +84,9 @@ class Atomic {
     if (width < 32 && !adds_halves) return std::nullopt;
     constexpr std::array<std::string_view, 10> kInstructions{"and.b", "or.b",  "xor.b", "add.u", "add.f",
                                                              "max.s", "min.s", "max.u", "min.u", "exch.b"};
-    const std::string instruction = adds_halves
-                                        ? format("add.noftz.{}", ir::name_of(scalar_))
-                                        : format("{}{}", swaps ? "cas.b" : kInstructions[static_cast<size_t>(mode_)], width);
+    const std::string instruction =
+        adds_halves ? format("add.noftz.{}", ir::name_of(scalar_))
+                    : format("{}{}", swaps ? "cas.b" : kInstructions[static_cast<size_t>(mode_)], width);
     const char constraint = type_ == "f32"   ? 'f'
                             : type_ == "f64" ? 'd'
                             : width == 16    ? 'h'
@@ -91,7 +94,8 @@ class Atomic {
                                              : 'l';
     return format(
         R"(asm volatile("atom.{3}.{0}.{1} %0, [%1], %2{4};" : "={2}"(old) : "l"(place), "{2}"(first), "{2}"(second) : "memory");)",
-        is_system_wide_ ? "sys" : "gpu", instruction, constraint, kOrders[op_.attrs.get(Attr::Semantics)], swaps ? ", %3" : "");
+        is_system_wide_ ? "sys" : "gpu", instruction, constraint, kOrders[op_.attrs.get(Attr::Semantics)],
+        swaps ? ", %3" : "");
   }
 
   std::optional<std::string> hip_instruction() const {
@@ -152,8 +156,9 @@ std::string fence(Dialect dialect, ir::MemoryScope scope) {
   if (dialect == Dialect::C) return "__atomic_thread_fence(__ATOMIC_SEQ_CST);";
   if (dialect == Dialect::Hip)
     return format("__builtin_amdgcn_fence(__ATOMIC_SEQ_CST, \"{}\");", is_system_wide ? "" : "agent");
-  return dialect == Dialect::OpenCl ? format("{}();", kDeviceFence)
-                                    : format(R"(asm volatile("fence.acq_rel.{};" ::: "memory");)", is_system_wide ? "sys" : "gpu");
+  return dialect == Dialect::OpenCl
+             ? format("{}();", kDeviceFence)
+             : format(R"(asm volatile("fence.acq_rel.{};" ::: "memory");)", is_system_wide ? "sys" : "gpu");
 }
 
 Helper atomic_helper(Dialect dialect, const ir::Op& op, Scalar scalar) {

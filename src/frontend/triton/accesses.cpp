@@ -118,18 +118,20 @@ class DescribedBlock {
     add_access(step_, Opcode::AtomicRmw, {pointers, tile, mask}, attrs);
   }
 
-  /// Positive floats are in the order of their bits as signed integers, and negative ones in the reverse of that as unsigned.
-  /// A NaN is passed over.
+  /// Positive floats are in the order of their bits as signed integers, and negative ones in the reverse of
+  /// that as unsigned. A NaN is passed over.
   void reduce_by_bits(Value tile, bool is_maximum) const {
     transform::Rewriter& out = step_.out;
     const ir::Type type = out.type(tile);
     const Scalar integer = transform::integer_like(type.scalar());
     const Value bits = out.convert(Opcode::Bitcast, tile, integer),
-                pointers = out.make(Opcode::PtrToPtr, {pointers_}, ir::Type::tile(ir::Element{integer, true}, type.shape));
+                pointers = out.make(Opcode::PtrToPtr, {pointers_},
+                                    ir::Type::tile(ir::Element{integer, true}, type.shape));
     const auto infinity = static_cast<int64_t>(ir::encode_float(type.scalar(), INFINITY));
     const auto has_sign = [&](int64_t sign) {
       const Value size = out.binary(Opcode::XorI, bits, out.constant(integer, sign));
-      return out.binary(Opcode::AndI, mask_, out.compare(ir::Predicate::LessEqual, size, out.constant(integer, infinity)));
+      return out.binary(Opcode::AndI, mask_,
+                        out.compare(ir::Predicate::LessEqual, size, out.constant(integer, infinity)));
     };
     update(is_maximum ? AtomicMode::Max : AtomicMode::Min, pointers, bits, has_sign(0));
     update(is_maximum ? AtomicMode::UnsignedMin : AtomicMode::UnsignedMax, pointers, bits,
@@ -171,8 +173,7 @@ void add_print(const Step& step) {
 
 }  // namespace
 
-Values describe(transform::Rewriter& out, Value base, std::span<const Value> numbers,
-                           bool pads_with_nan) {
+Values describe(transform::Rewriter& out, Value base, std::span<const Value> numbers, bool pads_with_nan) {
   const auto assume = [&](Value value, Attr fact, int64_t number) {
     return out.make(Opcode::Assume, {value}, out.type(value), {{fact, number}});
   };

@@ -81,7 +81,6 @@ class Packing {
                       1, 2);
   }
 
-
   Rewriter& out_;
   const ir::Type tile_;
   const Scalar narrow_;

@@ -21,15 +21,19 @@ Value with_hint(transform::Rewriter& out, Value value, const Attributes& attribu
   if (found == attributes.end() || type.element.is_float()) return value;
   const Attribute& given = found->second;
   const auto divisor = [&](size_t axis) {
-    const std::string& text = given.items.empty() ? given.text : given.items[std::min(axis, given.items.size() - 1)];
+    const std::string& text =
+        given.items.empty() ? given.text : given.items[std::min(axis, given.items.size() - 1)];
     return std::min(analysis::divisibility_of(integer_in(text)), kWidestVector);
   };
   // Triton takes loaded integers to be runs of one, unless it is told otherwise.
-  const bool is_about_all = type.size() == 1 || (type.rank() == 1 && out.last().code == Opcode::LoadPtr && !attributes.contains("tt.contiguity"));
+  const bool is_about_all = type.size() == 1 || (type.rank() == 1 && out.last().code == Opcode::LoadPtr &&
+                                                 !attributes.contains("tt.contiguity"));
   if (is_about_all) return out.make(Opcode::Assume, {value}, type, {{Attr::DivisibleBy, divisor(0)}});
   // With runs of no length, these say nothing yet.
   for (size_t axis = 0; axis < type.rank(); ++axis)
-    value = out.make(Opcode::Assume, {value}, type, {{Attr::DivisibleBy, divisor(axis)}, {Attr::Every, 0}, {Attr::Along, static_cast<int64_t>(axis)}});
+    value = out.make(
+        Opcode::Assume, {value}, type,
+        {{Attr::DivisibleBy, divisor(axis)}, {Attr::Every, 0}, {Attr::Along, static_cast<int64_t>(axis)}});
   return value;
 }
 

@@ -1,4 +1,5 @@
-// The functions of NVIDIA's libdevice, in terms of the tile IR's. Most of those that it lacks are worked out in f64.
+// The functions of NVIDIA's libdevice, in terms of the tile IR's. Most of those that it lacks are worked out
+// in f64.
 #include <cmath>
 #include <numbers>
 
@@ -40,28 +41,34 @@ Term exp_less_one(Term x) {
       .choose(step, step.is(Predicate::Equal, 0).choose(x, step * (x / logarithm(power))));
 }
 
-/// In f32, where it is common enough to be worth a polynomial of its own, which is fitted to asin(s) / s for s up to 1/2.
+/// In f32, where it is common enough to be worth a polynomial of its own, which is fitted to asin(s) / s for
+/// s up to 1/2.
 Term arcsine(Term x) {
   constexpr std::array kTerms{0.166667169, 0.0749649863, 0.0453378343, 0.0247718736, 0.0412386515};
   const Term size = magnitude(x), is_large = size.is(Predicate::Greater, 0.5);
   const Term square = is_large.choose(size.apply(Opcode::Fma, {x.like(-0.5), x.like(0.5)}), x * x),
              small = is_large.choose(root(square), size),
              angle = (small * square).apply(Opcode::Fma, {polynomial(square, kTerms), small});
-  return with_sign_of(is_large.choose(angle.apply(Opcode::Fma, {x.like(-2), x.like(std::numbers::pi / 2)}), angle), x);
+  return with_sign_of(
+      is_large.choose(angle.apply(Opcode::Fma, {x.like(-2), x.like(std::numbers::pi / 2)}), angle), x);
 }
 
 /// The next float after x, on the way to y.
 Term next_after(Term x, Term y) {
   const Term grows = x.is(Predicate::Less, y).apply(Opcode::XorI, {is_negative(x)});
   const auto as_float = [&](Term bits) { return bits.as(Opcode::Bitcast, x.type().scalar()); };
-  const Term next = x.is(Predicate::Equal, 0).choose(with_sign_of(as_float(x.bits().like(1)), y), as_float(grows.choose(x.bits() + 1, x.bits() - 1)));
+  const Term next = x.is(Predicate::Equal, 0)
+                        .choose(with_sign_of(as_float(x.bits().like(1)), y),
+                                as_float(grows.choose(x.bits() + 1, x.bits() - 1)));
   return x.is(Predicate::NotEqual, y).choose(next, x.is(Predicate::Equal, y).choose(y, x + y));
 }
 
 /// x less the nearest multiple of y, and of two the even one.
 Term nearest_remainder(Term x, Term y) {
   const Term step = magnitude(y), left = magnitude(x).apply(Opcode::RemF, {step * 2}), once = left - step;
-  const Term rest = (left * 2).is(Predicate::Greater, step).choose((once * 2).is(Predicate::GreaterEqual, step).choose(once - step, once), left);
+  const Term rest = (left * 2)
+                        .is(Predicate::Greater, step)
+                        .choose((once * 2).is(Predicate::GreaterEqual, step).choose(once - step, once), left);
   return rest * with_sign_of(x.like(1), x);
 }
 
@@ -70,7 +77,8 @@ Term binary_exponent(Term x) {
   const Term size = magnitude(x), is_tiny = size.is(Predicate::Less, 1);
   const Term field = is_tiny.choose(size * 0x1p64, size).bits().apply(Opcode::ShrI, {size.bits().like(52)});
   const Term exponent = field.as(Opcode::IToF, Scalar::F64) - is_tiny.choose(x.like(1023 + 64), x.like(1023));
-  return size.is(Predicate::Equal, 0).choose(x.like(-INFINITY), size.is(Predicate::Less, INFINITY).choose(exponent, size));
+  return size.is(Predicate::Equal, 0)
+      .choose(x.like(-INFINITY), size.is(Predicate::Less, INFINITY).choose(exponent, size));
 }
 
 Term cube_root(Term x) {
@@ -152,7 +160,6 @@ Term signed_high_product(Term a, Term b) {
          b.is(Predicate::Less, 0).choose(a, a.like(0));
 }
 
-
 /// By name, without the suffix for f32.
 const std::map<std::string_view, Opcode> kSameFunctions{
     {"abs", Opcode::AbsI},       {"llabs", Opcode::AbsI},    {"atan2", Opcode::Atan2},
@@ -198,7 +205,12 @@ const std::map<std::string_view, Formula> kFunctionsInOwnType{
 
 const std::map<std::string_view, Formula> kFunctionsInF64{
     {"logb", [](Term x, Term) { return binary_exponent(x); }},
-    {"ilogb", [](Term x, Term) { return binary_exponent(x).apply(Opcode::MaxF, {x.like(INT32_MIN)}).apply(Opcode::MinF, {x.like(INT32_MAX)}); }},
+    {"ilogb",
+     [](Term x, Term) {
+       return binary_exponent(x)
+           .apply(Opcode::MaxF, {x.like(INT32_MIN)})
+           .apply(Opcode::MinF, {x.like(INT32_MAX)});
+     }},
     {"log10", [](Term x, Term) { return decimal_logarithm(x); }},
     {"exp10", [](Term x, Term) { return x.like(10).apply(Opcode::Pow, {x}); }},
     {"asin", [](Term x, Term) { return x.apply(Opcode::Atan2, {root((x + 1) * (x.like(1) - x))}); }},
@@ -285,7 +297,9 @@ std::optional<Term> call_of(const Step& step, std::string_view name) {
 Value translate_libdevice(const Step& step, std::string_view symbol) {
   std::string_view name = symbol;
   if (symbol == "__nv_fast_expf" || symbol == "__nv_fast_fdividef")
-    return of_operands(step, symbol.ends_with("expf") ? Opcode::Exp : Opcode::DivF, with(Attr::Rounding, Rounding::Approx)).value;
+    return of_operands(step, symbol.ends_with("expf") ? Opcode::Exp : Opcode::DivF,
+                       with(Attr::Rounding, Rounding::Approx))
+        .value;
   // The other fast forms get the accurate ones.
   for (const std::string_view prefix : {"__nv_", "fast_"})
     name.remove_prefix(name.starts_with(prefix) ? prefix.size() : 0);

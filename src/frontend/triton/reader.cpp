@@ -85,7 +85,7 @@ class KernelReader {
         fail("the tensor descriptor {} lacks its extents and strides", name);
       if (type.is_descriptor)
         parameters.push_back(describe(out, given[i], std::span(given).subspan(i + 1, 2 * rank),
-                                                 attributes.contains("anytile.pads_with_nan")));
+                                      attributes.contains("anytile.pads_with_nan")));
       else
         parameters.push_back({with_hint(out, given[i], attributes, "tt.divisibility")});
     }
@@ -248,7 +248,8 @@ class KernelReader {
       arguments.insert(arguments.begin(), {counter});
       for (size_t i = 0; i < arguments.size(); ++i)
         if (out.type(arguments[i][0]).rank() == 0)
-          arguments[i][0] = with_hint(out, arguments[i][0], step.op.attributes, fmt::format("tt.divisibility_arg{}", i));
+          arguments[i][0] =
+              with_hint(out, arguments[i][0], step.op.attributes, fmt::format("tt.divisibility_arg{}", i));
       bind(step.op.arguments, arguments);
       out.add(Opcode::Continue, joined(operands_of(read_body(block_of(step.op, 0), out))));
     });
@@ -296,18 +297,21 @@ class KernelReader {
   }
 
   std::vector<Values> read_map(const Step& step) {
-    if (step.op.regions.size() != 1 || step.op.regions[0].empty() || step.op.types.size() < step.op.results.size())
+    if (step.op.regions.size() != 1 || step.op.regions[0].empty() ||
+        step.op.types.size() < step.op.results.size())
       fail("lacks its function, or the types of its results");
     const Region& body = step.op.regions[0];
     std::vector<Type> scalars;
     for (const Type& result : std::span(step.op.types).last(step.op.results.size()))
-      scalars.insert(scalars.end(), std::clamp<size_t>(step.integer("pack"), 1, body[0].arguments.size() + 1), {ir::Type::tile(result.tile.element)});
+      scalars.insert(scalars.end(), std::clamp<size_t>(step.integer("pack"), 1, body[0].arguments.size() + 1),
+                     {ir::Type::tile(result.tile.element)});
     return map_elementwise(step, nested([&](Rewriter& out) {
-      std::vector<Values> arguments;
-      for (const Argument& argument : body[0].arguments) arguments.push_back({out.add_argument(argument.type.tile)});
-      bind(body[0].arguments, arguments);
-      out.add(Opcode::Yield, joined(read_blocks(body, scalars, out, false)));
-    }));
+                             std::vector<Values> arguments;
+                             for (const Argument& argument : body[0].arguments)
+                               arguments.push_back({out.add_argument(argument.type.tile)});
+                             bind(body[0].arguments, arguments);
+                             out.add(Opcode::Yield, joined(read_blocks(body, scalars, out, false)));
+                           }));
   }
 
   std::vector<Values> read_call(const Step& step, const ir::Location& location) {

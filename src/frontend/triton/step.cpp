@@ -52,7 +52,8 @@ Value side_by_side(transform::Rewriter& out, std::span<const Value> columns) {
   const ir::Type column = out.type(columns[0]);
   if (columns.size() == 1) return out.reshape(columns[0], {column.size(), 1});
   const size_t half = columns.size() / 2;
-  return out.make(Opcode::Cat, {side_by_side(out, columns.first(half)), side_by_side(out, columns.last(half))},
+  return out.make(Opcode::Cat,
+                  {side_by_side(out, columns.first(half)), side_by_side(out, columns.last(half))},
                   ir::Type::tile(column.element, {column.size(), std::ssize(columns)}), {{Attr::Axis, 1}});
 }
 
@@ -60,8 +61,10 @@ Value column_of(transform::Rewriter& out, Value tile, int64_t columns, int64_t n
   const ir::Type type = out.type(tile);
   const int64_t rows = type.size() / columns;
   if (columns > 1)
-    tile = out.make(Opcode::Extract, {out.reshape(tile, {rows, columns}), out.constant(Scalar::I32, 0), out.constant(Scalar::I32, number)},
-                    ir::Type::tile(type.element, {rows, 1}));
+    tile = out.make(
+        Opcode::Extract,
+        {out.reshape(tile, {rows, columns}), out.constant(Scalar::I32, 0), out.constant(Scalar::I32, number)},
+        ir::Type::tile(type.element, {rows, 1}));
   return out.reshape(tile, {rows});
 }
 

@@ -25,8 +25,7 @@ struct Descriptor {
 };
 
 /// A descriptor of a pointer, and then its extents and strides, with all that Triton demands of them assumed.
-Values describe(transform::Rewriter& out, Value base, std::span<const Value> numbers,
-                           bool pads_with_nan);
+Values describe(transform::Rewriter& out, Value base, std::span<const Value> numbers, bool pads_with_nan);
 
 /// One operation, with its operands. What it asks for and the operation lacks is an error.
 struct Step {

@@ -83,7 +83,8 @@ inline Term sine_of_turns(Term x) {
 /// With the coefficients from the constant term up.
 inline Term polynomial(Term x, std::span<const double> coefficients) {
   Term sum = x.like(coefficients.back());
-  for (size_t i = coefficients.size() - 1; i-- > 0;) sum = sum.apply(Opcode::Fma, {x, x.like(coefficients[i])});
+  for (size_t i = coefficients.size() - 1; i-- > 0;)
+    sum = sum.apply(Opcode::Fma, {x, x.like(coefficients[i])});
   return sum;
 }
 

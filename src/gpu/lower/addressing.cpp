@@ -3,7 +3,6 @@
 namespace anytile::gpu {
 namespace {
 
-
 Addressing view_addressing(Context& context, const Op& access, const Layout& layout) {
   const analysis::View view = analysis::accessed_view(context.kernel.dataflow, access);
   const ir::Shape& shape = context.type(analysis::accessed_location(access)).shape;

@@ -12,7 +12,8 @@ struct Addressing {
   std::function<Val(Val, size_t axis)> room = {};
 };
 
-/// How many elements of the access's tile lie inside the view, as an i32. A negative index counts as a large one.
+/// How many elements of the access's tile lie inside the view, as an i32. A negative index counts as a large
+/// one.
 Val room_along(Context& context, const analysis::ViewAxis& axis);
 
 Addressing addressing_of(Context& context, const Op& access, const Layout& layout);

@@ -16,8 +16,9 @@ Elements padding_of(Context& context, const Op& op, Scalar scalar) {
   };
 }
 
-/// A number that two accesses share if, wherever they meet, the same thread does both. Zero if that is not known. It holds for
-/// rows of one length and layout that lie a multiple of that length from one pointer, as in an update in place.
+/// A number that two accesses share if, wherever they meet, the same thread does both. Zero if that is not
+/// known. It holds for rows of one length and layout that lie a multiple of that length from one pointer, as
+/// in an update in place.
 int64_t ownership_of(Context& context, const Op& op) {
   const KernelAnalysis& kernel = context.kernel;
   if (analysis::is_view_access(op) || op.is_atomic() || !op.attrs.has(Attr::Chain)) return 0;
@@ -25,13 +26,16 @@ int64_t ownership_of(Context& context, const Op& op) {
   Value base = op.operands[0];
   const int64_t length = kernel.type(base).size();
   const auto is_whole_row = [&](const analysis::AxisFacts& axis) { return axis.contiguity == length; };
-  if (layout.threads().ignored() != 0 || std::ranges::none_of(kernel.facts[base].axes, is_whole_row)) return 0;
+  if (layout.threads().ignored() != 0 || std::ranges::none_of(kernel.facts[base].axes, is_whole_row))
+    return 0;
   const auto is_whole_rows_away = [&](const analysis::TileFacts& offsets) {
     const auto row = std::ranges::find_if(offsets.axes, is_whole_row);
     return (row == offsets.axes.end() ? offsets.divisibility : row->divisibility) >= length;
   };
   for (const Op* step = nullptr; (step = kernel.dataflow.definition(base)); base = step->operands[0])
-    if (step->code == Opcode::Offset ? !is_whole_rows_away(kernel.facts[step->operands[1]]) : step->family() != ir::Family::Rearrange) break;
+    if (step->code == Opcode::Offset ? !is_whole_rows_away(kernel.facts[step->operands[1]])
+                                     : step->family() != ir::Family::Rearrange)
+      break;
   if (kernel.dataflow.loop_depth(kernel.dataflow.block_of(base)) > 0) return 0;
   return context.ownerships.try_emplace({base, layout}, context.ownerships.size() + 1).first->second;
 }

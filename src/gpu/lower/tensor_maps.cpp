@@ -1,9 +1,12 @@
-// A map has the axes of its view, and the host makes it if it knows them all. Otherwise one *displaced* map of the host's
-// serves every view of an array that has the same strides:
+// A map has the axes of its view, and the host makes it if it knows them all. Otherwise one *displaced* map
+// of the host's serves every view of an array that has the same strides:
 //
-// - Two added axes move the start by any multiple of 16 bytes: one in steps of 16, and one in steps of 2^34. Addresses wrap
-//   at 2^64, so that leads backwards too. They also stand in for the axes along which the tile has one element.
-// - An axis whose extent only the device knows is a window of the tile's length. To have n elements inside, the tile starts n
+// - Two added axes move the start by any multiple of 16 bytes: one in steps of 16, and one in steps of 2^34.
+// Addresses wrap
+//   at 2^64, so that leads backwards too. They also stand in for the axes along which the tile has one
+//   element.
+// - An axis whose extent only the device knows is a window of the tile's length. To have n elements inside,
+// the tile starts n
 //   before the window's end, and the start moves to make up for that.
 //
 // Where the strides too are known only on the device, the producer makes a map there.
@@ -39,8 +42,9 @@ bool is_window(const Context& context, const analysis::ViewAxis& axis) {
 }
 
 Val start_of(const Context& context, const Op& map) {
-  return context.scalars[map.attrs.has(Attr::Displaced) ? context.kernel.function.body.arguments[map.attrs.get(Attr::Displaced)]
-                                                        : view_of(context, map).base];
+  return context.scalars[map.attrs.has(Attr::Displaced)
+                             ? context.kernel.function.body.arguments[map.attrs.get(Attr::Displaced)]
+                             : view_of(context, map).base];
 }
 
 Val host_map(Context& context, const Op& map) {
@@ -64,15 +68,16 @@ Val host_map(Context& context, const Op& map) {
                                : context.out.constant(Scalar::I64, constant));
     }
   Val made;
-  context.out.at_entry(
-      [&] { made = context.out.pure(Opcode::HostMap, operands, {ir::Type::Kind::TensorMap}, description_of(map)); });
+  context.out.at_entry([&] {
+    made = context.out.pure(Opcode::HostMap, operands, {ir::Type::Kind::TensorMap}, description_of(map));
+  });
   return made;
 }
 
 /// Along an axis that the map has as the view does.
 Val coordinate_along(Context& context, const analysis::ViewAxis& axis) {
-  // A wild index must stay outside the array, not wrap back into it. So must any index where the extent is not positive,
-  // since the map then has 1.
+  // A wild index must stay outside the array, not wrap back into it. So must any index where the extent is
+  // not positive, since the map then has 1.
   const int64_t last = INT32_MAX / axis.tile;
   const Val is_empty = less(context.dimension(axis.extent, Scalar::I32), 1, true);
   return select(is_empty, context.out.i32(last), minimum(context.scalars[axis.index], last)) * axis.tile;
@@ -87,14 +92,18 @@ std::vector<Val> displaced_corner(Context& context, const Op& map, std::span<con
       corner.push_back(coordinate_along(context, axis));
       continue;
     }
-    const Val room = room_along(context, axis), skipped = axis.tile == 1 ? out.i32(0) : out.i32(axis.tile) - room;
+    const Val room = room_along(context, axis),
+              skipped = axis.tile == 1 ? out.i32(0) : out.i32(axis.tile) - room;
     if (axis.tile == 1) is_inside = is_inside & equal(room, 1);
     if (corner.size() < kKeptAxes) corner.push_back(skipped);
-    const Val position = context.dimension({axis.index}, Scalar::I64) * axis.tile - resize(skipped, Scalar::I64);
+    const Val position =
+        context.dimension({axis.index}, Scalar::I64) * axis.tile - resize(skipped, Scalar::I64);
     start = advance(start, position * context.dimension(axis.stride, Scalar::I64));
   }
-  const Val bytes = convert(Opcode::PtrToInt, start, Scalar::I64) - convert(Opcode::PtrToInt, start_of(context, map), Scalar::I64);
-  corner.push_back(select(is_inside, resize(bytes >> kFineStepBits, Scalar::I32) & low_bits(kStepBits), INT32_MAX));
+  const Val bytes = convert(Opcode::PtrToInt, start, Scalar::I64) -
+                    convert(Opcode::PtrToInt, start_of(context, map), Scalar::I64);
+  corner.push_back(
+      select(is_inside, resize(bytes >> kFineStepBits, Scalar::I32) & low_bits(kStepBits), INT32_MAX));
   corner.push_back(resize(bytes >> kCoarseStepBits, Scalar::I32));
   return corner;
 }

@@ -82,7 +82,8 @@ class BarrierInserter {
   /// Whether two threads may reach the same place by these.
   bool overlap(const Touch& first, const Touch& second) const {
     if (!first.buffer || !second.buffer)
-      return first.buffer == second.buffer && first.chain == second.chain && (first.ownership == 0 || first.ownership != second.ownership);
+      return first.buffer == second.buffer && first.chain == second.chain &&
+             (first.ownership == 0 || first.ownership != second.ownership);
     const Place &a = places_.at(first.buffer), &b = places_.at(second.buffer);
     return a.is_in_workspace == b.is_in_workspace && a.start < b.end && b.start < a.end;
   }
@@ -94,7 +95,8 @@ class BarrierInserter {
     const auto add = [&](const Touch& touch, bool must_wait) {
       if (touch.buffer && !places_.contains(touch.buffer)) return;
       touched.insert(touch);
-      for (const Touch& earlier : pending) races |= must_wait && (touch.is_write || earlier.is_write) && overlap(touch, earlier);
+      for (const Touch& earlier : pending)
+        races |= must_wait && (touch.is_write || earlier.is_write) && overlap(touch, earlier);
     };
     const auto look_at = [&](const Op& op) {
       // A pipeline orders its copies with its readers, so its buffer's declaration stands for them all.
@@ -102,7 +104,10 @@ class BarrierInserter {
       if (op.code != Opcode::CpAsync)
         for_each_buffer(program_, op, [&](Value buffer) { add({buffer, op.code == Opcode::Store}, true); });
       if (op.attrs.has(Attr::Chain))
-        add({{}, op.code != Opcode::Load && op.code != Opcode::CpAsync, op.attrs.get(Attr::Chain), op.attrs.get(Attr::Ownership)},
+        add({{},
+             op.code != Opcode::Load && op.code != Opcode::CpAsync,
+             op.attrs.get(Attr::Chain),
+             op.attrs.get(Attr::Ownership)},
             op.attrs.flag(Attr::Follows));
     };
     look_at(top);

@@ -119,10 +119,15 @@ bool share_out_over_cluster(ir::Function& kernel, PassContext& context, const Ti
   int64_t threads = threads_without_tensor_cores(sizes);
   if (threads > kPreferredMaxCluster * kThreadsOfACta && !has_scan) threads /= 2;
   // A loop would wait for the other CTAs in each iteration, so it stays in one if that has the threads.
-  const bool stays_whole = threads < kThreadsWorthSplitting || (sizes.has_loop && threads_without_tensor_cores(sizes) == kThreadsWorthSplitting);
-  const int64_t ctas = pinned_or(context.choices.cluster, stays_whole ? 1 : std::min<int64_t>(threads / kThreadsOfACta, codegen::kMaxCluster));
+  const bool stays_whole = threads < kThreadsWorthSplitting ||
+                           (sizes.has_loop && threads_without_tensor_cores(sizes) == kThreadsWorthSplitting);
+  const int64_t ctas =
+      pinned_or(context.choices.cluster,
+                stays_whole ? 1 : std::min<int64_t>(threads / kThreadsOfACta, codegen::kMaxCluster));
   // Registers would not hold two such CTAs, so the one may as well have the whole multiprocessor's warps.
-  if (2 * threads == kThreadsWorthSplitting && !sizes.has_loop && sizes.loaded_bytes > kMostLoadedInHalfTheRegisters) threads *= 2;
+  if (2 * threads == kThreadsWorthSplitting && !sizes.has_loop &&
+      sizes.loaded_bytes > kMostLoadedInHalfTheRegisters)
+    threads *= 2;
   set_threads(kernel, context, threads, ctas);
   if (ctas == 1) return true;
   if (!suits_a_cluster(kernel, context.target)) {

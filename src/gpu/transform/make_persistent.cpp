@@ -47,9 +47,9 @@ TileScheduler choose_scheduler(const ir::Function& kernel, PassContext& context)
     } else if (destination_of(op) && loop_around(dataflow, op)) {
       looped_bytes[dependence_of(axes, op.operands) & (kAlongX | kAlongY)] +=
           bytes_of(producer.type(destination_of(op)));
-      may_share |= op.code == Opcode::TmaLoad && bytes_of(producer.type(destination_of(op))) >= kWorthMulticasting && std::ranges::none_of(op.list(), [&](Value index) {
-                     return dataflow.grid_axis(index) == 0;
-                   });
+      may_share |=
+          op.code == Opcode::TmaLoad && bytes_of(producer.type(destination_of(op))) >= kWorthMulticasting &&
+          std::ranges::none_of(op.list(), [&](Value index) { return dataflow.grid_axis(index) == 0; });
     }
   });
   const bool is_free = !analysis::may_wait_for_other_blocks(kernel);

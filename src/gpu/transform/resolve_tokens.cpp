@@ -12,7 +12,8 @@ class TokenChains {
   explicit TokenChains(const ir::Function& kernel) : dataflow_(kernel), leaders_(kernel) {
     for (const analysis::Flow& flow : analysis::control_flows(kernel)) join(flow.from, flow.to);
     ir::walk(kernel.body, [&](const Op& op) {
-      for (const Value operand : op.regions.empty() && !op.results.empty() ? op.operands : std::vector<Value>())
+      for (const Value operand :
+           op.regions.empty() && !op.results.empty() ? op.operands : std::vector<Value>())
         join(operand, op.results.back());
     });
   }
@@ -27,7 +28,8 @@ class TokenChains {
   void join(Value from, Value to) {
     if (!from || !dataflow_.function().type(from).is_token()) return;
     const Op* source = dataflow_.definition(from);
-    if (!(source && source->code == Opcode::MakeToken) && leader_of(from) != leader_of(to)) leaders_[leader_of(to)] = leader_of(from);
+    if (!(source && source->code == Opcode::MakeToken) && leader_of(from) != leader_of(to))
+      leaders_[leader_of(to)] = leader_of(from);
   }
 
   const analysis::Dataflow dataflow_;
@@ -44,7 +46,8 @@ void resolve_tokens(ir::Function& kernel, PassContext& /*context*/) {
     set_flag(op.attrs, Attr::ReadOnly, is_load(op) && effects.is_read_only(op));
     set_flag(op.attrs, Attr::Follows, effects.has_earlier_conflict(op));
     set_flag(op.attrs, Attr::Precedes, effects.has_later_conflict(op));
-    if (op.attrs.flag(Attr::Follows) || op.attrs.flag(Attr::Precedes)) op.attrs.set(Attr::Chain, chains.leader_of(op.results.back()).id + 1);
+    if (op.attrs.flag(Attr::Follows) || op.attrs.flag(Attr::Precedes))
+      op.attrs.set(Attr::Chain, chains.leader_of(op.results.back()).id + 1);
     op.operands[ir::info(op.code).single_operands() - 1] = {};
   });
   transform::remove_dead_code(kernel);

@@ -116,13 +116,14 @@ class CopySelector {
     if (is_hinted_to_run_alone()) context_.followed_hints.insert("occupancy");
   }
 
-  /// Whether a multiprocessor will have too few CTAs to hide the latency of this loop's loads: the launch or a hint says
-  /// so, or the loop strides by the size of the grid, as a persistent kernel's does.
+  /// Whether a multiprocessor will have too few CTAs to hide the latency of this loop's loads: the launch or
+  /// a hint says so, or the loop strides by the size of the grid, as a persistent kernel's does.
   bool has_few_ctas(const Op& loop) const {
     const Op* step = loop.code == Opcode::For
                          ? dataflow_.definition(dataflow_.without_assumptions(loop.operands[2]))
                          : nullptr;
-    return kernel_.function.attrs.flag(Attr::HasFewBlocks) || is_hinted_to_run_alone() || has_high_latency_hint(loop) ||
+    return kernel_.function.attrs.flag(Attr::HasFewBlocks) || is_hinted_to_run_alone() ||
+           has_high_latency_hint(loop) ||
            (step && (step->code == Opcode::GridSize || std::ranges::any_of(step->operands, [&](Value factor) {
                        return dataflow_.definition(factor) &&
                               dataflow_.definition(factor)->code == Opcode::GridSize;
@@ -133,7 +134,8 @@ class CopySelector {
     if (load.is_atomic()) return Obstacle{"it is atomic", ""};
     // The threads' own copies start no earlier than their loop does.
     if (const Op* loop = loop_around(dataflow_, load);
-        load.attrs.flag(Attr::Follows) && (!loop || transform::has_op(loop->body(), is_write_or_atomic) || dataflow_.function().attrs.has(Attr::Pieces)))
+        load.attrs.flag(Attr::Follows) && (!loop || transform::has_op(loop->body(), is_write_or_atomic) ||
+                                           dataflow_.function().attrs.has(Attr::Pieces)))
       return kMustFollow;
     const Value padding = analysis::masked_result(load);
     if (analysis::is_view_access(load) ? kernel_.type(load.operands[0]).padding_bits() != 0

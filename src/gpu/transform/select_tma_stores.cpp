@@ -49,8 +49,7 @@ std::variant<ir::Attributes, Obstacle> tensor_map_for(const KernelAnalysis& kern
     return Obstacle{"its rows are not a multiple of 16 bytes long, and TMA would write past their ends",
                     "pad the array's rows to a multiple of 16 bytes"};
   if (!access.is_known_to_host)
-    return Obstacle{"its array or its strides are not arguments",
-                    "pass one array, and index it"};
+    return Obstacle{"its array or its strides are not arguments", "pass one array, and index it"};
   ir::Attributes attrs = Box{columns, kStoreBoxRows, columns * bytes}.attributes(access);
   attrs.set(Attr::AType, number(kernel.type(store.operands[1]).scalar()));
   return attrs;

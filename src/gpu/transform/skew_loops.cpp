@@ -94,12 +94,13 @@ class Skewer {
            3 * bytes <= target_.shared_bytes;
   }
 
-  /// Copies go after the first MMA, so that the tensor cores work while their addresses are computed. An mma.sync holds them
-  /// up, so that takes a stage to spare.
+  /// Copies go after the first MMA, so that the tensor cores work while their addresses are computed. An
+  /// mma.sync holds them up, so that takes a stage to spare.
   const Op& last_before_copies() const {
     const Op* end = &loop_.body().ops.back();
     const Op* mma = std::find_if(wait_, end, is_mma);
-    const bool may_wait = mma != end && (is_wgmma(*mma) || (unit_of(*mma) == Unit::Warp && has_a_stage_to_spare())) &&
+    const bool may_wait = mma != end &&
+                          (is_wgmma(*mma) || (unit_of(*mma) == Unit::Warp && has_a_stage_to_spare())) &&
                           std::none_of(wait_, mma, analysis::may_jump_out);
     return may_wait ? *mma : *wait_;
   }

@@ -15,7 +15,9 @@ bool is_narrow(const KernelAnalysis& kernel, const analysis::ViewAxis& axis) {
   return is_i32(axis.index) && is_i32(axis.extent.value) && axis.extent.constant <= INT32_MAX;
 }
 
-bool is_host_number(const KernelAnalysis& kernel, Value value) { return !value || kernel.dataflow.parameter(value); }
+bool is_host_number(const KernelAnalysis& kernel, Value value) {
+  return !value || kernel.dataflow.parameter(value);
+}
 
 bool may_be_negative(const KernelAnalysis& kernel, analysis::Dimension stride) {
   return (stride.value ? kernel.facts[stride.value].lowest : stride.constant) < 0;
@@ -25,24 +27,29 @@ bool may_be_negative(const KernelAnalysis& kernel, analysis::Dimension stride) {
 Value array_behind(const analysis::Dataflow& dataflow, Value pointer) {
   while (!dataflow.parameter(pointer)) {
     const Op* op = dataflow.definition(pointer);
-    if (!op || (op->code != Opcode::Offset && op->code != Opcode::Assume && op->family() != ir::Family::Rearrange)) return {};
+    if (!op ||
+        (op->code != Opcode::Offset && op->code != Opcode::Assume && op->family() != ir::Family::Rearrange))
+      return {};
     pointer = op->operands[0];
   }
   return pointer;
 }
 
-bool can_be_displaced(const KernelAnalysis& kernel, const analysis::View& view, const analysis::ViewAxis& inner) {
+bool can_be_displaced(const KernelAnalysis& kernel, const analysis::View& view,
+                      const analysis::ViewAxis& inner) {
   const Value array = array_behind(kernel.dataflow, view.base);
   // A box must start at a multiple of 16 bytes, and a window's start depends on the extent.
-  const bool has_aligned_end = kernel.facts.divisibility(inner.extent) * ir::byte_size(view.scalar) >= kTmaAlignment;
-  return array && kernel.facts[array].divisibility >= kTmaAlignment && (has_host_extent(kernel, inner) || has_aligned_end) &&
+  const bool has_aligned_end =
+      kernel.facts.divisibility(inner.extent) * ir::byte_size(view.scalar) >= kTmaAlignment;
+  return array && kernel.facts[array].divisibility >= kTmaAlignment &&
+         (has_host_extent(kernel, inner) || has_aligned_end) &&
          std::ranges::all_of(view.axes, [&](const analysis::ViewAxis& axis) {
-           return axis.tile == 1 || (is_host_number(kernel, axis.stride.value) && !may_be_negative(kernel, axis.stride));
+           return axis.tile == 1 ||
+                  (is_host_number(kernel, axis.stride.value) && !may_be_negative(kernel, axis.stride));
          });
 }
 
 }  // namespace
-
 
 bool has_host_extent(const KernelAnalysis& kernel, const analysis::ViewAxis& axis) {
   return is_narrow(kernel, axis) && is_host_number(kernel, axis.extent.value);
@@ -62,8 +69,7 @@ std::variant<TensorAccess, Obstacle> describe_to_tma(const KernelAnalysis& kerne
   });
   const int64_t long_axes = std::ranges::count_if(view.axes, [](const auto& axis) { return axis.tile > 1; });
   if (long_axes < 1 || long_axes > 2)
-    return Obstacle{"its tile is not a matrix",
-                    "use a tile with just two axes longer than 1"};
+    return Obstacle{"its tile is not a matrix", "use a tile with just two axes longer than 1"};
   const analysis::ViewAxis& inner = view.axes[result.order[0]];
   if (!inner.stride.is(1))
     return Obstacle{"neither of its axes is contiguous", "pass a contiguous copy of the array"};
@@ -84,7 +90,8 @@ std::variant<TensorAccess, Obstacle> describe_to_tma(const KernelAnalysis& kerne
     result.is_known_to_host &= has_host_extent(kernel, along) && is_host_number(kernel, along.stride.value);
   }
   if ((not_whole || !result.is_known_to_host) && can_be_displaced(kernel, view, inner))
-    return TensorAccess{result.order, true, kernel.dataflow.parameter(array_behind(kernel.dataflow, view.base))};
+    return TensorAccess{result.order, true,
+                        kernel.dataflow.parameter(array_behind(kernel.dataflow, view.base))};
   if (not_whole) return *not_whole;
   return result;
 }

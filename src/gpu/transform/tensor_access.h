@@ -7,7 +7,6 @@
 
 namespace anytile::gpu {
 
-
 /// Whether the host can write the extent of this axis into a tensor map, and its coordinates have 32 bits.
 bool has_host_extent(const KernelAnalysis& kernel, const analysis::ViewAxis& axis);
 
@@ -16,8 +15,8 @@ struct TensorAccess {
   ir::Integers
       order;  ///< The tile axis of each axis of the map: the contiguous one, the tile's other, the rest.
   bool is_known_to_host = true;
-  /// The parameter that the map starts at, if the host knows only that and the strides. The device gives the rest as
-  /// coordinates.
+  /// The parameter that the map starts at, if the host knows only that and the strides. The device gives the
+  /// rest as coordinates.
   std::optional<size_t> displaced_from = {};
 };
 

@@ -189,8 +189,9 @@ bool Kernel::launch(const StreamScope& scope, const ir::Grid& users_grid, ir::Ar
   EntryLaunch launch(scope, plan_, grid, launched, arguments);
   std::optional<StreamBuffer> own_counter;
   const auto is_empty = [&](const codegen::TensorMapPlan& map) { return arguments[map.base_parameter] == 0; };
-  const uint64_t counter =
-      plan_.has_tile_counter || std::ranges::any_of(plan_.tensor_maps, is_empty) ? tile_counter(scope, own_counter) : 0;
+  const uint64_t counter = plan_.has_tile_counter || std::ranges::any_of(plan_.tensor_maps, is_empty)
+                               ? tile_counter(scope, own_counter)
+                               : 0;
 
   thread_local std::vector<TensorMap> maps;  // Reused, so that a launch allocates nothing.
   maps.clear();

@@ -17,8 +17,7 @@ inline auto fields_of(codegen::HostValue& value) {
 }
 
 inline auto fields_of(codegen::TensorMapPlan& map) {
-  auto& [base_parameter, element_bytes, extents, strides, box, swizzle_bytes, rounds_to_tf32] =
-      map;
+  auto& [base_parameter, element_bytes, extents, strides, box, swizzle_bytes, rounds_to_tf32] = map;
   return std::tie(base_parameter, element_bytes, extents, strides, box, swizzle_bytes, rounds_to_tf32);
 }
 
