@@ -60,7 +60,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """`anytile.torch` imports PyTorch, so it waits until it is used."""
-    if name != "torch":
+    """These import large packages, so each waits until it is used."""
+    if name not in ("torch", "transformers"):
         raise AttributeError(f"module 'anytile' has no attribute '{name}'")
-    return importlib.import_module("anytile.torch")
+    return importlib.import_module(f"anytile.{name}")

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import importlib
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -27,7 +28,8 @@ def _maker(kind: type, dtype: str) -> Callable[[Any, list[int]], Any]:
         # PyTorch parses separate numbers sooner than a list of them.
         return lambda like, shape: like.new_empty(*shape or [()], dtype=of_torch)
     if issubclass(kind, np.ndarray):
-        # Whoever has an array of FP8 has imported ml_dtypes, which teaches NumPy the name bfloat16.
+        if dtype.startswith(("bfloat", "float8")):
+            importlib.import_module("ml_dtypes")  # It teaches NumPy those names.
         return functools.partial(_empty_of_numpy, np.dtype(dtype))
     if kind.__module__.partition(".")[0] == "cupy":
         return functools.partial(_empty_of_cupy, dtype)
@@ -82,6 +84,21 @@ def _empty_of_cupy(dtype: str, like: Any, shape: list[int]) -> Any:
 
 def _is_tensor(kind: type) -> bool:
     return "torch" in sys.modules and issubclass(kind, sys.modules["torch"].Tensor)
+
+
+def type_name(x: Any) -> str:
+    return str(x.dtype).removeprefix("torch.")
+
+
+def as_seed(like: Any, seed: Any) -> Any:
+    """An array of one integer. By default PyTorch draws it, which a CUDA graph then does at each replay."""
+    if seed is None and _is_tensor(type(like)):
+        return sys.modules["torch"].randint(2**63 - 1, (1,), device=like.device)
+    if seed is not None and not isinstance(seed, int | np.integer):
+        return seed
+    array = empty(like, [1], "int64")
+    array[...] = np.random.default_rng().integers(2**63) if seed is None else (int(seed) + 2**63) % 2**64 - 2**63
+    return array
 
 
 def is_complex(x: Any) -> bool:

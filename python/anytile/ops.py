@@ -4,6 +4,7 @@ Each function returns the kind of array that it was given, or writes to `out` an
 its arrays are, unless ANYTILE_BACKEND names a backend, and on the current stream of their library.
 """
 
+import math
 import sys
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
@@ -11,6 +12,8 @@ from typing import Any, Literal, TypeAlias
 from anytile import _arrays
 from anytile._core import Error, watcher_of
 from anytile._core import ops as _kernels
+from anytile._quantized import Quantized as Quantized
+from anytile._quantized import allocate_quantized as _allocate_quantized
 
 Array: TypeAlias = Any
 _Pair: TypeAlias = int | tuple[int, int]
@@ -71,6 +74,11 @@ def gelu(x: Array, *, approximate: Literal["none", "tanh"] = "none", out: Array 
 
 def silu(x: Array, *, out: Array = None) -> Array:
     return _call("activate", x, out, "silu")
+
+
+def swiglu(gate: Array, up: Array, *, out: Array = None) -> Array:
+    """silu(gate) * up"""
+    return _call("swiglu", gate, up, out)
 
 
 def copy(x: Array, *, out: Array = None) -> Array:
@@ -157,9 +165,35 @@ def rms_norm(x: Array, weight: Array = None, *, eps: float = 1e-5, out: Array = 
     return _call("rms_norm", x, weight, out, eps)
 
 
+def add_rms_norm(x: Array, residual: Array, weight: Array = None, *, eps: float = 1e-5) -> tuple[Array, Array]:
+    """The RMS norm of `x + residual`, and that sum."""
+    normal, total = _call("add_rms_norm", x, residual, weight, None, None, eps)
+    return normal, total
+
+
 def cross_entropy(logits: Array, targets: Array, *, ignore_index: int = -100, out: Array = None) -> Array:
     """The loss of each row of `logits`, whose last axis is the classes; 0 where the target is ignored."""
     return _call("cross_entropy", logits, targets, out, ignore_index)
+
+
+def linear_cross_entropy(x: Array, weight: Array, targets: Array, *, ignore_index: int = -100) -> Array:
+    """`cross_entropy(x @ weight.T, targets)`, which never holds all the logits."""
+    shape = getattr(targets, "shape", ())
+    if len(shape) == 1 or getattr(x, "shape", ())[:-1] != shape:
+        return _call("linear_cross_entropy", x, weight, targets, None, ignore_index, None)
+    rows = math.prod(shape)
+    losses = linear_cross_entropy(x.reshape(rows, x.shape[-1]), weight, targets.reshape(rows), ignore_index=ignore_index)
+    return losses.reshape(shape)
+
+
+def sample(
+    logits: Array, *, temperature: float = 1.0, top_k: int | None = None, top_p: float = 1.0, seed: Array = None, out: Array = None
+) -> Array:
+    """Draws a class for each row, from its `top_k` likeliest, and of those from the fewest that reach `top_p`.
+
+    `seed` is an integer, or an array of one.
+    """
+    return _call("sample", _detached(logits), _arrays.as_seed(logits, seed), out, temperature, top_k or 0, top_p)
 
 
 def embedding(table: Array, indices: Array, *, out: Array = None) -> Array:
@@ -182,8 +216,50 @@ def matmul(
     scale_b: Array = None,
     out: Array = None,
 ) -> Array:
-    """activation(a @ b * scale_a * scale_b + bias). FP8 operands give bfloat16, unless `out` is given."""
-    return _call("matmul", a, b, out, bias, activation, scale_a, scale_b)
+    """activation(a @ b * scale_a * scale_b + bias). FP8 operands give bfloat16, unless `out` is given.
+
+    `b` may be the `.T` of what `quantize_weight` gives, and if that is of FP8, `a` may be what it gives.
+    """
+    if not isinstance(b, Quantized) and not isinstance(a, Quantized):
+        return _call("matmul", a, b, out, bias, activation, scale_a, scale_b)
+    if not (isinstance(b, Quantized) and b.is_transposed) or scale_a is not None or scale_b is not None:
+        raise Error("matmul: quantised weights w go in as matmul(x, w.T), with no other scales")
+    if isinstance(a, Quantized):
+        if (a.group, a.rows_in_group, a.is_transposed) != (b.group, 1, False) or a.zero_points is not None:
+            raise Error(f"matmul: a quantised a must be of FP8, in the weights' groups of {b.group} columns")
+        a, scale_a = a.codes, a.scales
+    if getattr(a, "shape", ())[-1:] not in ((), (b.columns,)):
+        raise Error(f"matmul: a has {a.shape[-1]} columns, and the quantised b has {b.columns} rows")
+    return _call("quantized_matmul", a, *b[:5], out, bias, activation, scale_a)
+
+
+def grouped_matmul(a: Array, b: Array, cumulative_lengths: Array, *, out: Array = None) -> Array:
+    """Multiplies the rows of `a` from `cumulative_lengths[g]` up to the next by `b[g]`."""
+    return _call("grouped_matmul", a, b, cumulative_lengths, out)
+
+
+def quantize_weight(
+    weight: Array, kind: Literal["int4", "int8", "fp8"], *, group: _Pair | None = 128, zero_points: bool = False
+) -> Quantized:
+    """Quantises and packs a matrix of [output, input], as a linear layer stores it.
+
+    One scale serves `group` inputs, or a block of (outputs, inputs), or with None a whole row.
+    """
+    result = _allocate_quantized(weight, kind, group, zero_points)
+    _call("quantize_groups", _detached(weight), *result[:5])
+    return result
+
+
+def dequantize(weight: Quantized, *, out: Array = None) -> Array:
+    """The matrix that `weight` stands for, by default in the type of its scales."""
+    if not isinstance(weight, Quantized):
+        raise Error(f"dequantize: weight is a {type(weight).__name__}; pass what quantize_weight gives")
+    if out is None:
+        out = _arrays.empty(weight.scales, list(weight.shape), _arrays.type_name(weight.scales))
+    elif tuple(out.shape) != weight.shape:
+        raise Error(f"dequantize: out must have the shape {list(weight.shape)}")
+    _call("dequantize", *weight[:5], out.T if weight.is_transposed else out)
+    return out
 
 
 def attention(
@@ -194,14 +270,36 @@ def attention(
     *,
     scale: float | None = None,
     lengths: Array = None,
+    query_lengths: Array = None,
+    mask: Array = None,
+    cumulative_lengths: Array = None,
+    key_cumulative_lengths: Array = None,
+    window: int | None = None,
+    soft_cap: float | None = None,
+    dropout: float = 0.0,
+    seed: Array = None,
+    page_table: Array = None,
+    k_scale: float = 1.0,
+    v_scale: float = 1.0,
     out: Array = None,
 ) -> Array:
     """On [batch, head, position, feature]. `k` and `v` may have a fraction of the heads of `q`.
 
-    With `causal`, the last query sees all keys, and each one before it one fewer. `lengths` says for each
-    of the batch how many keys of a cache are filled.
+    With `causal`, the last query sees all keys, and each one before it one fewer. docs/attention.md has the rest.
     """
-    return _call("attention", q, k, v, out, causal, scale, lengths, None)
+    if window == 0 or soft_cap == 0:
+        raise Error("attention: a window or a soft cap must be positive; for none, pass None")
+    sequences = lengths, query_lengths, mask, cumulative_lengths, key_cumulative_lengths
+    weights = window or 0, soft_cap or 0.0, dropout, _arrays.as_seed(q, seed) if dropout else None
+    return _call("attention", q, k, v, out, None, causal, scale, *sequences, *weights, page_table, k_scale, v_scale)
+
+
+def append_to_cache(cache: Array, x: Array, page_table: Array, lengths: Array, *, counts: Array = None, scale: float = 1.0) -> None:
+    """Writes `x / scale`, of [batch, head, position, feature], to the ends of the sequences of a paged cache.
+
+    `lengths` already count the new positions, which are all of `x`, or the first `counts`.
+    """
+    _call("append_to_cache", cache, x, page_table, lengths, counts, scale)
 
 
 def conv2d(

@@ -89,9 +89,9 @@ class Operation final : public detail::Allocator {
 
   Tensor output(detail::DType type, const detail::Extents& shape) override {
     const nb::gil_scoped_acquire locked;
-    result_ = empty(ops::name_of(type), shape);
-    if (result_.is_none()) fail("{}: anytile cannot make a {} on a GPU; pass out", name_, class_name(first_));
-    Tensor made = tensor(result_);
+    const nb::object& array = results_.emplace_back(empty(ops::name_of(type), shape));
+    if (array.is_none()) fail("{}: anytile cannot make a {} on a GPU; pass out", name_, class_name(first_));
+    Tensor made = tensor(array);
     is_result_immutable_ = std::exchange(made.is_read_only, false);
     return made;
   }
@@ -103,7 +103,7 @@ class Operation final : public detail::Allocator {
     return made.is_read_only ? Tensor() : made;
   }
 
-  /// The array that `output` made, or null.
+  /// The array that `output` made, a tuple if it made two, or null.
   nb::object result() {
     // A library of immutable arrays, such as JAX, assumes that the array is already filled.
     if (is_result_immutable_ && place_.gpu) {
@@ -112,7 +112,9 @@ class Operation final : public detail::Allocator {
       platform::StreamScope(*place_.gpu, stream).synchronize();
     }
     static const nb::handle adopt = helper("adopt");
-    return !result_ || result_.type().is(first_.type()) ? result_ : adopt(first_, result_);
+    for (nb::object& made : results_)
+      if (!made.type().is(first_.type())) made = adopt(first_, made);
+    return results_.empty() ? nb::object() : results_.size() == 1 ? results_[0] : nb::make_tuple(results_[0], results_[1]);
   }
 
  private:
@@ -139,7 +141,7 @@ class Operation final : public detail::Allocator {
   runtime::Place place_;
   LaunchStream stream_;
   std::vector<nb::object> held_;
-  nb::object result_;
+  std::vector<nb::object> results_;
   bool is_result_immutable_ = false;
 };
 
@@ -181,17 +183,45 @@ void matmul(const ops::On& stream, T a, T b, T out, T bias, Activation activatio
   ops::matmul(stream, a, b, out, {bias, activation, scale_a, scale_b});
 }
 
-void attention(const ops::On& stream, T q, T k, T v, T out, bool causal, std::optional<double> scale,
-               T lengths, T logsumexp) {
-  ops::attention(stream, q, k, v, out, {causal, scale, lengths}, logsumexp);
+ops::Attention attention_options(bool causal, std::optional<double> scale, T lengths, T query_lengths, T mask, T cumulative_lengths,
+                                 T key_cumulative_lengths, int64_t window, double soft_cap, double dropout, T seed, T page_table, double k_scale,
+                                 double v_scale) {
+  return {causal, scale, lengths, query_lengths, mask, cumulative_lengths, key_cumulative_lengths, window, soft_cap, dropout, seed, page_table, k_scale, v_scale};
 }
 
-void attention_backward(const ops::On& stream, T grad, T q, T k, T v, T out, T logsumexp, T grad_q, T grad_k,
-                        T grad_v, bool causal, std::optional<double> scale, T lengths) {
-  ops::attention_backward(stream, grad, q, k, v, out, logsumexp, grad_q, grad_k, grad_v,
-                          {causal, scale, lengths});
+/// Both passes end with the parameters of `attention_options`.
+template <typename... Options>
+void bind_attention(nb::module_& library, ops::Attention (*)(Options...)) {
+  bind<3, 4>(library, "attention", +[](const ops::On& stream, T q, T k, T v, T out, T logsumexp, Options... options) {
+    ops::attention(stream, q, k, v, out, attention_options(options...), logsumexp);
+  });
+  bind<6, 7, 8>(library, "attention_backward",
+                +[](const ops::On& stream, T grad, T q, T k, T v, T out, T logsumexp, T grad_q, T grad_k, T grad_v, Options... options) {
+                  ops::attention_backward(stream, grad, q, k, v, out, logsumexp, grad_q, grad_k, grad_v, attention_options(options...));
+                });
 }
 
+void quantized_matmul(const ops::On& stream, T a, T codes, T scales, T zero_points, int group, int rows_in_group, T out, T bias, Activation activation,
+                      T scale_a) {
+  ops::quantized_matmul(stream, a, {codes, scales, zero_points, group, rows_in_group}, out, {bias, activation, scale_a});
+}
+void quantize_groups(const ops::On& stream, T x, T codes, T scales, T zero_points, int group, int rows_in_group) {
+  ops::quantize_groups(stream, x, {codes, scales, zero_points, group, rows_in_group});
+}
+void dequantize(const ops::On& stream, T codes, T scales, T zero_points, int group, int rows_in_group, T out) {
+  ops::dequantize(stream, {codes, scales, zero_points, group, rows_in_group}, out);
+}
+void sample(const ops::On& stream, T logits, T seed, T out, double temperature, int64_t top_k, double top_p) {
+  ops::sample(stream, logits, seed, out, {temperature, top_k, top_p});
+}
+void conv2d_backward(const ops::On& stream, T grad, T x, T weight, T grad_x, T grad_weight, T grad_bias, Pair stride, Pair padding, Pair dilation,
+                     int groups) {
+  ops::conv2d_backward(stream, grad, x, weight, grad_x, grad_weight, grad_bias, {stride, padding, dilation}, groups);
+}
+template <auto Backward>
+void pool_backward(const ops::On& stream, T grad, T x, T grad_x, Pair size, Pair stride, Pair padding) {
+  Backward(stream, grad, x, grad_x, size, {stride, padding});
+}
 void conv2d(const ops::On& stream, T x, T weight, T bias, T out, Pair stride, Pair padding, Pair dilation,
             int groups) {
   ops::conv2d(stream, x, weight, bias, out, {stride, padding, dilation}, groups);
@@ -239,10 +269,25 @@ void bind_ops(nb::module_& module) {
   ANYTILE_BIND(layer_norm_backward, 3, 4, 5);
   ANYTILE_BIND(rms_norm_backward, 3, 4);
   ANYTILE_BIND(cross_entropy_backward, 3);
+ANYTILE_BIND(swiglu, 2);
+  ANYTILE_BIND(swiglu_backward, 3, 4);
+  ANYTILE_BIND(add_rms_norm, 3, 4);
+  ANYTILE_BIND(linear_cross_entropy, 3, 5);
+  ANYTILE_BIND(linear_cross_entropy_backward, 5, 6);
+  ANYTILE_BIND(embedding_backward, 2);
+  ANYTILE_BIND(grouped_matmul, 3);
+  ANYTILE_BIND(grouped_matmul_backward, 4, 5);
+  ANYTILE_BIND(append_to_cache, 0);
 #undef ANYTILE_BIND
   bind<2>(library, "matmul", &matmul);
-  bind<3, 7>(library, "attention", &attention);
-  bind<6, 7, 8>(library, "attention_backward", &attention_backward);
+  bind_attention(library, &attention_options);
+  bind<6>(library, "quantized_matmul", &quantized_matmul);
+  bind<1, 2, 3>(library, "quantize_groups", &quantize_groups);
+  bind<5>(library, "dequantize", &dequantize);
+  bind<2>(library, "sample", &sample);
+  bind<3, 4, 5>(library, "conv2d_backward", &conv2d_backward);
+  bind<2>(library, "max_pool2d_backward", &pool_backward<ops::max_pool2d_backward>);
+  bind<2>(library, "avg_pool2d_backward", &pool_backward<ops::avg_pool2d_backward>);
   bind<3>(library, "conv2d", &conv2d);
   bind<1>(library, "max_pool2d", &pool<ops::max_pool2d>);
   bind<1>(library, "avg_pool2d", &pool<ops::avg_pool2d>);

@@ -50,46 +50,43 @@ class FusedSoftmax {
 /// each head of `q`, and each attends to a share of the keys. `weights` then gets each share's sum of
 /// weights, relative to the weight of its largest score.
 template <typename T, typename Softmax>
-void attention_kernel(const ArrayAs<T, 4>& q, const ArrayAs<T, 4>& all_k, const ArrayAs<T, 4>& all_v,
-                      const Optional<int64_t, 1>& lengths, const ArrayAs<T, 4>& out,
-                      const Optional<T, 3>& logsumexp, const Optional<T, 3>& largest_scores,
-                      const Optional<T, 3>& weights, const Scalar<T>& scale, int sign, AttentionTile tile,
-                      bool causal, bool has_runs, const RangeCheck& check) {
+void attention_kernel(const ArrayAs<T, 4>& q, const ArrayAs<T, 4>& k, const ArrayAs<T, 4>& v, const Optional<int64_t, 2>& page_table,
+                      const ArrayAs<T, 4>& out, const Optional<T, 3>& logsumexp, const Optional<T, 3>& largest_scores,
+                      const Optional<T, 3>& weights, const AttentionVariant<T>& variant, const Scalar<T>& value_scale, AttentionTile tile,
+                      int page_size, bool has_runs) {
   const bool is_split = largest_scores.has_value();
-  const Int i = block_id(0), batch = block_id(2), splits = is_split ? out.shape(1) / q.shape(1) : Int(1);
-  const Int head = block_id(1) / splits, key_head = head / (q.shape(1) / all_k.shape(1));
-  Int length = all_k.shape(2);
-  Scalar<bool> fits = true;
-  if (lengths) {
-    const Scalar<int64_t> given = item(lengths->load_vector({batch}, 1));
-    fits = given >= 0 && given <= length;
-    check.require(fits);
-    length = where(fits, astype<int>(given), 0);
-  }
-  // A KV cache may hold NaN past its length, which even a weight of zero would pass on.
-  const ArrayAs<T, 4> k = lengths ? all_k.first(2, length) : all_k,
-                      v = lengths ? all_v.first(2, length) : all_v;
-  const Sight sight(i, q.shape(2), length, causal, tile);
-  Int first = 0, end = sight.key_tiles();
+  const Int batch = block_id(2), splits = is_split ? out.shape(1) / q.shape(1) : Int(1);
+  const Int head = block_id(1) / splits, key_head = head / (q.shape(1) / k.shape(1));
+  const Sequence<T> sequence(variant, Sequence<T>::Owns::Queries, block_id(0), q.shape(2),
+                             page_table ? page_table->shape(1) * page_size : k.shape(2), {tile.queries, tile.keys});
+  const Int& i = sequence.tile();
+  const Band band = sequence.band();
+  Int first = band.first_tile(), end = band.end_tile();
   if (is_split) {
-    const Int each = ceil_div(end, splits);
-    first = block_id(1) % splits * each;
+    const Int each = ceil_div(maximum(end - first, 0), splits);
+    first += block_id(1) % splits * each;
     end = minimum(end, first + each);
   }
+  const std::optional<Pages> pages = page_table ? std::optional<Pages>({*page_table, batch, page_size}) : std::nullopt;
+  const std::array sources{pages ? k : sequence.other(k), pages ? v : sequence.other(v)};
+  const auto read = [&](const ArrayAs<T, 4>& source, const Int& j, int features) {
+    if (!pages) return source.load_stored({batch, key_head, j, 0}, {tile.keys, features}).converted(q.type());
+    const Tile<int, 2> positions = as_column(j * tile.keys + arange(tile.keys));
+    return source.gather_stored(pages->elements(positions, key_head, features), positions < sequence.other_count()).converted(q.type());
+  };
 
-  const Stored queries = q.load_stored({batch, head, i, 0}, {tile.queries, tile.features});
+  const Stored queries = sequence.own(q).load_stored({batch, head, i, 0}, {tile.queries, tile.features});
+  const Scalar<T> scale = variant.softmax_scale();
   Softmax softmax(tile.queries, scale);
-  LongSum<T> weight_sum({tile.queries, 1}, has_runs),
-      value_sum({tile.queries, tile.value_features}, has_runs);
+  LongSum<T> weight_sum({tile.queries, 1}, has_runs), value_sum({tile.queries, tile.value_features}, has_runs);
   const auto add_keys = [&](const Int& j) {
-    const Stored keys = k.load_stored({batch, key_head, j, 0}, {tile.keys, tile.features});
-    auto scores = scores_of<T>(queries, keys, {tile.queries, tile.keys}, sign);
-    sight.hide(scores, j, kLowest<T>);
+    auto scores = sequence.scores(queries, read(sources[0], j, tile.features), head, j).values;
+    band.hide(scores, j);
     const auto step = softmax.next(scores);
     weight_sum.scale(step.decay);
     weight_sum.add(sum(step.weights, 1, keepdims));
-    const Stored values = v.load_stored({batch, key_head, j, 0}, {tile.keys, tile.value_features});
-    const Stored rounded = v.convert(step.weights);
+    const Stored values = read(sources[1], j, tile.value_features);
+    const Stored rounded = q.convert(sequence.dropped(step.weights, head, j));
     value_sum.scale(step.decay);
     value_sum.add_mma(rounded, values);
   };
@@ -97,19 +94,28 @@ void attention_kernel(const ArrayAs<T, 4>& q, const ArrayAs<T, 4>& all_k, const 
     weight_sum.end_run();
     value_sum.end_run();
   });
+  Scalar<bool> fits = sequence.fits();
+  if (pages) {
+    fits = fits && pages->are_inside(first * tile.keys, minimum(end * tile.keys, sequence.other_count()), k.shape(0));
+    variant.check.require(fits);
+  }
 
-  // The MMA saw the largest weight rounded to the type of `v`. Dividing by that rounded weight gives a key
+  // The MMA saw the largest weight rounded to the type of `q`. Dividing by that rounded weight gives a key
   // that outweighs all others its exact value.
-  const auto peak = softmax.peak(), total = weight_sum.total();
+  const auto peak = softmax.peak(), total = sequence.if_counted(weight_sum.total());
   const auto weight = where(total == 0, 0, total / peak);
-  const auto inverse = where(total == 0, 0, peak / (total * v.convert(peak).template as<T>()));
-  out.store({batch, block_id(1), i, 0}, value_sum.total() * where(fits, inverse, NAN));
+  const auto inverse = where(total == 0, 0, peak / (total * q.convert(peak).template as<T>()));
+  const auto largest = sequence.if_counted(softmax.largest(), std::numeric_limits<T>::lowest());
   const auto store_column = [&](const ArrayAs<T, 3>& to, const Tile<T, 2>& column) {
-    to.store({batch, block_id(1), i}, reshape(column, {tile.queries}));
+    sequence.own(to).store({batch, block_id(1), i}, reshape(column, {tile.queries}));
   };
-  if (logsumexp) store_column(*logsumexp, softmax.largest() * scale + log(weight));
-  if (largest_scores) store_column(*largest_scores, softmax.largest());
-  if (weights) store_column(*weights, weight);
+  const auto result = sequence.if_counted(value_sum.total()) * where(fits, sequence.with_dropout_gain(inverse) * value_scale, NAN);
+  sequence.if_needed([&] {
+    sequence.own(out).store({batch, block_id(1), i, 0}, result);
+    if (logsumexp) store_column(*logsumexp, largest * scale + log(weight));
+    if (largest_scores) store_column(*largest_scores, largest);
+    if (weights) store_column(*weights, weight);
+  });
 }
 
 /// Combines the results of split keys. `parts` is [batch, head, query, split, feature], and a tile covers its
@@ -167,12 +173,19 @@ int64_t splits_for(const Call& call, int64_t blocks, int64_t key_tiles) {
   return std::clamp<int64_t>(std::min(wanted, key_tiles / kLeastTiles), 1, kMaxSplits);
 }
 
-void attend(Call& call, const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& lengths,
-            const Tensor& out, const Tensor& logsumexp, ScoreScale scale, bool causal) {
-  const AttentionTile tile = tile_for(call.hardware(), q, v, bool(lengths));
-  const int64_t batches = q.extent(0), heads = q.extent(1), queries = q.extent(2);
-  const int64_t query_tiles = ceil_div(queries, tile.queries), key_tiles = ceil_div(k.extent(2), tile.keys);
-  const int64_t splits = queries > 64 ? 1 : splits_for(call, batches * heads * query_tiles, key_tiles);
+void attend(Call& call, const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& out, const Tensor& logsumexp, const AttentionSetup& setup) {
+  const Attention& options = setup.options;
+  AttentionTile tile = tile_for(call.hardware(), q, v, (options.lengths && q.extent(2) <= 64) || options.page_table || options.mask);
+  if (getenv("KEYS")) tile.keys = atoi(getenv("KEYS"));  // KNOB
+  if (getenv("QUERIES")) tile.queries = atoi(getenv("QUERIES"));  // KNOB
+  const int64_t batches = q.extent(0), heads = q.extent(1), queries = q.extent(2), keys = key_capacity(k, options);
+  const AttentionBlocks blocks = blocks_along(call, setup, q, k, false, tile.queries);
+  const int64_t key_tiles = ceil_div(options.window > 0 ? std::min(keys, 2 * options.window + tile.queries) : keys, tile.keys);
+  int64_t splits = queries > 64 || options.cumulative_lengths ? 1 : splits_for(call, batches * heads * blocks.count, key_tiles);
+  if (getenv("SPLITS")) splits = atoi(getenv("SPLITS"));  // KNOB
+  Choices choices{.cluster = 1};
+  if (getenv("WARPS")) choices.warps = atoi(getenv("WARPS"));  // KNOB
+  if (getenv("STAGES")) choices.stages = atoi(getenv("STAGES"));  // KNOB
   // This loop does more than accumulate an MMA, so the `cpu` backend does not cut it into runs by itself.
   const bool has_runs =
       call.hardware().kind == Hardware::Kind::Cpu
@@ -188,47 +201,25 @@ void attend(Call& call, const Tensor& q, const Tensor& k, const Tensor& v, const
   }
   const auto launch = [&](auto* kernel) {
     // With TMA multicast, the CTAs of a cluster would lose more by waiting for each other than they save.
-    call.launch({.cluster = 1}, "attention", kernel, {query_tiles, heads * splits, batches}, q, k, v, lengths,
-                parts, splits > 1 ? Tensor() : logsumexp, largest_scores, weights, scale.magnitude,
-                scale.sign, tile, causal, has_runs,
-                lengths ? call.range_check("attention: a length is negative, or more than the cache holds")
-                        : RangeError{});
+    call.launch(choices, "attention", kernel, {blocks.count, heads * splits, batches}, q, k, v, options.page_table, parts,
+                splits > 1 ? Tensor() : logsumexp, largest_scores, weights, blocks.setup, options.v_scale, tile,
+                options.page_table ? static_cast<int>(k.extent(2)) : 0, has_runs);
   };
   with_float_for(q.type, [&]<typename T>(T) {
-    if (bytes_of(q.type) == 2)
+    // A mask may add the lowest float, whose exponent `FusedSoftmax` could not hold.
+    if (bytes_of(q.type) == 2 && !setup.adds_mask())
       launch(attention_kernel<float, FusedSoftmax>);
     else
       launch(attention_kernel<T, OnlineSoftmax<T>>);
     if (splits == 1) return;
     const auto by_split = [&](const Tensor& x) { return swapped(divided(x, 1, heads), 2, 3); };
     call.launch("attention_join", join_kernel<T>, {queries, heads, batches}, by_split(parts),
-                by_split(largest_scores), by_split(weights), out, logsumexp, scale.magnitude,
+                by_split(largest_scores), by_split(weights), out, logsumexp, setup.scales_early() ? 1 : setup.magnitude,
                 Tiling{kMaxSplits, tile.value_features});
   });
 }
 
 }  // namespace
-
-ScoreScale check_attention(const Call& call, const Tensor& q, const Tensor& k, const Tensor& v,
-                           const Attention& options) {
-  call.require(q.rank == 4 && k.rank == 4 && v.rank == 4,
-               "q, k and v must be [batch, head, position, feature]");
-  call.require_floats(q);
-  call.require(k.type == q.type && v.type == q.type, "q, k and v must be of one type");
-  call.require_shape(k, {q.extent(0), k.extent(1), k.extent(2), q.extent(3)});
-  call.require_shape(v, {k.extent(0), k.extent(1), k.extent(2), v.extent(3)});
-  call.require(q.extent(1) == k.extent(1) || (k.extent(1) > 0 && q.extent(1) % k.extent(1) == 0),
-               "the heads of q must be a multiple of those of k");
-  static_assert(kMaxFeatures == 256);
-  call.require(std::min(q.extent(3), v.extent(3)) > 0 && std::max(q.extent(3), v.extent(3)) <= kMaxFeatures,
-               "a head must have 1 to 256 features");
-  call.require_integers(options.lengths);
-  call.require_shape(options.lengths, {q.extent(0)});
-  const double scale = options.scale.value_or(1 / std::sqrt(q.extent(3)));
-  const double rounded = q.type == DType::Float64 ? scale : static_cast<float>(scale);
-  call.require(std::isfinite(rounded), "the scale must be finite");
-  return rounded == 0 ? ScoreScale{0, 1} : ScoreScale{scale < 0 ? -1 : 1, std::abs(scale)};
-}
 
 void attention(const On& stream, const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& out,
                const Attention& options, const Tensor& logsumexp) {
@@ -237,21 +228,25 @@ void attention(const On& stream, const Tensor& q, const Tensor& k, const Tensor&
              {"k", k},
              {"v", v},
              {"lengths", options.lengths, kOptional},
+             {"query_lengths", options.query_lengths, kOptional},
+             {"mask", options.mask, kOptional},
+             {"cumulative_lengths", options.cumulative_lengths, kOptional},
+             {"key_cumulative_lengths", options.key_cumulative_lengths, kOptional},
+             {"seed", options.seed, kOptional},
+             {"page_table", options.page_table, kOptional},
              {"out", out, kOptional},
              {"logsumexp", logsumexp, kOptional}});
-  const ScoreScale scale = check_attention(call, q, k, v, options);
+  AttentionSetup setup = set_up_attention(call, q, k, v, options);
   const Tensor result = call.output(out, q.type, {q.extent(0), q.extent(1), q.extent(2), v.extent(3)});
   call.optional_output(logsumexp, working_type(q.type), leading_shape(q, 1));
   if (size_of(result) == 0) return;
   const auto apart = [&](const Tensor& input) { return call.apart(input, {result, logsumexp}); };
-  // A single query sees every key, so the heads of a group can be the rows of one tile, and read their shared
-  // keys once.
-  const bool is_single = q.extent(2) == 1;
-  const auto grouped = [&](const Tensor& x) {
-    return is_single ? divided(at_index(x, 2), 1, k.extent(1)) : x;
-  };
-  attend(call, grouped(apart(q)), apart(k), apart(v), apart(options.lengths), grouped(result),
-         grouped(logsumexp), scale, options.causal && !is_single);
+  keep_apart(call, setup, q, key_capacity(k, options), {result, logsumexp});
+  // With one query each, the heads of a group can be the rows of one tile, and read their shared keys once.
+  setup.is_single = q.extent(2) == 1 && !options.query_lengths && !options.cumulative_lengths && options.dropout == 0;
+  const auto grouped = [&](const Tensor& x) { return setup.is_single ? divided(at_index(x, 2), 1, k.extent(1)) : x; };
+  setup.options.mask = grouped(setup.options.mask);
+  attend(call, grouped(apart(q)), apart(k), apart(v), grouped(result), grouped(logsumexp), setup);
 }
 
 }  // namespace anytile::ops

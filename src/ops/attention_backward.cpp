@@ -20,24 +20,23 @@ enum Statistic : int {
   kStatistics,
 };
 
-/// The statistics of one tile of queries. The array is padded to whole tiles.
+/// The gradients of the weights, from the rows of `x` and `y`: the result's gradients and the values, in either order.
+template <typename T>
+Tile<T, 2> slopes_of(const Sequence<T>& sequence, const Stored& x, const Stored& y, Tiling shape, const Int& head, const Int& j) {
+  return sequence.with_dropout_gain(sequence.dropped(mma(x, y.transposed(), filled<T>(shape, 0)), head, j));
+}
+
+/// The statistics of one tile of queries.
 template <typename T>
 struct QueryStatistics {
-  const Array<T, 4>& all;
+  const ArrayAs<T, 4>& all;
   Int batch, head, tile;
   int queries;
 
-  Tile<T, 1> load(Statistic which) const {
-    return reshape(anytile::load(all, {batch, head, int{which}, tile}, {1, 1, 1, queries}), {queries});
-  }
+  Tile<T, 1> load(Statistic which) const { return all.load_vector({batch, head, int{which}, tile}, queries); }
   /// This tile of queries must lie within one tile of `prepare_kernel`.
-  Scalar<bool> has_largest() const {
-    return gather(all, std::tuple{batch, head, int{kHasLargest}, tile * queries}, {.check_bounds = false}) !=
-           0;
-  }
-  void store(Statistic which, const Tile<T, 2>& column) const {
-    anytile::store(all, {batch, head, int{which}, tile}, reshape(column, {1, 1, 1, queries}));
-  }
+  Scalar<bool> has_largest() const { return item(all.load_vector({batch, head, int{kHasLargest}, tile * queries}, 1)) != 0; }
+  void store(Statistic which, const Tile<T, 2>& column) const { all.store({batch, head, int{which}, tile}, reshape(column, {queries})); }
 };
 
 /// The statistics usually follow from the results of the forward pass. But a rounded logsumexp has too few
@@ -47,35 +46,36 @@ struct QueryStatistics {
 template <typename T>
 void prepare_kernel(const ArrayAs<T, 4>& grad, const ArrayAs<T, 4>& q, const ArrayAs<T, 4>& k,
                     const ArrayAs<T, 4>& v, const ArrayAs<T, 4>& out, const ArrayAs<T, 3>& logsumexp,
-                    const Array<T, 4>& all_statistics, const Scalar<T>& scale, const Scalar<T>& limit,
-                    int sign, AttentionTile tile, bool causal) {
-  const Int i = block_id(0), head = block_id(1), batch = block_id(2);
-  const QueryStatistics<T> statistics{all_statistics, batch, head, i, tile.queries};
+                    const ArrayAs<T, 4>& all_statistics, const AttentionVariant<T>& variant, const Scalar<T>& limit, AttentionTile tile) {
   const Tiling of_grads{tile.queries, tile.value_features}, of_scores{tile.queries, tile.keys};
-  const auto given = as_column(logsumexp.load_vector({batch, head, i}, tile.queries));
-  const auto products = grad.load({batch, head, i, 0}, of_grads) * out.load({batch, head, i, 0}, of_grads);
+  const Sequence<T> sequence(variant, Sequence<T>::Owns::Queries, block_id(0), q.shape(2), k.shape(2), of_scores);
+  const Int i = sequence.tile(), head = block_id(1), batch = block_id(2);
+  const ArrayAs<T, 4> own_statistics = sequence.own(all_statistics, 3), own_grad = sequence.own(grad);
+  const QueryStatistics<T> statistics{own_statistics, batch, head, i, tile.queries};
+  const auto given = as_column(sequence.own(logsumexp).load_vector({batch, head, i}, tile.queries));
+  const auto products = own_grad.load({batch, head, i, 0}, of_grads) * sequence.own(out).load({batch, head, i, 0}, of_grads);
   const auto logs = where(given == kLowest<T>, 0, given);  // Minus infinity for a query that sees no key.
   const auto mean_slopes = sum(products, 1, keepdims);
   const Scalar<bool> is_large = max(abs(logs)) > limit;
-  statistics.store(kHasLargest, full<T>({tile.queries, 1}, astype<T>(is_large)));
-  const auto from_forward_pass = [&] {
-    statistics.store(kLargest, filled<T>({tile.queries, 1}, 0));
-    statistics.store(kOffset, logs * log2e);
-    statistics.store(kMeanSlope, mean_slopes);
+  const auto store = [&](const Tile<T, 2>& largest, const Tile<T, 2>& offsets, const Tile<T, 2>& means) {
+    statistics.store(kLargest, sequence.if_counted(largest));
+    statistics.store(kOffset, sequence.if_counted(offsets));
+    statistics.store(kMeanSlope, sequence.if_counted(means));
   };
   const auto from_keys = [&] {
     const Int key_head = head / (q.shape(1) / k.shape(1));
-    const Sight sight(i, q.shape(2), k.shape(2), causal, tile);
-    const Stored queries = q.load_stored({batch, head, i, 0}, {tile.queries, tile.features});
-    const Stored grads = grad.load_stored({batch, head, i, 0}, of_grads);
-    OnlineSoftmax<T> softmax(tile.queries, scale);
+    const Band band = sequence.band();
+    const ArrayAs<T, 4> seen_k = sequence.other(k), seen_v = sequence.other(v);
+    const Stored queries = sequence.own(q).load_stored({batch, head, i, 0}, {tile.queries, tile.features});
+    const Stored grads = own_grad.load_stored({batch, head, i, 0}, of_grads);
+    OnlineSoftmax<T> softmax(tile.queries, variant.softmax_scale());
     LongSum<T> weight_sum({tile.queries, 1}, true), slope_sum({tile.queries, 1}, true);
-    for (const Int& j : range(sight.key_tiles())) {
-      const Stored keys = k.load_stored({batch, key_head, j, 0}, {tile.keys, tile.features});
-      const Stored values = v.load_stored({batch, key_head, j, 0}, {tile.keys, tile.value_features});
-      auto scores = scores_of<T>(queries, keys, of_scores, sign);
-      const auto slopes = mma(grads, values.transposed(), filled<T>(of_scores, 0));
-      sight.hide(scores, j, kLowest<T>);
+    for (const Int& j : range(band.first_tile(), band.end_tile())) {
+      const Stored keys = seen_k.load_stored({batch, key_head, j, 0}, {tile.keys, tile.features});
+      const Stored values = seen_v.load_stored({batch, key_head, j, 0}, {tile.keys, tile.value_features});
+      auto scores = sequence.scores(queries, keys, head, j).values;
+      const auto slopes = slopes_of(sequence, grads, values, of_scores, head, j);
+      band.hide(scores, j);
       const auto step = softmax.next(scores);
       const auto accumulate = [&](LongSum<T>& total, const Tile<T, 2>& terms) {
         total.scale(step.decay);
@@ -86,82 +86,85 @@ void prepare_kernel(const ArrayAs<T, 4>& grad, const ArrayAs<T, 4>& q, const Arr
       accumulate(slope_sum, step.weights * slopes);
     }
     const auto weight = where(weight_sum.total() == 0, 1, weight_sum.total());
-    statistics.store(kLargest, softmax.largest());
-    statistics.store(kOffset, log2(weight));
-    statistics.store(kMeanSlope, slope_sum.total() / weight);
+    store(softmax.largest(), log2(weight), slope_sum.total() / weight);
   };
-  if_(is_large, from_keys, from_forward_pass);
+  sequence.if_needed([&] {
+    statistics.store(kHasLargest, full<T>({tile.queries, 1}, astype<T>(is_large)));
+    if_(is_large, from_keys, [&] { store(filled<T>({tile.queries, 1}, 0), logs * log2e, mean_slopes); });
+  });
 }
 
 template <typename T>
-void queries_kernel(const ArrayAs<T, 4>& grad, const ArrayAs<T, 4>& q, const ArrayAs<T, 4>& k,
-                    const ArrayAs<T, 4>& v, const Array<T, 4>& all_statistics, const ArrayAs<T, 4>& grad_q,
-                    const Scalar<T>& scale, int sign, AttentionTile tile, bool causal, bool has_runs) {
-  const Int i = block_id(0), head = block_id(1), batch = block_id(2),
-            key_head = head / (q.shape(1) / k.shape(1));
-  const Sight sight(i, q.shape(2), k.shape(2), causal, tile);
-  const Stored queries = q.load_stored({batch, head, i, 0}, {tile.queries, tile.features});
-  const Stored grads = grad.load_stored({batch, head, i, 0}, {tile.queries, tile.value_features});
-  const QueryStatistics<T> statistics{all_statistics, batch, head, i, tile.queries};
+void queries_kernel(const ArrayAs<T, 4>& grad, const ArrayAs<T, 4>& q, const ArrayAs<T, 4>& k, const ArrayAs<T, 4>& v,
+                    const ArrayAs<T, 4>& all_statistics, const ArrayAs<T, 4>& grad_q, const AttentionVariant<T>& variant, AttentionTile tile,
+                    bool has_runs) {
+  const Tiling of_scores{tile.queries, tile.keys};
+  const Sequence<T> sequence(variant, Sequence<T>::Owns::Queries, block_id(0), q.shape(2), k.shape(2), of_scores);
+  const Int i = sequence.tile(), head = block_id(1), batch = block_id(2), key_head = head / (q.shape(1) / k.shape(1));
+  const Band band = sequence.band();
+  const ArrayAs<T, 4> seen_k = sequence.other(k), seen_v = sequence.other(v), own_statistics = sequence.own(all_statistics, 3);
+  const Stored queries = sequence.own(q).load_stored({batch, head, i, 0}, {tile.queries, tile.features});
+  const Stored grads = sequence.own(grad).load_stored({batch, head, i, 0}, {tile.queries, tile.value_features});
+  const QueryStatistics<T> statistics{own_statistics, batch, head, i, tile.queries};
   const auto offsets = as_column(statistics.load(kOffset)), means = as_column(statistics.load(kMeanSlope));
   const auto largest = as_column(statistics.load(kLargest));
   const Scalar<bool> has_largest = max(statistics.load(kHasLargest)) != 0;
-  const Scalar<T> to_exponent = scale * log2e;
+  const Scalar<T> to_exponent = variant.softmax_scale() * log2e;
   LongSum<T> accumulator({tile.queries, tile.features}, has_runs);
-  accumulator.loop(0, sight.key_tiles(), [&](const Int& j) {
-    const Stored keys = k.load_stored({batch, key_head, j, 0}, {tile.keys, tile.features});
-    const Stored values = v.load_stored({batch, key_head, j, 0}, {tile.keys, tile.value_features});
-    auto scores = scores_of<T>(queries, keys, {tile.queries, tile.keys}, sign);
-    const auto slopes = mma(grads, values.transposed(), zeros<T>({tile.queries, tile.keys}));
-    if_(has_largest || sight.hides_any(j),
-        [&] { scores = where(sight.is_seen(j), scores - largest, kLowest<T>); });
-    accumulator.add_mma(k.convert(power_of_two(scores * to_exponent - offsets) * (slopes - means)), keys);
+  accumulator.loop(band.first_tile(), band.end_tile(), [&](const Int& j) {
+    const Stored keys = seen_k.load_stored({batch, key_head, j, 0}, {tile.keys, tile.features});
+    const Stored values = seen_v.load_stored({batch, key_head, j, 0}, {tile.keys, tile.value_features});
+    auto scores = sequence.scores(queries, keys, head, j);
+    const auto slopes = slopes_of(sequence, grads, values, of_scores, head, j);
+    if_(has_largest || band.hides_any(j), [&] { scores.values = where(band.is_seen(j), scores.values - largest, kLowest<T>); });
+    const auto gradients = power_of_two(scores.values * to_exponent - offsets) * (slopes - means);
+    accumulator.add_mma(k.convert(scores.slopes ? gradients * *scores.slopes : gradients), keys);
   });
-  grad_q.store({batch, head, i, 0}, accumulator.total() * (scale * sign));
+  const auto result = sequence.if_counted(accumulator.total() * (variant.scale * variant.form.sign));
+  sequence.if_needed([&] { sequence.own(grad_q).store({batch, head, i, 0}, result); });
 }
 
-/// The scores are transposed here, with a row for each key. Queries past the end are zeros, and add nothing.
+/// The scores are transposed here, with a row for each key.
 template <typename T>
-void keys_kernel(const ArrayAs<T, 4>& grad, const ArrayAs<T, 4>& q, const ArrayAs<T, 4>& k,
-                 const ArrayAs<T, 4>& v, const Array<T, 4>& all_statistics, const Optional<T, 4>& grad_k,
-                 const Optional<T, 4>& grad_v, const Scalar<T>& scale, int sign, AttentionTile tile,
-                 bool causal, bool is_grouped, bool has_runs) {
+void keys_kernel(const ArrayAs<T, 4>& grad, const ArrayAs<T, 4>& q, const ArrayAs<T, 4>& k, const ArrayAs<T, 4>& v,
+                 const ArrayAs<T, 4>& all_statistics, const Optional<T, 4>& grad_k, const Optional<T, 4>& grad_v,
+                 const AttentionVariant<T>& variant, AttentionTile tile, bool is_grouped, bool has_runs) {
+  const Tiling of_scores{tile.keys, tile.queries};
   // Tile blocks of unequal work are started from the last id, and the first keys have the most work.
-  const Int j = causal ? num_blocks(0) - 1 - block_id(0) : block_id(0), key_head = block_id(1),
-            batch = block_id(2);
-  const Int diagonal = j * tile.keys - (k.shape(2) - q.shape(2));  // The first query that sees the first key.
-  const Int first = causal ? maximum(diagonal, 0) / tile.queries : Int(0);
-  const Int count = ceil_div(q.shape(2), tile.queries) - first,
-            group = is_grouped ? q.shape(1) / k.shape(1) : Int(1);
-  const Stored keys = k.load_stored({batch, key_head, j, 0}, {tile.keys, tile.features});
-  const Stored values = v.load_stored({batch, key_head, j, 0}, {tile.keys, tile.value_features});
-  const Scalar<T> to_exponent = scale * log2e;
-  LongSum<T> for_keys({tile.keys, tile.features}, has_runs),
-      for_values({tile.keys, tile.value_features}, has_runs);
+  const Int block = variant.form.is_causal ? num_blocks(0) - 1 - block_id(0) : block_id(0);
+  const Sequence<T> sequence(variant, Sequence<T>::Owns::Keys, block, q.shape(2), k.shape(2), of_scores);
+  const Int j = sequence.tile(), key_head = block_id(1), batch = block_id(2);
+  const Band band = sequence.band();
+  const Int first = band.first_tile(), group = is_grouped ? q.shape(1) / k.shape(1) : Int(1);
+  const ArrayAs<T, 4> seeing_q = sequence.other(q), seeing_grad = sequence.other(grad), seeing_statistics = sequence.other(all_statistics, 3);
+  const Stored keys = sequence.own(k).load_stored({batch, key_head, j, 0}, {tile.keys, tile.features});
+  const Stored values = sequence.own(v).load_stored({batch, key_head, j, 0}, {tile.keys, tile.value_features});
+  const Scalar<T> to_exponent = variant.softmax_scale() * log2e;
+  LongSum<T> for_keys({tile.keys, tile.features}, has_runs), for_values({tile.keys, tile.value_features}, has_runs);
   const auto add_queries = [&](const Int& iteration) {
     const Int i = first + iteration / group, head = key_head * group + iteration % group;
-    const QueryStatistics<T> statistics{all_statistics, batch, head, i, tile.queries};
+    const QueryStatistics<T> statistics{seeing_statistics, batch, head, i, tile.queries};
     const Scalar<bool> has_largest = statistics.has_largest();
-    const Stored queries = q.load_stored({batch, head, i, 0}, {tile.queries, tile.features});
-    const Stored grads = grad.load_stored({batch, head, i, 0}, {tile.queries, tile.value_features});
-    auto scores = scores_of<T>(keys, queries, {tile.keys, tile.queries}, sign);
-    const auto slopes = mma(values, grads.transposed(), zeros<T>({tile.keys, tile.queries}));
-    if_(causal ? has_largest || i * tile.queries < diagonal + tile.keys - 1 : has_largest, [&] {
-      scores -= statistics.load(kLargest);
-      const auto first_to_see = diagonal - i * tile.queries + as_column(arange(tile.keys));
-      if (causal) scores = where(arange(tile.queries) >= first_to_see, scores, kLowest<T>);
-    });
+    const Stored queries = seeing_q.load_stored({batch, head, i, 0}, {tile.queries, tile.features});
+    const Stored grads = seeing_grad.load_stored({batch, head, i, 0}, {tile.queries, tile.value_features});
+    auto scores = sequence.scores(keys, queries, head, i);
+    const auto slopes = slopes_of(sequence, values, grads, of_scores, head, i);
+    if_(has_largest || band.hides_any(i), [&] { scores.values = where(band.is_seen(i), scores.values - statistics.load(kLargest), kLowest<T>); });
     const auto offsets = statistics.load(kOffset), means = statistics.load(kMeanSlope);
-    const auto weights = power_of_two(scores * to_exponent - offsets);
-    if (grad_v) for_values.add_mma(v.convert(weights), grads);
-    if (grad_k) for_keys.add_mma(k.convert(weights * (slopes - means)), queries);
+    const auto weights = power_of_two(scores.values * to_exponent - offsets), gradients = weights * (slopes - means);
+    if (grad_v) for_values.add_mma(v.convert(sequence.dropped(weights, head, i)), grads);
+    if (grad_k) for_keys.add_mma(k.convert(scores.slopes ? gradients * *scores.slopes : gradients), queries);
   };
-  loop_in_runs(0, count * group, has_runs, add_queries, [&] {
+  loop_in_runs(0, (band.end_tile() - first) * group, has_runs, add_queries, [&] {
     for_keys.end_run();
     for_values.end_run();
   });
-  if (grad_k) grad_k->store({batch, key_head, j, 0}, for_keys.total() * (scale * sign));
-  if (grad_v) grad_v->store({batch, key_head, j, 0}, for_values.total());
+  const auto of_keys = sequence.if_counted(for_keys.total() * (variant.scale * variant.form.sign));
+  const auto of_values = sequence.if_counted(sequence.with_dropout_gain(for_values.total()));
+  sequence.if_needed([&] {
+    if (grad_k) sequence.own(*grad_k).store({batch, key_head, j, 0}, of_keys);
+    if (grad_v) sequence.own(*grad_v).store({batch, key_head, j, 0}, of_values);
+  });
 }
 
 /// Up to this logsumexp, its rounding moves a weight about as much as the other roundings in this type do.
@@ -198,11 +201,18 @@ void attention_backward(const On& stream, const Tensor& grad, const Tensor& q, c
              {"v", v},
              {"out", out},
              {"logsumexp", logsumexp},
+             {"lengths", options.lengths, kOptional},
+             {"query_lengths", options.query_lengths, kOptional},
+             {"mask", options.mask, kOptional},
+             {"cumulative_lengths", options.cumulative_lengths, kOptional},
+             {"key_cumulative_lengths", options.key_cumulative_lengths, kOptional},
+             {"seed", options.seed, kOptional},
              {"grad_q", grad_q, kOptional},
              {"grad_k", grad_k, kOptional},
              {"grad_v", grad_v, kOptional}});
-  call.require(!options.lengths, "there is no backward pass with lengths; slice k and v");
-  const ScoreScale scale = check_attention(call, q, k, v, options);
+  call.require(!options.page_table && !is_fp8(k.type) && options.k_scale == 1 && options.v_scale == 1,
+               "there is no backward pass with a paged, scaled or FP8 cache");
+  AttentionSetup setup = set_up_attention(call, q, k, v, options);
   for (const Tensor* x : {&grad, &out})
     call.require_like(*x, q.type, {q.extent(0), q.extent(1), q.extent(2), v.extent(3)});
   call.require_like(logsumexp, working_type(q.type), leading_shape(q, 1));
@@ -210,38 +220,36 @@ void attention_backward(const On& stream, const Tensor& grad, const Tensor& q, c
   call.optional_output(grad_k, q.type, shape_of(k));
   call.optional_output(grad_v, q.type, shape_of(v));
   const auto apart = [&](const Tensor& input) { return call.apart(input, {grad_q, grad_k, grad_v}); };
+  keep_apart(call, setup, q, k.extent(2), {grad_q, grad_k, grad_v});
   // The gradient of a sum arrives as one broadcast number, which no fast path reads, so it is made dense.
   const Tensor grads = grad.stride(3) == 1 ? apart(grad) : call.dense_copy(grad);
   const Tensor queries = apart(q), keys = apart(k), values = apart(v);
   const Tiling scores = scores_for(call.hardware(), q, v);
-  const Tensor statistics = call.scratch(
-      logsumexp.type, {q.extent(0), q.extent(1), kStatistics, round_up(q.extent(2), scores.rows)});
+  const Tensor statistics =
+      sliced(call.scratch(logsumexp.type, {q.extent(0), q.extent(1), kStatistics, round_up(q.extent(2), scores.rows)}), 3, 0, q.extent(2));
   const AttentionTile tile = attention_tile(scores, q, v);
   // This kernel usually just streams memory, for which an SM should hold several small CTAs.
   const Tiling prepared =
       call.hardware().kind == Hardware::Kind::Hopper && bytes_of(q.type) == 2 ? Tiling{64, 32} : scores;
-  const Grid query_grid{ceil_div(q.extent(2), scores.rows), q.extent(1), q.extent(0)};
   const auto has_runs = [&](int64_t terms, int features) {
     return mma_needs_runs(call.hardware(), q.type, terms / scores.columns, scores.rows * features);
   };
   with_float_for(q.type, [&]<typename T>(T) {
-    call.launch("attention_prepare", prepare_kernel<T>,
-                {statistics.extent(3) / prepared.rows, q.extent(1), q.extent(0)}, grads, queries, keys,
-                values, out, logsumexp, statistics, scale.magnitude, logsumexp_limit(q.type), scale.sign,
-                attention_tile(prepared, q, v), options.causal);
-    if (grad_q)
-      call.launch("attention_queries", queries_kernel<T>, query_grid, grads, queries, keys, values,
-                  statistics, grad_q, scale.magnitude, scale.sign, tile, options.causal,
-                  has_runs(k.extent(2), tile.features));
+    const AttentionBlocks to_prepare = blocks_along(call, setup, q, k, false, prepared.rows);
+    call.launch("attention_prepare", prepare_kernel<T>, {to_prepare.count, q.extent(1), q.extent(0)}, grads, queries, keys, values, out, logsumexp,
+                statistics, to_prepare.setup, logsumexp_limit(q.type), attention_tile(prepared, q, v));
+    if (grad_q) {
+      const AttentionBlocks blocks = blocks_along(call, setup, q, k, false, scores.rows);
+      call.launch("attention_queries", queries_kernel<T>, {blocks.count, q.extent(1), q.extent(0)}, grads, queries, keys, values, statistics, grad_q,
+                  blocks.setup, tile, has_runs(k.extent(2), tile.features));
+    }
     const auto for_keys = [&](const Tensor& to_keys, const Tensor& to_values) {
       if ((!to_keys && !to_values) || k.extent(1) == 0) return;
       const int64_t group = q.extent(1) / k.extent(1);
       const int own_keys = keys_of_a_tile_block(call.hardware(), scores, q, v);
-      call.launch("attention_keys", keys_kernel<T>,
-                  {ceil_div(k.extent(2), own_keys), k.extent(1), k.extent(0)}, grads, queries, keys, values,
-                  statistics, to_keys, to_values, scale.magnitude, scale.sign,
-                  attention_tile({scores.columns, own_keys}, q, v), options.causal, group != 1,
-                  has_runs(q.extent(2) * group, tile.features + tile.value_features));
+      const AttentionBlocks blocks = blocks_along(call, setup, k, q, true, own_keys);
+      call.launch("attention_keys", keys_kernel<T>, {blocks.count, k.extent(1), k.extent(0)}, grads, queries, keys, values, statistics, to_keys,
+                  to_values, blocks.setup, attention_tile({scores.columns, own_keys}, q, v), group != 1, has_runs(q.extent(2) * group, tile.features + tile.value_features));
     };
     if (!call.hardware().is_gpu() || std::max(q.extent(3), v.extent(3)) <= 128)
       return for_keys(grad_k, grad_v);

@@ -91,6 +91,7 @@ class Call {
 
 constexpr bool kOptional = true;
 
+void fill_with_zeros(const Call& call, const Tensor& out);
 /// Copies and converts elements, between tensors of one shape that do not overlap.
 void copy_elements(const Call& call, const Tensor& from, const Tensor& to);
 

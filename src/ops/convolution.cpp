@@ -1,15 +1,9 @@
 // Convolution and pooling, on images of [batch, channel, row, column].
-#include "ops/matmul_plan.h"
+#include "ops/window.h"
 #include "ops/rows.h"
 
 namespace anytile::ops {
 namespace {
-
-/// The input row or column that the window's element `offset` reads, for the output position `place`.
-template <typename Place, typename Offset>
-auto source(const Window& window, int axis, const Place& place, const Offset& offset) {
-  return place * window.stride[axis] - window.padding[axis] + offset * window.dilation[axis];
-}
 
 /// An implicit GEMM of [out channel, tap] by [tap, output position]. Its B operand is gathered and never
 /// materialised.
@@ -81,8 +75,7 @@ void check_images(const Call& call, const Tensor& x) {
 void pool(const char* name, bool averages, const On& stream, const Tensor& x, const Tensor& out,
           std::array<int, 2> size, const Window& window) {
   Call call(name, stream, {{"x", x}, {"out", out, kOptional}});
-  check_images(call, x);
-  const Extents shape = shape_of_output(call, x, x.extent(1), {size[0], size[1]}, window);
+  const Extents shape = check_pooling(call, x, size, window);
   const Tensor result = call.output(out, x.type, shape), images = call.apart(x, {result});
   const int places = covering(shape[2] * shape[3], 1, 128);
   const Tiling tile{512 / places, places};
@@ -94,23 +87,30 @@ void pool(const char* name, bool averages, const On& stream, const Tensor& x, co
 
 }  // namespace
 
-void conv2d(const On& stream, const Tensor& x, const Tensor& weight, const Tensor& bias, const Tensor& out,
-            const Window& window, int groups) {
-  Call call("conv2d", stream,
-            {{"x", x}, {"weight", weight}, {"bias", bias, kOptional}, {"out", out, kOptional}});
+Extents check_pooling(const Call& call, const Tensor& x, std::array<int, 2> size, const Window& window) {
+  check_images(call, x);
+  return shape_of_output(call, x, x.extent(1), {size[0], size[1]}, window);
+}
+
+Extents check_convolution(const Call& call, const Tensor& x, const Tensor& weight, const Window& window, int groups) {
   check_images(call, x);
   call.require(weight.rank == 4 && weight.type == x.type, "weight must have four axes, and the type of x");
   call.require(groups > 0 && weight.extent(0) % groups == 0 && weight.extent(1) * groups == x.extent(1),
                fmt::format("the channels of x and weight do not make {} groups", groups));
+  return shape_of_output(call, x, weight.extent(0), {weight.extent(2), weight.extent(3)}, window);
+}
+
+void conv2d(const On& stream, const Tensor& x, const Tensor& weight, const Tensor& bias, const Tensor& out,
+            const Window& window, int groups) {
+  Call call("conv2d", stream,
+            {{"x", x}, {"weight", weight}, {"bias", bias, kOptional}, {"out", out, kOptional}});
+  const Extents shape = check_convolution(call, x, weight, window, groups);
   call.require_floats(bias);
   call.require_shape(bias, {weight.extent(0)});
-  const Extents shape =
-      shape_of_output(call, x, weight.extent(0), {weight.extent(2), weight.extent(3)}, window);
   const Tensor result = call.output(out, x.type, shape), images = call.apart(x, {result});
   const Tensor weights = divided(call.flattened(call.apart(weight, {result}), 1, 4), 0, groups);
   const Tensor biases = divided(call.apart(bias, {result}), 0, groups);
-  const bool is_wide = !call.hardware().is_gpu() || (bytes_of(x.type) == 2 && !call.hardware().is_emulated);
-  const MatmulTile tile{covering(weights.extent(1), 16, is_wide ? 128 : 64), 64, is_wide ? 32 : 16};
+  const MatmulTile tile = convolution_tile(call.hardware(), x.type, weights.extent(1));
   const Grid grid{ceil_div(shape[2] * shape[3], tile.columns),
                   groups * ceil_div(weights.extent(1), tile.rows), shape[0]};
   const std::array size{static_cast<int>(weight.extent(2)), static_cast<int>(weight.extent(3))};

@@ -50,6 +50,21 @@ void activation_kernel(const Cube<T>& x, const Optional<T, 3>& grad, const Cube<
 }
 
 template <typename T>
+void swiglu_kernel(const Cube<T>& gate, const Cube<T>& up, const Cube<T>& out, Tiling tile) {
+  out.store(own_tile(), activated(gate.load(own_tile(), tile), Activation::Silu, out.type()) * up.load(own_tile(), tile));
+}
+
+template <typename T>
+void swiglu_backward_kernel(const Cube<T>& grad, const Cube<T>& gate, const Cube<T>& up, const Optional<T, 3>& grad_gate,
+                            const Optional<T, 3>& grad_up, Tiling tile) {
+  const auto slope = grad.load(own_tile(), tile), gates = gate.load(own_tile(), tile), ups = up.load(own_tile(), tile);
+  if (grad_gate) grad_gate->store(own_tile(), through_activation(slope * ups, gates, Activation::Silu, gate.type()));
+  if (grad_up) grad_up->store(own_tile(), slope * activated(gates, Activation::Silu, gate.type()));
+}
+
+void zeros_kernel(const Cube<float>& out, Tiling tile) { out.store(own_tile(), filled<float>(tile, 0)); }
+
+template <typename T>
 void rotary_kernel(const Cube<T>& x0, const Cube<T>& x1, const Cube<T>& cosines, const Cube<T>& sines,
                    const Cube<T>& out0, const Cube<T>& out1, Tiling tile) {
   const auto first = x0.load(own_tile(), tile), second = x1.load(own_tile(), tile);
@@ -151,6 +166,10 @@ void copy_elements(const Call& call, const Tensor& from, const Tensor& to) {
                to, from);
 }
 
+void fill_with_zeros(const Call& call, const Tensor& out) {
+  map_elements([&](const Grid& grid, Tiling tile, const Tensor& to) { call.launch("zeros", zeros_kernel, grid, to, tile); }, out);
+}
+
 #define ANYTILE_ARITHMETIC(name, kind)                                                 \
   void name(const On& stream, const Operand& a, const Operand& b, const Tensor& out) { \
     apply_arithmetic(#name, Arithmetic::kind, stream, a, b, out);                      \
@@ -173,6 +192,31 @@ void activate_backward(const On& stream, const Tensor& grad, const Tensor& x, co
                        Activation activation) {
   Call call("activate_backward", stream, {{"grad", grad}, {"x", x}, {"grad_x", grad_x}});
   apply_activation(call, x, grad, grad_x, activation);
+}
+
+void swiglu(const On& stream, const Tensor& gate, const Tensor& up, const Tensor& out) {
+  Call call("swiglu", stream, {{"gate", gate}, {"up", up}, {"out", out, kOptional}});
+  call.require_floats(gate);
+  call.require_like(up, gate.type, shape_of(gate));
+  const Tensor result = call.output(out, gate.type, shape_of(gate));
+  map_elements(
+      [&](const Grid& grid, Tiling tile, const Tensor& to, const auto&... inputs) {
+        with_float_for(gate.type, [&]<typename T>(T) { call.launch("swiglu", swiglu_kernel<T>, grid, inputs..., to, tile); });
+      },
+      result, call.apart_or_same(gate, result), call.apart_or_same(up, result));
+}
+
+void swiglu_backward(const On& stream, const Tensor& grad, const Tensor& gate, const Tensor& up, const Tensor& grad_gate, const Tensor& grad_up) {
+  Call call("swiglu_backward", stream, {{"grad", grad}, {"gate", gate}, {"up", up}, {"grad_gate", grad_gate, kOptional}, {"grad_up", grad_up, kOptional}});
+  call.require_floats(gate);
+  for (const Tensor* input : {&grad, &up}) call.require_like(*input, gate.type, shape_of(gate));
+  for (const Tensor* output : {&grad_gate, &grad_up}) call.optional_output(*output, gate.type, shape_of(gate));
+  const auto apart = [&](const Tensor& input) { return call.apart(input, {grad_gate, grad_up}); };
+  map_elements(
+      [&](const Grid& grid, Tiling tile, const Tensor& gates, const Tensor& grads, const auto&... rest) {
+        with_float_for(gate.type, [&]<typename T>(T) { call.launch("swiglu_backward", swiglu_backward_kernel<T>, grid, grads, gates, rest..., tile); });
+      },
+      apart(gate), apart(grad), apart(up), grad_gate, grad_up);
 }
 
 void copy(const On& stream, const Tensor& x, const Tensor& out) {

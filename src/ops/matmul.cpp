@@ -1,62 +1,9 @@
 #include "ops/activations.h"
 #include "ops/long_sum.h"
-#include "ops/matmul_plan.h"
+#include "ops/matmul_parts.h"
 
 namespace anytile::ops {
 namespace {
-
-/// Scales the accumulator, adds the bias and applies the activation, before the store.
-template <typename T>
-struct Epilogue {
-  Optional<T, 1> bias, scale_a, scale_b;
-  Activation activation;
-
-  Tile<T, 2> operator()(Tile<T, 2> total, const Int& column_tile, DType result) const {
-    if (scale_a || scale_b) {
-      const auto number = [](const Optional<T, 1>& scale) {
-        return scale ? scale->load_vector({0}, 1) : ones<T>({1});
-      };
-      total *= number(scale_a) * number(scale_b);
-    }
-    if (bias) total += bias->load_vector({column_tile}, static_cast<int>(total.shape(1)));
-    return activated(total, activation, result);
-  }
-};
-
-}  // namespace
-
-template <typename T>
-struct Parameter<Epilogue<T>> {
-  using Given = Matmul;
-  using Vector = Parameter<Optional<T, 1>>;
-
-  static void pass(Arguments& arguments, const Matmul& options) {
-    for (const Tensor* array : {&options.bias, &options.scale_a, &options.scale_b})
-      Vector::pass(arguments, *array);
-    arguments.add_constant(options.activation);
-  }
-  static Epilogue<T> receive(size_t& next, const Matmul& options) {
-    return {Vector::receive(next, options.bias), Vector::receive(next, options.scale_a),
-            Vector::receive(next, options.scale_b), options.activation};
-  }
-};
-
-namespace {
-
-/// A tile block's part of K, under split-K. The operands are [batch, row, column], and `out` is [batch,
-/// split, row, column].
-struct Share {
-  Int batch = block_id(2), split = 0, first = 0, end;
-
-  Share(const Int& k, int tile_k, const Int& splits, bool is_split) : end(ceil_div(k, tile_k)) {
-    if (!is_split) return;
-    const Int each = ceil_div(end, splits);
-    batch = block_id(2) / splits;
-    split = block_id(2) % splits;
-    first = split * each;
-    end = minimum(end, first + each);
-  }
-};
 
 template <typename T>
 void matmul_kernel(const ArrayAs<T, 3>& a, const ArrayAs<T, 3>& b, const ArrayAs<T, 4>& out,
@@ -113,15 +60,6 @@ void rows_at_once_kernel(const ArrayAs<T, 3>& a, const ArrayAs<T, 3>& b, const A
   out.store({share.batch, share.split, 0, j}, epilogue(accumulator.total(), j, out.type()));
 }
 
-/// Adds up the partial results of split-K. `partials` is [batch, row, split, column], and a tile covers the
-/// splits.
-template <typename T>
-void add_partials_kernel(const ArrayAs<T, 4>& partials, const ArrayAs<T, 3>& out, const Epilogue<T>& epilogue,
-                         Tiling tile) {
-  const auto total = sum(partials.load({block_id(2), block_id(1), 0, block_id(0)}, tile), 0, keepdims);
-  out.store({block_id(2), block_id(1), block_id(0)}, epilogue(total, block_id(0), out.type()));
-}
-
 /// The operand itself if the fast paths can read it, or else a copy whose rows are padded to a multiple of
 /// 128 bytes.
 Tensor aligned(Call& call, const Tensor& operand) {
@@ -150,8 +88,7 @@ void multiply_batches(Call& call, Tensor a, Tensor b, Tensor out, Matmul options
   }
   const int64_t batches = out.extent(0), rows = out.extent(1), columns = out.extent(2);
   const bool is_split = plan.splits > 1;
-  const Tensor target = is_split ? call.scratch(working_type(a.type), {batches, plan.splits, rows, columns})
-                                 : with_axis(out, 1);
+  const Tensor target = target_of_splits(call, out, a.type, plan.splits);
   const Grid grid{ceil_div(rows, plan.tile.rows), ceil_div(columns, plan.tile.columns),
                   batches * plan.splits};
   const Matmul& at_once = is_split ? Matmul() : options;
@@ -165,15 +102,10 @@ void multiply_batches(Call& call, Tensor a, Tensor b, Tensor out, Matmul options
     else
       call.launch("matmul_one_row", one_row_kernel<T>, grid, a, plan.is_transposed ? swapped(b) : b, target,
                   at_once, plan.tile, is_split, plan.has_runs, plan.is_transposed);
-    if (!is_split) return;
-    const int splits = covering(plan.splits, 2, kMaxMatmulSplits);
-    const Tiling tile{splits, std::max(32, 1024 / splits)};
-    call.launch("matmul_join", add_partials_kernel<T>, {ceil_div(columns, tile.columns), rows, batches},
-                swapped(target, 1, 2), out, options, tile);
-  });
+    });
+  join_splits(call, target, out, options);
 }
 
-bool is_fp8(DType type) { return type == DType::Float8E4M3FN || type == DType::Float8E5M2; }
 
 /// Checks that a scale is one number, and returns it as a vector.
 Tensor checked_scale(Call& call, const Tensor& scale, const Tensor& out) {

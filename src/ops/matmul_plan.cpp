@@ -17,12 +17,7 @@ struct Sizes {
   int64_t blocks(MatmulTile tile) const {
     return batches * ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns);
   }
-  /// The most splits of K, up to `wanted`, such that none is empty or has fewer than `least` tiles.
-  int64_t splits(MatmulTile tile, int64_t wanted, int64_t least) const {
-    const int64_t tiles = std::max<int64_t>(ceil_div(k, tile.k), 1);
-    const int64_t most = std::clamp<int64_t>(std::min(wanted, tiles / least), 1, kMaxMatmulSplits);
-    return ceil_div(tiles, ceil_div(tiles, most));
-  }
+  int64_t splits(MatmulTile tile, int64_t wanted, int64_t least) const { return splits_of_k(ceil_div(k, tile.k), wanted, least); }
 };
 
 MatmulTile tile_for_one_row(const Hardware& hardware, const Sizes& sizes, bool is_transposed) {
@@ -108,6 +103,16 @@ MatmulPlan plan_for_cpu(const Call& call, const Sizes& sizes, bool is_k_major) {
 }
 
 }  // namespace
+
+int64_t splits_of_k(int64_t tiles, int64_t wanted, int64_t least) {
+  if (tiles == 0) return 1;
+  const int64_t most = std::clamp<int64_t>(std::min(wanted, tiles / least), 1, kMaxMatmulSplits);
+  return ceil_div(tiles, ceil_div(tiles, most));
+}
+
+MatmulTile large_matmul_tile(const Hardware& hardware, DType operands) {
+  return hardware.kind == Kind::Cpu ? MatmulTile{128, 128, 64} : candidates_for(hardware, static_cast<int>(bytes_of(operands)))[0].tile;
+}
 
 MatmulPlan plan_matmul(const Call& call, const Tensor& a, const Tensor& b) {
   const Sizes sizes{a.extent(0), a.extent(1), b.extent(2), a.extent(2), static_cast<int>(bytes_of(a.type))};

@@ -22,6 +22,12 @@ struct MatmulPlan {
   bool has_runs = false;  ///< See long_sum.h.
 };
 
+/// The most splits of so many tiles of K, up to `wanted`, such that none is empty or has fewer than `least`.
+int64_t splits_of_k(int64_t tiles, int64_t wanted, int64_t least);
+
+/// For a matmul that fills the device, whatever its sizes.
+MatmulTile large_matmul_tile(const Hardware& hardware, DType operands);
+
 /// The operands are [batch, row, column].
 MatmulPlan plan_matmul(const Call& call, const Tensor& a, const Tensor& b);
 

@@ -24,7 +24,7 @@ class Arguments {
   std::vector<detail::Parameter> parameters() const;
 
  private:
-  static constexpr size_t kMost = 16;
+  static constexpr size_t kMost = 24;
 
   std::string key_;
   std::vector<detail::Argument> erased_;

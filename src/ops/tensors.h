@@ -14,6 +14,7 @@ constexpr int64_t kMaxExtent = INT32_MAX - (int64_t{1} << 20);
 /// The type's name, as NumPy and PyTorch spell it.
 std::string_view name_of(DType type);
 int64_t bytes_of(DType type);
+inline bool is_fp8(DType type) { return type == DType::Float8E4M3FN || type == DType::Float8E5M2; }
 /// "float32 [2, 3]"
 std::string describe(DType type, const Extents& shape);
 

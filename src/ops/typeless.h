@@ -29,6 +29,7 @@ class Stored {
   Tile<T, 2> as() const {
     return Tile<T, 2>(detail::convert(variable_, detail::dtype_of<T>));
   }
+  Stored converted(DType type) const { return Stored(detail::convert(variable_, type)); }
   Stored transposed() const { return Stored(detail::transpose(variable_, 0, 1)); }
   detail::Value value() const { return variable_; }
 
@@ -49,8 +50,12 @@ class ArrayAs {
   explicit ArrayAs(const detail::Values& values) : words_(values) {}
 
   DType type() const { return words_.values()[0].type; }
+  template <typename U>
+  ArrayAs<U, Rank> as() const {
+    return ArrayAs<U, Rank>(words_.values());
+  }
   Int shape(int axis) const { return words_.shape(axis); }
-  ArrayAs first(int axis, const Int& count) const { return ArrayAs(words_.slice(axis, 0, count).values()); }
+  ArrayAs part(int axis, const Int& start, const Int& count) const { return ArrayAs(words_.slice(axis, start, start + count).values()); }
 
   /// Converts a tile to this array's element type.
   Stored convert(const Tile<T, 2>& tile) const { return Stored(detail::convert(tile.value(), type())); }

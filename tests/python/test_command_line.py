@@ -91,14 +91,17 @@ def test_dump_shows_each_pass(command, bytecode):
     ]
     assert stages == [
         "input",
+        "use-launch-facts",
         "place-static-memory",
         "log-messages",
         "expand",
         "address-nibbles",
         "rewrite-inductions",
         "simplify",
+        "mask-clamped-loads",
         "raise-affine-accesses",
         "merge-short-axes",
+        "reroll-loops",
         "remove-dead-code",
         "order-blocks",
         "source",

@@ -117,7 +117,7 @@ def test_the_hardware_does_what_it_has_an_instruction_for(compile_ptx):
         "f16x2.e4m3x2 add.rn.ftz.f32 div.full.f32 tanh.approx e4m3x2.f32 fma.rn.f16x2 add.noftz.v4.f16x2"
     )
     assert [instruction for instruction in expected.split() if instruction not in ptx] == []
-    assert len(re.findall(r"membar|fence\.sc", ptx)) == 2
+    assert len(re.findall(r"membar|fence\.(?:sc|acq_rel)", ptx)) == 2
 
 
 def test_a_scaled_mma_runs_on_tensor_cores(compile_ptx):

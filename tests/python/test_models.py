@@ -2,6 +2,7 @@ import functools
 import importlib.util
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -40,6 +41,20 @@ def test_gpt2_matches_transformers(device, tmp_path):
     reference = np.load(tmp_path / "r.npz")
     np.testing.assert_allclose(torch.as_tensor(model.logits(prompt)).cpu(), reference["logits"], rtol=1e-3)
     assert list(model.generate(prompt, 24)) == reference["tokens"].tolist()
+
+
+@pytest.mark.parametrize("case", ["smollm", "families"])
+def test_a_patched_model_matches_transformers(device, case):
+    if not importlib.util.find_spec("transformers"):
+        pytest.skip("transformers is not installed")
+    subprocess.run([sys.executable, "-I", Path(__file__).with_name("with_transformers.py"), case, device], check=True)
+
+
+@pytest.mark.parametrize("case", ["smollm", "families"])
+def test_a_patched_model_matches_transformers(device, case):
+    if not importlib.util.find_spec("transformers"):
+        pytest.skip("transformers is not installed")
+    subprocess.run([sys.executable, "-I", Path(__file__).with_name("with_transformers.py"), case, device], check=True)
 
 
 def test_fp8_training_ends_near_bf16(device, request):

@@ -1,6 +1,7 @@
 """Operators, their gradients and the FP8 layer, against PyTorch's own in float64."""
 
 import copy
+import functools
 import io
 
 import cuda.tile as ct
@@ -36,8 +37,53 @@ def targets(x):
     )
 
 
+def tokens(table):
+    return torch.arange(300, device=table.device).reshape(2, -1) ** 2 % len(table)
+
+
+def rotary(x, cos, sin):
+    first, second = x.chunk(2, -1)
+    return torch.cat([first * cos - second * sin, second * cos + first * sin], -1)
+
+
 # Ours, PyTorch's, and the shapes of their inputs.
 CASES = {
+    **{
+        name: (getattr(ops, name), getattr(torch, name), [(3, 1, 5), (4, 5)])
+        for name in ("add", "subtract", "multiply", "divide", "maximum", "minimum")
+    },
+    "number": (lambda x: ops.maximum(0.5, ops.multiply(x, 3)), lambda x: (3 * x).clamp(0.5), [(4, 5)]),
+    "transpose": (lambda x: ops.copy(ops.transpose(x, 0, 2)), lambda x: x.transpose(0, 2), [(3, 4, 5)]),
+    "sum": (lambda x: ops.sum(x, -2), lambda x: x.sum(-2), [(3, 4, 5)]),
+    "mean": (ops.mean, torch.mean, [(3, 4, 5)]),
+    "max": (lambda x: ops.max(x.repeat(1, 2), 1), lambda x: x.amax(1), [(3, 9)]),
+    "min": (lambda x: ops.min(x, keepdims=True), lambda x: x.amin((0, 1), True), [(3, 9)]),
+    "cumsum": (lambda x: ops.cumsum(x, 0), lambda x: x.cumsum(0), [(9, 3)]),
+    "embedding": (lambda x: ops.embedding(x, tokens(x)), lambda x: x[tokens(x)], [(11, 40)]),
+    "rotary": (ops.rotary, rotary, [(2, 3, 5, 8), (5, 4), (3, 1, 4)]),
+    "conv2d": (
+        lambda *x: ops.conv2d(*x, stride=(2, 1), padding=(1, 2), dilation=(1, 2), groups=2),
+        lambda *x: functional.conv2d(*x, (2, 1), (1, 2), (1, 2), 2),
+        [(3, 6, 12, 11), (10, 3, 3, 2), (10,)],
+    ),
+    "max_pool2d": (lambda x: ops.max_pool2d(x, 3, stride=2, padding=1), torch.nn.MaxPool2d(3, 2, 1), [(2, 3, 9, 8)]),
+    "avg_pool2d": (lambda x: ops.avg_pool2d(x, 3, stride=2, padding=1), torch.nn.AvgPool2d(3, 2, 1), [(2, 3, 9, 8)]),
+    "swiglu": (ops.swiglu, lambda gate, up: functional.silu(gate) * up, [(5, 33)] * 2),
+    "add_rms_norm": (
+        lambda *x: torch.stack(ops.add_rms_norm(*x)),
+        lambda x, y, w: torch.stack([functional.rms_norm(x + y, w.shape, w, 1e-5), x + y]),
+        [(3, 130), (3, 130), (130,)],
+    ),
+    "linear_cross_entropy": (
+        lambda x, w: ops.linear_cross_entropy(x, w, targets(x @ w.T)),
+        lambda x, w: functional.cross_entropy(x @ w.T, targets(x @ w.T), reduction="none"),
+        [(70, 24), (601, 24)],
+    ),
+    "grouped_matmul": (
+        lambda a, b: ops.grouped_matmul(a, b, torch.tensor([0, 3, 3, 80], device=a.device)),
+        lambda a, b: torch.cat([a[:3] @ b[0], a[3:80] @ b[2], a[80:] @ b[1] * 0]),
+        [(85, 40), (3, 40, 72)],
+    ),
     "relu": (ops.relu, functional.relu, [(5, 33)]),
     "gelu": (ops.gelu, functional.gelu, [(5, 33)]),
     "gelu_tanh": (lambda x: ops.gelu(x, approximate="tanh"), torch.nn.GELU("tanh"), [(5, 33)]),
@@ -101,7 +147,7 @@ def test_gradients(device, name, dtype, tolerance):
 
 
 @pytest.mark.parametrize("backend", ["cpu", "opencl"])
-@pytest.mark.parametrize("name", ["layer_norm", "cross_entropy", "causal_attention"])
+@pytest.mark.parametrize("name", ["layer_norm", "cross_entropy", "causal_attention", "embedding", "grouped_matmul"])
 def test_gradients_of_compiled_kernels(monkeypatch, backend, name):
     require(backend)
     monkeypatch.setenv("ANYTILE_BACKEND", backend)
@@ -158,7 +204,10 @@ def test_opcheck(device):
         (library.rms_norm, (new(3, 5), new(5), 1e-5)),
         (library.cross_entropy, (new(3, 5), targets(new(3, 5)), -100)),
         (library.matmul, (new(2, 3, 5), new(5, 4), new(4), "relu")),
-        (library.attention, (new(1, 4, 3, 8), new(1, 2, 5, 8), new(1, 2, 5, 8), None, True, None)),
+        (library.attention, (new(1, 4, 3, 8), new(1, 2, 5, 8), new(1, 2, 5, 8), True, *[None] * 6, 2, 0.0, 0.0, None, None, 1.0, 1.0)),
+        (library.add_rms_norm, (new(3, 5), new(3, 5), new(5), 1e-5)),
+        (library.linear_cross_entropy, (new(3, 5), new(4, 5), targets(new(3, 4)), -100)),
+        (library.rotary, (new(3, 4), new(2), new(2), True)),
     ]:
         assert set(torch.library.opcheck(operator, args).values()) == {"SUCCESS"}
 
@@ -195,10 +244,25 @@ def test_cuda_graphs(gpu):
         torch.testing.assert_close(replayed, step(small_model, x, w), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("inverse", [False, True])
+def test_the_gradient_of_an_fft(device, inverse):
+    ours, theirs = functools.partial(ops.fft, inverse=inverse), torch.fft.ifft if inverse else torch.fft.fft
+    for prepare in (lambda x: x[..., 0], torch.view_as_complex):
+        sides = [lambda x, side=side, prepare=prepare: torch.view_as_real(side(prepare(x)).resolve_conj()) for side in (ours, theirs)]
+        check_gradients(*sides, [(3, 16, 2)], device, torch.float32, 1e-5)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name.isidentifier() and hasattr(ops, name)])
+def test_gradients_under_compile_have_no_graph_break(device, name):
+    ours, theirs, shapes = CASES[name]
+    check_gradients(torch.compile(lambda *x: ours(*x), fullgraph=True, backend="aot_eager"), theirs, shapes, device, torch.float32, 1e-5)
+    torch.compiler.reset()
+
+
 def test_no_gradient_is_lost_silently(device):
     x = torch.randn(4, 4, device=device, requires_grad=True)
-    with pytest.raises(anytile.Error, match="cumsum: an argument requires a gradient"):
-        ops.cumsum(x)
+    with pytest.raises(anytile.Error, match="matmul: an argument requires a gradient"):
+        ops.matmul(x, x, scale_a=x[0, 0])
     with pytest.raises(anytile.Error, match="softmax: an argument requires a gradient"):
         ops.softmax(x, out=torch.empty_like(x))
     with pytest.raises(anytile.Error, match="create_graph"):

@@ -38,6 +38,12 @@ def quantized(x):
     return ops.quantize(x[0, 0], out=out) * out.float()
 
 
+def appended(x):
+    cache, table = torch.zeros_like(x), torch.arange(2, device=x.device)[:, None]
+    ops.append_to_cache(cache, x[:, :, :1], table, table[:, 0] + 2)
+    return cache
+
+
 # Each takes one tensor of [2, 2, 4, 8].
 CALLS = {
     **{
@@ -65,6 +71,15 @@ CALLS = {
     "matmul": lambda x: ops.matmul(x, x[0].mT, activation="relu"),
     "scaled matmul": lambda x: ops.matmul(x, x[0].mT, scale_a=x[0, 0, 0, 0]),
     "attention": lambda x: ops.attention(x, x, x, True),
+    "masked attention": lambda x: ops.attention(x, x, x, mask=x[..., :4] > 0, window=2, soft_cap=3),
+    "swiglu": lambda x: ops.swiglu(x, 2 * x),
+    "add_rms_norm": lambda x: torch.stack(ops.add_rms_norm(x, 2 * x, x[0, 0, 0])),
+    "linear_cross_entropy": lambda x: ops.linear_cross_entropy(x[0, 0], x[1, 1], indices(x)),
+    "sample": lambda x: ops.sample(x, top_k=3, seed=indices(x)[0]),
+    "grouped_matmul": lambda x: ops.grouped_matmul(x[0, 0], x[1].mT, torch.arange(3, device=x.device) * 2),
+    "quantize_weight": lambda x: ops.matmul(x, ops.quantize_weight(x[0, 0], "int4").T),
+    "dequantize": lambda x: ops.dequantize(ops.quantize_weight(x[0, 0], "int8", zero_points=True)),
+    "append_to_cache": appended,
     "conv2d": lambda x: ops.conv2d(x, x[:, :, :2, :3], stride=(1, 2), padding=1, dilation=(2, 1)),
     "max_pool2d": lambda x: ops.max_pool2d(x, 3, padding=1),
     "avg_pool2d": lambda x: ops.avg_pool2d(x, (2, 3), stride=1),
@@ -212,7 +227,7 @@ def test_func_grad_is_right_or_refused(device):
     with contextlib.suppress(anytile.Error, RuntimeError):
         torch.testing.assert_close(torch.func.grad(lambda x: ops.relu(x).sum())(x), (x > 0).float())
     with pytest.raises(anytile.Error, match="no backward pass"):
-        torch.func.grad(lambda x: (x + ops.cumsum(x)).sum())(x)
+        torch.func.grad(lambda x: (x + ops.cumsum(x, out=torch.empty_like(x))).sum())(x)
 
 
 def test_arrays_of_other_libraries_join_a_call_that_is_followed():

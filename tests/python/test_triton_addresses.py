@@ -1,5 +1,7 @@
 """Triton's pointer arithmetic becomes vector and view accesses only where that is right for the launch."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -28,9 +30,7 @@ def test_one_kernel_is_right_whether_or_not_its_tiles_wrap_round(backend, sizes)
 @pytest.mark.parametrize("sizes", [(256, 512, 1024), (240, 464, 1008)])
 def test_a_pointer_matmul_uses_tma(sizes):
     report = str(anytile.explain(None, *matmul_launch(*sizes), target="sm_90a"))
-    assert "cp.async" not in report
-    assert "not done by TMA" not in report
-    assert "TMA" in report
+    assert re.findall(r"load f16.*x (\S+)", report) == ["cp.async.bulk.tensor"] * 2
 
 
 def test_negative_rows_keep_the_sign_of_their_remainder(backend):

@@ -168,7 +168,7 @@ class _Launch:
             raise Error(f"{name}: give the kernel's grid, as in grid=lambda x: (len(x),)")
         function = kernel if self.is_function else _function_of(kernel)
         hints = typing.get_type_hints(function)
-        self.types = {key: _schema_type(hints.get(key)) for key in inspect.signature(function).parameters}
+        self.types = {key: schema_type(hints.get(key)) for key in inspect.signature(function).parameters}
         self._grid = None if self.is_function else ByName(grid)
         named = [*self.types, *(self._grid.names if self._grid else [])]
         self._fixed = {key: constants[key] for key in named if key in constants}
@@ -286,10 +286,10 @@ def _function_of(kernel: Any) -> Any:
     return _cutile.function_of(kernel)
 
 
-def _schema_type(hint: object) -> str:
+def schema_type(hint: object) -> str:
     members = typing.get_args(hint)
     if type(None) in members:
-        return _schema_type(members[0]) + "?"
+        return schema_type(members[0]) + "?"
     return _SCHEMA_TYPES.get(hint, "Tensor")
 
 

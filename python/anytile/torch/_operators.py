@@ -14,10 +14,9 @@ from torch import Tensor
 from anytile import _core
 from anytile._core import Error
 from anytile._torch_internals import has_tangent
-from anytile.torch import _differentiable, _results
-from anytile.torch._custom_op import ByName, Values, define_operator, without_dispatcher
+from anytile.torch import _differentiable, _gradients, _results
+from anytile.torch._custom_op import ByName, Values, define_operator, schema_type, without_dispatcher
 
-_WRITTEN = ("out", "transposed", "chosen_scale", "seen")
 _HALF_RANGE = 2**63
 _DISPATCHER = 2
 """What `_core.watcher_of` gives when more than autocast is watching."""
@@ -27,16 +26,18 @@ class _Operation:
     """`signature` lists the arguments of the kernel's binding, as a schema does, with two more types.
 
     An `Operand` is a tensor or a number, and an `Unsigned` has 64 bits. A schema has neither.
+    The kernel writes to `out`, and to the arguments whose names end in "!".
     """
 
     def __init__(
         self, name: str, signature: str, result: Callable[..., Tensor] | None = None, operator: str = ""
     ) -> None:
         self.name = name
-        self.kinds = {key: kind for kind, key in (part.split() for part in signature.split(", "))}
+        declared = [part.split() for part in signature.split(", ")]
+        self.kinds = {key.rstrip("!"): kind for kind, key in declared}
         self.arrays = [key for key, kind in self.kinds.items() if kind.startswith(("Tensor", "Operand"))]
         self.options = [key for key in self.kinds if key not in self.arrays]
-        self.written = [key for key in self.kinds if key in _WRITTEN]
+        self.written = [key.rstrip("!") for _, key in declared if key == "out" or key.endswith("!")]
         schema = {}
         for key, kind in self.kinds.items():
             schema[key] = {"Operand": "Tensor?", "Unsigned": "SymInt"}.get(kind, kind)
@@ -49,6 +50,9 @@ class _Operation:
         self.functional = result and define_operator(
             f"anytile::{operator or name}", self.inputs, self._run, results=1, fake=ByName(result)
         )
+
+        if name in _gradients.RULES:
+            _gradients.register_gradients(name, self.functional, list(self.inputs))
 
     def label(self, values: Values) -> str:
         """What the user called."""
@@ -84,6 +88,8 @@ def _each(names: str, signature: str, result: Callable[..., Tensor] | None = Non
 
 
 _REDUCTION = "Tensor x, Tensor out, int? axis, bool keepdims"
+_QUANTIZED = "Tensor codes, Tensor scales, Tensor? zero_points, int group, int rows_in_group"
+_WINDOW = "int[] stride, int[] padding"
 _OPERATIONS = {
     operation.name: operation
     for operation in [
@@ -102,21 +108,33 @@ _OPERATIONS = {
         _Operation("rotary", "Tensor x, Tensor cos, Tensor sin, Tensor out, bool interleaved", _results.like),
         _Operation(
             "conv2d",
-            "Tensor x, Tensor weight, Tensor? bias, Tensor out, "
-            "int[] stride, int[] padding, int[] dilation, int groups",
+            f"Tensor x, Tensor weight, Tensor? bias, Tensor out, {_WINDOW}, int[] dilation, int groups",
             _results.convolved,
         ),
         *_each(
             "max_pool2d avg_pool2d",
-            "Tensor x, Tensor out, int[] size, int[] stride, int[] padding",
+            f"Tensor x, Tensor out, int[] size, {_WINDOW}",
             _results.pooled,
         ),
         _Operation("fft", "Tensor x, Tensor out, bool inverse", _results.spectrum),
         *_each("random_bits uniform normal", "Tensor out, Unsigned seed, Unsigned offset"),
         _Operation(
             "quantize",
-            "Tensor x, Tensor? out, Tensor? transposed, Tensor chosen_scale, Tensor? history, Tensor? seen",
+            "Tensor x, Tensor? out, Tensor? transposed!, Tensor chosen_scale!, Tensor? history, Tensor? seen!",
         ),
+        _Operation("quantize_groups", "Tensor x, Tensor codes!, Tensor scales!, Tensor? zero_points!, int group, int rows_in_group"),
+        _Operation("dequantize", f"{_QUANTIZED}, Tensor out"),
+        _Operation("quantized_matmul", f"Tensor a, {_QUANTIZED}, Tensor out, Tensor? bias, str? activation, Tensor? scale_a", _results.by_quantized),
+        _Operation("append_to_cache", "Tensor out, Tensor x, Tensor page_table, Tensor lengths, Tensor? counts, float scale"),
+        _Operation("sample", "Tensor logits, Tensor seed, Tensor out, float temperature, int top_k, float top_p", _results.drawn),
+        _Operation("activate_backward", "Tensor grad, Tensor x, Tensor out, str activation"),
+        _Operation("embedding_backward", "Tensor grad, Tensor indices, Tensor out"),
+        _Operation(
+            "conv2d_backward",
+            "Tensor grad, Tensor x, Tensor weight, Tensor? out, Tensor? grad_weight!, Tensor? grad_bias!, "
+            f"{_WINDOW}, int[] dilation, int groups",
+        ),
+        *_each("max_pool2d_backward avg_pool2d_backward", f"Tensor grad, Tensor x, Tensor out, int[] size, {_WINDOW}"),
         # The rest return their results through _DIFFERENTIABLE.
         _Operation("activate", "Tensor x, Tensor out, str activation"),
         _Operation("softmax", "Tensor x, Tensor out, int axis"),
@@ -129,10 +147,14 @@ _OPERATIONS = {
             _results.matmul,
             operator="matmul_with_scales",
         ),
+        _Operation("swiglu", "Tensor gate, Tensor up, Tensor out"),
+        _Operation("add_rms_norm", "Tensor x, Tensor residual, Tensor? weight, Tensor out, Tensor total!, float eps"),
+        _Operation("linear_cross_entropy", "Tensor x, Tensor weight, Tensor targets, Tensor out, int ignore_index, Tensor? logsumexp!"),
+        _Operation("grouped_matmul", "Tensor a, Tensor b, Tensor cumulative_lengths, Tensor out"),
         _Operation(
             "attention",
-            "Tensor q, Tensor k, Tensor v, Tensor out, "
-            "bool causal, float? scale, Tensor? lengths, Tensor? logsumexp",
+            "Tensor q, Tensor k, Tensor v, Tensor out, Tensor? logsumexp!, "
+            + ", ".join(f"{schema_type(kind)} {key}" for key, kind in _differentiable.ATTENTION_OPTIONS.items()),
         ),
     ]
 }
@@ -144,11 +166,15 @@ _DIFFERENTIABLE = {
     "rms_norm": (_differentiable.rms_norm, ("x", "weight", "eps")),
     "cross_entropy": (_differentiable.cross_entropy, ("logits", "targets", "ignore_index")),
     "matmul": (_differentiable.matmul, ("a", "b", "bias", "activation")),
-    "attention": (_differentiable.attention, ("q", "k", "v", "lengths", "causal", "scale")),
+    "swiglu": (_differentiable.swiglu, ("gate", "up")),
+    "add_rms_norm": (_differentiable.add_rms_norm, ("x", "residual", "weight", "eps")),
+    "linear_cross_entropy": (_differentiable.linear_cross_entropy, ("x", "weight", "targets", "ignore_index")),
+    "grouped_matmul": (_differentiable.grouped_matmul, ("a", "b", "cumulative_lengths")),
+    "attention": (_differentiable.attention, ("q", "k", "v", *_differentiable.ATTENTION_OPTIONS)),
 }
 
 # What autocast does to the nearest of PyTorch's own operators.
-_IN_LOWER_PRECISION = ("matmul", "attention", "conv2d")
+_IN_LOWER_PRECISION = ("matmul", "quantized_matmul", "grouped_matmul", "linear_cross_entropy", "attention", "conv2d")
 _IN_FLOAT32_ON_CPU = ("cross_entropy", "fft")
 _IN_FLOAT32_ON_GPU = ("cross_entropy", "softmax", "layer_norm", "sum", "cumsum")
 _CASTABLE = (torch.float16, torch.bfloat16, torch.float32)
@@ -180,9 +206,10 @@ def call(name: str, args: tuple[Any, ...]) -> Any:
     ):
         operator, inputs = _DIFFERENTIABLE[name]
         result = operator(*[values[key] for key in inputs])
-        return result[0] if name == "attention" else result
+        return result[0] if "logsumexp" in operation.kinds else result
 
-    if torch.is_grad_enabled() and any(x.requires_grad for x in arrays):
+    has_gradient = returns and name in _gradients.RULES
+    if not has_gradient and torch.is_grad_enabled() and any(x.requires_grad for x in arrays):
         raise Error(
             f"{operation.label(values)}: an argument requires a gradient, and this call has no "
             "backward pass; detach it, or use torch.no_grad()"
@@ -191,7 +218,7 @@ def call(name: str, args: tuple[Any, ...]) -> Any:
     if returns and operation.functional:
         return operation.functional(*[encoded[key] for key in operation.inputs])
     operation.in_place(*[encoded[key] for key in operation.parameters])
-    return values["out"]
+    return values.get("out")
 
 
 @functools.cache
@@ -206,7 +233,7 @@ def _shortcut(name: str, types: tuple[type, ...]) -> Callable[[tuple[Any, ...]],
         if not ((kind in plain and key in inputs) or (kind is type(None) and is_optional)):
             return None
     apply, pick = without_dispatcher(operator), itemgetter(*map(list(operation.kinds).index, inputs))
-    return (lambda args: apply(*pick(args))[0]) if name == "attention" else lambda args: apply(*pick(args))
+    return (lambda args: apply(*pick(args))[0]) if "logsumexp" in operation.kinds else lambda args: apply(*pick(args))
 
 
 def call_with_gradient(name: str, args: tuple[Any, ...]) -> Any:
@@ -251,7 +278,7 @@ def _autocast(operation: _Operation, values: Values, device: str) -> Values:
     cast = [key for key in operation.arrays if getattr(values[key], "dtype", None) in _CASTABLE]
     if operation.name in _IN_LOWER_PRECISION:
         dtype = torch.get_autocast_dtype(device)
-        cast = [key for key in cast if not key.startswith("scale_")]
+        cast = [key for key in cast if not key.startswith(("scale", "zero_points"))]
     elif operation.name in (_IN_FLOAT32_ON_CPU if device == "cpu" else _IN_FLOAT32_ON_GPU):
         dtype = torch.float32
     elif operation.kinds.get("a") == "Operand" and cast:

@@ -55,6 +55,14 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     return a.new_empty(shape, dtype=torch.bfloat16 if a.dtype.itemsize == 1 else a.dtype)
 
 
+def by_quantized(a: Tensor, codes: Tensor) -> Tensor:
+    return matmul(a, codes.mT)
+
+
+def drawn(logits: Tensor) -> Tensor:
+    return logits.new_empty(logits.shape[:-1], dtype=torch.int64)
+
+
 def convolved(
     x: Tensor, weight: Tensor, stride: Sequence[int], padding: Sequence[int], dilation: Sequence[int]
 ) -> Tensor:
