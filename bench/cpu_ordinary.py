@@ -4,12 +4,15 @@ import argparse
 import ctypes
 import functools
 import importlib
+import multiprocessing
+import os
 import subprocess
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import ordinary_kernels
@@ -211,6 +214,33 @@ def liger(suite: Suite) -> Results:
         )
 
 
+def _seconds_for_liger(rows: int = 64) -> dict[str, float]:
+    """In a process of its own, because Triton reads its setting when a kernel is defined."""
+    if "TRITON_INTERPRET" not in os.environ:
+        anytile.install()
+    calls = {
+        name: functools.partial(forward_and_backward, ours, args, torch.rand_like(eager(*args)))
+        for name, (ours, eager, args) in liger_cases(rows).items()
+        if name != "RMSNorm"  # The interpreter cannot run it.
+    }
+    return anytile.benchmark(calls, rounds=3)
+
+
+def interpreter(_suite: Suite) -> Results:
+    times = []
+    for settings in ({"TRITON_INTERPRET": "1"}, {"ANYTILE_BACKEND": "cpu"}, {"ANYTILE_BACKEND": "check"}):
+        with mock.patch.dict(os.environ, settings), multiprocessing.get_context("spawn").Pool(1) as pool:
+            times.append(pool.apply(_seconds_for_liger))
+    for backend, own in zip(("cpu", "check"), times[1:], strict=True):
+        for name, seconds in own.items():
+            yield anytile.Result(
+                name=f"Liger's {name} on {backend}",
+                seconds=seconds,
+                peer="the interpreter",
+                peer_seconds=times[0][name],
+            )
+
+
 def tiny(suite: Suite) -> Results:
     for x in (random(16), random(16).requires_grad_()):
         seconds, peer_seconds = suite.times(
@@ -223,7 +253,7 @@ def tiny(suite: Suite) -> Results:
 def main() -> None:
     groups = {
         each.__name__: each
-        for each in (few_rows, polynomials, offsets, four_bits, blur, triton_matmul, tiny, liger)
+        for each in (few_rows, polynomials, offsets, four_bits, blur, triton_matmul, tiny, liger, interpreter)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=groups, default=groups)

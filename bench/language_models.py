@@ -49,18 +49,29 @@ def four_bits() -> Results:
         ours = functools.partial(ops.matmul, x, quantized.T)
         require_near(ours(), x.float() @ ops.dequantize(quantized).float().T)
         peer, multiply = ("cuBLAS in f16", torch.matmul) if is_gpu else ("the library in bf16", ops.matmul)
-        yield race(f"four-bit matmul, {rows} by 28672x4096", ours, peer, functools.partial(multiply, x, weight.T))
+        yield race(
+            f"four-bit matmul, {rows} by 28672x4096", ours, peer, functools.partial(multiply, x, weight.T)
+        )
 
 
 def paged(batch: int = 32, length: int = 4096, page: int = 16) -> Results:
     """The copy reads and writes as many bytes in all as the cache has."""
-    table, lengths = torch.randperm(batch * length // page).reshape(batch, -1).int(), torch.full((batch,), length)
+    table, lengths = (
+        torch.randperm(batch * length // page).reshape(batch, -1).int(),
+        torch.full((batch,), length),
+    )
     for dtype in (torch.bfloat16, torch.float8_e4m3fn):
         q, k, v = random(batch, 32, 1, 128), *random(2, table.numel(), 8, page, 128).to(dtype)
         ours = functools.partial(ops.attention, q, k, v, lengths=lengths, page_table=table)
         dense = (x.to(q.dtype)[table].transpose(1, 2).flatten(2, 3) for x in (k, v))
         require_near(ours(), functional.scaled_dot_product_attention(q, *dense, enable_gqa=True))
-        yield race(f"paged decoding, {dtype}", ours, "a copy", functools.partial(torch.empty_like(k).copy_, k), in_graphs=False)
+        yield race(
+            f"paged decoding, {dtype}",
+            ours,
+            "a copy",
+            functools.partial(torch.empty_like(k).copy_, k),
+            in_graphs=False,
+        )
 
 
 def packed() -> Results:
@@ -77,7 +88,9 @@ def packed() -> Results:
             return [ops.attention(q, k, v, True) for q, k, v in batches]
 
         require_near(ours()[0], torch.cat([x.transpose(0, 1).flatten(1, 2) for x in dense()], 1))
-        yield race(f"packed causal attention, {len(lengths)} of up to {max(lengths)}", ours, "the dense one", dense)
+        yield race(
+            f"packed causal attention, {len(lengths)} of up to {max(lengths)}", ours, "the dense one", dense
+        )
 
 
 class DecoderLayer:
@@ -99,9 +112,13 @@ class DecoderLayer:
         return ops.add(ops.matmul(ops.swiglu(gate, up), self.down.T), x)
 
     def pytorch(self) -> Tensor:
-        heads = (functional.rms_norm(self.x, (4096,), self.norms[0], 1e-5) @ self.qkv.T).unflatten(1, (48, 128))
+        heads = (functional.rms_norm(self.x, (4096,), self.norms[0], 1e-5) @ self.qkv.T).unflatten(
+            1, (48, 128)
+        )
         first, second = heads[:, :40].chunk(2, -1)
-        heads[:, :40] = torch.cat([first * self.cos - second * self.sin, second * self.cos + first * self.sin], -1)
+        heads[:, :40] = torch.cat(
+            [first * self.cos - second * self.sin, second * self.cos + first * self.sin], -1
+        )
         self.cache[..., -1, :] = heads[:, 32:].unflatten(1, (2, 8)).transpose(0, 1)
         attended = functional.scaled_dot_product_attention(heads[:, :32, None], *self.cache, enable_gqa=True)
         x = self.x + attended.flatten(1) @ self.out.T
@@ -119,7 +136,9 @@ def decoder_layer() -> Results:
 def training() -> Results:
     """Llama 3.2 1B's shapes with random weights, in bf16, with fused AdamW."""
     sizes = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16, "vocab_size": 128256}
-    config = transformers.LlamaConfig(**sizes, num_attention_heads=32, num_key_value_heads=8, tie_word_embeddings=True)
+    config = transformers.LlamaConfig(
+        **sizes, num_attention_heads=32, num_key_value_heads=8, tie_word_embeddings=True
+    )
     model = transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).train()
     tokens, steps, losses, peaks = torch.randint(128256, (4, 2048)), [], [], []
 
@@ -137,7 +156,9 @@ def training() -> Results:
     for each in steps:
         torch.cuda.reset_peak_memory_stats()
         each()
-        peaks.append((torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated() / 2) / 2**30)  # Less the other's state.
+        peaks.append(
+            (torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated() / 2) / 2**30
+        )  # Less the other's state.
     name = f"training a 1B Llama, in {peaks[0]:.1f} GiB against {peaks[1]:.1f}"
     yield race(name, steps[0], "eager transformers", steps[1], in_graphs=False)
 
@@ -147,7 +168,12 @@ def generating() -> Results:
     patched = patch(copy.deepcopy(model))
     for batch in (1, 4):
         prompt = torch.randint(1000, (batch, 16))
-        options = {"attention_mask": torch.ones_like(prompt), "min_new_tokens": 32, "max_new_tokens": 32, "do_sample": False}
+        options = {
+            "attention_mask": torch.ones_like(prompt),
+            "min_new_tokens": 32,
+            "max_new_tokens": 32,
+            "do_sample": False,
+        }
         ours, theirs = (functools.partial(each.generate, prompt, **options) for each in (patched, model))
         assert torch.equal(ours(), theirs())
         yield race(f"SmolLM2 generating 32 tokens, batch {batch}", ours, "eager transformers", theirs)

@@ -44,9 +44,13 @@ def main() -> None:
         print(f"Perplexity {perplexity(model, tokens.to(options.device)):.2f}, over {len(tokens)} tokens")
         return
     chats = [[{"role": "user", "content": prompt}] for prompt in options.prompts]
-    batch = tokenizer.apply_chat_template(chats, add_generation_prompt=True, padding=True, return_tensors="pt", return_dict=True).to(options.device)
+    batch = tokenizer.apply_chat_template(
+        chats, add_generation_prompt=True, padding=True, return_tensors="pt", return_dict=True
+    ).to(options.device)
     answers = model.generate(**batch, max_new_tokens=options.tokens, do_sample=False)
-    print(*tokenizer.batch_decode(answers[:, batch.input_ids.shape[1] :], skip_special_tokens=True), sep="\n\n")
+    print(
+        *tokenizer.batch_decode(answers[:, batch.input_ids.shape[1] :], skip_special_tokens=True), sep="\n\n"
+    )
 
 
 if __name__ == "__main__":

@@ -72,24 +72,27 @@ struct Attention {
   bool causal = false;               ///< The last query sees all keys, and each one before it one fewer.
   std::optional<double> scale = {};  ///< The default is 1 / sqrt(features).
   Tensor lengths = {};               ///< [batch]: how many keys of a cache are filled.
-  Tensor query_lengths = {};  ///< [batch]: how many of the first queries count. The others give zeros.
-  /// It broadcasts to [batch, head, query, key]. Bools say which keys are seen, and floats are added to the scaled scores.
+  Tensor query_lengths = {};         ///< [batch]: how many of the first queries count. The others give zeros.
+  /// It broadcasts to [batch, head, query, key]. Bools say which keys are seen, and floats are added to the
+  /// scaled scores.
   Tensor mask = {};
-  /// For sequences that are packed into a batch of 1: where each starts, and then where the last ends. By default the keys'
-  /// are the queries'.
+  /// For sequences that are packed into a batch of 1: where each starts, and then where the last ends. By
+  /// default the keys' are the queries'.
   Tensor cumulative_lengths = {}, key_cumulative_lengths = {};
   int64_t window = 0;   ///< A query sees only keys that are fewer than this many positions from its own.
   double soft_cap = 0;  ///< A scaled score s becomes soft_cap * tanh(s / soft_cap).
   double dropout = 0;
   Tensor seed = {};  ///< One integer, for dropout.
-  /// [batch, page]. With it, `k` and `v` are [page, head, position in the page, feature], and `lengths` is needed.
+  /// [batch, page]. With it, `k` and `v` are [page, head, position in the page, feature], and `lengths` is
+  /// needed.
   Tensor page_table = {};
   double k_scale = 1, v_scale = 1;  ///< What `k` and `v` are multiplied by, as an FP8 cache needs.
 };
 
 /// A matrix whose elements are (code - zero point) * scale. A group of elements shares the last two.
 struct Quantized {
-  /// [row, column] of int8 or FP8. Or uint8, each with two codes of four bits, of which the even column's is the low one.
+  /// [row, column] of int8 or FP8. Or uint8, each with two codes of four bits, of which the even column's is
+  /// the low one.
   Tensor codes;
   Tensor scales;            ///< [group along the rows, group along the columns]
   Tensor zero_points = {};  ///< The same. By default they are 8 for four bits, and otherwise 0.
@@ -151,17 +154,19 @@ void rms_norm(const On& stream, const Tensor& x, const Tensor& weight, const Ten
               double epsilon = 1e-5);
 
 /// `total` gets x + residual, and `out` its RMS norm.
-void add_rms_norm(const On& stream, const Tensor& x, const Tensor& residual, const Tensor& weight, const Tensor& out, const Tensor& total,
-                  double epsilon = 1e-5);
+void add_rms_norm(const On& stream, const Tensor& x, const Tensor& residual, const Tensor& weight,
+                  const Tensor& out, const Tensor& total, double epsilon = 1e-5);
 
 /// The loss of each row: `logits` is [..., classes], and `targets` and `out` are [...].
 void cross_entropy(const On& stream, const Tensor& logits, const Tensor& targets, const Tensor& out,
                    int64_t ignored = -100);
 /// The same for the logits x @ weightᵀ, of two matrices. `logsumexp`, of each row, is for the backward pass.
-void linear_cross_entropy(const On& stream, const Tensor& x, const Tensor& weight, const Tensor& targets, const Tensor& out,
-                          int64_t ignored = -100, const Tensor& logsumexp = {});
-/// Draws a class for each row of `logits`, which is [..., classes]. `seed` holds one integer, and `out` is of int64.
-void sample(const On& stream, const Tensor& logits, const Tensor& seed, const Tensor& out, const Sampling& options = {});
+void linear_cross_entropy(const On& stream, const Tensor& x, const Tensor& weight, const Tensor& targets,
+                          const Tensor& out, int64_t ignored = -100, const Tensor& logsumexp = {});
+/// Draws a class for each row of `logits`, which is [..., classes]. `seed` holds one integer, and `out` is of
+/// int64.
+void sample(const On& stream, const Tensor& logits, const Tensor& seed, const Tensor& out,
+            const Sampling& options = {});
 /// `table` is [entries, features], `indices` [...] and `out` [..., features].
 void embedding(const On& stream, const Tensor& table, const Tensor& indices, const Tensor& out);
 /// Rotates pairs of features by angles whose `cos` and `sin` broadcast to [..., features / 2]. A pair is
@@ -173,13 +178,16 @@ void rotary(const On& stream, const Tensor& x, const Tensor& cos, const Tensor& 
 void matmul(const On& stream, const Tensor& a, const Tensor& b, const Tensor& out,
             const Matmul& options = {});
 /// a @ wᵀ. If `a` is of FP8, `scale_a` has the scales of its rows, in the same groups of columns as `w`.
-void quantized_matmul(const On& stream, const Tensor& a, const Quantized& w, const Tensor& out, const Matmul& options = {});
-/// The rows of `a` from cumulative_lengths[g] up to the next are multiplied by b[g]. Any after the last give zeros.
-void grouped_matmul(const On& stream, const Tensor& a, const Tensor& b, const Tensor& cumulative_lengths, const Tensor& out);
-/// Writes x / scale, of [batch, head, position, feature], to a paged cache. `lengths` already count the new positions, which
-/// are all of `x`, or the first `counts`.
-void append_to_cache(const On& stream, const Tensor& cache, const Tensor& x, const Tensor& page_table, const Tensor& lengths,
-                     const Tensor& counts = {}, double scale = 1);
+void quantized_matmul(const On& stream, const Tensor& a, const Quantized& w, const Tensor& out,
+                      const Matmul& options = {});
+/// The rows of `a` from cumulative_lengths[g] up to the next are multiplied by b[g]. Any after the last give
+/// zeros.
+void grouped_matmul(const On& stream, const Tensor& a, const Tensor& b, const Tensor& cumulative_lengths,
+                    const Tensor& out);
+/// Writes x / scale, of [batch, head, position, feature], to a paged cache. `lengths` already count the new
+/// positions, which are all of `x`, or the first `counts`.
+void append_to_cache(const On& stream, const Tensor& cache, const Tensor& x, const Tensor& page_table,
+                     const Tensor& lengths, const Tensor& counts = {}, double scale = 1);
 /// On [batch, head, position, feature]. `logsumexp`, of each query's scores, is for the backward pass.
 void attention(const On& stream, const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& out,
                const Attention& options = {}, const Tensor& logsumexp = {});
@@ -230,16 +238,22 @@ void attention_backward(const On& stream, const Tensor& grad, const Tensor& q, c
                         const Tensor& v, const Tensor& out, const Tensor& logsumexp, const Tensor& grad_q,
                         const Tensor& grad_k, const Tensor& grad_v, const Attention& options = {});
 
-void swiglu_backward(const On& stream, const Tensor& grad, const Tensor& gate, const Tensor& up, const Tensor& grad_gate, const Tensor& grad_up);
-void linear_cross_entropy_backward(const On& stream, const Tensor& grad, const Tensor& x, const Tensor& weight, const Tensor& targets,
-                                   const Tensor& logsumexp, const Tensor& grad_x, const Tensor& grad_weight, int64_t ignored = -100);
-void embedding_backward(const On& stream, const Tensor& grad, const Tensor& indices, const Tensor& grad_table);
-void grouped_matmul_backward(const On& stream, const Tensor& grad, const Tensor& a, const Tensor& b, const Tensor& cumulative_lengths,
-                             const Tensor& grad_a, const Tensor& grad_b);
-void conv2d_backward(const On& stream, const Tensor& grad, const Tensor& x, const Tensor& weight, const Tensor& grad_x, const Tensor& grad_weight,
-                     const Tensor& grad_bias, const Window& window = {}, int groups = 1);
-void max_pool2d_backward(const On& stream, const Tensor& grad, const Tensor& x, const Tensor& grad_x, std::array<int, 2> size, const Window& window);
-void avg_pool2d_backward(const On& stream, const Tensor& grad, const Tensor& x, const Tensor& grad_x, std::array<int, 2> size, const Window& window);
+void swiglu_backward(const On& stream, const Tensor& grad, const Tensor& gate, const Tensor& up,
+                     const Tensor& grad_gate, const Tensor& grad_up);
+void linear_cross_entropy_backward(const On& stream, const Tensor& grad, const Tensor& x,
+                                   const Tensor& weight, const Tensor& targets, const Tensor& logsumexp,
+                                   const Tensor& grad_x, const Tensor& grad_weight, int64_t ignored = -100);
+void embedding_backward(const On& stream, const Tensor& grad, const Tensor& indices,
+                        const Tensor& grad_table);
+void grouped_matmul_backward(const On& stream, const Tensor& grad, const Tensor& a, const Tensor& b,
+                             const Tensor& cumulative_lengths, const Tensor& grad_a, const Tensor& grad_b);
+void conv2d_backward(const On& stream, const Tensor& grad, const Tensor& x, const Tensor& weight,
+                     const Tensor& grad_x, const Tensor& grad_weight, const Tensor& grad_bias,
+                     const Window& window = {}, int groups = 1);
+void max_pool2d_backward(const On& stream, const Tensor& grad, const Tensor& x, const Tensor& grad_x,
+                         std::array<int, 2> size, const Window& window);
+void avg_pool2d_backward(const On& stream, const Tensor& grad, const Tensor& x, const Tensor& grad_x,
+                         std::array<int, 2> size, const Window& window);
 
 #pragma GCC visibility pop
 

@@ -97,7 +97,9 @@ def as_seed(like: Any, seed: Any) -> Any:
     if seed is not None and not isinstance(seed, int | np.integer):
         return seed
     array = empty(like, [1], "int64")
-    array[...] = np.random.default_rng().integers(2**63) if seed is None else (int(seed) + 2**63) % 2**64 - 2**63
+    array[...] = (
+        np.random.default_rng().integers(2**63) if seed is None else (int(seed) + 2**63) % 2**64 - 2**63
+    )
     return array
 
 

@@ -33,7 +33,9 @@ class Quantized(NamedTuple):
         return (self.columns, rows) if self.is_transposed else (rows, self.columns)
 
 
-def allocate_quantized(x: Any, kind: str, group: int | tuple[int, int] | None, zero_points: bool) -> Quantized:
+def allocate_quantized(
+    x: Any, kind: str, group: int | tuple[int, int] | None, zero_points: bool
+) -> Quantized:
     if kind not in _CODE_TYPES:
         raise Error(f"quantize_weight: there is no kind {kind!r}; give {', '.join(map(repr, _CODE_TYPES))}")
     if getattr(x, "ndim", None) != 2:

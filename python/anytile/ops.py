@@ -165,7 +165,9 @@ def rms_norm(x: Array, weight: Array = None, *, eps: float = 1e-5, out: Array = 
     return _call("rms_norm", x, weight, out, eps)
 
 
-def add_rms_norm(x: Array, residual: Array, weight: Array = None, *, eps: float = 1e-5) -> tuple[Array, Array]:
+def add_rms_norm(
+    x: Array, residual: Array, weight: Array = None, *, eps: float = 1e-5
+) -> tuple[Array, Array]:
     """The RMS norm of `x + residual`, and that sum."""
     normal, total = _call("add_rms_norm", x, residual, weight, None, None, eps)
     return normal, total
@@ -182,18 +184,28 @@ def linear_cross_entropy(x: Array, weight: Array, targets: Array, *, ignore_inde
     if len(shape) == 1 or getattr(x, "shape", ())[:-1] != shape:
         return _call("linear_cross_entropy", x, weight, targets, None, ignore_index, None)
     rows = math.prod(shape)
-    losses = linear_cross_entropy(x.reshape(rows, x.shape[-1]), weight, targets.reshape(rows), ignore_index=ignore_index)
+    losses = linear_cross_entropy(
+        x.reshape(rows, x.shape[-1]), weight, targets.reshape(rows), ignore_index=ignore_index
+    )
     return losses.reshape(shape)
 
 
 def sample(
-    logits: Array, *, temperature: float = 1.0, top_k: int | None = None, top_p: float = 1.0, seed: Array = None, out: Array = None
+    logits: Array,
+    *,
+    temperature: float = 1.0,
+    top_k: int | None = None,
+    top_p: float = 1.0,
+    seed: Array = None,
+    out: Array = None,
 ) -> Array:
     """Draws a class for each row, from its `top_k` likeliest, and of those from the fewest that reach `top_p`.
 
     `seed` is an integer, or an array of one.
     """
-    return _call("sample", _detached(logits), _arrays.as_seed(logits, seed), out, temperature, top_k or 0, top_p)
+    return _call(
+        "sample", _detached(logits), _arrays.as_seed(logits, seed), out, temperature, top_k or 0, top_p
+    )
 
 
 def embedding(table: Array, indices: Array, *, out: Array = None) -> Array:
@@ -239,7 +251,11 @@ def grouped_matmul(a: Array, b: Array, cumulative_lengths: Array, *, out: Array 
 
 
 def quantize_weight(
-    weight: Array, kind: Literal["int4", "int8", "fp8"], *, group: _Pair | None = 128, zero_points: bool = False
+    weight: Array,
+    kind: Literal["int4", "int8", "fp8"],
+    *,
+    group: _Pair | None = 128,
+    zero_points: bool = False,
 ) -> Quantized:
     """Quantises and packs a matrix of [output, input], as a linear layer stores it.
 
@@ -291,10 +307,14 @@ def attention(
         raise Error("attention: a window or a soft cap must be positive; for none, pass None")
     sequences = lengths, query_lengths, mask, cumulative_lengths, key_cumulative_lengths
     weights = window or 0, soft_cap or 0.0, dropout, _arrays.as_seed(q, seed) if dropout else None
-    return _call("attention", q, k, v, out, None, causal, scale, *sequences, *weights, page_table, k_scale, v_scale)
+    return _call(
+        "attention", q, k, v, out, None, causal, scale, *sequences, *weights, page_table, k_scale, v_scale
+    )
 
 
-def append_to_cache(cache: Array, x: Array, page_table: Array, lengths: Array, *, counts: Array = None, scale: float = 1.0) -> None:
+def append_to_cache(
+    cache: Array, x: Array, page_table: Array, lengths: Array, *, counts: Array = None, scale: float = 1.0
+) -> None:
     """Writes `x / scale`, of [batch, head, position, feature], to the ends of the sequences of a paged cache.
 
     `lengths` already count the new positions, which are all of `x`, or the first `counts`.

@@ -20,10 +20,19 @@ __all__ = ["QuantizedLinear", "patch"]
 
 _Model = TypeVar("_Model", bound=nn.Module)
 _FAMILIES = {"llama": "Llama", "mistral": "Mistral", "qwen2": "Qwen2", "qwen3": "Qwen3"}
-_UNKNOWN_OPTIONS = ("output_attentions", "head_mask", "position_bias", "s_aux", "cu_seq_lens_q", "block_table")
+_UNKNOWN_OPTIONS = (
+    "output_attentions",
+    "head_mask",
+    "position_bias",
+    "s_aux",
+    "cu_seq_lens_q",
+    "block_table",
+)
 
 
-def patch(model: _Model, *, weights: Literal["int4", "int8", "fp8"] | None = None, group: int | None = 64) -> _Model:
+def patch(
+    model: _Model, *, weights: Literal["int4", "int8", "fp8"] | None = None, group: int | None = 64
+) -> _Model:
     """Changes a Llama, Mistral, Qwen2 or Qwen3 model in place, and returns it.
 
     `weights` quantises the linear layers of the decoder, in groups of so many inputs, and freezes them.
@@ -64,11 +73,15 @@ def _family_of(model: Any) -> str:
     config = getattr(model, "config", None)
     family = _FAMILIES.get(getattr(config, "model_type", ""), "")
     if not family or not type(model).__module__.startswith("transformers.models."):
-        raise Error(f"patch: anytile does not know {type(model).__name__}; it knows {', '.join(_FAMILIES.values())}")
+        raise Error(
+            f"patch: anytile does not know {type(model).__name__}; it knows {', '.join(_FAMILIES.values())}"
+        )
     if model.config.hidden_act != "silu":
         raise Error(f"patch: anytile does not know hidden_act={model.config.hidden_act!r}; it knows 'silu'")
     if getattr(config, "quantization_config", None):
-        raise Error("patch: anytile does not know quantization_config; load the plain weights, and pass weights=")
+        raise Error(
+            "patch: anytile does not know quantization_config; load the plain weights, and pass weights="
+        )
     if any(hasattr(module, "_hf_hook") for module in model.modules()):
         raise Error("patch: anytile does not know a device_map over several devices; load the model on one")
     return family
@@ -77,7 +90,9 @@ def _family_of(model: Any) -> str:
 class QuantizedLinear(nn.Module):
     """A frozen linear layer in few bits. Gradients pass through it."""
 
-    def __init__(self, linear: nn.Linear, kind: Literal["int4", "int8", "fp8"], group: int | None = 64) -> None:
+    def __init__(
+        self, linear: nn.Linear, kind: Literal["int4", "int8", "fp8"], group: int | None = 64
+    ) -> None:
         super().__init__()
         weight = ops.quantize_weight(linear.weight, kind, group=group, zero_points=kind == "int4")
         self.in_features, self.out_features, self.bias = linear.in_features, linear.out_features, linear.bias
@@ -116,14 +131,23 @@ def _taking_half_angles(original: Any) -> Any:
     def rotate(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor, *args: Any, **keywords: Any) -> Any:
         if cos.shape[-1] == q.shape[-1]:
             return original(q, k, cos, sin, *args, **keywords)
-        return tuple(ops.rotary(x.transpose(1, 2), cos[:, :, None], sin[:, :, None]).transpose(1, 2) for x in (q, k))
+        return tuple(
+            ops.rotary(x.transpose(1, 2), cos[:, :, None], sin[:, :, None]).transpose(1, 2) for x in (q, k)
+        )
 
     rotate.takes_half_angles = True  # type: ignore[attr-defined]
     return rotate
 
 
 def _attention(
-    module: Any, q: Tensor, k: Tensor, v: Tensor, attention_mask: Tensor | None, dropout: float = 0.0, scaling: float | None = None, **options: Any
+    module: Any,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    attention_mask: Tensor | None,
+    dropout: float = 0.0,
+    scaling: float | None = None,
+    **options: Any,
 ) -> tuple[Tensor, None]:
     for name in _UNKNOWN_OPTIONS:
         if options.get(name) is not None and options[name] is not False:
@@ -133,7 +157,16 @@ def _attention(
     is_causal = is_causal and attention_mask is None and q.shape[2] > 1
     if is_causal:
         k, v = k[:, :, : q.shape[2]], v[:, :, : q.shape[2]]
-    out = ops.attention(q, k, v, is_causal, scale=scaling, mask=attention_mask, dropout=dropout, soft_cap=options.get("softcap"))
+    out = ops.attention(
+        q,
+        k,
+        v,
+        is_causal,
+        scale=scaling,
+        mask=attention_mask,
+        dropout=dropout,
+        soft_cap=options.get("softcap"),
+    )
     return out.transpose(1, 2), None
 
 
@@ -143,10 +176,16 @@ def _with_fused_loss(original: Any) -> Any:
     @functools.wraps(original)
     def forward(model: Any, *args: Any, **keywords: Any) -> Any:
         head, labels, kept = model.lm_head, keywords.get("labels"), keywords.get("logits_to_keep", 0)
-        is_plain = type(head) is nn.Linear and head.bias is None and model.loss_function.__name__ == "ForCausalLMLoss"
+        is_plain = (
+            type(head) is nn.Linear
+            and head.bias is None
+            and model.loss_function.__name__ == "ForCausalLMLoss"
+        )
         if labels is None or not (model.training and is_plain) or not (isinstance(kept, int) and kept == 0):
             return original(model, *args, **keywords)
-        rest = {key: x for key, x in keywords.items() if key not in ("labels", "logits_to_keep", "return_dict")}
+        rest = {
+            key: x for key, x in keywords.items() if key not in ("labels", "logits_to_keep", "return_dict")
+        }
         outputs = model.model(*args, **rest, return_dict=True)
         ignored, targets = keywords.get("ignore_index", -100), keywords.get("shift_labels")
         if targets is None:
@@ -156,7 +195,9 @@ def _with_fused_loss(original: Any) -> Any:
         losses = ops.linear_cross_entropy(hidden, head.weight, targets, ignore_index=ignored)
         count = keywords.get("num_items_in_batch")
         loss = losses.sum() / ((targets != ignored).sum() if count is None else count)
-        result = CausalLMOutputWithPast(loss=loss, **{key: x for key, x in outputs.items() if key != "last_hidden_state"})
+        result = CausalLMOutputWithPast(
+            loss=loss, **{key: x for key, x in outputs.items() if key != "last_hidden_state"}
+        )
         return result.to_tuple() if keywords.get("return_dict") is False else result
 
     return forward

@@ -114,7 +114,9 @@ class Operation final : public detail::Allocator {
     static const nb::handle adopt = helper("adopt");
     for (nb::object& made : results_)
       if (!made.type().is(first_.type())) made = adopt(first_, made);
-    return results_.empty() ? nb::object() : results_.size() == 1 ? results_[0] : nb::make_tuple(results_[0], results_[1]);
+    return results_.empty()       ? nb::object()
+           : results_.size() == 1 ? results_[0]
+                                  : nb::make_tuple(results_[0], results_[1]);
   }
 
  private:
@@ -183,40 +185,63 @@ void matmul(const ops::On& stream, T a, T b, T out, T bias, Activation activatio
   ops::matmul(stream, a, b, out, {bias, activation, scale_a, scale_b});
 }
 
-ops::Attention attention_options(bool causal, std::optional<double> scale, T lengths, T query_lengths, T mask, T cumulative_lengths,
-                                 T key_cumulative_lengths, int64_t window, double soft_cap, double dropout, T seed, T page_table, double k_scale,
+ops::Attention attention_options(bool causal, std::optional<double> scale, T lengths, T query_lengths, T mask,
+                                 T cumulative_lengths, T key_cumulative_lengths, int64_t window,
+                                 double soft_cap, double dropout, T seed, T page_table, double k_scale,
                                  double v_scale) {
-  return {causal, scale, lengths, query_lengths, mask, cumulative_lengths, key_cumulative_lengths, window, soft_cap, dropout, seed, page_table, k_scale, v_scale};
+  return {causal,
+          scale,
+          lengths,
+          query_lengths,
+          mask,
+          cumulative_lengths,
+          key_cumulative_lengths,
+          window,
+          soft_cap,
+          dropout,
+          seed,
+          page_table,
+          k_scale,
+          v_scale};
 }
 
 /// Both passes end with the parameters of `attention_options`.
 template <typename... Options>
 void bind_attention(nb::module_& library, ops::Attention (*)(Options...)) {
-  bind<3, 4>(library, "attention", +[](const ops::On& stream, T q, T k, T v, T out, T logsumexp, Options... options) {
-    ops::attention(stream, q, k, v, out, attention_options(options...), logsumexp);
-  });
-  bind<6, 7, 8>(library, "attention_backward",
-                +[](const ops::On& stream, T grad, T q, T k, T v, T out, T logsumexp, T grad_q, T grad_k, T grad_v, Options... options) {
-                  ops::attention_backward(stream, grad, q, k, v, out, logsumexp, grad_q, grad_k, grad_v, attention_options(options...));
-                });
+  bind<3, 4>(
+      library, "attention",
+      +[](const ops::On& stream, T q, T k, T v, T out, T logsumexp, Options... options) {
+        ops::attention(stream, q, k, v, out, attention_options(options...), logsumexp);
+      });
+  bind<6, 7, 8>(
+      library, "attention_backward",
+      +[](const ops::On& stream, T grad, T q, T k, T v, T out, T logsumexp, T grad_q, T grad_k, T grad_v,
+          Options... options) {
+        ops::attention_backward(stream, grad, q, k, v, out, logsumexp, grad_q, grad_k, grad_v,
+                                attention_options(options...));
+      });
 }
 
-void quantized_matmul(const ops::On& stream, T a, T codes, T scales, T zero_points, int group, int rows_in_group, T out, T bias, Activation activation,
-                      T scale_a) {
-  ops::quantized_matmul(stream, a, {codes, scales, zero_points, group, rows_in_group}, out, {bias, activation, scale_a});
+void quantized_matmul(const ops::On& stream, T a, T codes, T scales, T zero_points, int group,
+                      int rows_in_group, T out, T bias, Activation activation, T scale_a) {
+  ops::quantized_matmul(stream, a, {codes, scales, zero_points, group, rows_in_group}, out,
+                        {bias, activation, scale_a});
 }
-void quantize_groups(const ops::On& stream, T x, T codes, T scales, T zero_points, int group, int rows_in_group) {
+void quantize_groups(const ops::On& stream, T x, T codes, T scales, T zero_points, int group,
+                     int rows_in_group) {
   ops::quantize_groups(stream, x, {codes, scales, zero_points, group, rows_in_group});
 }
-void dequantize(const ops::On& stream, T codes, T scales, T zero_points, int group, int rows_in_group, T out) {
+void dequantize(const ops::On& stream, T codes, T scales, T zero_points, int group, int rows_in_group,
+                T out) {
   ops::dequantize(stream, {codes, scales, zero_points, group, rows_in_group}, out);
 }
 void sample(const ops::On& stream, T logits, T seed, T out, double temperature, int64_t top_k, double top_p) {
   ops::sample(stream, logits, seed, out, {temperature, top_k, top_p});
 }
-void conv2d_backward(const ops::On& stream, T grad, T x, T weight, T grad_x, T grad_weight, T grad_bias, Pair stride, Pair padding, Pair dilation,
-                     int groups) {
-  ops::conv2d_backward(stream, grad, x, weight, grad_x, grad_weight, grad_bias, {stride, padding, dilation}, groups);
+void conv2d_backward(const ops::On& stream, T grad, T x, T weight, T grad_x, T grad_weight, T grad_bias,
+                     Pair stride, Pair padding, Pair dilation, int groups) {
+  ops::conv2d_backward(stream, grad, x, weight, grad_x, grad_weight, grad_bias, {stride, padding, dilation},
+                       groups);
 }
 template <auto Backward>
 void pool_backward(const ops::On& stream, T grad, T x, T grad_x, Pair size, Pair stride, Pair padding) {
@@ -269,7 +294,7 @@ void bind_ops(nb::module_& module) {
   ANYTILE_BIND(layer_norm_backward, 3, 4, 5);
   ANYTILE_BIND(rms_norm_backward, 3, 4);
   ANYTILE_BIND(cross_entropy_backward, 3);
-ANYTILE_BIND(swiglu, 2);
+  ANYTILE_BIND(swiglu, 2);
   ANYTILE_BIND(swiglu_backward, 3, 4);
   ANYTILE_BIND(add_rms_norm, 3, 4);
   ANYTILE_BIND(linear_cross_entropy, 3, 5);

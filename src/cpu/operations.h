@@ -14,6 +14,8 @@ Expr distance_in_stream(const Context& context, const ir::Op& load);
 /// Computes a run of what `store` stores, and writes its first `count` elements to `to`. If those are fewer
 /// than all, it leaves the whole run at the pointer that it returns.
 Expr store_run(Context& context, const ir::Op& store, const Run& run, const Expr& to, const Expr& count);
+/// Writes a part of such a run.
+void store_part(Context& context, const ir::Op& store, const Expr& to, const Expr& from, const Expr& count);
 /// A bool in memory may be any byte, so a load compares it with zero.
 inline Expr normalised(ir::Scalar scalar, const Expr& loaded) {
   return scalar == ir::Scalar::I1 ? loaded + " != 0" : loaded;

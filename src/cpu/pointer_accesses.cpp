@@ -294,23 +294,27 @@ class PointerAccess {
                                              segment.begin, segment.end));
           const Expr computed = store_run(context_, op_, run, segment.start, direct);
           out_.close();
-          if (mask_ || has_segments_)
-            out_.emit("if ({0} == 0 && {3} < {4}) __builtin_memcpy({1}, {2} + {3}, ({4} - {3}) * {5});",
+          if (!mask_ && !has_segments_) return;
+          out_.open(ScopeKind::Plain, format("if ({} == 0 && {} < {})", direct, segment.begin, segment.end));
+          store_part(context_, op_, segment.start, format("{} + {}", computed, segment.begin),
+                     format("{} - {}", segment.end, segment.begin));
+          out_.close();
+        });",
                       direct, segment.start, computed, segment.begin, segment.end, type_.element.bytes());
-        });
       });
     });
-  }
+  });
+}
 
-  Context& context_;
-  Code& out_;
-  const Op& op_;
-  const Value tile_;
-  const ir::Type& type_;
-  const Value pointers_, mask_;
-  size_t axis_ = 0;
-  int64_t length_ = 1;         ///< Of the runs along `axis_`.
-  bool has_segments_ = false;  ///< A run is contiguous only in parts.
+Context& context_;
+Code& out_;
+const Op& op_;
+const Value tile_;
+const ir::Type& type_;
+const Value pointers_, mask_;
+size_t axis_ = 0;
+int64_t length_ = 1;         ///< Of the runs along `axis_`.
+bool has_segments_ = false;  ///< A run is contiguous only in parts.
 };
 
 }  // namespace

@@ -175,6 +175,15 @@ Expr store_run(Context& context, const Op& store, const Run& run, const Expr& to
   return from;
 }
 
+void store_part(Context& context, const Op& store, const Expr& to, const Expr& from, const Expr& count) {
+  const Expr streams = should_stream(context, store),
+             bytes = format("({}) * {}", count, context.type(analysis::accessed_tile(store)).element.bytes());
+  if (!streams.empty())
+    context.out.emit("if ({0} && {3} >= {4}) at_end_stream({1}, {2}, -(u64)({1}) % 64, {3}); else", streams,
+                     to, from, bytes, kShortestStream);
+  context.out.emit("__builtin_memcpy({}, {}, {});", to, from, bytes);
+}
+
 void lower_view_store(Context& context, const Op& op) {
   const Value tile = analysis::accessed_tile(op);
   const analysis::View view = analysis::accessed_view(context.dataflow, op);

@@ -50,15 +50,17 @@ class FusedSoftmax {
 /// each head of `q`, and each attends to a share of the keys. `weights` then gets each share's sum of
 /// weights, relative to the weight of its largest score.
 template <typename T, typename Softmax>
-void attention_kernel(const ArrayAs<T, 4>& q, const ArrayAs<T, 4>& k, const ArrayAs<T, 4>& v, const Optional<int64_t, 2>& page_table,
-                      const ArrayAs<T, 4>& out, const Optional<T, 3>& logsumexp, const Optional<T, 3>& largest_scores,
-                      const Optional<T, 3>& weights, const AttentionVariant<T>& variant, const Scalar<T>& value_scale, AttentionTile tile,
-                      int page_size, bool has_runs) {
+void attention_kernel(const ArrayAs<T, 4>& q, const ArrayAs<T, 4>& k, const ArrayAs<T, 4>& v,
+                      const Optional<int64_t, 2>& page_table, const ArrayAs<T, 4>& out,
+                      const Optional<T, 3>& logsumexp, const Optional<T, 3>& largest_scores,
+                      const Optional<T, 3>& weights, const AttentionVariant<T>& variant,
+                      const Scalar<T>& value_scale, AttentionTile tile, int page_size, bool has_runs) {
   const bool is_split = largest_scores.has_value();
   const Int batch = block_id(2), splits = is_split ? out.shape(1) / q.shape(1) : Int(1);
   const Int head = block_id(1) / splits, key_head = head / (q.shape(1) / k.shape(1));
   const Sequence<T> sequence(variant, Sequence<T>::Owns::Queries, block_id(0), q.shape(2),
-                             page_table ? page_table->shape(1) * page_size : k.shape(2), {tile.queries, tile.keys});
+                             page_table ? page_table->shape(1) * page_size : k.shape(2),
+                             {tile.queries, tile.keys});
   const Int& i = sequence.tile();
   const Band band = sequence.band();
   Int first = band.first_tile(), end = band.end_tile();
@@ -67,18 +69,22 @@ void attention_kernel(const ArrayAs<T, 4>& q, const ArrayAs<T, 4>& k, const Arra
     first += block_id(1) % splits * each;
     end = minimum(end, first + each);
   }
-  const std::optional<Pages> pages = page_table ? std::optional<Pages>({*page_table, batch, page_size}) : std::nullopt;
+  const std::optional<Pages> pages =
+      page_table ? std::optional<Pages>({*page_table, batch, page_size}) : std::nullopt;
   const std::array sources{pages ? k : sequence.other(k), pages ? v : sequence.other(v)};
   const auto read = [&](const ArrayAs<T, 4>& source, const Int& j, int features) {
     if (!pages) return source.load_stored({batch, key_head, j, 0}, {tile.keys, features}).converted(q.type());
     const Tile<int, 2> positions = as_column(j * tile.keys + arange(tile.keys));
-    return source.gather_stored(pages->elements(positions, key_head, features), positions < sequence.other_count()).converted(q.type());
+    return source
+        .gather_stored(pages->elements(positions, key_head, features), positions < sequence.other_count())
+        .converted(q.type());
   };
 
   const Stored queries = sequence.own(q).load_stored({batch, head, i, 0}, {tile.queries, tile.features});
   const Scalar<T> scale = variant.softmax_scale();
   Softmax softmax(tile.queries, scale);
-  LongSum<T> weight_sum({tile.queries, 1}, has_runs), value_sum({tile.queries, tile.value_features}, has_runs);
+  LongSum<T> weight_sum({tile.queries, 1}, has_runs),
+      value_sum({tile.queries, tile.value_features}, has_runs);
   const auto add_keys = [&](const Int& j) {
     auto scores = sequence.scores(queries, read(sources[0], j, tile.features), head, j).values;
     band.hide(scores, j);
@@ -96,7 +102,8 @@ void attention_kernel(const ArrayAs<T, 4>& q, const ArrayAs<T, 4>& k, const Arra
   });
   Scalar<bool> fits = sequence.fits();
   if (pages) {
-    fits = fits && pages->are_inside(first * tile.keys, minimum(end * tile.keys, sequence.other_count()), k.shape(0));
+    fits = fits &&
+           pages->are_inside(first * tile.keys, minimum(end * tile.keys, sequence.other_count()), k.shape(0));
     variant.check.require(fits);
   }
 
@@ -109,7 +116,8 @@ void attention_kernel(const ArrayAs<T, 4>& q, const ArrayAs<T, 4>& k, const Arra
   const auto store_column = [&](const ArrayAs<T, 3>& to, const Tile<T, 2>& column) {
     sequence.own(to).store({batch, block_id(1), i}, reshape(column, {tile.queries}));
   };
-  const auto result = sequence.if_counted(value_sum.total()) * where(fits, sequence.with_dropout_gain(inverse) * value_scale, NAN);
+  const auto result = sequence.if_counted(value_sum.total()) *
+                      where(fits, sequence.with_dropout_gain(inverse) * value_scale, NAN);
   sequence.if_needed([&] {
     sequence.own(out).store({batch, block_id(1), i, 0}, result);
     if (logsumexp) store_column(*logsumexp, largest * scale + log(weight));
@@ -160,6 +168,11 @@ AttentionTile tile_for(const Hardware& hardware, const Tensor& q, const Tensor& 
     scores.rows = has_tensor_cores || queries > 1 ? 16 : 1;
     scores.columns = std::min(scores.columns, 64);
   }
+  // Converting FP8 takes longer than loading it, and is quickest on the way to a wgmma that has a row for
+  // each key.
+  if (is_fp8(v.type) && hardware.kind == Hardware::Kind::Hopper && has_tensor_cores && queries <= 16 &&
+      features <= 128)
+    scores = {covering(queries, 8, 16), 128};
   return attention_tile(scores, q, v);
 }
 
@@ -173,19 +186,19 @@ int64_t splits_for(const Call& call, int64_t blocks, int64_t key_tiles) {
   return std::clamp<int64_t>(std::min(wanted, key_tiles / kLeastTiles), 1, kMaxSplits);
 }
 
-void attend(Call& call, const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& out, const Tensor& logsumexp, const AttentionSetup& setup) {
+void attend(Call& call, const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& out,
+            const Tensor& logsumexp, const AttentionSetup& setup) {
   const Attention& options = setup.options;
-  AttentionTile tile = tile_for(call.hardware(), q, v, (options.lengths && q.extent(2) <= 64) || options.page_table || options.mask);
-  if (getenv("KEYS")) tile.keys = atoi(getenv("KEYS"));  // KNOB
-  if (getenv("QUERIES")) tile.queries = atoi(getenv("QUERIES"));  // KNOB
-  const int64_t batches = q.extent(0), heads = q.extent(1), queries = q.extent(2), keys = key_capacity(k, options);
+  const AttentionTile tile = tile_for(
+      call.hardware(), q, v, (options.lengths && q.extent(2) <= 64) || options.page_table || options.mask);
+  const int64_t batches = q.extent(0), heads = q.extent(1), queries = q.extent(2),
+                keys = key_capacity(k, options);
   const AttentionBlocks blocks = blocks_along(call, setup, q, k, false, tile.queries);
-  const int64_t key_tiles = ceil_div(options.window > 0 ? std::min(keys, 2 * options.window + tile.queries) : keys, tile.keys);
-  int64_t splits = queries > 64 || options.cumulative_lengths ? 1 : splits_for(call, batches * heads * blocks.count, key_tiles);
-  if (getenv("SPLITS")) splits = atoi(getenv("SPLITS"));  // KNOB
-  Choices choices{.cluster = 1};
-  if (getenv("WARPS")) choices.warps = atoi(getenv("WARPS"));  // KNOB
-  if (getenv("STAGES")) choices.stages = atoi(getenv("STAGES"));  // KNOB
+  const int64_t key_tiles =
+      ceil_div(options.window > 0 ? std::min(keys, 2 * options.window + tile.queries) : keys, tile.keys);
+  const int64_t splits = queries > 64 || options.cumulative_lengths
+                             ? 1
+                             : splits_for(call, batches * heads * blocks.count, key_tiles);
   // This loop does more than accumulate an MMA, so the `cpu` backend does not cut it into runs by itself.
   const bool has_runs =
       call.hardware().kind == Hardware::Kind::Cpu
@@ -201,9 +214,10 @@ void attend(Call& call, const Tensor& q, const Tensor& k, const Tensor& v, const
   }
   const auto launch = [&](auto* kernel) {
     // With TMA multicast, the CTAs of a cluster would lose more by waiting for each other than they save.
-    call.launch(choices, "attention", kernel, {blocks.count, heads * splits, batches}, q, k, v, options.page_table, parts,
-                splits > 1 ? Tensor() : logsumexp, largest_scores, weights, blocks.setup, options.v_scale, tile,
-                options.page_table ? static_cast<int>(k.extent(2)) : 0, has_runs);
+    call.launch({.cluster = 1}, "attention", kernel, {blocks.count, heads * splits, batches}, q, k, v,
+                options.page_table, parts, splits > 1 ? Tensor() : logsumexp, largest_scores, weights,
+                blocks.setup, options.v_scale, tile, options.page_table ? static_cast<int>(k.extent(2)) : 0,
+                has_runs);
   };
   with_float_for(q.type, [&]<typename T>(T) {
     // A mask may add the lowest float, whose exponent `FusedSoftmax` could not hold.
@@ -214,8 +228,8 @@ void attend(Call& call, const Tensor& q, const Tensor& k, const Tensor& v, const
     if (splits == 1) return;
     const auto by_split = [&](const Tensor& x) { return swapped(divided(x, 1, heads), 2, 3); };
     call.launch("attention_join", join_kernel<T>, {queries, heads, batches}, by_split(parts),
-                by_split(largest_scores), by_split(weights), out, logsumexp, setup.scales_early() ? 1 : setup.magnitude,
-                Tiling{kMaxSplits, tile.value_features});
+                by_split(largest_scores), by_split(weights), out, logsumexp,
+                setup.scales_early() ? 1 : setup.magnitude, Tiling{kMaxSplits, tile.value_features});
   });
 }
 
@@ -243,8 +257,11 @@ void attention(const On& stream, const Tensor& q, const Tensor& k, const Tensor&
   const auto apart = [&](const Tensor& input) { return call.apart(input, {result, logsumexp}); };
   keep_apart(call, setup, q, key_capacity(k, options), {result, logsumexp});
   // With one query each, the heads of a group can be the rows of one tile, and read their shared keys once.
-  setup.is_single = q.extent(2) == 1 && !options.query_lengths && !options.cumulative_lengths && options.dropout == 0;
-  const auto grouped = [&](const Tensor& x) { return setup.is_single ? divided(at_index(x, 2), 1, k.extent(1)) : x; };
+  setup.is_single =
+      q.extent(2) == 1 && !options.query_lengths && !options.cumulative_lengths && options.dropout == 0;
+  const auto grouped = [&](const Tensor& x) {
+    return setup.is_single ? divided(at_index(x, 2), 1, k.extent(1)) : x;
+  };
   setup.options.mask = grouped(setup.options.mask);
   attend(call, grouped(apart(q)), apart(k), apart(v), grouped(result), grouped(logsumexp), setup);
 }

@@ -16,9 +16,11 @@ struct AttentionTile {
 };
 
 /// Checks the arguments.
-AttentionSetup set_up_attention(Call& call, const Tensor& q, const Tensor& k, const Tensor& v, const Attention& given);
+AttentionSetup set_up_attention(Call& call, const Tensor& q, const Tensor& k, const Tensor& v,
+                                const Attention& given);
 /// Copies the tensors of the options that overlap an output, and broadcasts the mask.
-void keep_apart(Call& call, AttentionSetup& setup, const Tensor& q, int64_t keys, std::initializer_list<Tensor> outputs);
+void keep_apart(Call& call, AttentionSetup& setup, const Tensor& q, int64_t keys,
+                std::initializer_list<Tensor> outputs);
 /// The most keys that a sequence can have.
 int64_t key_capacity(const Tensor& k, const Attention& options);
 
@@ -27,7 +29,8 @@ struct AttentionBlocks {
   int64_t count;
 };
 /// The tile blocks that cover the positions of `own` in tiles of `length`, and loop over those of `other`.
-AttentionBlocks blocks_along(Call& call, AttentionSetup setup, const Tensor& own, const Tensor& other, bool owns_keys, int length);
+AttentionBlocks blocks_along(Call& call, AttentionSetup setup, const Tensor& own, const Tensor& other,
+                             bool owns_keys, int length);
 
 /// The tile for these scores, with enough features to cover those of `q` and `v`.
 inline AttentionTile attention_tile(Tiling scores, const Tensor& q, const Tensor& v) {

@@ -20,9 +20,11 @@ enum Statistic : int {
   kStatistics,
 };
 
-/// The gradients of the weights, from the rows of `x` and `y`: the result's gradients and the values, in either order.
+/// The gradients of the weights, from the rows of `x` and `y`: the result's gradients and the values, in
+/// either order.
 template <typename T>
-Tile<T, 2> slopes_of(const Sequence<T>& sequence, const Stored& x, const Stored& y, Tiling shape, const Int& head, const Int& j) {
+Tile<T, 2> slopes_of(const Sequence<T>& sequence, const Stored& x, const Stored& y, Tiling shape,
+                     const Int& head, const Int& j) {
   return sequence.with_dropout_gain(sequence.dropped(mma(x, y.transposed(), filled<T>(shape, 0)), head, j));
 }
 
@@ -35,8 +37,12 @@ struct QueryStatistics {
 
   Tile<T, 1> load(Statistic which) const { return all.load_vector({batch, head, int{which}, tile}, queries); }
   /// This tile of queries must lie within one tile of `prepare_kernel`.
-  Scalar<bool> has_largest() const { return item(all.load_vector({batch, head, int{kHasLargest}, tile * queries}, 1)) != 0; }
-  void store(Statistic which, const Tile<T, 2>& column) const { all.store({batch, head, int{which}, tile}, reshape(column, {queries})); }
+  Scalar<bool> has_largest() const {
+    return item(all.load_vector({batch, head, int{kHasLargest}, tile * queries}, 1)) != 0;
+  }
+  void store(Statistic which, const Tile<T, 2>& column) const {
+    all.store({batch, head, int{which}, tile}, reshape(column, {queries}));
+  }
 };
 
 /// The statistics usually follow from the results of the forward pass. But a rounded logsumexp has too few
@@ -46,14 +52,17 @@ struct QueryStatistics {
 template <typename T>
 void prepare_kernel(const ArrayAs<T, 4>& grad, const ArrayAs<T, 4>& q, const ArrayAs<T, 4>& k,
                     const ArrayAs<T, 4>& v, const ArrayAs<T, 4>& out, const ArrayAs<T, 3>& logsumexp,
-                    const ArrayAs<T, 4>& all_statistics, const AttentionVariant<T>& variant, const Scalar<T>& limit, AttentionTile tile) {
+                    const ArrayAs<T, 4>& all_statistics, const AttentionVariant<T>& variant,
+                    const Scalar<T>& limit, AttentionTile tile) {
   const Tiling of_grads{tile.queries, tile.value_features}, of_scores{tile.queries, tile.keys};
-  const Sequence<T> sequence(variant, Sequence<T>::Owns::Queries, block_id(0), q.shape(2), k.shape(2), of_scores);
+  const Sequence<T> sequence(variant, Sequence<T>::Owns::Queries, block_id(0), q.shape(2), k.shape(2),
+                             of_scores);
   const Int i = sequence.tile(), head = block_id(1), batch = block_id(2);
   const ArrayAs<T, 4> own_statistics = sequence.own(all_statistics, 3), own_grad = sequence.own(grad);
   const QueryStatistics<T> statistics{own_statistics, batch, head, i, tile.queries};
   const auto given = as_column(sequence.own(logsumexp).load_vector({batch, head, i}, tile.queries));
-  const auto products = own_grad.load({batch, head, i, 0}, of_grads) * sequence.own(out).load({batch, head, i, 0}, of_grads);
+  const auto products =
+      own_grad.load({batch, head, i, 0}, of_grads) * sequence.own(out).load({batch, head, i, 0}, of_grads);
   const auto logs = where(given == kLowest<T>, 0, given);  // Minus infinity for a query that sees no key.
   const auto mean_slopes = sum(products, 1, keepdims);
   const Scalar<bool> is_large = max(abs(logs)) > limit;
@@ -95,16 +104,20 @@ void prepare_kernel(const ArrayAs<T, 4>& grad, const ArrayAs<T, 4>& q, const Arr
 }
 
 template <typename T>
-void queries_kernel(const ArrayAs<T, 4>& grad, const ArrayAs<T, 4>& q, const ArrayAs<T, 4>& k, const ArrayAs<T, 4>& v,
-                    const ArrayAs<T, 4>& all_statistics, const ArrayAs<T, 4>& grad_q, const AttentionVariant<T>& variant, AttentionTile tile,
-                    bool has_runs) {
+void queries_kernel(const ArrayAs<T, 4>& grad, const ArrayAs<T, 4>& q, const ArrayAs<T, 4>& k,
+                    const ArrayAs<T, 4>& v, const ArrayAs<T, 4>& all_statistics, const ArrayAs<T, 4>& grad_q,
+                    const AttentionVariant<T>& variant, AttentionTile tile, bool has_runs) {
   const Tiling of_scores{tile.queries, tile.keys};
-  const Sequence<T> sequence(variant, Sequence<T>::Owns::Queries, block_id(0), q.shape(2), k.shape(2), of_scores);
-  const Int i = sequence.tile(), head = block_id(1), batch = block_id(2), key_head = head / (q.shape(1) / k.shape(1));
+  const Sequence<T> sequence(variant, Sequence<T>::Owns::Queries, block_id(0), q.shape(2), k.shape(2),
+                             of_scores);
+  const Int i = sequence.tile(), head = block_id(1), batch = block_id(2),
+            key_head = head / (q.shape(1) / k.shape(1));
   const Band band = sequence.band();
-  const ArrayAs<T, 4> seen_k = sequence.other(k), seen_v = sequence.other(v), own_statistics = sequence.own(all_statistics, 3);
+  const ArrayAs<T, 4> seen_k = sequence.other(k), seen_v = sequence.other(v),
+                      own_statistics = sequence.own(all_statistics, 3);
   const Stored queries = sequence.own(q).load_stored({batch, head, i, 0}, {tile.queries, tile.features});
-  const Stored grads = sequence.own(grad).load_stored({batch, head, i, 0}, {tile.queries, tile.value_features});
+  const Stored grads =
+      sequence.own(grad).load_stored({batch, head, i, 0}, {tile.queries, tile.value_features});
   const QueryStatistics<T> statistics{own_statistics, batch, head, i, tile.queries};
   const auto offsets = as_column(statistics.load(kOffset)), means = as_column(statistics.load(kMeanSlope));
   const auto largest = as_column(statistics.load(kLargest));
@@ -116,7 +129,8 @@ void queries_kernel(const ArrayAs<T, 4>& grad, const ArrayAs<T, 4>& q, const Arr
     const Stored values = seen_v.load_stored({batch, key_head, j, 0}, {tile.keys, tile.value_features});
     auto scores = sequence.scores(queries, keys, head, j);
     const auto slopes = slopes_of(sequence, grads, values, of_scores, head, j);
-    if_(has_largest || band.hides_any(j), [&] { scores.values = where(band.is_seen(j), scores.values - largest, kLowest<T>); });
+    if_(has_largest || band.hides_any(j),
+        [&] { scores.values = where(band.is_seen(j), scores.values - largest, kLowest<T>); });
     const auto gradients = power_of_two(scores.values * to_exponent - offsets) * (slopes - means);
     accumulator.add_mma(k.convert(scores.slopes ? gradients * *scores.slopes : gradients), keys);
   });
@@ -126,9 +140,10 @@ void queries_kernel(const ArrayAs<T, 4>& grad, const ArrayAs<T, 4>& q, const Arr
 
 /// The scores are transposed here, with a row for each key.
 template <typename T>
-void keys_kernel(const ArrayAs<T, 4>& grad, const ArrayAs<T, 4>& q, const ArrayAs<T, 4>& k, const ArrayAs<T, 4>& v,
-                 const ArrayAs<T, 4>& all_statistics, const Optional<T, 4>& grad_k, const Optional<T, 4>& grad_v,
-                 const AttentionVariant<T>& variant, AttentionTile tile, bool is_grouped, bool has_runs) {
+void keys_kernel(const ArrayAs<T, 4>& grad, const ArrayAs<T, 4>& q, const ArrayAs<T, 4>& k,
+                 const ArrayAs<T, 4>& v, const ArrayAs<T, 4>& all_statistics, const Optional<T, 4>& grad_k,
+                 const Optional<T, 4>& grad_v, const AttentionVariant<T>& variant, AttentionTile tile,
+                 bool is_grouped, bool has_runs) {
   const Tiling of_scores{tile.keys, tile.queries};
   // Tile blocks of unequal work are started from the last id, and the first keys have the most work.
   const Int block = variant.form.is_causal ? num_blocks(0) - 1 - block_id(0) : block_id(0);
@@ -136,11 +151,14 @@ void keys_kernel(const ArrayAs<T, 4>& grad, const ArrayAs<T, 4>& q, const ArrayA
   const Int j = sequence.tile(), key_head = block_id(1), batch = block_id(2);
   const Band band = sequence.band();
   const Int first = band.first_tile(), group = is_grouped ? q.shape(1) / k.shape(1) : Int(1);
-  const ArrayAs<T, 4> seeing_q = sequence.other(q), seeing_grad = sequence.other(grad), seeing_statistics = sequence.other(all_statistics, 3);
+  const ArrayAs<T, 4> seeing_q = sequence.other(q), seeing_grad = sequence.other(grad),
+                      seeing_statistics = sequence.other(all_statistics, 3);
   const Stored keys = sequence.own(k).load_stored({batch, key_head, j, 0}, {tile.keys, tile.features});
-  const Stored values = sequence.own(v).load_stored({batch, key_head, j, 0}, {tile.keys, tile.value_features});
+  const Stored values =
+      sequence.own(v).load_stored({batch, key_head, j, 0}, {tile.keys, tile.value_features});
   const Scalar<T> to_exponent = variant.softmax_scale() * log2e;
-  LongSum<T> for_keys({tile.keys, tile.features}, has_runs), for_values({tile.keys, tile.value_features}, has_runs);
+  LongSum<T> for_keys({tile.keys, tile.features}, has_runs),
+      for_values({tile.keys, tile.value_features}, has_runs);
   const auto add_queries = [&](const Int& iteration) {
     const Int i = first + iteration / group, head = key_head * group + iteration % group;
     const QueryStatistics<T> statistics{seeing_statistics, batch, head, i, tile.queries};
@@ -149,9 +167,12 @@ void keys_kernel(const ArrayAs<T, 4>& grad, const ArrayAs<T, 4>& q, const ArrayA
     const Stored grads = seeing_grad.load_stored({batch, head, i, 0}, {tile.queries, tile.value_features});
     auto scores = sequence.scores(keys, queries, head, i);
     const auto slopes = slopes_of(sequence, values, grads, of_scores, head, i);
-    if_(has_largest || band.hides_any(i), [&] { scores.values = where(band.is_seen(i), scores.values - statistics.load(kLargest), kLowest<T>); });
+    if_(has_largest || band.hides_any(i), [&] {
+      scores.values = where(band.is_seen(i), scores.values - statistics.load(kLargest), kLowest<T>);
+    });
     const auto offsets = statistics.load(kOffset), means = statistics.load(kMeanSlope);
-    const auto weights = power_of_two(scores.values * to_exponent - offsets), gradients = weights * (slopes - means);
+    const auto weights = power_of_two(scores.values * to_exponent - offsets),
+               gradients = weights * (slopes - means);
     if (grad_v) for_values.add_mma(v.convert(sequence.dropped(weights, head, i)), grads);
     if (grad_k) for_keys.add_mma(k.convert(scores.slopes ? gradients * *scores.slopes : gradients), queries);
   };
@@ -225,8 +246,9 @@ void attention_backward(const On& stream, const Tensor& grad, const Tensor& q, c
   const Tensor grads = grad.stride(3) == 1 ? apart(grad) : call.dense_copy(grad);
   const Tensor queries = apart(q), keys = apart(k), values = apart(v);
   const Tiling scores = scores_for(call.hardware(), q, v);
-  const Tensor statistics =
-      sliced(call.scratch(logsumexp.type, {q.extent(0), q.extent(1), kStatistics, round_up(q.extent(2), scores.rows)}), 3, 0, q.extent(2));
+  const Tensor statistics = sliced(call.scratch(logsumexp.type, {q.extent(0), q.extent(1), kStatistics,
+                                                                 round_up(q.extent(2), scores.rows)}),
+                                   3, 0, q.extent(2));
   const AttentionTile tile = attention_tile(scores, q, v);
   // This kernel usually just streams memory, for which an SM should hold several small CTAs.
   const Tiling prepared =
@@ -236,20 +258,24 @@ void attention_backward(const On& stream, const Tensor& grad, const Tensor& q, c
   };
   with_float_for(q.type, [&]<typename T>(T) {
     const AttentionBlocks to_prepare = blocks_along(call, setup, q, k, false, prepared.rows);
-    call.launch("attention_prepare", prepare_kernel<T>, {to_prepare.count, q.extent(1), q.extent(0)}, grads, queries, keys, values, out, logsumexp,
-                statistics, to_prepare.setup, logsumexp_limit(q.type), attention_tile(prepared, q, v));
+    call.launch("attention_prepare", prepare_kernel<T>, {to_prepare.count, q.extent(1), q.extent(0)}, grads,
+                queries, keys, values, out, logsumexp, statistics, to_prepare.setup, logsumexp_limit(q.type),
+                attention_tile(prepared, q, v));
     if (grad_q) {
       const AttentionBlocks blocks = blocks_along(call, setup, q, k, false, scores.rows);
-      call.launch("attention_queries", queries_kernel<T>, {blocks.count, q.extent(1), q.extent(0)}, grads, queries, keys, values, statistics, grad_q,
-                  blocks.setup, tile, has_runs(k.extent(2), tile.features));
+      call.launch("attention_queries", queries_kernel<T>, {blocks.count, q.extent(1), q.extent(0)}, grads,
+                  queries, keys, values, statistics, grad_q, blocks.setup, tile,
+                  has_runs(k.extent(2), tile.features));
     }
     const auto for_keys = [&](const Tensor& to_keys, const Tensor& to_values) {
       if ((!to_keys && !to_values) || k.extent(1) == 0) return;
       const int64_t group = q.extent(1) / k.extent(1);
       const int own_keys = keys_of_a_tile_block(call.hardware(), scores, q, v);
       const AttentionBlocks blocks = blocks_along(call, setup, k, q, true, own_keys);
-      call.launch("attention_keys", keys_kernel<T>, {blocks.count, k.extent(1), k.extent(0)}, grads, queries, keys, values, statistics, to_keys,
-                  to_values, blocks.setup, attention_tile({scores.columns, own_keys}, q, v), group != 1, has_runs(q.extent(2) * group, tile.features + tile.value_features));
+      call.launch("attention_keys", keys_kernel<T>, {blocks.count, k.extent(1), k.extent(0)}, grads, queries,
+                  keys, values, statistics, to_keys, to_values, blocks.setup,
+                  attention_tile({scores.columns, own_keys}, q, v), group != 1,
+                  has_runs(q.extent(2) * group, tile.features + tile.value_features));
     };
     if (!call.hardware().is_gpu() || std::max(q.extent(3), v.extent(3)) <= 128)
       return for_keys(grad_k, grad_v);

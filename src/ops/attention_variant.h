@@ -1,5 +1,5 @@
-// What the options of attention do to a kernel: which sequence a tile block has, which keys a query sees, and what becomes of
-// the scores. An option that is not given leaves no code.
+// What the options of attention do to a kernel: which sequence a tile block has, which keys a query sees, and
+// what becomes of the scores. An option that is not given leaves no code.
 #pragma once
 
 #include "ops/hash.h"
@@ -23,20 +23,30 @@ struct AttentionSetup {
   bool scales_early() const { return options.soft_cap > 0 || adds_mask(); }
 };
 
-/// Which columns of the scores the rows of a tile see: a band about the diagonal. Rows are queries, or else keys.
+/// Which columns of the scores the rows of a tile see: a band about the diagonal. Rows are queries, or else
+/// keys.
 class Band {
  public:
-  /// `diagonal` is the column at the first row's own position. A row sees so many columns `before` and `after` its own.
-  Band(const Int& diagonal, const Int& columns, Tiling tile, std::optional<Int> before, std::optional<Int> after, bool rows_advance)
-      : tile_(tile), row_step_(rows_advance), diagonal_(diagonal), columns_(columns), before_(std::move(before)), after_(std::move(after)) {}
+  /// `diagonal` is the column at the first row's own position. A row sees so many columns `before` and
+  /// `after` its own.
+  Band(const Int& diagonal, const Int& columns, Tiling tile, std::optional<Int> before,
+       std::optional<Int> after, bool rows_advance)
+      : tile_(tile),
+        row_step_(rows_advance),
+        diagonal_(diagonal),
+        columns_(columns),
+        before_(std::move(before)),
+        after_(std::move(after)) {}
 
   Int first_tile() const { return before_ ? maximum(diagonal_ - *before_, 0) / tile_.columns : Int(0); }
   Int end_tile() const {
-    return ceil_div(after_ ? maximum(minimum(diagonal_ + (last_row() + 1) + *after_, columns_), 0) : columns_, tile_.columns);
+    return ceil_div(after_ ? maximum(minimum(diagonal_ + (last_row() + 1) + *after_, columns_), 0) : columns_,
+                    tile_.columns);
   }
 
   Scalar<bool> hides_any(const Int& j) const {
-    const Scalar<bool> hides_last = (j + 1) * tile_.columns > (after_ ? minimum(diagonal_ + 1 + *after_, columns_) : columns_);
+    const Scalar<bool> hides_last =
+        (j + 1) * tile_.columns > (after_ ? minimum(diagonal_ + 1 + *after_, columns_) : columns_);
     return before_ ? hides_last || j * tile_.columns < diagonal_ + last_row() - *before_ : hides_last;
   }
 
@@ -83,14 +93,17 @@ struct Parameter<AttentionVariant<T>> {
 
   static AttentionVariant<T>::Form form_of(const Given& setup) {
     const Attention& options = setup.options;
-    return {setup.sign, options.causal, options.window > 0, options.soft_cap > 0, setup.scales_early(), setup.is_single};
+    return {setup.sign,           options.causal,       options.window > 0,
+            options.soft_cap > 0, setup.scales_early(), setup.is_single};
   }
   static void pass(Arguments& arguments, const Given& setup) {
     const Attention& options = setup.options;
     arguments.add_constant(form_of(setup));
-    for (const Tensor* array : {&options.lengths, &options.query_lengths, &options.seed, &setup.packed_tiles, &options.mask})
+    for (const Tensor* array :
+         {&options.lengths, &options.query_lengths, &options.seed, &setup.packed_tiles, &options.mask})
       arguments.add_array(*array);
-    for (const double number : {setup.magnitude, options.soft_cap, options.dropout}) Parameter<Scalar<T>>::pass(arguments, number);
+    for (const double number : {setup.magnitude, options.soft_cap, options.dropout})
+      Parameter<Scalar<T>>::pass(arguments, number);
     Parameter<Int>::pass(arguments, options.window - 1);
     Parameter<RangeCheck>::pass(arguments, setup.error);
   }
@@ -104,14 +117,16 @@ struct Parameter<AttentionVariant<T>> {
             Integers::receive(next, options.seed),
             Parameter<Optional<int, 2>>::receive(next, setup.packed_tiles),
             Parameter<Optional<T, 4>>::receive(next, options.mask),
-            number(), number(), number(),
+            number(),
+            number(),
+            number(),
             Parameter<Int>::receive(next, 0),
             Parameter<RangeCheck>::receive(next, setup.error)};
   }
 };
 
-/// A tile block's part of one sequence. It owns one tile of queries, and loops over the keys; or the reverse. The scores have
-/// a row for each position that it owns.
+/// A tile block's part of one sequence. It owns one tile of queries, and loops over the keys; or the reverse.
+/// The scores have a row for each position that it owns.
 template <typename T>
 class Sequence {
  public:
@@ -119,9 +134,14 @@ class Sequence {
   enum class Owns : uint8_t { Queries, Keys };
 
   /// `queries` and `keys` are the extents of the arrays.
-  Sequence(const AttentionVariant<T>& variant, Owns owns, const Int& block, const Int& queries, const Int& keys, Tiling scores)
-      : variant_(variant), owns_keys_(owns == Owns::Keys), scores_(scores), tile_(block),
-        own_{0, owns_keys_ ? keys : queries}, other_{0, owns_keys_ ? queries : keys} {
+  Sequence(const AttentionVariant<T>& variant, Owns owns, const Int& block, const Int& queries,
+           const Int& keys, Tiling scores)
+      : variant_(variant),
+        owns_keys_(owns == Owns::Keys),
+        scores_(scores),
+        tile_(block),
+        own_{0, owns_keys_ ? keys : queries},
+        other_{0, owns_keys_ ? queries : keys} {
     if (variant.packed_tiles) {
       const PackedTile planned(*variant.packed_tiles, block);
       tile_ = planned[PackedTile::kTile];
@@ -139,7 +159,8 @@ class Sequence {
   const Scalar<bool>& fits() const { return fits_; }
   const Int& other_count() const { return other_.count; }
 
-  /// The part of an array with the positions that tile blocks own. Those past a length remain, and `if_counted` drops them.
+  /// The part of an array with the positions that tile blocks own. Those past a length remain, and
+  /// `if_counted` drops them.
   template <typename A>
   A own(const A& x, int axis = 2) const {
     return variant_.packed_tiles ? x.part(axis, own_.start, own_.count) : x;
@@ -150,23 +171,31 @@ class Sequence {
     return variant_.packed_tiles || other_lengths() ? x.part(axis, other_.start, other_.count) : x;
   }
   Matrix if_counted(const Matrix& rows, T otherwise = 0) const {
-    return own_lengths() ? where(as_column(positions(tile_, scores_.rows)) < own_.count, rows, otherwise) : rows;
+    return own_lengths() ? where(as_column(positions(tile_, scores_.rows)) < own_.count, rows, otherwise)
+                         : rows;
   }
-  void if_needed(const std::function<void()>& stores) const { variant_.packed_tiles ? if_(is_needed_, stores) : stores(); }
+  void if_needed(const std::function<void()>& stores) const {
+    variant_.packed_tiles ? if_(is_needed_, stores) : stores();
+  }
 
   Band band() const {
     const auto& form = variant_.form;
     const std::optional<Int> earlier = form.has_window ? std::optional(variant_.reach) : std::nullopt,
-                             later = form.is_single ? std::nullopt : form.is_causal ? std::optional(Int(0)) : earlier;
-    const Int diagonal = form.is_single ? other_.count - 1 : tile_ * scores_.rows + (other_.count - own_.count);
-    return {diagonal, other_.count, scores_, owns_keys_ ? later : earlier, owns_keys_ ? earlier : later, !form.is_single};
+                             later = form.is_single   ? std::nullopt
+                                     : form.is_causal ? std::optional(Int(0))
+                                                      : earlier;
+    const Int diagonal =
+        form.is_single ? other_.count - 1 : tile_ * scores_.rows + (other_.count - own_.count);
+    return {diagonal,       other_.count, scores_, owns_keys_ ? later : earlier, owns_keys_ ? earlier : later,
+            !form.is_single};
   }
 
   struct Scores {
     Matrix values;                 ///< For the softmax, which scales them by `softmax_scale`.
     std::optional<Matrix> slopes;  ///< Of the soft cap.
   };
-  /// Of the rows of `x` with those of `y`, which is tile `j` of the loop. Every kernel gets the same bits for them.
+  /// Of the rows of `x` with those of `y`, which is tile `j` of the loop. Every kernel gets the same bits for
+  /// them.
   Scores scores(const Stored& x, const Stored& y, const Int& head, const Int& j) const {
     const auto& form = variant_.form;
     Scores scores{mma(x, y.transposed(), filled<T>(scores_, 0)), std::nullopt};
@@ -176,8 +205,10 @@ class Sequence {
       scores = {share * variant_.cap, 1 - share * share};
     }
     if (!variant_.mask) return scores;
-    const Matrix mask = owns_keys_ ? transpose(other(*variant_.mask).load({batch_, head, j, tile_}, {scores_.columns, scores_.rows}))
-                                   : variant_.mask->load({batch_, head, tile_, j}, scores_);
+    const Matrix mask =
+        owns_keys_
+            ? transpose(other(*variant_.mask).load({batch_, head, j, tile_}, {scores_.columns, scores_.rows}))
+            : variant_.mask->load({batch_, head, tile_, j}, scores_);
     if (variant_.mask->type() == DType::Bool)
       scores.values = where(mask != 0, scores.values, kLowest<T>);
     else
@@ -188,11 +219,17 @@ class Sequence {
   /// `x`, with zeros where dropout falls. `dropout_gain` makes up for them.
   Matrix dropped(const Matrix& x, const Int& head, const Int& j) const {
     if (!variant_.seed) return x;
-    const Tile<int, 2> own = as_column(own_.start + positions(tile_, scores_.rows)), other = as_row(other_.start + positions(j, scores_.columns));
-    const auto words = RandomMatrix(*variant_.seed).at(batch_).at(head).words(owns_keys_ ? other : own, owns_keys_ ? own : other);
+    const Tile<int, 2> own = as_column(own_.start + positions(tile_, scores_.rows)),
+                       other = as_row(other_.start + positions(j, scores_.columns));
+    const auto words = RandomMatrix(*variant_.seed)
+                           .at(batch_)
+                           .at(head)
+                           .words(owns_keys_ ? other : own, owns_keys_ ? own : other);
     return where(words >> 8 >= astype<uint32_t>(variant_.dropout * 0x1p24), x, 0);
   }
-  Matrix with_dropout_gain(const Matrix& x) const { return variant_.seed ? x * (1 / (1 - variant_.dropout)) : x; }
+  Matrix with_dropout_gain(const Matrix& x) const {
+    return variant_.seed ? x * (1 / (1 - variant_.dropout)) : x;
+  }
 
  private:
   struct Span {
@@ -200,8 +237,12 @@ class Sequence {
   };
 
   static Tile<int, 1> positions(const Int& tile, int length) { return tile * length + arange(length); }
-  const Optional<int64_t, 1>& own_lengths() const { return owns_keys_ ? variant_.lengths : variant_.query_lengths; }
-  const Optional<int64_t, 1>& other_lengths() const { return owns_keys_ ? variant_.query_lengths : variant_.lengths; }
+  const Optional<int64_t, 1>& own_lengths() const {
+    return owns_keys_ ? variant_.lengths : variant_.query_lengths;
+  }
+  const Optional<int64_t, 1>& other_lengths() const {
+    return owns_keys_ ? variant_.query_lengths : variant_.lengths;
+  }
 
   void shorten(Span& span, const ArrayAs<int64_t, 1>& lengths) {
     const Scalar<int64_t> given = item(lengths.load_vector({batch_}, 1));

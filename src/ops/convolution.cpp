@@ -1,6 +1,6 @@
 // Convolution and pooling, on images of [batch, channel, row, column].
-#include "ops/window.h"
 #include "ops/rows.h"
+#include "ops/window.h"
 
 namespace anytile::ops {
 namespace {
@@ -92,7 +92,8 @@ Extents check_pooling(const Call& call, const Tensor& x, std::array<int, 2> size
   return shape_of_output(call, x, x.extent(1), {size[0], size[1]}, window);
 }
 
-Extents check_convolution(const Call& call, const Tensor& x, const Tensor& weight, const Window& window, int groups) {
+Extents check_convolution(const Call& call, const Tensor& x, const Tensor& weight, const Window& window,
+                          int groups) {
   check_images(call, x);
   call.require(weight.rank == 4 && weight.type == x.type, "weight must have four axes, and the type of x");
   call.require(groups > 0 && weight.extent(0) % groups == 0 && weight.extent(1) * groups == x.extent(1),

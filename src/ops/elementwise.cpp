@@ -51,14 +51,17 @@ void activation_kernel(const Cube<T>& x, const Optional<T, 3>& grad, const Cube<
 
 template <typename T>
 void swiglu_kernel(const Cube<T>& gate, const Cube<T>& up, const Cube<T>& out, Tiling tile) {
-  out.store(own_tile(), activated(gate.load(own_tile(), tile), Activation::Silu, out.type()) * up.load(own_tile(), tile));
+  out.store(own_tile(),
+            activated(gate.load(own_tile(), tile), Activation::Silu, out.type()) * up.load(own_tile(), tile));
 }
 
 template <typename T>
-void swiglu_backward_kernel(const Cube<T>& grad, const Cube<T>& gate, const Cube<T>& up, const Optional<T, 3>& grad_gate,
-                            const Optional<T, 3>& grad_up, Tiling tile) {
-  const auto slope = grad.load(own_tile(), tile), gates = gate.load(own_tile(), tile), ups = up.load(own_tile(), tile);
-  if (grad_gate) grad_gate->store(own_tile(), through_activation(slope * ups, gates, Activation::Silu, gate.type()));
+void swiglu_backward_kernel(const Cube<T>& grad, const Cube<T>& gate, const Cube<T>& up,
+                            const Optional<T, 3>& grad_gate, const Optional<T, 3>& grad_up, Tiling tile) {
+  const auto slope = grad.load(own_tile(), tile), gates = gate.load(own_tile(), tile),
+             ups = up.load(own_tile(), tile);
+  if (grad_gate)
+    grad_gate->store(own_tile(), through_activation(slope * ups, gates, Activation::Silu, gate.type()));
   if (grad_up) grad_up->store(own_tile(), slope * activated(gates, Activation::Silu, gate.type()));
 }
 
@@ -167,7 +170,9 @@ void copy_elements(const Call& call, const Tensor& from, const Tensor& to) {
 }
 
 void fill_with_zeros(const Call& call, const Tensor& out) {
-  map_elements([&](const Grid& grid, Tiling tile, const Tensor& to) { call.launch("zeros", zeros_kernel, grid, to, tile); }, out);
+  map_elements([&](const Grid& grid, Tiling tile,
+                   const Tensor& to) { call.launch("zeros", zeros_kernel, grid, to, tile); },
+               out);
 }
 
 #define ANYTILE_ARITHMETIC(name, kind)                                                 \
@@ -201,20 +206,31 @@ void swiglu(const On& stream, const Tensor& gate, const Tensor& up, const Tensor
   const Tensor result = call.output(out, gate.type, shape_of(gate));
   map_elements(
       [&](const Grid& grid, Tiling tile, const Tensor& to, const auto&... inputs) {
-        with_float_for(gate.type, [&]<typename T>(T) { call.launch("swiglu", swiglu_kernel<T>, grid, inputs..., to, tile); });
+        with_float_for(gate.type, [&]<typename T>(T) {
+          call.launch("swiglu", swiglu_kernel<T>, grid, inputs..., to, tile);
+        });
       },
       result, call.apart_or_same(gate, result), call.apart_or_same(up, result));
 }
 
-void swiglu_backward(const On& stream, const Tensor& grad, const Tensor& gate, const Tensor& up, const Tensor& grad_gate, const Tensor& grad_up) {
-  Call call("swiglu_backward", stream, {{"grad", grad}, {"gate", gate}, {"up", up}, {"grad_gate", grad_gate, kOptional}, {"grad_up", grad_up, kOptional}});
+void swiglu_backward(const On& stream, const Tensor& grad, const Tensor& gate, const Tensor& up,
+                     const Tensor& grad_gate, const Tensor& grad_up) {
+  Call call("swiglu_backward", stream,
+            {{"grad", grad},
+             {"gate", gate},
+             {"up", up},
+             {"grad_gate", grad_gate, kOptional},
+             {"grad_up", grad_up, kOptional}});
   call.require_floats(gate);
   for (const Tensor* input : {&grad, &up}) call.require_like(*input, gate.type, shape_of(gate));
-  for (const Tensor* output : {&grad_gate, &grad_up}) call.optional_output(*output, gate.type, shape_of(gate));
+  for (const Tensor* output : {&grad_gate, &grad_up})
+    call.optional_output(*output, gate.type, shape_of(gate));
   const auto apart = [&](const Tensor& input) { return call.apart(input, {grad_gate, grad_up}); };
   map_elements(
       [&](const Grid& grid, Tiling tile, const Tensor& gates, const Tensor& grads, const auto&... rest) {
-        with_float_for(gate.type, [&]<typename T>(T) { call.launch("swiglu_backward", swiglu_backward_kernel<T>, grid, grads, gates, rest..., tile); });
+        with_float_for(gate.type, [&]<typename T>(T) {
+          call.launch("swiglu_backward", swiglu_backward_kernel<T>, grid, grads, gates, rest..., tile);
+        });
       },
       apart(gate), apart(grad), apart(up), grad_gate, grad_up);
 }

@@ -17,14 +17,16 @@ void embedding_kernel(const ArrayAs<T, 2>& table, const ArrayAs<int64_t, 2>& ind
 }
 
 /// Links each token to the next with the same index, or to -1, and marks those that no earlier one links to.
-void link_tokens_kernel(const ArrayAs<int64_t, 1>& indices, const ArrayAs<int, 1>& links, const ArrayAs<int, 1>& is_first, Tiling tile) {
+void link_tokens_kernel(const ArrayAs<int64_t, 1>& indices, const ArrayAs<int, 1>& links,
+                        const ArrayAs<int, 1>& is_first, Tiling tile) {
   const auto token = as_column(block_id(0) * tile.rows + arange(tile.rows));
   const auto own = as_column(astype<int>(indices.load_vector({block_id(0)}, tile.rows)));
   const Int count = indices.shape(0);
   auto next = full<int>({tile.rows, tile.columns}, count), first = next;
   for (const Int& j : range(ceil_div(count, tile.columns))) {
     const auto other = as_row(j * tile.columns + arange(tile.columns));
-    const auto match = where(own == as_row(astype<int>(indices.load_vector({j}, tile.columns))), other, count);
+    const auto match =
+        where(own == as_row(astype<int>(indices.load_vector({j}, tile.columns))), other, count);
     first = minimum(first, match);
     next = minimum(next, where(other > token, match, count));
   }
@@ -35,7 +37,8 @@ void link_tokens_kernel(const ArrayAs<int64_t, 1>& indices, const ArrayAs<int, 1
 
 /// The first token of each entry adds up the gradients of all, in order.
 template <typename T>
-void sum_tokens_kernel(const ArrayAs<T, 2>& grad, const ArrayAs<int64_t, 1>& indices, const ArrayAs<int, 1>& links, const ArrayAs<int, 1>& is_first,
+void sum_tokens_kernel(const ArrayAs<T, 2>& grad, const ArrayAs<int64_t, 1>& indices,
+                       const ArrayAs<int, 1>& links, const ArrayAs<int, 1>& is_first,
                        const ArrayAs<T, 2>& grad_table, int features, const RangeCheck& check) {
   Int token = block_id(1);
   const Scalar<int64_t> entry = item(indices.load_vector({token}, 1));
@@ -54,7 +57,8 @@ void sum_tokens_kernel(const ArrayAs<T, 2>& grad, const ArrayAs<int64_t, 1>& ind
 
 }  // namespace
 
-void embedding_backward(const On& stream, const Tensor& grad, const Tensor& indices, const Tensor& grad_table) {
+void embedding_backward(const On& stream, const Tensor& grad, const Tensor& indices,
+                        const Tensor& grad_table) {
   // Linking compares every token with every other, so it takes this many at a time.
   constexpr int64_t kTokensAtOnce = 16384;
   Call call("embedding_backward", stream, {{"grad", grad}, {"indices", indices}, {"grad_table", grad_table}});
@@ -65,7 +69,9 @@ void embedding_backward(const On& stream, const Tensor& grad, const Tensor& indi
   shape.push_back(grad_table.extent(1));
   call.require_shape(grad, shape);
   call.output(grad_table, grad.type, shape_of(grad_table));
-  const auto flat = [&](const Tensor& x) { return call.flattened(call.apart(x, {grad_table}), 0, indices.rank); };
+  const auto flat = [&](const Tensor& x) {
+    return call.flattened(call.apart(x, {grad_table}), 0, indices.rank);
+  };
   const Tensor grads = flat(grad), entries = flat(indices);
   const int64_t tokens = entries.extent(0);
   const bool needs_wider_sums = tokens > kTokensAtOnce && bytes_of(grad.type) == 2;
@@ -78,10 +84,13 @@ void embedding_backward(const On& stream, const Tensor& grad, const Tensor& indi
     const int64_t count = std::min(kTokensAtOnce, tokens - first);
     const Tensor own = sliced(entries, 0, first, count), links = sliced(at_index(notes, 0, 0), 0, 0, count),
                  is_first = sliced(at_index(notes, 0, 1), 0, 0, count);
-    call.launch("link_tokens", link_tokens_kernel, {ceil_div(count, of_pairs.rows)}, own, links, is_first, of_pairs);
+    call.launch("link_tokens", link_tokens_kernel, {ceil_div(count, of_pairs.rows)}, own, links, is_first,
+                of_pairs);
     with_float_for(grad.type, [&]<typename T>(T) {
-      call.launch("embedding_backward", sum_tokens_kernel<T>, {ceil_div(grad_table.extent(1), features), count}, sliced(grads, 0, first, count), own, links,
-                  is_first, sums, features, call.range_check("embedding_backward: an index is outside the table"));
+      call.launch("embedding_backward", sum_tokens_kernel<T>,
+                  {ceil_div(grad_table.extent(1), features), count}, sliced(grads, 0, first, count), own,
+                  links, is_first, sums, features,
+                  call.range_check("embedding_backward: an index is outside the table"));
     });
   }
   if (needs_wider_sums) copy_elements(call, sums, grad_table);

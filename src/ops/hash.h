@@ -1,5 +1,5 @@
-// Random bits as a function of a seed and a position, for kernels that need one word for each element, or the same word twice.
-// It is several times cheaper than Philox, and not for cryptography.
+// Random bits as a function of a seed and a position, for kernels that need one word for each element, or the
+// same word twice. It is several times cheaper than Philox, and not for cryptography.
 #pragma once
 
 #include "ops/call.h"

@@ -102,10 +102,9 @@ void multiply_batches(Call& call, Tensor a, Tensor b, Tensor out, Matmul options
     else
       call.launch("matmul_one_row", one_row_kernel<T>, grid, a, plan.is_transposed ? swapped(b) : b, target,
                   at_once, plan.tile, is_split, plan.has_runs, plan.is_transposed);
-    });
+  });
   join_splits(call, target, out, options);
 }
-
 
 /// Checks that a scale is one number, and returns it as a vector.
 Tensor checked_scale(Call& call, const Tensor& scale, const Tensor& out) {

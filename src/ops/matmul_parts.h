@@ -24,7 +24,6 @@ struct Epilogue {
   }
 };
 
-
 template <typename T>
 struct Parameter<Epilogue<T>> {
   using Given = Matmul;
@@ -40,7 +39,6 @@ struct Parameter<Epilogue<T>> {
             Vector::receive(next, options.scale_b), options.activation};
   }
 };
-
 
 /// A tile block's part of K, under split-K. The operands are [batch, row, column], and `out` is [batch,
 /// split, row, column].
@@ -68,7 +66,9 @@ void add_partials_kernel(const ArrayAs<T, 4>& partials, const ArrayAs<T, 3>& out
 
 /// Where a kernel writes its result, as [batch, split, row, column]. `out` is [batch, row, column].
 inline Tensor target_of_splits(Call& call, const Tensor& out, DType operands, int64_t splits) {
-  return splits > 1 ? call.scratch(working_type(operands), {out.extent(0), splits, out.extent(1), out.extent(2)}) : with_axis(out, 1);
+  return splits > 1
+             ? call.scratch(working_type(operands), {out.extent(0), splits, out.extent(1), out.extent(2)})
+             : with_axis(out, 1);
 }
 
 inline void join_splits(const Call& call, const Tensor& target, const Tensor& out, const Matmul& options) {
@@ -76,8 +76,9 @@ inline void join_splits(const Call& call, const Tensor& target, const Tensor& ou
   const int splits = covering(target.extent(1), 2, kMaxMatmulSplits);
   const Tiling tile{splits, std::max(32, 1024 / splits)};
   with_float_for(target.type, [&]<typename T>(T) {
-    call.launch("matmul_join", add_partials_kernel<T>, {ceil_div(out.extent(2), tile.columns), out.extent(1), out.extent(0)}, swapped(target, 1, 2), out,
-                options, tile);
+    call.launch("matmul_join", add_partials_kernel<T>,
+                {ceil_div(out.extent(2), tile.columns), out.extent(1), out.extent(0)}, swapped(target, 1, 2),
+                out, options, tile);
   });
 }
 

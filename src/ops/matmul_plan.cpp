@@ -17,7 +17,9 @@ struct Sizes {
   int64_t blocks(MatmulTile tile) const {
     return batches * ceil_div(rows, tile.rows) * ceil_div(columns, tile.columns);
   }
-  int64_t splits(MatmulTile tile, int64_t wanted, int64_t least) const { return splits_of_k(ceil_div(k, tile.k), wanted, least); }
+  int64_t splits(MatmulTile tile, int64_t wanted, int64_t least) const {
+    return splits_of_k(ceil_div(k, tile.k), wanted, least);
+  }
 };
 
 MatmulTile tile_for_one_row(const Hardware& hardware, const Sizes& sizes, bool is_transposed) {
@@ -92,6 +94,18 @@ MatmulPlan plan_waves(const Call& call, const Sizes& sizes) {
   return best;
 }
 
+/// With few rows Hopper only streams `b`. Tile blocks that are narrow enough to fill the device spare split-K
+/// its second launch.
+std::optional<MatmulPlan> plan_few_rows(const Call& call, const Sizes& sizes, bool is_k_major) {
+  if (call.hardware().kind != Kind::Hopper || call.hardware().is_emulated || !is_k_major ||
+      sizes.bytes != 2 || sizes.rows > 32 || sizes.k < 512)
+    return std::nullopt;
+  for (const MatmulTile tile : {MatmulTile{covering(sizes.rows, 8, 32), 64, 256}, MatmulTile{32, 32, 512}})
+    if (3 * sizes.blocks(tile) >= 2 * call.processors())
+      return MatmulPlan{.tile = tile, .choices = {.cluster = 1}};
+  return std::nullopt;
+}
+
 MatmulPlan plan_for_cpu(const Call& call, const Sizes& sizes, bool is_k_major) {
   // With few rows, `b` is not packed. Each of its rows is then best read from end to end.
   if (is_k_major && sizes.rows <= 64 && sizes.k >= 256 && sizes.bytes <= 4) {
@@ -111,16 +125,18 @@ int64_t splits_of_k(int64_t tiles, int64_t wanted, int64_t least) {
 }
 
 MatmulTile large_matmul_tile(const Hardware& hardware, DType operands) {
-  return hardware.kind == Kind::Cpu ? MatmulTile{128, 128, 64} : candidates_for(hardware, static_cast<int>(bytes_of(operands)))[0].tile;
+  return hardware.kind == Kind::Cpu ? MatmulTile{128, 128, 64}
+                                    : candidates_for(hardware, static_cast<int>(bytes_of(operands)))[0].tile;
 }
 
 MatmulPlan plan_matmul(const Call& call, const Tensor& a, const Tensor& b) {
   const Sizes sizes{a.extent(0), a.extent(1), b.extent(2), a.extent(2), static_cast<int>(bytes_of(a.type))};
   const Hardware& hardware = call.hardware();
   const bool is_k_major = sizes.columns == 1 || std::abs(b.stride(1)) < std::abs(b.stride(2));
-  MatmulPlan plan = sizes.rows == 1              ? plan_one_row(call, sizes, is_k_major)
-                    : hardware.kind == Kind::Cpu ? plan_for_cpu(call, sizes, is_k_major)
-                                                 : plan_waves(call, sizes);
+  MatmulPlan plan = sizes.rows == 1 ? plan_one_row(call, sizes, is_k_major)
+                    : hardware.kind == Kind::Cpu
+                        ? plan_for_cpu(call, sizes, is_k_major)
+                        : plan_few_rows(call, sizes, is_k_major).value_or(plan_waves(call, sizes));
   const int64_t trips = ceil_div(sizes.k, plan.tile.k * plan.splits);
   plan.has_runs = sizes.rows == 1
                       ? needs_runs(a.type, trips)

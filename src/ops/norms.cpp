@@ -83,11 +83,13 @@ void norm_kernel(const ArrayAs<T, 3>& x, const Optional<T, 1>& weight, const Opt
 
 /// The sum is rounded before it is normalised, as it would be between two kernels.
 template <typename T>
-void add_norm_kernel(const ArrayAs<T, 3>& x, const ArrayAs<T, 3>& residual, const Optional<T, 1>& weight, const ArrayAs<T, 3>& out,
-                     const ArrayAs<T, 3>& total, const Scalar<T>& epsilon, RowTiling tiling) {
+void add_norm_kernel(const ArrayAs<T, 3>& x, const ArrayAs<T, 3>& residual, const Optional<T, 1>& weight,
+                     const ArrayAs<T, 3>& out, const ArrayAs<T, 3>& total, const Scalar<T>& epsilon,
+                     RowTiling tiling) {
   const Rows<T> rows(x, tiling);
   const auto given = rows.read(x), carried = rows.read(residual);
-  const auto sums = rows.keep([&](const Int& piece) { return x.convert(given(piece) + carried(piece)).template as<T>(); });
+  const auto sums =
+      rows.keep([&](const Int& piece) { return x.convert(given(piece) + carried(piece)).template as<T>(); });
   const auto factor = rsqrt(rows.mean([&](const Int& piece) {
     const auto terms = sums(piece);
     return terms * terms;
@@ -239,20 +241,27 @@ void rms_norm(const On& stream, const Tensor& x, const Tensor& weight, const Ten
   normalise("rms_norm", false, stream, x, weight, {}, out, epsilon);
 }
 
-void add_rms_norm(const On& stream, const Tensor& x, const Tensor& residual, const Tensor& weight, const Tensor& out, const Tensor& total,
-                  double epsilon) {
+void add_rms_norm(const On& stream, const Tensor& x, const Tensor& residual, const Tensor& weight,
+                  const Tensor& out, const Tensor& total, double epsilon) {
   Call call("add_rms_norm", stream,
-            {{"x", x}, {"residual", residual}, {"weight", weight, kOptional}, {"out", out, kOptional}, {"total", total, kOptional}});
+            {{"x", x},
+             {"residual", residual},
+             {"weight", weight, kOptional},
+             {"out", out, kOptional},
+             {"total", total, kOptional}});
   check_norm(call, x, {&weight});
   call.require_like(residual, x.type, shape_of(x));
   const Tensor normal = call.output(out, x.type, shape_of(x)), sums = call.output(total, x.type, shape_of(x));
   call.require(size_of(x) == 0 || !is_same_view(normal, sums), "out and total must be two arrays");
   const Tensor weights = call.apart(weight, {normal, sums});
-  const auto apart = [&](const Tensor& input) { return call.apart_or_same(call.apart_or_same(input, normal), sums); };
+  const auto apart = [&](const Tensor& input) {
+    return call.apart_or_same(call.apart_or_same(input, normal), sums);
+  };
   const auto launch = [&](const Tensor& from, const Tensor& carried, const auto&... results) {
     const RowTiling tiling = tiling_of_rows(call, from, 1);
     with_float_for(x.type, [&]<typename T>(T) {
-      call.launch("add_rms_norm", add_norm_kernel<T>, grid_of_rows(from, tiling), from, carried, weights, results..., epsilon, tiling);
+      call.launch("add_rms_norm", add_norm_kernel<T>, grid_of_rows(from, tiling), from, carried, weights,
+                  results..., epsilon, tiling);
     });
   };
   in_parts(x.rank - 1, 2, launch, apart(x), apart(residual), normal, sums);

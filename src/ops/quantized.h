@@ -26,8 +26,10 @@ struct QuantizedArray {
     const int groups = group == 0 ? 1 : std::max(1, tile.columns / group);
     const Int index = group == 0 ? Int(0) : j / std::max(1, group / tile.columns);
     if (rows_in_group == 1) return numbers.load({i, index}, {tile.rows, groups});
-    if (rows_in_group >= tile.rows) return numbers.load({i / (rows_in_group / tile.rows), index}, {1, groups});
-    return numbers.gather(std::tuple{as_column(i * tile.rows + arange(tile.rows)) / rows_in_group, as_row(index * groups + arange(groups))});
+    if (rows_in_group >= tile.rows)
+      return numbers.load({i / (rows_in_group / tile.rows), index}, {1, groups});
+    return numbers.gather(std::tuple{as_column(i * tile.rows + arange(tile.rows)) / rows_in_group,
+                                     as_row(index * groups + arange(groups))});
   }
 
   /// The even and the odd columns of four-bit codes.
@@ -45,18 +47,23 @@ struct QuantizedArray {
   /// [row, group, column]
   Tile<T, 3> unscaled(const Int& i, const Int& j, Tiling tile) const {
     const int length = group == 0 ? tile.columns : std::min(group, tile.columns);
-    if (!has_four_bits()) return less_zero_points(reshape(codes.load({i, j}, tile), {tile.rows, -1, length}), i, j, tile);
+    if (!has_four_bits())
+      return less_zero_points(reshape(codes.load({i, j}, tile), {tile.rows, -1, length}), i, j, tile);
     const auto [even, odd] = halves(i, j, tile);
-    return less_zero_points(astype<T>(reshape(cat(expand_dims(even, 2), expand_dims(odd, 2), 2), {tile.rows, -1, length})), i, j, tile);
+    return less_zero_points(
+        astype<T>(reshape(cat(expand_dims(even, 2), expand_dims(odd, 2), 2), {tile.rows, -1, length})), i, j,
+        tile);
   }
 
   Matrix load(const Int& i, const Int& j, Tiling tile) const {
-    return reshape(unscaled(i, j, tile) * expand_dims(of_groups(scales, i, j, tile), 2), {tile.rows, tile.columns});
+    return reshape(unscaled(i, j, tile) * expand_dims(of_groups(scales, i, j, tile), 2),
+                   {tile.rows, tile.columns});
   }
 
   template <typename U>
   QuantizedArray<U> as() const {
-    return {codes.template as<U>(), scales.template as<U>(), zero_points ? std::optional(zero_points->template as<U>()) : std::nullopt, group, rows_in_group};
+    return {codes.template as<U>(), scales.template as<U>(),
+            zero_points ? std::optional(zero_points->template as<U>()) : std::nullopt, group, rows_in_group};
   }
 };
 
@@ -70,8 +77,8 @@ struct Parameter<QuantizedArray<T>> {
   }
   static QuantizedArray<T> receive(size_t& next, const Quantized& w) {
     using Matrix = Parameter<ArrayAs<T, 2>>;
-    return {Matrix::receive(next, w.codes), Matrix::receive(next, w.scales), Parameter<Optional<T, 2>>::receive(next, w.zero_points), w.group,
-            w.rows_in_group};
+    return {Matrix::receive(next, w.codes), Matrix::receive(next, w.scales),
+            Parameter<Optional<T, 2>>::receive(next, w.zero_points), w.group, w.rows_in_group};
   }
 };
 

@@ -55,7 +55,9 @@ class ArrayAs {
     return ArrayAs<U, Rank>(words_.values());
   }
   Int shape(int axis) const { return words_.shape(axis); }
-  ArrayAs part(int axis, const Int& start, const Int& count) const { return ArrayAs(words_.slice(axis, start, start + count).values()); }
+  ArrayAs part(int axis, const Int& start, const Int& count) const {
+    return ArrayAs(words_.slice(axis, start, start + count).values());
+  }
 
   /// Converts a tile to this array's element type.
   Stored convert(const Tile<T, 2>& tile) const { return Stored(detail::convert(tile.value(), type())); }

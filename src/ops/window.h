@@ -12,7 +12,8 @@ auto source(const Window& window, int axis, const Place& place, const Offset& of
 }
 
 /// These check the arguments, and return the shape of the output.
-Extents check_convolution(const Call& call, const Tensor& x, const Tensor& weight, const Window& window, int groups);
+Extents check_convolution(const Call& call, const Tensor& x, const Tensor& weight, const Window& window,
+                          int groups);
 Extents check_pooling(const Call& call, const Tensor& x, std::array<int, 2> size, const Window& window);
 
 inline MatmulTile convolution_tile(const Hardware& hardware, DType type, int64_t rows) {

@@ -18,7 +18,9 @@ def natively(request, monkeypatch):
 def decoded(w):
     rows, columns = w.shape
     is_packed = w.codes.dtype == np.uint8
-    codes = np.stack([w.codes & 15, w.codes >> 4], -1).reshape(rows, -1)[:, :columns] if is_packed else w.codes
+    codes = (
+        np.stack([w.codes & 15, w.codes >> 4], -1).reshape(rows, -1)[:, :columns] if is_packed else w.codes
+    )
 
     def each(x):
         return x.astype(float).repeat(w.rows_in_group, 0).repeat(w.group or columns, 1)[:rows, :columns]
@@ -53,9 +55,14 @@ def test_weights_round_to_the_nearest_code_and_multiply(kind, options, rows, k, 
         assert (error <= 1.1 * steps).all()
         assert (error <= 0.501 * steps).mean() > 0.98
     np.testing.assert_allclose(ops.dequantize(w.T, out=np.empty((k, 150), F32)), exact.T, rtol=1e-6)
-    out, expected = ops.matmul(x, w.T, bias, activation="relu"), np.maximum(x.astype(float) @ exact.T + bias.astype(float), 0)
+    out, expected = (
+        ops.matmul(x, w.T, bias, activation="relu"),
+        np.maximum(x.astype(float) @ exact.T + bias.astype(float), 0),
+    )
     assert (out.dtype, out.shape) == (dtype, expected.shape)
-    assert np.linalg.norm(out.astype(float) - expected) <= {F32: 1e-5, F16: 1e-3, BF16: 8e-3}[dtype] * np.linalg.norm(expected)
+    assert np.linalg.norm(out.astype(float) - expected) <= {F32: 1e-5, F16: 1e-3, BF16: 8e-3}[
+        dtype
+    ] * np.linalg.norm(expected)
 
 
 def test_both_operands_in_block_scaled_fp8():
@@ -93,7 +100,10 @@ def test_what_does_not_fit_is_refused():
 def test_samples_have_the_right_distribution(options, weights):
     with np.errstate(divide="ignore"):
         logits = np.tile(np.log(np.array([2, 8, 1, 4, 0, 5], F32)), (4000, 1))
-    shares, expected = np.bincount(ops.sample(logits, seed=1, **options), minlength=6) / 4000, np.divide(weights, sum(weights))
+    shares, expected = (
+        np.bincount(ops.sample(logits, seed=1, **options), minlength=6) / 4000,
+        np.divide(weights, sum(weights)),
+    )
     np.testing.assert_allclose(shares, expected, atol=0.03)
     assert ((shares > 0) == (expected > 0)).all()
 

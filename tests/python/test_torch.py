@@ -66,8 +66,16 @@ CASES = {
         lambda *x: functional.conv2d(*x, (2, 1), (1, 2), (1, 2), 2),
         [(3, 6, 12, 11), (10, 3, 3, 2), (10,)],
     ),
-    "max_pool2d": (lambda x: ops.max_pool2d(x, 3, stride=2, padding=1), torch.nn.MaxPool2d(3, 2, 1), [(2, 3, 9, 8)]),
-    "avg_pool2d": (lambda x: ops.avg_pool2d(x, 3, stride=2, padding=1), torch.nn.AvgPool2d(3, 2, 1), [(2, 3, 9, 8)]),
+    "max_pool2d": (
+        lambda x: ops.max_pool2d(x, 3, stride=2, padding=1),
+        torch.nn.MaxPool2d(3, 2, 1),
+        [(2, 3, 9, 8)],
+    ),
+    "avg_pool2d": (
+        lambda x: ops.avg_pool2d(x, 3, stride=2, padding=1),
+        torch.nn.AvgPool2d(3, 2, 1),
+        [(2, 3, 9, 8)],
+    ),
     "swiglu": (ops.swiglu, lambda gate, up: functional.silu(gate) * up, [(5, 33)] * 2),
     "add_rms_norm": (
         lambda *x: torch.stack(ops.add_rms_norm(*x)),
@@ -147,7 +155,9 @@ def test_gradients(device, name, dtype, tolerance):
 
 
 @pytest.mark.parametrize("backend", ["cpu", "opencl"])
-@pytest.mark.parametrize("name", ["layer_norm", "cross_entropy", "causal_attention", "embedding", "grouped_matmul"])
+@pytest.mark.parametrize(
+    "name", ["layer_norm", "cross_entropy", "causal_attention", "embedding", "grouped_matmul"]
+)
 def test_gradients_of_compiled_kernels(monkeypatch, backend, name):
     require(backend)
     monkeypatch.setenv("ANYTILE_BACKEND", backend)
@@ -204,10 +214,26 @@ def test_opcheck(device):
         (library.rms_norm, (new(3, 5), new(5), 1e-5)),
         (library.cross_entropy, (new(3, 5), targets(new(3, 5)), -100)),
         (library.matmul, (new(2, 3, 5), new(5, 4), new(4), "relu")),
-        (library.attention, (new(1, 4, 3, 8), new(1, 2, 5, 8), new(1, 2, 5, 8), True, *[None] * 6, 2, 0.0, 0.0, None, None, 1.0, 1.0)),
+        (
+            library.attention,
+            (
+                new(1, 4, 3, 8),
+                new(1, 2, 5, 8),
+                new(1, 2, 5, 8),
+                True,
+                *[None] * 6,
+                2,
+                0.0,
+                0.0,
+                None,
+                None,
+                1.0,
+                1.0,
+            ),
+        ),
         (library.add_rms_norm, (new(3, 5), new(3, 5), new(5), 1e-5)),
         (library.linear_cross_entropy, (new(3, 5), new(4, 5), targets(new(3, 4)), -100)),
-        (library.rotary, (new(3, 4), new(2), new(2), True)),
+        (torch.ops.anytile.rotary.default, (new(3, 4), new(2), new(2), True)),
     ]:
         assert set(torch.library.opcheck(operator, args).values()) == {"SUCCESS"}
 
@@ -248,14 +274,24 @@ def test_cuda_graphs(gpu):
 def test_the_gradient_of_an_fft(device, inverse):
     ours, theirs = functools.partial(ops.fft, inverse=inverse), torch.fft.ifft if inverse else torch.fft.fft
     for prepare in (lambda x: x[..., 0], torch.view_as_complex):
-        sides = [lambda x, side=side, prepare=prepare: torch.view_as_real(side(prepare(x)).resolve_conj()) for side in (ours, theirs)]
+        sides = [
+            lambda x, side=side, prepare=prepare: torch.view_as_real(side(prepare(x)).resolve_conj())
+            for side in (ours, theirs)
+        ]
         check_gradients(*sides, [(3, 16, 2)], device, torch.float32, 1e-5)
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if name.isidentifier() and hasattr(ops, name)])
 def test_gradients_under_compile_have_no_graph_break(device, name):
     ours, theirs, shapes = CASES[name]
-    check_gradients(torch.compile(lambda *x: ours(*x), fullgraph=True, backend="aot_eager"), theirs, shapes, device, torch.float32, 1e-5)
+    check_gradients(
+        torch.compile(lambda *x: ours(*x), fullgraph=True, backend="aot_eager"),
+        theirs,
+        shapes,
+        device,
+        torch.float32,
+        1e-5,
+    )
     torch.compiler.reset()
 
 

@@ -30,17 +30,29 @@ def losses(model, batch, steps=3):
 def smollm(device):
     name = "HuggingFaceTB/SmolLM2-135M-Instruct"
     tokenizer = transformers.AutoTokenizer.from_pretrained(name, padding_side="left")
-    batch = tokenizer(["Über den Wolken, said the engineer, a tile is", "Gravity is"], padding=True, return_tensors="pt").to(device)
+    batch = tokenizer(
+        ["Über den Wolken, said the engineer, a tile is", "Gravity is"], padding=True, return_tensors="pt"
+    ).to(device)
     found = []
     for prepare in (lambda model: model, patch):
-        model = prepare(transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).to(device))
-        found.append((model.generate(**batch, max_new_tokens=12, do_sample=False).tolist(), losses(model, batch)))
+        model = prepare(
+            transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).to(device)
+        )
+        found.append(
+            (model.generate(**batch, max_new_tokens=12, do_sample=False).tolist(), losses(model, batch))
+        )
     assert found[1][0] == found[0][0]
     assert found[1][1] == pytest.approx(found[0][1], 1e-4)
 
 
 def small(kind, device, **options):
-    sizes = {"hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 4, "num_key_value_heads": 2, "head_dim": 16}
+    sizes = {
+        "hidden_size": 64,
+        "intermediate_size": 96,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "head_dim": 16,
+    }
     config = transformers.AutoConfig.for_model(kind, vocab_size=50, num_hidden_layers=2, **sizes, **options)
     return transformers.AutoModelForCausalLM.from_config(config).to(device)
 
@@ -52,17 +64,31 @@ def families(device):
         theirs = small(kind, device, **options).eval()
         ours = copy.deepcopy(patch(copy.deepcopy(theirs)))
         for cache in ("dynamic", "static"):
-            how = {"max_new_tokens": 3, "cache_implementation": cache, "output_logits": True, "return_dict_in_generate": True}
-            torch.testing.assert_close(*(each.generate(**batch, **how, disable_compile=True).logits for each in (ours, theirs)))
+            how = {
+                "max_new_tokens": 3,
+                "cache_implementation": cache,
+                "output_logits": True,
+                "return_dict_in_generate": True,
+            }
+            torch.testing.assert_close(
+                *(each.generate(**batch, **how, disable_compile=True).logits for each in (ours, theirs))
+            )
         assert losses(ours, batch) == pytest.approx(losses(theirs, batch), 1e-5)
 
     model = small("llama", device)
     quantized = patch(copy.deepcopy(model), weights="int8")
-    assert losses(quantized, batch) == pytest.approx(losses(copy.deepcopy(model), batch), 1e-3)
+    ours, theirs = (
+        torch.autograd.grad(each(tokens, labels=tokens).loss, each.model.embed_tokens.weight)[0]
+        for each in (quantized, model)
+    )
+    assert 0 < torch.dist(ours, theirs) < 0.02 * theirs.norm()
     compiled = torch.compile(patch(model), fullgraph=True, backend="aot_eager")
     compiled(tokens, labels=tokens, use_cache=False).loss.backward()
     assert all(parameter.grad is not None for parameter in model.parameters())
-    for message, unknown in [("GemmaForCausalLM", small("gemma", device)), ("hidden_act='gelu'", small("llama", device, hidden_act="gelu"))]:
+    for message, unknown in [
+        ("GemmaForCausalLM", small("gemma", device)),
+        ("hidden_act='gelu'", small("llama", device, hidden_act="gelu")),
+    ]:
         with pytest.raises(anytile.Error, match=message):
             patch(unknown)
 

@@ -76,12 +76,21 @@ def _swiglu_backward(grad_out: Tensor, gate: Tensor, up: Tensor, grad_gate: Tens
     kernels.swiglu_backward(grad_out, gate, up, grad_gate, grad_up)
 
 
-def _add_rms_norm(x: Tensor, residual: Tensor, weight: Tensor | None, eps: float, out: Tensor, total: Tensor) -> None:
+def _add_rms_norm(
+    x: Tensor, residual: Tensor, weight: Tensor | None, eps: float, out: Tensor, total: Tensor
+) -> None:
     kernels.add_rms_norm(x, residual, weight, out, total, eps)
 
 
 def _add_rms_norm_backward(
-    grad_out: Tensor, grad_total: Tensor, total: Tensor, weight: Tensor, eps: float, grad_x: Tensor | None, grad_residual: Tensor | None, grad_weight: Tensor
+    grad_out: Tensor,
+    grad_total: Tensor,
+    total: Tensor,
+    weight: Tensor,
+    eps: float,
+    grad_x: Tensor | None,
+    grad_residual: Tensor | None,
+    grad_weight: Tensor,
 ) -> None:
     first = grad_residual if grad_x is None else grad_x
     kernels.rms_norm_backward(grad_out, total, weight, first, grad_weight, eps)
@@ -91,28 +100,43 @@ def _add_rms_norm_backward(
         kernels.copy(grad_x, grad_residual)
 
 
-def _linear_cross_entropy(x: Tensor, weight: Tensor, targets: Tensor, ignore_index: int, out: Tensor, logsumexp: Tensor) -> None:
+def _linear_cross_entropy(
+    x: Tensor, weight: Tensor, targets: Tensor, ignore_index: int, out: Tensor, logsumexp: Tensor
+) -> None:
     kernels.linear_cross_entropy(x, weight, targets, out, ignore_index, logsumexp)
 
 
 def _linear_cross_entropy_backward(
-    grad_out: Tensor, x: Tensor, weight: Tensor, targets: Tensor, ignore_index: int, logsumexp: Tensor, grad_x: Tensor, grad_weight: Tensor
+    grad_out: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    targets: Tensor,
+    ignore_index: int,
+    logsumexp: Tensor,
+    grad_x: Tensor,
+    grad_weight: Tensor,
 ) -> None:
-    kernels.linear_cross_entropy_backward(grad_out, x, weight, targets, logsumexp, grad_x, grad_weight, ignore_index)
+    kernels.linear_cross_entropy_backward(
+        grad_out, x, weight, targets, logsumexp, grad_x, grad_weight, ignore_index
+    )
 
 
 def _grouped_matmul(a: Tensor, b: Tensor, cumulative_lengths: Tensor, out: Tensor) -> None:
     kernels.grouped_matmul(a, b, cumulative_lengths, out)
 
 
-def _grouped_matmul_backward(grad_out: Tensor, a: Tensor, b: Tensor, cumulative_lengths: Tensor, grad_a: Tensor, grad_b: Tensor) -> None:
+def _grouped_matmul_backward(
+    grad_out: Tensor, a: Tensor, b: Tensor, cumulative_lengths: Tensor, grad_a: Tensor, grad_b: Tensor
+) -> None:
     kernels.grouped_matmul_backward(grad_out, a, b, cumulative_lengths, grad_a, grad_b)
 
 
 ATTENTION_OPTIONS: dict[str, Any] = {
     "causal": bool,
     "scale": float | None,
-    **dict.fromkeys(("lengths", "query_lengths", "mask", "cumulative_lengths", "key_cumulative_lengths"), Tensor | None),
+    **dict.fromkeys(
+        ("lengths", "query_lengths", "mask", "cumulative_lengths", "key_cumulative_lengths"), Tensor | None
+    ),
     "window": int,
     "soft_cap": float,
     "dropout": float,
@@ -194,8 +218,18 @@ cross_entropy = custom_op(
     outputs={"out": lambda logits: logits.new_empty(logits.shape[:-1], dtype=working_type(logits))},
     backward=_cross_entropy_backward,
 )
-swiglu = custom_op("anytile::swiglu", _swiglu, outputs={"out": lambda gate: gate.new_empty(gate.shape)}, backward=_swiglu_backward)
-add_rms_norm = custom_op("anytile::add_rms_norm", _add_rms_norm, outputs={"out": like, "total": like}, backward=_add_rms_norm_backward)
+swiglu = custom_op(
+    "anytile::swiglu",
+    _swiglu,
+    outputs={"out": lambda gate: gate.new_empty(gate.shape)},
+    backward=_swiglu_backward,
+)
+add_rms_norm = custom_op(
+    "anytile::add_rms_norm",
+    _add_rms_norm,
+    outputs={"out": like, "total": like},
+    backward=_add_rms_norm_backward,
+)
 linear_cross_entropy = custom_op(
     "anytile::linear_cross_entropy",
     _linear_cross_entropy,
@@ -215,5 +249,7 @@ attention = custom_op(
         "out": lambda q, v: q.new_empty((*q.shape[:-1], *v.shape[-1:])),
         "logsumexp": lambda q: q.new_empty(q.shape[:-1], dtype=working_type(q)),
     },
-    backward=_with_attention_options(kernels.attention_backward, "grad_out q k v out logsumexp", "grad_q grad_k grad_v"),
+    backward=_with_attention_options(
+        kernels.attention_backward, "grad_out q k v out logsumexp", "grad_q grad_k grad_v"
+    ),
 )

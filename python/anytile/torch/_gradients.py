@@ -28,8 +28,12 @@ def _share(grad: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
 
 def _extreme(loses: Callable[[Tensor, Any], Tensor]) -> _Rules:
     return {
-        "a": lambda grad, a, b, b_number: _share(grad, loses(a, _either(b, b_number)), a == _either(b, b_number)).sum_to_size(a.shape),
-        "b": lambda grad, b, a, a_number: _share(grad, loses(b, _either(a, a_number)), b == _either(a, a_number)).sum_to_size(b.shape),
+        "a": lambda grad, a, b, b_number: _share(
+            grad, loses(a, _either(b, b_number)), a == _either(b, b_number)
+        ).sum_to_size(a.shape),
+        "b": lambda grad, b, a, a_number: _share(
+            grad, loses(b, _either(a, a_number)), b == _either(a, a_number)
+        ).sum_to_size(b.shape),
     }
 
 
@@ -53,7 +57,11 @@ def _pairs(x: Tensor, interleaved: bool) -> tuple[Tensor, ...]:
 
 def _of_angle(grad: Tensor, x: Tensor, interleaved: bool, like: Tensor, is_sine: bool) -> Tensor:
     (x0, x1), (grad0, grad1) = _pairs(x, interleaved), _pairs(grad, interleaved)
-    return (grad1 * x0 - grad0 * x1 if is_sine else grad0 * x0 + grad1 * x1).sum_to_size(like.shape).to(like.dtype)
+    return (
+        (grad1 * x0 - grad0 * x1 if is_sine else grad0 * x0 + grad1 * x1)
+        .sum_to_size(like.shape)
+        .to(like.dtype)
+    )
 
 
 def _of_fft(grad: Tensor, x_shape: Sequence[int], inverse: bool) -> Tensor:
@@ -62,7 +70,16 @@ def _of_fft(grad: Tensor, x_shape: Sequence[int], inverse: bool) -> Tensor:
 
 
 def _of_convolution(place: int) -> Callable[..., Tensor]:
-    def rule(grad: Tensor, x: Tensor, weight: Tensor, bias: Tensor, stride: Any, padding: Any, dilation: Any, groups: int) -> Tensor:
+    def rule(
+        grad: Tensor,
+        x: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        stride: Any,
+        padding: Any,
+        dilation: Any,
+        groups: int,
+    ) -> Tensor:
         result = torch.empty_like((x, weight, bias)[place])
         results = [result if i == place else None for i in range(3)]
         _call("conv2d_backward", grad, x, weight, *results, stride, padding, dilation, groups)
@@ -72,22 +89,42 @@ def _of_convolution(place: int) -> Callable[..., Tensor]:
 
 
 def _of_pooling(name: str) -> _Rules:
-    return {"x": lambda grad, x, size, stride, padding: _call(name, grad, x, torch.empty_like(x), size, stride, padding)}
+    return {
+        "x": lambda grad, x, size, stride, padding: _call(
+            name, grad, x, torch.empty_like(x), size, stride, padding
+        )
+    }
 
 
 def _before_activation(
-    grad: Tensor, a: Tensor, codes: Tensor, scales: Tensor, zero_points: Tensor | None, group: int, rows_in_group: int,
-    bias: Tensor | None, activation: str | None,
+    grad: Tensor,
+    a: Tensor,
+    codes: Tensor,
+    scales: Tensor,
+    zero_points: Tensor | None,
+    group: int,
+    rows_in_group: int,
+    bias: Tensor | None,
+    activation: str | None,
 ) -> Tensor:
     if activation is None:
         return grad
-    before = _call("quantized_matmul", a, codes, scales, zero_points, group, rows_in_group, None, bias, None, None)
+    before = _call(
+        "quantized_matmul", a, codes, scales, zero_points, group, rows_in_group, None, bias, None, None
+    )
     return _call("activate_backward", grad, before, torch.empty_like(before), activation)  # type: ignore[no-any-return]
 
 
 def _through_quantized(
-    grad: Tensor, a: Tensor, codes: Tensor, scales: Tensor, zero_points: Tensor | None, group: int, rows_in_group: int,
-    bias: Tensor | None, activation: str | None,
+    grad: Tensor,
+    a: Tensor,
+    codes: Tensor,
+    scales: Tensor,
+    zero_points: Tensor | None,
+    group: int,
+    rows_in_group: int,
+    bias: Tensor | None,
+    activation: str | None,
 ) -> Tensor:
     parts = codes, scales, zero_points, group, rows_in_group
     weight = _call("dequantize", *parts, grad.new_empty((grad.shape[-1], a.shape[-1])))
@@ -96,8 +133,14 @@ def _through_quantized(
 
 
 RULES: dict[str, _Rules] = {
-    "add": {"a": lambda grad, a_shape: grad.sum_to_size(a_shape), "b": lambda grad, b_shape: grad.sum_to_size(b_shape)},
-    "subtract": {"a": lambda grad, a_shape: grad.sum_to_size(a_shape), "b": lambda grad, b_shape: -grad.sum_to_size(b_shape)},
+    "add": {
+        "a": lambda grad, a_shape: grad.sum_to_size(a_shape),
+        "b": lambda grad, b_shape: grad.sum_to_size(b_shape),
+    },
+    "subtract": {
+        "a": lambda grad, a_shape: grad.sum_to_size(a_shape),
+        "b": lambda grad, b_shape: -grad.sum_to_size(b_shape),
+    },
     "multiply": {
         "a": lambda grad, a_shape, b, b_number: (grad * _either(b, b_number)).sum_to_size(a_shape),
         "b": lambda grad, b_shape, a, a_number: (grad * _either(a, a_number)).sum_to_size(b_shape),
@@ -115,7 +158,11 @@ RULES: dict[str, _Rules] = {
     "max": {"x": _of_max_or_min},
     "min": {"x": _of_max_or_min},
     "cumsum": {"x": lambda grad, axis: _call("cumsum", grad.flip(axis), None, axis).flip(axis)},
-    "embedding": {"table": lambda grad, indices, table_shape: _call("embedding_backward", grad, indices, grad.new_empty(table_shape))},
+    "embedding": {
+        "table": lambda grad, indices, table_shape: _call(
+            "embedding_backward", grad, indices, grad.new_empty(table_shape)
+        )
+    },
     "rotary": {
         "x": lambda grad, cos, sin, interleaved: _call("rotary", grad, cos, -sin, None, interleaved),
         "cos": lambda grad, x, cos, interleaved: _of_angle(grad, x, interleaved, cos, is_sine=False),
@@ -143,10 +190,16 @@ def register_gradients(name: str, operator: Any, inputs: list[str]) -> None:
         values |= {f"{key}_shape": x.shape for key, x in tensors.items()} | {"out": output}
         saved = {key: x for key, x in values.items() if key in named and isinstance(x, Tensor)}
         ctx.save_for_backward(*saved.values())
-        ctx.saved_names, ctx.others = list(saved), {key: x for key, x in values.items() if not isinstance(x, Tensor)}
+        ctx.saved_names, ctx.others = (
+            list(saved),
+            {key: x for key, x in values.items() if not isinstance(x, Tensor)},
+        )
 
     def compute(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         values = ctx.others | dict(zip(ctx.saved_names, ctx.saved_tensors, strict=True)) | {"grad": grad}
-        return tuple(rules[key](values) if is_needed else None for key, is_needed in zip(inputs, ctx.needs_input_grad, strict=True))
+        return tuple(
+            rules[key](values) if is_needed else None
+            for key, is_needed in zip(inputs, ctx.needs_input_grad, strict=True)
+        )
 
     operator.register_autograd(compute, setup_context=save)

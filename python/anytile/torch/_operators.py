@@ -122,11 +122,25 @@ _OPERATIONS = {
             "quantize",
             "Tensor x, Tensor? out, Tensor? transposed!, Tensor chosen_scale!, Tensor? history, Tensor? seen!",
         ),
-        _Operation("quantize_groups", "Tensor x, Tensor codes!, Tensor scales!, Tensor? zero_points!, int group, int rows_in_group"),
+        _Operation(
+            "quantize_groups",
+            "Tensor x, Tensor codes!, Tensor scales!, Tensor? zero_points!, int group, int rows_in_group",
+        ),
         _Operation("dequantize", f"{_QUANTIZED}, Tensor out"),
-        _Operation("quantized_matmul", f"Tensor a, {_QUANTIZED}, Tensor out, Tensor? bias, str? activation, Tensor? scale_a", _results.by_quantized),
-        _Operation("append_to_cache", "Tensor out, Tensor x, Tensor page_table, Tensor lengths, Tensor? counts, float scale"),
-        _Operation("sample", "Tensor logits, Tensor seed, Tensor out, float temperature, int top_k, float top_p", _results.drawn),
+        _Operation(
+            "quantized_matmul",
+            f"Tensor a, {_QUANTIZED}, Tensor out, Tensor? bias, str? activation, Tensor? scale_a",
+            _results.by_quantized,
+        ),
+        _Operation(
+            "append_to_cache",
+            "Tensor out, Tensor x, Tensor page_table, Tensor lengths, Tensor? counts, float scale",
+        ),
+        _Operation(
+            "sample",
+            "Tensor logits, Tensor seed, Tensor out, float temperature, int top_k, float top_p",
+            _results.drawn,
+        ),
         _Operation("activate_backward", "Tensor grad, Tensor x, Tensor out, str activation"),
         _Operation("embedding_backward", "Tensor grad, Tensor indices, Tensor out"),
         _Operation(
@@ -134,7 +148,10 @@ _OPERATIONS = {
             "Tensor grad, Tensor x, Tensor weight, Tensor? out, Tensor? grad_weight!, Tensor? grad_bias!, "
             f"{_WINDOW}, int[] dilation, int groups",
         ),
-        *_each("max_pool2d_backward avg_pool2d_backward", f"Tensor grad, Tensor x, Tensor out, int[] size, {_WINDOW}"),
+        *_each(
+            "max_pool2d_backward avg_pool2d_backward",
+            f"Tensor grad, Tensor x, Tensor out, int[] size, {_WINDOW}",
+        ),
         # The rest return their results through _DIFFERENTIABLE.
         _Operation("activate", "Tensor x, Tensor out, str activation"),
         _Operation("softmax", "Tensor x, Tensor out, int axis"),
@@ -148,13 +165,20 @@ _OPERATIONS = {
             operator="matmul_with_scales",
         ),
         _Operation("swiglu", "Tensor gate, Tensor up, Tensor out"),
-        _Operation("add_rms_norm", "Tensor x, Tensor residual, Tensor? weight, Tensor out, Tensor total!, float eps"),
-        _Operation("linear_cross_entropy", "Tensor x, Tensor weight, Tensor targets, Tensor out, int ignore_index, Tensor? logsumexp!"),
+        _Operation(
+            "add_rms_norm", "Tensor x, Tensor residual, Tensor? weight, Tensor out, Tensor total!, float eps"
+        ),
+        _Operation(
+            "linear_cross_entropy",
+            "Tensor x, Tensor weight, Tensor targets, Tensor out, int ignore_index, Tensor? logsumexp!",
+        ),
         _Operation("grouped_matmul", "Tensor a, Tensor b, Tensor cumulative_lengths, Tensor out"),
         _Operation(
             "attention",
             "Tensor q, Tensor k, Tensor v, Tensor out, Tensor? logsumexp!, "
-            + ", ".join(f"{schema_type(kind)} {key}" for key, kind in _differentiable.ATTENTION_OPTIONS.items()),
+            + ", ".join(
+                f"{schema_type(kind)} {key}" for key, kind in _differentiable.ATTENTION_OPTIONS.items()
+            ),
         ),
     ]
 }
@@ -168,13 +192,23 @@ _DIFFERENTIABLE = {
     "matmul": (_differentiable.matmul, ("a", "b", "bias", "activation")),
     "swiglu": (_differentiable.swiglu, ("gate", "up")),
     "add_rms_norm": (_differentiable.add_rms_norm, ("x", "residual", "weight", "eps")),
-    "linear_cross_entropy": (_differentiable.linear_cross_entropy, ("x", "weight", "targets", "ignore_index")),
+    "linear_cross_entropy": (
+        _differentiable.linear_cross_entropy,
+        ("x", "weight", "targets", "ignore_index"),
+    ),
     "grouped_matmul": (_differentiable.grouped_matmul, ("a", "b", "cumulative_lengths")),
     "attention": (_differentiable.attention, ("q", "k", "v", *_differentiable.ATTENTION_OPTIONS)),
 }
 
 # What autocast does to the nearest of PyTorch's own operators.
-_IN_LOWER_PRECISION = ("matmul", "quantized_matmul", "grouped_matmul", "linear_cross_entropy", "attention", "conv2d")
+_IN_LOWER_PRECISION = (
+    "matmul",
+    "quantized_matmul",
+    "grouped_matmul",
+    "linear_cross_entropy",
+    "attention",
+    "conv2d",
+)
 _IN_FLOAT32_ON_CPU = ("cross_entropy", "fft")
 _IN_FLOAT32_ON_GPU = ("cross_entropy", "softmax", "layer_norm", "sum", "cumsum")
 _CASTABLE = (torch.float16, torch.bfloat16, torch.float32)
@@ -233,7 +267,11 @@ def _shortcut(name: str, types: tuple[type, ...]) -> Callable[[tuple[Any, ...]],
         if not ((kind in plain and key in inputs) or (kind is type(None) and is_optional)):
             return None
     apply, pick = without_dispatcher(operator), itemgetter(*map(list(operation.kinds).index, inputs))
-    return (lambda args: apply(*pick(args))[0]) if "logsumexp" in operation.kinds else lambda args: apply(*pick(args))
+    return (
+        (lambda args: apply(*pick(args))[0])
+        if "logsumexp" in operation.kinds
+        else lambda args: apply(*pick(args))
+    )
 
 
 def call_with_gradient(name: str, args: tuple[Any, ...]) -> Any:
