@@ -299,22 +299,20 @@ class PointerAccess {
           store_part(context_, op_, segment.start, format("{} + {}", computed, segment.begin),
                      format("{} - {}", segment.end, segment.begin));
           out_.close();
-        });",
-                      direct, segment.start, computed, segment.begin, segment.end, type_.element.bytes());
+        });
       });
     });
-  });
-}
+  }
 
-Context& context_;
-Code& out_;
-const Op& op_;
-const Value tile_;
-const ir::Type& type_;
-const Value pointers_, mask_;
-size_t axis_ = 0;
-int64_t length_ = 1;         ///< Of the runs along `axis_`.
-bool has_segments_ = false;  ///< A run is contiguous only in parts.
+  Context& context_;
+  Code& out_;
+  const Op& op_;
+  const Value tile_;
+  const ir::Type& type_;
+  const Value pointers_, mask_;
+  size_t axis_ = 0;
+  int64_t length_ = 1;         ///< Of the runs along `axis_`.
+  bool has_segments_ = false;  ///< A run is contiguous only in parts.
 };
 
 }  // namespace
