@@ -45,12 +45,12 @@ class Stopwatch:
         launch, tune = triton.JITFunction.run, Autotuner.run
         triton.JITFunction.run = lambda kernel, *args, **keywords: self._launch(
             kernel.__name__, launch, kernel, *args, **keywords
-        )  # type: ignore[method-assign]
+        )
         for compiled in (CompiledKernel, Specialisation):  # A program may launch what `warmup` returned.
-            compiled.__getitem__ = lambda kernel, grid, index=compiled.__getitem__: functools.partial(  # type: ignore[method-assign, misc]
+            compiled.__getitem__ = lambda kernel, grid, index=compiled.__getitem__: functools.partial(  # type: ignore[method-assign]
                 self._launch, kernel.name, index(kernel, grid)
             )
-        Autotuner.run = lambda *args, **keywords: self._tune(tune, *args, **keywords)  # type: ignore[method-assign]
+        Autotuner.run = lambda *args, **keywords: self._tune(tune, *args, **keywords)
 
     def run(self, workload: triton_workloads.Workload, side: str) -> list[torch.Tensor]:
         os.environ["ANYTILE_BACKEND"] = self.side = side
@@ -69,7 +69,7 @@ class Stopwatch:
     def _launch(self, name: str, launch: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         if self.is_timing:
-            torch.cuda._sleep(_BUSY_CYCLES)  # type: ignore[no-untyped-call]
+            torch.cuda._sleep(_BUSY_CYCLES)
             self.flushed.zero_()
         start.record()
         before = time.perf_counter()
@@ -187,7 +187,8 @@ def _summary(what: str, ratios: list[float]) -> str:
     if not ratios:
         return f"{what}: none"
     mean, median = statistics.geometric_mean(ratios), statistics.median(ratios)
-    return f"{what}, {len(ratios)} kernels: geometric mean {mean:.2f}, median {median:.2f}, worst {min(ratios):.2f}"
+    figures = f"geometric mean {mean:.2f}, median {median:.2f}, worst {min(ratios):.2f}"
+    return f"{what}, {len(ratios)} kernels: {figures}"
 
 
 def summarise(rows: list[Row]) -> str:

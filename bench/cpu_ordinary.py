@@ -32,7 +32,8 @@ void blur(const unsigned char* restrict padded, unsigned char* restrict out, lon
     for (long x = 0; x < 4 * width; ++x) {
       int total = 0;
       for (int down = 0; down < 5; ++down)
-        for (int across = 0; across < 5; ++across) total += padded[(y + down) * 4 * (width + 4) + x + 4 * across];
+        for (int across = 0; across < 5; ++across)
+          total += padded[(y + down) * 4 * (width + 4) + x + 4 * across];
       out[y * 4 * width + x] = total / 25;
     }
 }"""
@@ -208,20 +209,36 @@ def liger(suite: Suite) -> Results:
             for each in (ours, eager)
         ]
         anytile.assert_close(calls[0]()[0], forward_and_backward(eager, *calls[0].args[1:])[0], rtol=1e-4)
-        seconds, peer_seconds = suite.times(calls)
+        seconds, peer_seconds = suite.times([*calls])
         yield anytile.Result(
             name=f"Liger's {name}", seconds=seconds, peer="PyTorch", peer_seconds=peer_seconds
         )
 
 
+def _give_the_interpreter_floats() -> None:
+    """It leaves a float argument as Python's, which has no `to`, and so could not run SwiGLU."""
+    module: Any = importlib.import_module("triton.runtime.interpreter")
+    convert, f32 = module._implicit_cvt, module.tl.float32
+
+    def with_floats(x: Any) -> Any:
+        is_float = isinstance(x, float)
+        return (
+            module.tl.tensor(module.TensorHandle(np.array([x], "f4"), f32), f32) if is_float else convert(x)
+        )
+
+    module._implicit_cvt = with_floats
+
+
 def _seconds_for_liger(rows: int = 64) -> dict[str, float]:
     """In a process of its own, because Triton reads its setting when a kernel is defined."""
-    if "TRITON_INTERPRET" not in os.environ:
+    if "TRITON_INTERPRET" in os.environ:
+        _give_the_interpreter_floats()
+    else:
         anytile.install()
     calls = {
         name: functools.partial(forward_and_backward, ours, args, torch.rand_like(eager(*args)))
         for name, (ours, eager, args) in liger_cases(rows).items()
-        if name != "RMSNorm"  # The interpreter cannot run it.
+        if name != "RMSNorm"  # The interpreter lacks its rsqrt.
     }
     return anytile.benchmark(calls, rounds=3)
 

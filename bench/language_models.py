@@ -61,10 +61,10 @@ def paged(batch: int = 32, length: int = 4096, page: int = 16) -> Results:
         torch.full((batch,), length),
     )
     for dtype in (torch.bfloat16, torch.float8_e4m3fn):
-        q, k, v = random(batch, 32, 1, 128), *random(2, table.numel(), 8, page, 128).to(dtype)
+        q, (k, v) = random(batch, 32, 1, 128), random(2, table.numel(), 8, page, 128).to(dtype)
         ours = functools.partial(ops.attention, q, k, v, lengths=lengths, page_table=table)
-        dense = (x.to(q.dtype)[table].transpose(1, 2).flatten(2, 3) for x in (k, v))
-        require_near(ours(), functional.scaled_dot_product_attention(q, *dense, enable_gqa=True))
+        keys, values = (x.to(q.dtype)[table].transpose(1, 2).flatten(2, 3) for x in (k, v))
+        require_near(ours(), functional.scaled_dot_product_attention(q, keys, values, enable_gqa=True))
         yield race(
             f"paged decoding, {dtype}",
             ours,
@@ -120,7 +120,9 @@ class DecoderLayer:
             [first * self.cos - second * self.sin, second * self.cos + first * self.sin], -1
         )
         self.cache[..., -1, :] = heads[:, 32:].unflatten(1, (2, 8)).transpose(0, 1)
-        attended = functional.scaled_dot_product_attention(heads[:, :32, None], *self.cache, enable_gqa=True)
+        attended = functional.scaled_dot_product_attention(
+            heads[:, :32, None], self.cache[0], self.cache[1], enable_gqa=True
+        )
         x = self.x + attended.flatten(1) @ self.out.T
         gate, up = (functional.rms_norm(x, (4096,), self.norms[1], 1e-5) @ self.gate_up.T).chunk(2, 1)
         return x + (functional.silu(gate) * up) @ self.down.T

@@ -87,7 +87,7 @@ def tutorials(folder: Path) -> dict[str, Workload]:
         "1 add": lambda: [get(1, "add")(random(count, dtype=FLOAT), random(count, dtype=FLOAT))],
         "2 softmax": lambda: [get(2, "softmax")(random(TOKENS, HIDDEN, dtype=FLOAT))],
         "3 matmul 4096³": matmul(4096, 4096, 4096),
-        "3 matmul 4000×14336×4096": matmul(4000, INTERMEDIATE, HIDDEN),
+        "3 matmul 4000x14336x4096": matmul(4000, INTERMEDIATE, HIDDEN),
         "4 dropout": lambda: [get(4, "dropout")(random(count, dtype=FLOAT), _integers(2, count).int(), 0.5)],
         "4 seeded dropout": lambda: [get(4, "seeded_dropout")(random(count, dtype=FLOAT), 0.5, 123)],
         "5 layer norm": layer_norm,

@@ -1,8 +1,8 @@
 """What anytile.ops needs of the library that an array belongs to."""
 
 import functools
-import math
 import importlib
+import math
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -26,7 +26,7 @@ def _maker(kind: type, dtype: str) -> Callable[[Any, list[int]], Any]:
     if _is_tensor(kind):
         of_torch = getattr(sys.modules["torch"], dtype)
         # PyTorch parses separate numbers sooner than a list of them.
-        return lambda like, shape: like.new_empty(*shape or [()], dtype=of_torch)
+        return lambda like, shape: like.new_empty(*(shape if shape else [shape]), dtype=of_torch)
     if issubclass(kind, np.ndarray):
         if dtype.startswith(("bfloat", "float8")):
             importlib.import_module("ml_dtypes")  # It teaches NumPy those names.

@@ -24,8 +24,8 @@ class Quantized(NamedTuple):
     is_transposed: bool = False
 
     @property
-    def T(self) -> "Quantized":  # noqa: N802
-        return Quantized(*self[:-1], not self.is_transposed)  # type: ignore[call-arg]
+    def T(self) -> "Quantized":
+        return Quantized(*self[:-1], not self.is_transposed)
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -129,7 +129,7 @@ class Specialisation:
 
 
 class Bound(tuple[Any, ...]):
-    """What the dispatcher takes: the `Specialisation`, each argument's words, and other arrays that they lead to."""
+    """What the dispatcher takes: the `Specialisation`, each argument's words, and the arrays they lead to."""
 
     __slots__ = ()
 

@@ -199,7 +199,7 @@ def sample(
     seed: Array = None,
     out: Array = None,
 ) -> Array:
-    """Draws a class for each row, from its `top_k` likeliest, and of those from the fewest that reach `top_p`.
+    """Draws a class for each row, from the `top_k` likeliest, and of those the fewest that reach `top_p`.
 
     `seed` is an integer, or an array of one.
     """
@@ -301,7 +301,8 @@ def attention(
 ) -> Array:
     """On [batch, head, position, feature]. `k` and `v` may have a fraction of the heads of `q`.
 
-    With `causal`, the last query sees all keys, and each one before it one fewer. docs/attention.md has the rest.
+    With `causal`, the last query sees all keys, and each one before it one fewer.
+    docs/attention.md has the other options.
     """
     if window == 0 or soft_cap == 0:
         raise Error("attention: a window or a soft cap must be positive; for none, pass None")

@@ -60,7 +60,7 @@ def patch(
     }
     for module in model.modules():
         if type(module) in forwards:
-            module.forward = types.MethodType(forwards[type(module)], module)  # type: ignore[method-assign]
+            module.forward = types.MethodType(forwards[type(module)], module)
     if not hasattr(source.apply_rotary_pos_emb, "takes_half_angles"):
         source.apply_rotary_pos_emb = _taking_half_angles(source.apply_rotary_pos_emb)  # type: ignore[attr-defined]
     transformers.AttentionInterface.register("anytile", _attention)
@@ -87,7 +87,7 @@ def _family_of(model: Any) -> str:
     return family
 
 
-class QuantizedLinear(nn.Module):
+class QuantizedLinear(nn.Module):  # type: ignore[misc]
     """A frozen linear layer in few bits. Gradients pass through it."""
 
     def __init__(
@@ -105,7 +105,7 @@ class QuantizedLinear(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         codes = self.get_buffer("codes").view(torch.float8_e4m3fn) if self.is_fp8 else self.codes
         weight = ops.Quantized(codes, self.scales, self.zero_points, self.group, 1, self.in_features, True)
-        return ops.matmul(x, weight, self.bias)  # type: ignore[no-any-return]
+        return ops.matmul(x, weight, self.bias)
 
 
 def _linear(layer: nn.Linear, x: Tensor) -> Any:

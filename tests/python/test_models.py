@@ -52,15 +52,6 @@ def test_a_patched_model_matches_transformers(device, case):
     )
 
 
-@pytest.mark.parametrize("case", ["smollm", "families"])
-def test_a_patched_model_matches_transformers(device, case):
-    if not importlib.util.find_spec("transformers"):
-        pytest.skip("transformers is not installed")
-    subprocess.run(
-        [sys.executable, "-I", Path(__file__).with_name("with_transformers.py"), case, device], check=True
-    )
-
-
 def test_fp8_training_ends_near_bf16(device, request):
     import train_fp8
 

@@ -9,10 +9,10 @@ import anytile
 
 pytest.importorskip("triton")
 torch = pytest.importorskip("torch")
-import triton.language as tl
-from triton.language.extra.cuda import libdevice
+import triton.language as tl  # noqa: E402
+from triton.language.extra.cuda import libdevice  # noqa: E402
 
-import kernels_in_triton as kernels
+import kernels_in_triton as kernels  # noqa: E402
 
 EDGES = [0.0, -0.0, 1.0, -1.0, 2.0, math.inf, -math.inf, math.nan]
 

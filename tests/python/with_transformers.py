@@ -1,4 +1,4 @@
-"""Run by test_models.py in a process of its own, because transformers imports another module named kernels."""
+"""Run by test_models.py in a process of its own, since transformers imports another module named kernels."""
 
 import copy
 import sys

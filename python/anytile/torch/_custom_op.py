@@ -78,7 +78,7 @@ _parts: dict[Any, tuple[Any, Any, "_Gradient"]] = {}
 
 
 def without_dispatcher(operator: Any) -> Callable[..., Any]:
-    """The operator as an autograd function, which costs a third as much to call. Nothing watches what it writes.
+    """The operator as an autograd function, which is far cheaper to call. Nothing watches what it writes.
 
     Its kernel must be a plain function that takes the inputs and then the outputs.
     """

@@ -12,8 +12,8 @@ from torch import Tensor
 
 from anytile._core import ops as kernels
 from anytile.torch._custom_op import custom_op
-from anytile.torch._results import matmul as matmul_result
 from anytile.torch._results import like, working_type
+from anytile.torch._results import matmul as matmul_result
 
 
 def _activate(x: Tensor, activation: str, out: Tensor) -> None:
@@ -148,7 +148,7 @@ ATTENTION_OPTIONS: dict[str, Any] = {
 
 
 def _with_attention_options(kernel: Callable[..., Any], before: str, after: str) -> Callable[..., None]:
-    """A function of the tensors `before`, the options, and the tensors `after`. `kernel` takes the options last."""
+    """A function of the tensors `before`, the options, and those `after`. `kernel` takes the options last."""
     types = dict.fromkeys(before.split(), Tensor) | ATTENTION_OPTIONS | dict.fromkeys(after.split(), Tensor)
     first, end = len(before.split()), -len(after.split())
 

@@ -51,7 +51,7 @@ def _of_max_or_min(grad: Tensor, x: Tensor, out: Tensor, axis: int | None, keepd
     return _spread(grad, x.shape, axis, keepdims) * wins / wins.sum(axis, keepdim=True)
 
 
-def _pairs(x: Tensor, interleaved: bool) -> tuple[Tensor, ...]:
+def _pairs(x: Tensor, interleaved: bool) -> Any:
     return x.unflatten(-1, (-1, 2)).unbind(-1) if interleaved else x.unflatten(-1, (2, -1)).unbind(-2)
 
 
@@ -112,7 +112,7 @@ def _before_activation(
     before = _call(
         "quantized_matmul", a, codes, scales, zero_points, group, rows_in_group, None, bias, None, None
     )
-    return _call("activate_backward", grad, before, torch.empty_like(before), activation)  # type: ignore[no-any-return]
+    return _call("activate_backward", grad, before, torch.empty_like(before), activation)
 
 
 def _through_quantized(
@@ -129,7 +129,7 @@ def _through_quantized(
     parts = codes, scales, zero_points, group, rows_in_group
     weight = _call("dequantize", *parts, grad.new_empty((grad.shape[-1], a.shape[-1])))
     slopes = _before_activation(grad, a, *parts, bias, activation)
-    return _call("matmul", slopes, weight, None, None, None, None, None)  # type: ignore[no-any-return]
+    return _call("matmul", slopes, weight, None, None, None, None, None)
 
 
 RULES: dict[str, _Rules] = {

@@ -120,7 +120,8 @@ _OPERATIONS = {
         *_each("random_bits uniform normal", "Tensor out, Unsigned seed, Unsigned offset"),
         _Operation(
             "quantize",
-            "Tensor x, Tensor? out, Tensor? transposed!, Tensor chosen_scale!, Tensor? history, Tensor? seen!",
+            "Tensor x, Tensor? out, Tensor? transposed!, Tensor chosen_scale!, "
+            "Tensor? history, Tensor? seen!",
         ),
         _Operation(
             "quantize_groups",
