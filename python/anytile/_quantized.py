@@ -1,5 +1,6 @@
 """Matrices in few bits, with scales."""
 
+import numbers
 from typing import Any, NamedTuple
 
 from anytile import _arrays
@@ -41,7 +42,7 @@ def allocate_quantized(
     if getattr(x, "ndim", None) != 2:
         raise Error("quantize_weight: the weight must be a matrix")
     height, width = group if isinstance(group, tuple | list) else (1, group)
-    if height <= 0 or (width is not None and width <= 0):
+    if not all(isinstance(n, numbers.Integral) and n > 0 for n in (height, 1 if width is None else width)):
         raise Error(f"quantize_weight: the group is {group}; give its columns, its rows and columns, or None")
     rows, columns = x.shape
     groups = [-(-rows // height), -(-columns // width) if width else 1]

@@ -1,16 +1,19 @@
 """Puts a Hugging Face language model on the library's kernels. docs/transformers.md has the details."""
 
+import copy
 import functools
-import sys
-import types
+import importlib
 from typing import Any, Literal, TypeVar
 
 import torch
 import transformers
 from torch import Tensor, nn
 from torch.nn import functional
+from transformers.loss.loss_utils import ForCausalLMLoss
 from transformers.masking_utils import AttentionMaskInterface, sdpa_mask
 from transformers.modeling_outputs import CausalLMOutputWithPast
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
+from transformers.models.llama.modeling_llama import eager_attention_forward
 
 import anytile.torch  # noqa: F401  (torch.compile cannot define the operators while it traces)
 from anytile import ops
@@ -28,6 +31,8 @@ _UNKNOWN_OPTIONS = (
     "cu_seq_lens_q",
     "block_table",
 )
+_SUBCLASSES: dict[type, type] = {}
+"""What each kind of module becomes."""
 
 
 def patch(
@@ -37,54 +42,55 @@ def patch(
 
     `weights` quantises the linear layers of the decoder, in groups of so many inputs, and freezes them.
     """
-    family = _family_of(model)
-    source = sys.modules[f"transformers.models.{family.lower()}.modeling_{family.lower()}"]
+    _require_known(model)
+    if weights:
+        _quantize(model, weights, group)
     given: Any = model
-    layers = list(given.base_model.layers.modules())
-    # Nothing changes until nothing more can be refused.
-    quantized = {
-        (parent, name): QuantizedLinear(child, weights, group)
-        for parent in layers
-        for name, child in parent.named_children()
-        if weights and type(child) is nn.Linear
-    }
-    for (parent, name), child in quantized.items():
-        setattr(parent, name, child)
-
-    forwards: dict[type, Any] = {
-        nn.Linear: _linear,
-        getattr(source, f"{family}RMSNorm"): _rms_norm,
-        getattr(source, f"{family}MLP"): _mlp,
-        getattr(source, f"{family}RotaryEmbedding"): _half_angles,
-        getattr(source, f"{family}ForCausalLM"): _with_fused_loss(type(model).forward),
-    }
-    for module in model.modules():
-        if type(module) in forwards:
-            module.forward = types.MethodType(forwards[type(module)], module)
-    if not hasattr(source.apply_rotary_pos_emb, "takes_half_angles"):
-        source.apply_rotary_pos_emb = _taking_half_angles(source.apply_rotary_pos_emb)  # type: ignore[attr-defined]
-    transformers.AttentionInterface.register("anytile", _attention)
-    AttentionMaskInterface.register("anytile", sdpa_mask)
-    given.set_attn_implementation("anytile")
+    shared, own = given.config, copy.deepcopy(given.config)
+    for module in given.modules():
+        if getattr(module, "config", None) is shared:
+            module.config = own
+        module.__class__ = _SUBCLASSES.get(type(module), type(module))
+    own._attn_implementation = "anytile"
     return model
 
 
-def _family_of(model: Any) -> str:
-    config = getattr(model, "config", None)
-    family = _FAMILIES.get(getattr(config, "model_type", ""), "")
-    if not family or not type(model).__module__.startswith("transformers.models."):
+def _require_known(model: Any) -> None:
+    config: Any = getattr(model, "config", None)
+    has_own_code = not type(model).__module__.startswith(("transformers.models.", __name__))
+    if getattr(config, "model_type", "") not in _FAMILIES or has_own_code:
         raise Error(
             f"patch: anytile does not know {type(model).__name__}; it knows {', '.join(_FAMILIES.values())}"
         )
-    if model.config.hidden_act != "silu":
-        raise Error(f"patch: anytile does not know hidden_act={model.config.hidden_act!r}; it knows 'silu'")
-    if getattr(config, "quantization_config", None):
-        raise Error(
-            "patch: anytile does not know quantization_config; load the plain weights, and pass weights="
-        )
+    if config.hidden_act != "silu":
+        raise Error(f"patch: anytile does not know hidden_act={config.hidden_act!r}; it knows 'silu'")
+    for option in ("quantization_config", "output_attentions"):
+        if getattr(config, option, None):
+            raise Error(f"patch: anytile does not know {option}; load the model without it")
     if any(hasattr(module, "_hf_hook") for module in model.modules()):
         raise Error("patch: anytile does not know a device_map over several devices; load the model on one")
-    return family
+
+
+def _is_quantized(model: Any) -> bool:
+    return any(isinstance(module, QuantizedLinear) for module in model.modules())
+
+
+def _quantize(model: Any, kind: Literal["int4", "int8", "fp8"], group: int | None) -> None:
+    if not hasattr(model, "lm_head") or _is_quantized(model):
+        raise Error("patch: weights= takes a causal language model that is not yet quantised")
+    # Nothing changes until nothing more can be refused.
+    layers = {
+        (parent, name): QuantizedLinear(child, kind, group)
+        for parent in model.model.layers.modules()
+        for name, child in parent.named_children()
+        if _is_plain_linear(child)
+    }
+    for (parent, name), layer in layers.items():
+        setattr(parent, name, layer)
+
+
+def _is_plain_linear(module: Any) -> bool:
+    return type(module) in (nn.Linear, _SUBCLASSES[nn.Linear])
 
 
 class QuantizedLinear(nn.Module):  # type: ignore[misc]
@@ -120,23 +126,38 @@ def _mlp(mlp: Any, x: Tensor) -> Any:
     return mlp.down_proj(ops.swiglu(mlp.gate_proj(x), mlp.up_proj(x)))
 
 
-def _half_angles(embedding: Any, *args: Any, **keywords: Any) -> tuple[Tensor, ...]:
-    """The two halves are equal. Giving one tells `_taking_half_angles` that the model is patched."""
-    return tuple(x[..., : x.shape[-1] // 2] for x in type(embedding).forward(embedding, *args, **keywords))
-
-
-def _taking_half_angles(original: Any) -> Any:
-    """Attention layers call a function of their module, which unpatched models share."""
-
-    def rotate(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor, *args: Any, **keywords: Any) -> Any:
-        if cos.shape[-1] == q.shape[-1]:
-            return original(q, k, cos, sin, *args, **keywords)
-        return tuple(
-            ops.rotary(x.transpose(1, 2), cos[:, :, None], sin[:, :, None]).transpose(1, 2) for x in (q, k)
-        )
-
-    rotate.takes_half_angles = True  # type: ignore[attr-defined]
-    return rotate
+def _attention_layer(
+    layer: Any,
+    hidden_states: Tensor,
+    position_embeddings: Any,
+    attention_mask: Tensor | None = None,
+    **options: Any,
+) -> Any:
+    q, k, v = (
+        project(hidden_states).unflatten(-1, (-1, layer.head_dim))
+        for project in (layer.q_proj, layer.k_proj, layer.v_proj)
+    )
+    if hasattr(layer, "q_norm"):
+        q, k = layer.q_norm(q), layer.k_norm(k)
+    cos, sin = (x[:, :, None, : layer.head_dim // 2] for x in position_embeddings)  # The halves are equal.
+    q, k, v = (x.transpose(1, 2) for x in (ops.rotary(q, cos, sin), ops.rotary(k, cos, sin), v))
+    if (cache := options.pop("cache", options.pop("past_key_values", None))) is not None:
+        k, v = cache.update(k, v, layer.layer_idx)
+    attend = ALL_ATTENTION_FUNCTIONS.get_interface(layer.config._attn_implementation, eager_attention_forward)
+    window = getattr(layer, "sliding_window", getattr(layer.config, "sliding_window", None))
+    dropout = layer.attention_dropout if layer.training else 0.0
+    out, weights = attend(
+        layer,
+        q,
+        k,
+        v,
+        attention_mask,
+        dropout=dropout,
+        scaling=layer.scaling,
+        sliding_window=window,
+        **options,
+    )
+    return layer.o_proj(out.flatten(-2)), weights
 
 
 def _attention(
@@ -176,10 +197,12 @@ def _with_fused_loss(original: Any) -> Any:
     @functools.wraps(original)
     def forward(model: Any, *args: Any, **keywords: Any) -> Any:
         head, labels, kept = model.lm_head, keywords.get("labels"), keywords.get("logits_to_keep", 0)
+        has_hooks = head._forward_hooks or head._forward_pre_hooks
         is_plain = (
-            type(head) is nn.Linear
+            _is_plain_linear(head)
             and head.bias is None
-            and model.loss_function.__name__ == "ForCausalLMLoss"
+            and not has_hooks
+            and model.loss_function is ForCausalLMLoss
         )
         if labels is None or not (model.training and is_plain) or not (isinstance(kept, int) and kept == 0):
             return original(model, *args, **keywords)
@@ -201,3 +224,33 @@ def _with_fused_loss(original: Any) -> Any:
         return result.to_tuple() if keywords.get("return_dict") is False else result
 
     return forward
+
+
+def _save_pretrained(model: Any, *args: Any, **keywords: Any) -> Any:
+    if _is_quantized(model):
+        raise Error(
+            "from_pretrained could not load quantised weights; save the state_dict, and load it after patch"
+        )
+    return transformers.PreTrainedModel.save_pretrained(model, *args, **keywords)
+
+
+def _add_subclass(base: type, **methods: Any) -> None:
+    """It has its base's name, which `transformers` goes by, in this module, where pickle looks for it."""
+    _SUBCLASSES[base] = globals()[base.__name__] = type(
+        base.__name__, (base,), {"__module__": __name__, **methods}
+    )
+
+
+def _register() -> None:
+    transformers.AttentionInterface.register("anytile", _attention)
+    AttentionMaskInterface.register("anytile", sdpa_mask)
+    _add_subclass(nn.Linear, forward=_linear)
+    for kind, family in _FAMILIES.items():
+        source = importlib.import_module(f"transformers.models.{kind}.modeling_{kind}")
+        for part, forward in {"RMSNorm": _rms_norm, "MLP": _mlp, "Attention": _attention_layer}.items():
+            _add_subclass(getattr(source, family + part), forward=forward)
+        whole = getattr(source, f"{family}ForCausalLM")
+        _add_subclass(whole, forward=_with_fused_loss(whole.forward), save_pretrained=_save_pretrained)
+
+
+_register()

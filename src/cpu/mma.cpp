@@ -39,7 +39,7 @@ std::array<Helper, 2> run_helpers(std::string_view type) {
 
 /// The store that is the only use of `accumulator`, but for element-wise operations, and MMAs that add to it.
 const Op* sole_store(const analysis::Dataflow& dataflow, Value accumulator) {
-  std::set<const Op*> ends;
+  std::set<const Op*> ends, entered;
   std::set<Value> seen{accumulator};
   for (std::vector<Value> work{accumulator}; !work.empty();) {
     const Value value = work.back();
@@ -54,7 +54,8 @@ const Op* sole_store(const analysis::Dataflow& dataflow, Value accumulator) {
       if (user->is_elementwise() ||
           (user->code == Opcode::MmaF && user->operands[0] != value && user->operands[1] != value)) {
         follow(user->result());
-      } else if (loop->code == Opcode::For) {
+      } else if (loop->code == Opcode::For && (loop == user || entered.contains(loop))) {
+        entered.insert(loop);  // The next iteration of a loop around the store may store other rows.
         for (size_t i = 0; i < carried.size(); ++i)
           if (carried[i] == value) follow(loop->carried()[i]), follow(loop->results[i]);
       } else {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <stdexcept>
 
 #include "support/support.h"
 
@@ -63,6 +64,8 @@ std::string Outliner::call_for(std::string_view block,
       // The block's own variables first appear where they are given a value.
       const bool is_declared_here = i + 3 < tokens.size() && tokens[i + 2] == "=" && tokens[i + 3] == " ";
       if (is_new && variable != types.end() && !is_declared_here) {
+        if (i + 3 < tokens.size() && tokens[i + 2] == "+" && tokens[i + 3] == "=")
+          throw std::logic_error(fmt::format("a nest changes {}, which it takes by value", token));
         arguments.emplace_back(token);
         parameters.push_back(fmt::format("{} {}", variable->second, token));
         key += variable->second;

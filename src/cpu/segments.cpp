@@ -20,7 +20,7 @@ Segments::Segments(const analysis::Dataflow& dataflow)
   for (const analysis::Flow& flow : analysis::control_flows(dataflow.function()))
     flows.emplace(flow.from, flow.to);
   std::vector<Value> work;
-  for (const Op* op : hoped_) work.push_back(op->result());
+  for (const auto& [op, run] : hoped_) work.push_back(op->result());
   while (!work.empty()) {
     const Value value = work.back();
     work.pop_back();
@@ -49,7 +49,8 @@ void Segments::hope(const Op& op, const analysis::IndexFacts& known, analysis::T
                               : result.axes[axis].contiguity;
   const bool may_wrap = (op.code == Opcode::AddI || op.code == Opcode::SubI) && result.lowest < 0;
   if (run == 1 || !(divides || may_wrap)) return;
-  hoped_.insert(&op);
+  int64_t& shortest = hoped_.try_emplace(&op, run).first->second;
+  shortest = std::min(shortest, run);
   result.lowest = std::max<int64_t>(result.lowest, 0);
   result.highest = std::max(result.highest, result.lowest);
   if (op.code == Opcode::RemI) result.axes[axis] = {run, result.divisibility};
@@ -130,6 +131,9 @@ Expr Segments::length_from(Code& out, Tiles& tiles, std::span<const Value> value
       const Expr x = as_signed(scalar, tiles.element(divides ? op.operands[0] : op.result(), own)),
                  n = divides ? as_signed(scalar, tiles.element(op.operands[1], own)) : "1";
       Expr room = most;
+      const ir::Shape& shape = out.type(op.result()).shape;
+      if (const int64_t run = hoped_.at(&op); varies && run < shape[last_axis(shape)])
+        room = format("at_lesser({0}, {1} - ({2}) % {1})", room, run, own[last_axis(shape)]);
       if (varies)
         room = format("at_lesser({} - 1, {} - {}) + 1", room, low_bits(ir::bit_width(scalar) - 1), x);
       if (varies && divides) room = format("at_lesser({0}, {2} - {1} % {2})", room, x, n);

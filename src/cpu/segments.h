@@ -7,6 +7,7 @@
 // which anything is.
 #pragma once
 
+#include <map>
 #include <set>
 
 #include "analysis/index_facts.h"
@@ -41,7 +42,7 @@ class Segments {
                      std::set<std::pair<ir::Value, Coordinates>>& seen, const Test& test) const;
 
   const analysis::Dataflow& dataflow_;
-  std::set<const ir::Op*> hoped_;
+  std::map<const ir::Op*, int64_t> hoped_;  ///< With the length of the runs in which each counts up.
   analysis::IndexFacts facts_;
   ir::ValueMap<bool> rests_on_hope_;
 };

@@ -48,8 +48,8 @@ void append_to_cache(const On& stream, const Tensor& cache, const Tensor& x, con
   call.require(cache.rank == 4 && x.rank == 4,
                "cache must be [page, head, position, feature], and x [batch, head, position, feature]");
   call.require_floats(x);
-  call.output(cache, is_fp8(cache.type) ? cache.type : x.type,
-              {cache.extent(0), x.extent(1), cache.extent(2), x.extent(3)});
+  if (!is_fp8(cache.type)) call.require_floats(cache);
+  call.output(cache, cache.type, {cache.extent(0), x.extent(1), cache.extent(2), x.extent(3)});
   call.require(x.extent(3) <= kMostFeatures, "a head may have up to 1024 features");
   for (const Tensor* numbers : {&lengths, &counts}) {
     call.require_integers(*numbers);

@@ -31,7 +31,10 @@ class RangeCheck {
 template <>
 struct Parameter<RangeCheck> {
   using Given = RangeError;
-  static void pass(Arguments& arguments, const RangeError& error) { arguments.add_array(error.flag); }
+  static void pass(Arguments& arguments, const RangeError& error) {
+    arguments.add_constant(reinterpret_cast<uintptr_t>(error.message));  // An assertion has it compiled in.
+    arguments.add_array(error.flag);
+  }
   static RangeCheck receive(size_t& next, const RangeError& error) {
     return {error.message, Parameter<std::optional<ArrayAs<int, 1>>>::receive(next, error.flag)};
   }

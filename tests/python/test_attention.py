@@ -183,6 +183,13 @@ def test_numbers_out_of_range_are_errors(random):
     assert torch.equal(cache, before)
 
 
+def test_a_kernel_that_two_operations_share_names_the_right_one(random):
+    q = random(1, 1, 8, 16)
+    ops.attention(q, q, q, cumulative_lengths=torch.tensor([0, 8]))
+    with pytest.raises(anytile.Error, match="grouped_matmul: cumulative"):
+        _ = ops.grouped_matmul(random(500, 8), q[0], torch.tensor([0, 501])), anytile.synchronize()
+
+
 def test_decoding_in_a_cuda_graph():
     require("cuda")
     with torch.device("cuda"):

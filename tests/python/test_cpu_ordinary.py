@@ -1,5 +1,10 @@
 """The CPU's paths for everyday kernels: few rows, halves, wrapping offsets, stencils and long kernels."""
 
+import itertools
+import os
+import runpy
+from random import Random
+
 import cuda.tile as ct
 import numpy as np
 import pytest
@@ -127,3 +132,58 @@ def test_the_loops_of_a_long_kernel_become_functions():
     np.testing.assert_array_equal(
         y.reshape(tiles.shape), tiles * np.arange(20)[:, None] ** 2 + tiles.sum(2, keepdims=True)
     )
+
+
+@ct.kernel
+def running_products(a, b, out):
+    total, count = ct.zeros((32, 32), ct.float32), ct.num_tiles(out, 0, (32, 32))
+    for j in range(count):
+        row = count - 1 - j
+        for k in range(ct.num_tiles(a, 1, (32, 32))):
+            total = ct.mma(ct.load(a, (0, k), (32, 32)), ct.load(b, (k, 0), (32, 32)), total)
+        ct.store(out, (row, 0), total)
+
+
+def test_rows_that_one_store_cuts_off_reach_a_later_one():
+    a, b, out = integers(32, 64), integers(64, 32), np.zeros((35, 32), F32)
+    run((1,), running_products, a, b, out)
+    np.testing.assert_array_equal(out, np.concatenate([2 * (a @ b), (a @ b)[:3]]))
+
+
+def random_index(chance, depth):
+    if depth == 0:
+        return chance.choice(["i", "i", "(i & 15)", "(i >> 4)", "(i + m)", "(i % 32)"])
+    x, y = random_index(chance, depth - 1), random_index(chance, chance.randrange(depth))
+    return "({})".format(
+        chance.choice(
+            [f"{x} - {y}", f"{x} + {y}", f"{x} - m", f"{x} - 3", f"{x} % n", f"{x} // n", f"{x} & 63"]
+        )
+    )
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("ANYTILE_TEST_SEEDS", "3"))))
+def test_random_offsets_and_masks(seed, tmp_path):
+    chance = Random(seed)
+    masks = [
+        f"{random_index(chance, chance.randint(1, 2))} {chance.choice(['>= 0', '< n', '< 0', '>= m'])}"
+        for _ in range(5)
+    ]
+    places = [chance.choice(["i", "i + m", random_index(chance, 2)]) for _ in range(6)]
+    lines = [
+        "import cuda.tile as ct",
+        "@ct.kernel",
+        "def kernel(x, y, m, n):",
+        "    i = ct.arange(256, dtype=ct.int32)",
+    ]
+    for row, (place, mask) in enumerate(
+        zip(["i", *places], ["(i & 15) - (i >> 4) >= 0", *masks], strict=False)
+    ):
+        lines.append(f"    ct.scatter(y, i + {512 * row}, ct.gather(x, {place}, mask={mask}))")
+        lines.append(f"    ct.scatter(y, i + {512 * row + 256}, ct.astype(i, ct.float32), mask={mask})")
+    (tmp_path / "k.py").write_text("\n".join(lines))
+    kernel, x = runpy.run_path(str(tmp_path / "k.py"))["kernel"], np.arange(1, 301, dtype=F32)
+    for m, n in itertools.product([0, 5, -70], [1, 24, 1000, -9]):
+        results = np.zeros((2, 3072), F32)
+        for y, backend in zip(results, ("cpu", "check"), strict=True):
+            run((1,), kernel, x, y, m, n, backend=backend)
+        np.testing.assert_array_equal(*results, "\n".join(lines))

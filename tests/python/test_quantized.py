@@ -94,6 +94,7 @@ def test_what_does_not_fit_is_refused():
         ({"top_k": 3}, [0, 8, 0, 4, 0, 5]),
         ({"top_k": 4, "top_p": 0.67}, [0, 8, 0, 0, 0, 5]),
         ({"temperature": 0.5, "top_p": 0.9}, [0, 64, 0, 16, 0, 25]),
+        ({"temperature": 1e9, "top_k": 2}, [0, 1, 0, 0, 0, 1]),
         ({"temperature": 0}, [0, 1, 0, 0, 0, 0]),
     ],
 )
@@ -113,5 +114,6 @@ def test_sampling_from_long_rows():
     tokens = ops.sample(logits, top_k=5, seed=3)
     assert ((logits > logits[range(3), tokens, None]).sum(1) < 5).all()
     logits[1, 7] = np.nan
-    with pytest.raises(anytile.Error, match="NaN"):
-        ops.sample(logits)
+    for temperature in (0, 1):
+        with pytest.raises(anytile.Error, match="NaN"):
+            ops.sample(logits, temperature=temperature)

@@ -1,7 +1,9 @@
 """Run by test_models.py in a process of its own, since transformers imports another module named kernels."""
 
 import copy
+import pickle
 import sys
+import tempfile
 
 import pytest
 import torch
@@ -62,7 +64,7 @@ def families(device):
     batch = {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
     for kind, options in [("mistral", {"sliding_window": 4}), ("qwen2", {}), ("qwen3", {})]:
         theirs = small(kind, device, **options).eval()
-        ours = copy.deepcopy(patch(copy.deepcopy(theirs)))
+        ours = pickle.loads(pickle.dumps(patch(copy.deepcopy(theirs))))
         for cache in ("dynamic", "static"):
             how = {
                 "max_new_tokens": 3,
@@ -82,6 +84,12 @@ def families(device):
         for each in (quantized, model)
     )
     assert 0 < torch.dist(ours, theirs) < 0.02 * theirs.norm()
+    with tempfile.TemporaryDirectory() as folder:
+        with pytest.raises(anytile.Error, match="state_dict"):
+            quantized.save_pretrained(folder)
+        patch(type(model)(model.config)).save_pretrained(folder)
+        assert type(transformers.AutoModelForCausalLM.from_pretrained(folder)) is type(model)
+    assert model.config._attn_implementation != "anytile"
     compiled = torch.compile(patch(model), fullgraph=True, backend="aot_eager")
     compiled(tokens, labels=tokens, use_cache=False).loss.backward()
     assert all(parameter.grad is not None for parameter in model.parameters())

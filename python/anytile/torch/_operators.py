@@ -315,7 +315,11 @@ def _autocast(operation: _Operation, values: Values, device: str) -> Values:
     if device == "meta" or not torch.is_autocast_enabled(device):
         return values
     cast = [key for key in operation.arrays if getattr(values[key], "dtype", None) in _CASTABLE]
-    if operation.name in _IN_LOWER_PRECISION:
+    if values.get("page_table") is not None and "k" in cast:
+        dtype, cast = values["k"].dtype, ["q"]  # Casting the cache would copy all its pages.
+    elif operation.name == "add_rms_norm" and cast[:2] == ["x", "residual"]:
+        dtype, cast = torch.promote_types(values["x"].dtype, values["residual"].dtype), cast[:2]
+    elif operation.name in _IN_LOWER_PRECISION:
         dtype = torch.get_autocast_dtype(device)
         cast = [key for key in cast if not key.startswith(("scale", "zero_points"))]
     elif operation.name in (_IN_FLOAT32_ON_CPU if device == "cpu" else _IN_FLOAT32_ON_GPU):

@@ -2,12 +2,10 @@
 // of the host's serves every view of an array that has the same strides:
 //
 // - Two added axes move the start by any multiple of 16 bytes: one in steps of 16, and one in steps of 2^34.
-// Addresses wrap
-//   at 2^64, so that leads backwards too. They also stand in for the axes along which the tile has one
-//   element.
+//   Addresses wrap at 2^64, so that leads backwards too. They also stand in for the axes along which the
+//   tile has one element.
 // - An axis whose extent only the device knows is a window of the tile's length. To have n elements inside,
-// the tile starts n
-//   before the window's end, and the start moves to make up for that.
+//   the tile starts n before the window's end, and the start moves to make up for that.
 //
 // Where the strides too are known only on the device, the producer makes a map there.
 #include "gpu/lower/tensor_maps.h"
