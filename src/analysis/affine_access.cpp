@@ -152,7 +152,10 @@ class Matcher {
     const Scalar scalar = type(offsets.value).scalar();
     const bool is_wrapping_harmless = is_in_small_array_ && scalar == Scalar::I32;
     std::optional<size_t> axis = counting_axis(offsets, true);
-    if (!axis && is_wrapping_harmless && (axis = counting_axis(offsets, true, true))) may_wrap = true;
+    if (!axis && is_wrapping_harmless) {
+      axis = counting_axis(offsets, true, true);
+      may_wrap |= axis.has_value();
+    }
     const bool is_term = axis || is_uniform(offsets.value);
     const bool is_sum_or_product = op && (op->code == Opcode::AddI || op->code == Opcode::MulI);
     const bool is_exact =

@@ -45,8 +45,8 @@ class VectorRun {
 
   size_t plan(ir::Value value, const Run& run);
   Node node_for(ir::Value value, const Run& run);
-  Expr exact(size_t node, const Expr& offset, Names& names);
-  Expr unrounded(size_t node, const Expr& offset, Names& names);
+  Expr exact(size_t number, const Expr& offset, Names& names);
+  Expr unrounded(size_t number, const Expr& offset, Names& names);
   Expr arithmetic(const Node& node, std::span<const Expr> x) const;
 
   Context& context_;

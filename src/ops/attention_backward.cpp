@@ -57,7 +57,8 @@ void prepare_kernel(const ArrayAs<T, 4>& grad, const ArrayAs<T, 4>& q, const Arr
   const Tiling of_grads{tile.queries, tile.value_features}, of_scores{tile.queries, tile.keys};
   const Sequence<T> sequence(variant, Sequence<T>::Owns::Queries, block_id(0), q.shape(2), k.shape(2),
                              of_scores);
-  const Int i = sequence.tile(), head = block_id(1), batch = block_id(2);
+  const Int& i = sequence.tile();
+  const Int head = block_id(1), batch = block_id(2);
   const ArrayAs<T, 4> own_statistics = sequence.own(all_statistics, 3), own_grad = sequence.own(grad);
   const QueryStatistics<T> statistics{own_statistics, batch, head, i, tile.queries};
   const auto given = as_column(sequence.own(logsumexp).load_vector({batch, head, i}, tile.queries));
@@ -110,8 +111,8 @@ void queries_kernel(const ArrayAs<T, 4>& grad, const ArrayAs<T, 4>& q, const Arr
   const Tiling of_scores{tile.queries, tile.keys};
   const Sequence<T> sequence(variant, Sequence<T>::Owns::Queries, block_id(0), q.shape(2), k.shape(2),
                              of_scores);
-  const Int i = sequence.tile(), head = block_id(1), batch = block_id(2),
-            key_head = head / (q.shape(1) / k.shape(1));
+  const Int& i = sequence.tile();
+  const Int head = block_id(1), batch = block_id(2), key_head = head / (q.shape(1) / k.shape(1));
   const Band band = sequence.band();
   const ArrayAs<T, 4> seen_k = sequence.other(k), seen_v = sequence.other(v),
                       own_statistics = sequence.own(all_statistics, 3);
@@ -148,7 +149,8 @@ void keys_kernel(const ArrayAs<T, 4>& grad, const ArrayAs<T, 4>& q, const ArrayA
   // Tile blocks of unequal work are started from the last id, and the first keys have the most work.
   const Int block = variant.form.is_causal ? num_blocks(0) - 1 - block_id(0) : block_id(0);
   const Sequence<T> sequence(variant, Sequence<T>::Owns::Keys, block, q.shape(2), k.shape(2), of_scores);
-  const Int j = sequence.tile(), key_head = block_id(1), batch = block_id(2);
+  const Int& j = sequence.tile();
+  const Int key_head = block_id(1), batch = block_id(2);
   const Band band = sequence.band();
   const Int first = band.first_tile(), group = is_grouped ? q.shape(1) / k.shape(1) : Int(1);
   const ArrayAs<T, 4> seeing_q = sequence.other(q), seeing_grad = sequence.other(grad),

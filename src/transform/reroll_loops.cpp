@@ -7,7 +7,9 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <utility>
 
+#include "support/support.h"
 #include "transform/passes.h"
 #include "transform/rewriter.h"
 

@@ -1,3 +1,4 @@
+#include "analysis/dataflow.h"
 #include "analysis/memory_effects.h"
 #include "gpu/transform/scheduling_passes.h"
 #include "transform/passes.h"
