@@ -35,7 +35,7 @@ target_compile_options(anytile_settings INTERFACE $<$<CXX_COMPILER_ID:GNU>:-Wno-
 target_link_libraries(anytile_settings INTERFACE fmt::fmt)
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
-list(FILTER core_sources EXCLUDE REGEX "/cli/main\\.cpp$")
+list(FILTER core_sources EXCLUDE REGEX "/cli/.*main\\.cpp$")
 add_library(anytile_core STATIC ${core_sources})
 target_link_libraries(anytile_core PUBLIC anytile_settings PRIVATE CLI11::CLI11 headers::xxhash headers::opencl
                       headers::cuda headers::nvrtc headers::nvml headers::json Threads::Threads ${CMAKE_DL_LIBS})
@@ -53,6 +53,11 @@ target_link_libraries(anytile PRIVATE fmt::fmt Threads::Threads ${CMAKE_DL_LIBS}
 add_executable(anytile_command src/cli/main.cpp)
 set_target_properties(anytile_command PROPERTIES OUTPUT_NAME anytile)
 target_link_libraries(anytile_command PRIVATE anytile_core)
+
+# In a folder of its own, so that it shadows NVIDIA's only for those who put that folder on their PATH.
+add_executable(tileiras src/cli/tileiras_main.cpp)
+target_link_libraries(tileiras PRIVATE anytile_core)
+set_target_properties(tileiras PROPERTIES RUNTIME_OUTPUT_DIRECTORY libexec)
 
 if(ANYTILE_PYTHON)
   file(GLOB binding_sources CONFIGURE_DEPENDS python/binding/*.cpp)

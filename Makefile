@@ -63,6 +63,7 @@ fuzz:
 bench:
 	@$(SETUP) bench
 	env -u OPENBLAS_CORETYPE -u OPENBLAS_L2_SIZE PYTHONPATH=examples $(BIN)/python bench/cpu.py
+	PYTHONPATH=examples $(BIN)/python bench/compile_times.py cpu
 	PYTHONPATH=examples $(BIN)/python bench/checking.py
 	PYTHONPATH=examples/models $(BIN)/python bench/generation.py
 	! nvidia-smi -L >/dev/null 2>&1 || for script in "hopper.py build/hopper" speed.py spellings.py older_targets.py opencl.py library_gpu.py; do \

@@ -29,7 +29,7 @@ from anytile._triton import Specialisation
 SIDES = ["cuda", "triton"]
 SHORTEST_MICROSECONDS = 12
 TURNS, LAUNCHES = 7, 100
-_BUSY_CYCLES = 1_500_000  # The GPU has this to do while the host launches.
+_BUSY_CYCLES = 4_000_000  # The GPU has this to do while the host launches.
 Row = dict[str, Any]
 
 

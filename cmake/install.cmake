@@ -9,6 +9,7 @@ install(FILES ${PROJECT_BINARY_DIR}/anytileConfigVersion.cmake DESTINATION lib/c
 
 if(NOT ANYTILE_PYTHON)
   install(TARGETS anytile_command)
+  install(TARGETS tileiras DESTINATION libexec/anytile)
   return()
 endif()
 
@@ -16,7 +17,9 @@ set_source_files_properties(src/platform/cuda/nvrtc.cpp src/collective/nccl.cpp 
 # A wheel carries its own fmt.
 set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN/lib)
 set_target_properties(anytile PROPERTIES INSTALL_RPATH $ORIGIN)
+set_target_properties(tileiras PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
 install(TARGETS _core DESTINATION .)
+install(TARGETS tileiras DESTINATION libexec)
 install(FILES ${core_stub} DESTINATION .)
 get_target_property(fmt_type fmt::fmt TYPE)
 if(fmt_type STREQUAL SHARED_LIBRARY)

@@ -44,6 +44,9 @@ def main() -> int:
     if words == ["--cmake-prefix"]:
         print(os.path.dirname(_core.__file__))
         return 0
+    if words == ["--tileiras-path"]:
+        print(os.path.join(os.path.dirname(_core.__file__), "libexec"))
+        return 0
     if not words or words[0] in _COMMAND_WORDS:
         return _core.run_command_line([os.fsencode(word) for word in words])
     _run_program(words)

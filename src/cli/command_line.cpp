@@ -195,6 +195,15 @@ void explain_file(const Request& request, std::ostream& out) {
 int run(std::vector<std::string> words, std::ostream& out, std::ostream& errors) {
   CLI::App app("Compiles, inspects and checks tile kernels.", "anytile");
   app.set_version_flag("--version", ANYTILE_VERSION);
+  const auto print_tileiras_path = [&] {
+    const std::filesystem::path own = std::filesystem::canonical("/proc/self/exe").parent_path(),
+                                built = own / "libexec";
+    out << (exists(built / "tileiras") ? built : own.parent_path() / "libexec/anytile").string() << '\n';
+    throw CLI::Success();
+  };
+  app.add_flag_callback("--tileiras-path", print_tileiras_path,
+                        "Print the folder of the stand-in for NVIDIA's tileiras")
+      ->trigger_on_parse();
   app.footer(
       "With the Python package, `anytile [--backend B] [--profile] script.py` or `-m module` runs an "
       "unchanged cuTile "

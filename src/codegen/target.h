@@ -31,6 +31,7 @@ struct Target {
   bool has_async_copy = false;  ///< It has cp.async.
   bool has_wgmma = false;
   bool has_tma = false;
+  bool is_standalone = false;  ///< See gpu/emit/standalone.h.
 
   /// With it come FMA and F16C.
   bool has_avx() const { return vector_bytes >= 32; }

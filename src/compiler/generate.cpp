@@ -13,7 +13,7 @@ GeneratedKernel generate(ir::Function function, const Target& target, const tran
   const DefaultFloatMode mode;  // Passes fold constants.
   transform::require_supported(function, target.dialect == Dialect::Cuda);
   transform::optimise(function, dump);
-  const size_t fastest_axis = transform::order_blocks(function);
+  const size_t fastest_axis = target.is_standalone ? 0 : transform::order_blocks(function);
   if (dump) dump("order-blocks", ir::print(function));
   GeneratedKernel kernel = target.dialect == Dialect::C ? cpu::generate(function, target, inspector)
                                                         : gpu::generate(function, target, dump, inspector);

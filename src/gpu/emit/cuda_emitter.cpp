@@ -1,6 +1,7 @@
 #include "gpu/emit/cuda_helpers.h"
 #include "gpu/emit/emit.h"
 #include "gpu/emit/emitter.h"
+#include "gpu/emit/standalone.h"
 #include "gpu/thread/buffer_uses.h"
 #include "transform/editor.h"
 
@@ -18,6 +19,11 @@ class CudaEmitter final : public Emitter {
   Expr non_coherent_load(const Expr& pointer) const override { return format("__ldg({})", pointer); }
 
   Expr special(Special which) const override {
+    // A persistent kernel takes its CTAs to lie along x.
+    if (target().is_standalone && function().attrs.flag(Attr::Persistent)) {
+      if (which == Special::Ctas) return "(grid_x * grid_y * grid_z)";
+      if (which == Special::CtaX) return "(blockIdx.x + grid_x * (blockIdx.y + grid_y * blockIdx.z))";
+    }
     switch (which) {
       case Special::Warp: return "warp";
       case Special::Elected: return "at_elect_one()";
@@ -33,16 +39,22 @@ class CudaEmitter final : public Emitter {
     const ir::Function& program = function();
     std::string parameters = common_parameters();
     ir::walk(program.body, [&](const Op& op) {
-      if (op.code == Opcode::HostMap)
+      if (op.code == Opcode::HostMap && !target().is_standalone)
         parameters += format(", const __grid_constant__ TensorMap map{}", op.result().id);
     });
     if (transform::has_op(program.body, Opcode::ClaimTile)) parameters += ", u32* counter";
     const int64_t threads = launched_threads(program), ctas = consumer_threads(program).ctas,
                   occupancy = program.attrs.get(Attr::Occupancy);
-    open(ScopeKind::Plain, format("extern \"C\" __global__ void __launch_bounds__({}{}) {}({})",
-                                  threads * std::max<int64_t>(program.attrs.get(Attr::BlocksPerCta), 1),
-                                  occupancy > 0 ? format(", {}", occupancy) : "", entry, parameters));
-    emit("extern __shared__ __align__({}) char shared[];", kSwizzleAlignment);
+    if (target().is_standalone) {
+      open(ScopeKind::Plain, format("extern \"C\" __global__ void {} {}({})",
+                                    standalone_bounds(threads, occupancy), program.name, parameters));
+      write_standalone_prologue(*this);
+    } else {
+      open(ScopeKind::Plain, format("extern \"C\" __global__ void __launch_bounds__({}{}) {}({})",
+                                    threads * std::max<int64_t>(program.attrs.get(Attr::BlocksPerCta), 1),
+                                    occupancy > 0 ? format(", {}", occupancy) : "", entry, parameters));
+      emit("extern __shared__ __align__({}) char shared[];", kSwizzleAlignment);
+    }
     emit("const u32 shared_start = (u32)__cvta_generic_to_shared(shared);");
     emit("const u32 thread = {}threadIdx.x;",
          ctas > 1 ? format("blockIdx.x % {} * {} + ", ctas, threads) : "");
@@ -201,8 +213,9 @@ std::string emit_cuda(const ir::Function& program, const Target& target, std::st
   const analysis::Dataflow dataflow(program);
   const bool has_maps = transform::has_op(
       program.body, [](const Op& op) { return op.code == Opcode::HostMap || op.code == Opcode::DeviceMap; });
-  return (has_maps ? "struct alignas(64) TensorMap { char opaque[128]; };\n" : "") +
-         CudaEmitter(dataflow, target).source(entry);
+  const std::string globals = target.is_standalone ? standalone_globals(program) : "";
+  return (has_maps || !globals.empty() ? "struct alignas(64) TensorMap { char opaque[128]; };\n" : "") +
+         globals + CudaEmitter(dataflow, target).source(entry);
 }
 
 }  // namespace anytile::gpu

@@ -93,7 +93,7 @@ std::string emit(const ir::Function& program, const Target& target, std::string_
 std::string Emitter::source(std::string_view entry) {
   set_location(function().body.ops.back().location);
   open_kernel(entry);
-  if (const int64_t bytes = function().attrs.get(Attr::WorkspaceBytes); bytes > 0)
+  if (const int64_t bytes = function().attrs.get(Attr::WorkspaceBytes); bytes > 0 && !target_.is_standalone)
     emit("const address workspace = workspaces + (u64){} * {};", special(Special::CtaX), bytes);
   lower_block(function().body);
   close();
@@ -107,6 +107,7 @@ std::string Emitter::common_parameters() const {
   std::string list;
   for (const Value parameter : function().body.arguments)
     list += format("{} {}, ", c_type(type(parameter).element), name(parameter));
+  if (target_.is_standalone) return list.substr(0, list.rfind(','));
   return list + "u32 grid_x, u32 grid_y, u32 grid_z, u32 first_y, u32 first_z, address workspaces";
 }
 

@@ -11,9 +11,9 @@ constexpr int64_t kMostBlocksPerCta = 8;
 
 /// Tile blocks of one warp that share nothing may as well be warps of one CTA.
 bool can_share_a_cta(const ir::Function& program, const Target& target) {
-  return target.dialect == Dialect::Cuda && launched_threads(program) == target.lanes &&
-         ctas_per_tile_block(program) == 1 && program.attrs.get(Attr::SharedBytes) == 0 &&
-         !analysis::may_wait_for_other_blocks(program);
+  return target.dialect == Dialect::Cuda && !target.is_standalone &&
+         launched_threads(program) == target.lanes && ctas_per_tile_block(program) == 1 &&
+         program.attrs.get(Attr::SharedBytes) == 0 && !analysis::may_wait_for_other_blocks(program);
 }
 
 }  // namespace

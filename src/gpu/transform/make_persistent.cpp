@@ -68,7 +68,8 @@ TileScheduler choose_scheduler(const ir::Function& kernel, PassContext& context)
                     // Neighbours then have the larger tile in common.
                     .is_y_fastest = is_free && looped_bytes[kAlongY] > 0 &&
                                     looped_bytes[kAlongX] > looped_bytes[kAlongY]},
-          .is_dynamic = is_free && is_uneven,
+          // A standalone kernel has a CTA for each tile block, and the GPU hands those out.
+          .is_dynamic = is_free && is_uneven && !context.target.is_standalone,
           .is_reversed = is_free && is_uneven && !work_falls_with_block_id(producer),
           .cluster = pinned_or(context.choices.cluster, should_pair ? 2 : 1)};
 }
@@ -196,7 +197,9 @@ void make_persistent(ir::Function& kernel, PassContext& context) {
   };
   const Val count = grid[0] * grid[1] * grid[2];
   scheduler.is_dynamic ? add_dynamic_scheduler(out, count, scheduler.is_reversed, add_body)
-                       : add_static_scheduler(out, count, add_body);
+                       : add_static_scheduler(out, count, [&](Val block) {
+                           add_body(scheduler.is_reversed ? count - 1 - block : block);
+                         });
   out.add(Opcode::Return, {});
   kernel.body.ops = out.finish();
   kernel.attrs.set(Attr::Persistent, 1);
