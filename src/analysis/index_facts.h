@@ -14,6 +14,8 @@
 // that the analysis does not know have none.
 #pragma once
 
+#include <functional>
+
 #include "analysis/views.h"
 
 namespace anytile::analysis {

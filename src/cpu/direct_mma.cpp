@@ -53,7 +53,7 @@ class DirectMma {
           if (passes.size() > 1) columns.back().compute_once();
         }
         for (size_t pass = 0; pass < passes.size(); ++pass) {
-          const auto [first, count] = passes[pass];
+          const int64_t first = passes[pass].first, count = passes[pass].second;
           out_.open(ScopeKind::Plain, format("if ({} < {})", first, wanted_rows));
           const Sums sums = declare_sums(count, kColumnsAtOnce);
           const int64_t part = std::min(length, kElementsBetweenPrefetches);

@@ -91,7 +91,7 @@ template <typename T>
 struct Parameter<AttentionVariant<T>> {
   using Given = AttentionSetup;
 
-  static AttentionVariant<T>::Form form_of(const Given& setup) {
+  static typename AttentionVariant<T>::Form form_of(const Given& setup) {
     const Attention& options = setup.options;
     return {setup.sign,           options.causal,       options.window > 0,
             options.soft_cap > 0, setup.scales_early(), setup.is_single};
