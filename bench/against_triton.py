@@ -7,7 +7,6 @@ import argparse
 import collections
 import functools
 import json
-import multiprocessing
 import os
 import statistics
 import tempfile
@@ -22,6 +21,7 @@ import triton_kernels
 import triton_workloads
 from triton.compiler import CompiledKernel
 from triton.runtime.autotuner import Autotuner
+from worker_processes import FORK, run_workers
 
 import anytile
 from anytile._triton import Specialisation
@@ -152,18 +152,11 @@ def _add(x: torch.Tensor) -> list[torch.Tensor]:
 
 
 def measure(workloads: dict[str, triton_workloads.Workload], workers: int) -> list[Row]:
-    context = multiprocessing.get_context("fork")
-    rows, queue, compiled = context.Manager().list(), context.SimpleQueue(), context.Barrier(workers)
+    rows, queue, compiled = FORK.Manager().list(), FORK.SimpleQueue(), FORK.Barrier(workers)
     for name in [*workloads, *[None] * workers]:
         queue.put(name)
-    shared = (workloads, queue, compiled, context.Lock(), rows)
-    processes = [context.Process(target=work, args=shared) for _ in range(workers)]
-    for process in processes:
-        process.start()
-    while running := [process for process in processes if process.is_alive()]:
-        running[0].join(1)
-        if any(process.exitcode for process in processes):
-            compiled.abort()
+    shared = (workloads, queue, compiled, FORK.Lock(), rows)
+    run_workers(work, shared, compiled)
     return list(rows)
 
 

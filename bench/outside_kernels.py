@@ -9,7 +9,6 @@ import contextlib
 import functools
 import json
 import math
-import multiprocessing
 import os
 import pickle
 import random
@@ -21,6 +20,7 @@ from typing import Any
 
 import torch
 from recorded_launch import RecordedLaunch
+from worker_processes import FORK, run_workers
 
 import anytile
 
@@ -120,16 +120,9 @@ def work(launches: list[RecordedLaunch], next_launch: Any, compiled: Any, gpu: A
 
 
 def measure(launches: list[RecordedLaunch], workers: int) -> list[Row]:
-    context = multiprocessing.get_context("fork")
-    results = context.Manager().list()
-    shared = (launches, context.Value("i"), compiled := context.Barrier(workers), context.Lock(), results)
-    processes = [context.Process(target=work, args=shared) for _ in range(workers)]
-    for process in processes:
-        process.start()
-    while running := [process for process in processes if process.is_alive()]:
-        running[0].join(1)
-        if any(process.exitcode for process in processes):
-            compiled.abort()
+    results = FORK.Manager().list()
+    shared = (launches, FORK.Value("i"), compiled := FORK.Barrier(workers), FORK.Lock(), results)
+    run_workers(work, shared, compiled)
     return sorted(results, key=lambda row: row["launch"])
 
 

@@ -34,6 +34,11 @@ class Quantized(NamedTuple):
         return (self.columns, rows) if self.is_transposed else (rows, self.columns)
 
 
+def native_arguments(matrix: Quantized) -> tuple[Any, Any, Any, int, int]:
+    """The arguments that stand for a quantized matrix in the C++ operations."""
+    return matrix.codes, matrix.scales, matrix.zero_points, matrix.group, matrix.rows_in_group
+
+
 def allocate_quantized(
     x: Any, kind: str, group: int | tuple[int, int] | None, zero_points: bool
 ) -> Quantized:

@@ -14,6 +14,7 @@ from anytile._core import Error, watcher_of
 from anytile._core import ops as _kernels
 from anytile._quantized import Quantized as Quantized
 from anytile._quantized import allocate_quantized as _allocate_quantized
+from anytile._quantized import native_arguments as _native_arguments
 
 Array: TypeAlias = Any
 _Pair: TypeAlias = int | tuple[int, int]
@@ -242,7 +243,7 @@ def matmul(
         a, scale_a = a.codes, a.scales
     if getattr(a, "shape", ())[-1:] not in ((), (b.columns,)):
         raise Error(f"matmul: a has {a.shape[-1]} columns, and the quantised b has {b.columns} rows")
-    return _call("quantized_matmul", a, *b[:5], out, bias, activation, scale_a)
+    return _call("quantized_matmul", a, *_native_arguments(b), out, bias, activation, scale_a)
 
 
 def grouped_matmul(a: Array, b: Array, cumulative_lengths: Array, *, out: Array = None) -> Array:
@@ -262,7 +263,7 @@ def quantize_weight(
     One scale serves `group` inputs, or a block of (outputs, inputs), or with None a whole row.
     """
     result = _allocate_quantized(weight, kind, group, zero_points)
-    _call("quantize_groups", _detached(weight), *result[:5])
+    _call("quantize_groups", _detached(weight), *_native_arguments(result))
     return result
 
 
@@ -274,7 +275,7 @@ def dequantize(weight: Quantized, *, out: Array = None) -> Array:
         out = _arrays.empty(weight.scales, list(weight.shape), _arrays.type_name(weight.scales))
     elif tuple(out.shape) != weight.shape:
         raise Error(f"dequantize: out must have the shape {list(weight.shape)}")
-    _call("dequantize", *weight[:5], out.T if weight.is_transposed else out)
+    _call("dequantize", *_native_arguments(weight), out.T if weight.is_transposed else out)
     return out
 
 

@@ -30,7 +30,7 @@ codegen::Target standalone_target(const std::string& gpu) {
         "size",
         gpu);
   codegen::Target target = codegen::target_named(base == "sm_90" ? "sm_90a" : base);
-  // Only code for one architecture alone may have more static shared memory.
+  // Static shared memory is limited to 48 KiB, except in architecture-specific code (sm_90a).
   if (!target.has_wgmma) target.shared_bytes = 48 << 10;
   target.shared_bytes -= gpu::kStandaloneSharedBytes;
   target.is_standalone = true;

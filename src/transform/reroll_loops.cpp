@@ -48,10 +48,12 @@ class Statements {
     size_t start, period, count = 0;
     /// By operation of the first repeat, and number of the operand.
     std::map<std::pair<const Op*, size_t>, Progression> progressions = {};
-    std::map<std::pair<const Op*, size_t>, Value> carried =
-        {};                               ///< The result of the first repeat that the second has there.
-    std::map<Value, Value> initial = {};  ///< For each of those.
-    std::map<Value, Value> last = {};     ///< For each result of the first repeat, that of the last.
+    /// Likewise, the loop-carried operands: the result of the first repeat that the second repeat uses there.
+    std::map<std::pair<const Op*, size_t>, Value> carried = {};
+    /// For each carried result, the value that the first repeat uses in its place.
+    std::map<Value, Value> initial = {};
+    /// For each result of the first repeat, that of the last.
+    std::map<Value, Value> last = {};
   };
 
   size_t size() const { return ops_.size(); }

@@ -74,6 +74,7 @@ def custom_op(
     return operator
 
 
+# Each differentiable operator's kernel, output allocators and gradient, for `without_dispatcher`.
 _parts: dict[Any, tuple[Any, Any, "_Gradient"]] = {}
 
 
@@ -245,7 +246,7 @@ class _Gradient:
         ]
         if self._constant_places:
             ctx.mark_non_differentiable(*map(values.__getitem__, self._constant_places))
-        # Or autograd would fill gradients for those too.
+        # Otherwise autograd fills a tensor of zeros for each result that has no gradient.
         ctx.set_materialize_grads(False)
 
     def compute(self, ctx: Any, *grads: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:

@@ -2,6 +2,7 @@
 
 #include "gpu/emit/cuda_helpers.h"
 #include "gpu/emit/emitter.h"
+#include "gpu/ir/schedule.h"
 #include "gpu/thread/buffer_uses.h"
 
 namespace anytile::gpu {
@@ -9,7 +10,7 @@ namespace {
 
 /// More CTAs than fit on a GPU at once, so that none waits for a slot.
 constexpr int64_t kSlotsForAMultiprocessor = 16, kSlots = 160 * kSlotsForAMultiprocessor;
-constexpr int64_t kLargestSlot = 4 << 10, kMapBytes = 128;
+constexpr int64_t kLargestSlot = 4 << 10;
 
 std::vector<const Op*> host_maps_of(const ir::Function& program) {
   std::vector<const Op*> maps;
@@ -20,8 +21,8 @@ std::vector<const Op*> host_maps_of(const ir::Function& program) {
 }
 
 int64_t slot_bytes(const ir::Function& program) {
-  return std::ssize(host_maps_of(program)) * kMapBytes +
-         round_up(program.attrs.get(Attr::WorkspaceBytes), kMapBytes);
+  return std::ssize(host_maps_of(program)) * kTensorMapBytes +
+         round_up(program.attrs.get(Attr::WorkspaceBytes), kTensorMapBytes);
 }
 
 /// Each operand of a `host_map` is a parameter or a constant.
@@ -83,8 +84,8 @@ void write_standalone_prologue(codegen::Lowering& out) {
   const ir::Function& program = out.function();
   const std::vector<const Op*> maps = host_maps_of(program);
   // The maps are put together at the start of shared memory, before anything else uses it.
-  const int64_t used =
-      round_up(std::max<int64_t>(program.attrs.get(Attr::SharedBytes), std::ssize(maps) * kMapBytes), 8);
+  const int64_t used = round_up(
+      std::max<int64_t>(program.attrs.get(Attr::SharedBytes), std::ssize(maps) * kTensorMapBytes), 8);
   out.emit("__shared__ __align__({}) char shared[{}];", kSwizzleAlignment, used + 8);
   out.emit("const u32 grid_x = gridDim.x, grid_y = gridDim.y, grid_z = gridDim.z, first_y = 0, first_z = 0;");
   if (slot_bytes(program) == 0) return;
@@ -94,7 +95,8 @@ void write_standalone_prologue(codegen::Lowering& out) {
   for (size_t i = 0; i < maps.size(); ++i) {
     out.emit("const TensorMap& map{} = own_maps[{}];", maps[i]->result().id, i);
     out.emit("if (threadIdx.x == {}) {}(own_maps + {}, shared + {}, {});", i * 32 % launched_threads(program),
-             out.add_helper(map_writing_helper(*maps[i])), i, i * kMapBytes, arguments_of_map(out, *maps[i]));
+             out.add_helper(map_writing_helper(*maps[i])), i, i * kTensorMapBytes,
+             arguments_of_map(out, *maps[i]));
   }
   if (maps.empty()) return;
   out.statement(R"(asm volatile("fence.proxy.async.shared::cta;" ::: "memory");)");
