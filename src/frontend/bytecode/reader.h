@@ -8,6 +8,8 @@
 namespace anytile::bytecode {
 
 constexpr std::string_view kMagic{"\x7fTileIR\0", 8};
+/// The x of the versions 13.x that can be read.
+constexpr int kOldestMinor = 1, kNewestMinor = 5;
 
 inline bool is_bytecode(std::string_view file) { return file.starts_with(kMagic); }
 

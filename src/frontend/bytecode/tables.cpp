@@ -7,7 +7,6 @@ namespace {
 
 using ir::Type;
 
-constexpr int kOldestMinor = 1, kNewestMinor = 5;
 constexpr int kMaxCallChain = 256;
 
 }  // namespace
