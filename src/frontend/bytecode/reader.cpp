@@ -183,6 +183,12 @@ class FunctionReader {
       else if (field.kind == Field::Kind::Operand || field.kind == Field::Kind::Token)
         parts.singles.emplace_back();
     }
+    // Our IR has assumptions about tiles only, and it is safe to drop one about a view.
+    if (operation->code == ir::Opcode::Assume && parts.results[0].kind == ir::Type::Kind::TensorView &&
+        function_.type(parts.singles[0]) == parts.results[0]) {
+      values_.push_back(parts.singles[0]);
+      return;
+    }
     parts.singles.insert(parts.singles.end(), parts.lists.begin(), parts.lists.end());
     builder.set_location(location);
     for (const Value result : builder.add(operation->code, std::move(parts.singles), parts.results,

@@ -154,9 +154,10 @@ ir::Integers Tables::constant(uint64_t index, const Type& tile) const {
   allowance_.spend(most * sizeof(int64_t));
   ir::Integers values;
   values.reserve(most);
-  if (scalar == ir::Scalar::I1) {  // Eight to a byte, and a byte of equal bits may stand for the whole tile.
+  // Eight to a byte. A lone byte stands for the whole tile if its bits are equal, or are too few for it.
+  if (scalar == ir::Scalar::I1) {
     const std::string_view packed = in.take(in.remaining());
-    const bool is_splat = packed.size() == 1 && (packed[0] == '\0' || packed[0] == '\xff');
+    const bool is_splat = packed.size() == 1 && (packed[0] == '\0' || packed[0] == '\xff' || tile.size() > 8);
     const size_t count = std::min<size_t>(most, tile.size());
     for (size_t i = 0; i < (is_splat ? 1 : count); ++i) values.push_back(packed[i / 8] >> i % 8 & 1);
   }
