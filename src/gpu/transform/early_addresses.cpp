@@ -30,7 +30,9 @@ bool is_index_load(const ir::Function& kernel, const Op& load) {
 std::set<const Op*> loads_that_steer(const analysis::Dataflow& dataflow) {
   std::vector<Value> work;
   ir::walk(dataflow.function().body, [&](const Op& op) {
-    if (!is_load(op) && op.family() != ir::Family::Control) return;
+    // Some loads may have become copies by now.
+    constexpr std::array kCopies{Opcode::TmaLoad, Opcode::CopyView, Opcode::CopyPtr};
+    if (!is_load(op) && !contains(kCopies, op.code) && op.family() != ir::Family::Control) return;
     const std::span<const Value> steering = op.deciding_operands();
     work.insert(work.end(), steering.begin(), steering.end());
   });

@@ -7,6 +7,9 @@ namespace anytile::gpu {
 void specialize_warps(ir::Function& kernel, PassContext& context) {
   if (!has_producer(kernel)) return;
   const ir::Function producer = producer_program(kernel), consumer = consumer_program(kernel);
+  // It would lose count of the stages, and read the wrong one.
+  if (transform::has_op(producer.body, Opcode::ConsumerWait))
+    throw std::logic_error("the producer depends on a tile that it copies for the consumers");
   const bool has_tiles = transform::has_op(producer.body, [&](const Op& op) {
     return op.code == Opcode::CopyView || std::ranges::any_of(op.results, [&](Value value) {
              return kernel.type(value).is_tile() && kernel.type(value).size() > 1;
