@@ -14,6 +14,7 @@ FUZZ_RUNS := cpu/0/60 cpu/500000/30 cpu/900000/8 $(FUZZ_REGRESSIONS:%=cpu/%/1) \
   armv8-a/100/6 x86-64-v4-amx/200/4 x86-64-v4-amx/1000000/2 \
   opencl/0/8 opencl-plain/0/30 $(patsubst %,opencl-%/1000000/6,warps sm_89 gfx942 gfx1100) \
   simulated-sm_90a/0/100 simulated-sm_90a/1000000/45 simulated-sm_90a/2000000/30 simulated-sm_80/1000000/15 simulated-sm_75/1000000/15 \
+  simulated-standalone/0/20 simulated-standalone/1000000/8 simulated-standalone/2000008/6 \
   $(patsubst %,%/0/6,sm_75 gfx90a gfx942 gfx1100) sm_90a/1000000/20
 FUZZ_SUBJECTS ?= bytecode text ttir bundle compiler
 FUZZ_SECONDS ?= 1200

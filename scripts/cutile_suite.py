@@ -1,19 +1,21 @@
 """A pytest plugin that scores NVIDIA's cuTile tests, counting only those that get a kernel to anytile.
 
-docs/compatibility.md gives the command. The tests are not part of this project.
+docs/compatibility.md and docs/tileiras.md give the commands. The tests are not part of this project.
 """
 
 import collections
 import random
+import sys
 from typing import Any
 
-import cuda.tile  # noqa: F401  (before the adapter, which importing it loads)
+import cuda.tile as ct
 import pytest
+from cuda.tile import _compile
 
-from anytile import _cutile
-
-# These launch in a subprocess.
-_ALWAYS_COUNTED = ("test_print.py", "test_assert.py")
+# Under `python -m anytile`, importing cuda.tile loads this. Otherwise anytile is the tileiras on PATH.
+_ADAPTER = sys.modules.get("anytile._cutile")
+# These launch in a subprocess, or through JAX.
+_ALWAYS_COUNTED = ("test_print.py", "test_assert.py", "test_jax.py")
 _NEVER_ENDS = "test_ipc_tune_handles_launch_timeout"
 
 
@@ -35,20 +37,31 @@ def pytest_collection_modifyitems(config: Any, items: list[Any]) -> None:
 
 @pytest.fixture(autouse=True)
 def _note_launches(request: Any, monkeypatch: Any) -> None:
-    def noting(function: Any) -> Any:
-        def call(*arguments: Any) -> Any:
-            result = function(*arguments)
-            request.node.user_properties.append(("launched", True))
+    def count() -> None:
+        request.node.user_properties.append(("launched", True))
+
+    def count_calls(module: Any, name: str, even_if_they_fail: bool = False) -> None:
+        function = getattr(module, name)
+
+        def call(*arguments: Any, **options: Any) -> Any:
+            if even_if_they_fail:
+                count()
+            result = function(*arguments, **options)
+            count()
             return result
 
-        return call
+        monkeypatch.setattr(module, name, call)
 
-    for name in ("launch", "export_bytecode"):
-        monkeypatch.setattr(_cutile, name, noting(getattr(_cutile, name)))
+    if _ADAPTER:
+        count_calls(_ADAPTER, "launch")
+        count_calls(_ADAPTER, "export_bytecode")
+    else:
+        count_calls(ct, "launch")
+        count_calls(_compile, "compile_cubin", even_if_they_fail=True)
     if request.node.path.name in _ALWAYS_COUNTED:
-        request.node.user_properties.append(("launched", True))
-    if request.node.name.startswith(_NEVER_ENDS):
-        request.node.user_properties.append(("launched", True))
+        count()
+    if _ADAPTER and request.node.name.startswith(_NEVER_ENDS):
+        count()
         pytest.fail("its kernel never ends, and anytile cannot stop one")
 
 

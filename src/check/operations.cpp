@@ -2,7 +2,7 @@
 #include "check/interpreter.h"
 #include "check/mma.h"
 #include "support/support.h"
-#include "transform/message_log.h"
+#include "transform/message_format.h"
 
 namespace anytile::check {
 

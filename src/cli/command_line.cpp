@@ -133,11 +133,6 @@ std::string produce(const Request& request, runtime::Bundle bundle, std::ostream
   return result;
 }
 
-void refuse_to_overwrite_input(const Request& request) {
-  if (std::error_code absent; std::filesystem::equivalent(request.file, request.output, absent))
-    fail("{} is the input; give -o another file", request.output);
-}
-
 void deliver(const Request& request, const std::string& result, std::ostream& out) {
   if (request.output.empty())
     out << result;
@@ -150,7 +145,7 @@ void compile(const Request& request, std::ostream& out, std::ostream& errors) {
   runtime::Bundle bundle = read_kernels(request);
   if (request.emit != "source" && request.emit != "assembly" && request.output.empty())
     fail("--emit {} needs a file to write; give -o OUT", request.emit);
-  refuse_to_overwrite_input(request);
+  platform::refuse_to_overwrite(request.file, request.output);
   deliver(request, produce(request, std::move(bundle), errors), out);
 }
 
@@ -172,7 +167,7 @@ std::vector<explain::Sheet> explain_saved_launch(const Request& request) {
 
 void explain_file(const Request& request, std::ostream& out) {
   if (request.targets.empty() && request.run_on.empty()) throw CLI::RequiredError("--target");
-  refuse_to_overwrite_input(request);
+  platform::refuse_to_overwrite(request.file, request.output);
   std::vector<explain::Sheet> sheets;
   if (runtime::is_saved_launch(request.file))
     sheets = explain_saved_launch(request);

@@ -2,74 +2,118 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
-#include <cctype>
+#include <regex>
 
-#include "codegen/choices.h"
+#include "cli/remarks.h"
 #include "compiler/generate.h"
-#include "gpu/emit/standalone.h"
+#include "frontend/bytecode/reader.h"
+#include "platform/cuda/cubin.h"
+#include "platform/cuda/gpu.h"
 #include "platform/files.h"
-#include "runtime/bundle/bundle.h"
 #include "runtime/cache/binary_cache.h"
+#include "runtime/cache/digest.h"
 #include "runtime/launch/failures.h"
 #include "support/support.h"
 
 namespace anytile::cli {
 namespace {
 
+/// The defaults are NVIDIA's.
 struct Assembly {
-  std::string input, output = "elf.o", gpu = "sm_100", remarks_file;
+  std::string input, output = "elf.o", gpu = "sm_100";
+  std::string remarks = "none", remark_format = "command-line", remarks_file = "tileir_remarks.yaml";
   std::vector<std::string> libraries;
   bool has_lines = false;
 };
 
-codegen::Target standalone_target(const std::string& gpu) {
-  const std::string base = gpu.substr(0, gpu.size() - gpu.ends_with('a'));
-  if (base != "sm_90" && base != "sm_100" && base != "sm_120")
+std::unique_ptr<platform::Compiler> nvrtc_for(const codegen::Target& target, const runtime::Options& options,
+                                              bool has_lines) {
+  if (platform::cuda::nvrtc_version(options.nvrtc_library) < 13000)
     fail(
-        "{} is not one of sm_90, sm_100 and sm_120; a kernel for an older GPU cannot state its own block "
-        "size",
-        gpu);
-  codegen::Target target = codegen::target_named(base == "sm_90" ? "sm_90a" : base);
-  // Static shared memory is limited to 48 KiB, except in architecture-specific code (sm_90a).
-  if (!target.has_wgmma) target.shared_bytes = 48 << 10;
-  target.shared_bytes -= gpu::kStandaloneSharedBytes;
-  target.is_standalone = true;
-  return target;
+        "it needs NVRTC 13, in which a kernel can ask for its own clusters; run `pip install "
+        "'anytile[cu13]'`, or set "
+        "ANYTILE_NVRTC to the library's path");
+  return runtime::compiler_for(target, options,
+                               has_lines ? platform::LineInfo::With : platform::LineInfo::Without);
 }
 
-void require_standalone(const ir::Function& kernel) {
-  if (!std::ranges::all_of(kernel.name, [](unsigned char c) { return std::isalnum(c) || c == '_'; }))
-    fail("the kernel's name, '{}', is no C identifier", kernel.name);
-  ir::walk(kernel.body, [&](const ir::Op& op) {
-    using enum ir::Opcode;
-    if (contains(std::array{Print, Assert, GetGlobal, Alloca}, op.code))
-      fail("{}: {} needs memory from the host", to_string(op.location), op.name());
-  });
-}
-
-void assemble(const Assembly& request) {
+void assemble(const Assembly& request, std::ostream& errors) {
   if (!request.libraries.empty()) fail("the library {} cannot be linked", request.libraries[0]);
-  if (std::error_code absent; std::filesystem::equivalent(request.input, request.output, absent))
-    fail("{} is the input; give -o another file", request.output);
-  const codegen::Target target = standalone_target(request.gpu);
+  const bool has_remarks = request.remarks != "none", has_yaml = request.remark_format == "yaml";
+  platform::refuse_to_overwrite(request.input, request.output);
+  if (has_yaml) platform::refuse_to_overwrite(request.input, request.remarks_file);
+  const codegen::Target target = codegen::standalone_target(request.gpu);
   const runtime::Options options = runtime::Options::from_environment();
-  std::string source;
-  for (size_t count = 0;
-       runtime::Variant & variant : runtime::read_bundle(platform::read_file(request.input)).variants) {
-    ir::Function& kernel = variant.function;
-    require_standalone(kernel);
-    codegen::pin(kernel, {.cluster = 1});  // The launcher's grid may have any size.
-    try {
-      source += fmt::format("namespace kernel{} {{\n{}}}\n", count++,
-                            codegen::generate(kernel, target, options.dump_for(kernel.name)).source);
+  const auto compiler = nvrtc_for(target, options, request.has_lines);
+
+  std::string source, yaml;
+  std::map<std::string, std::string> entries;  // by the kernel's name
+  for (const ir::Function& kernel : bytecode::read(platform::read_file(request.input))) try {
+      const codegen::GeneratedKernel generated =
+          codegen::generate(kernel, target, options.dump_for(kernel.name));
+      source += generated.source;
+      entries[kernel.name] = generated.plan.entry;
+      for (const codegen::Note& note : has_remarks ? generated.notes : codegen::Notes()) {
+        yaml += yaml_remark(note, kernel.name);
+        if (!has_yaml) errors << "remark: " << to_string(note, kernel.name) << '\n';
+      }
     } catch (...) {
       runtime::rethrow_with_reproducer(kernel, target.name);
     }
+  std::string cubin = compiler->compile(source, platform::Compiler::Output::Binary).bytes;
+  platform::cuda::require_block_sizes(cubin);
+  platform::cuda::rename_kernels(cubin, entries);
+  if (has_yaml) platform::write_file(request.remarks_file, yaml);
+  platform::write_file(request.output, cubin);
+}
+
+/// Clients key their caches by this text, so it changes with this program and with NVRTC.
+std::string version_text() {
+  std::string build = platform::identity_of_file("/proc/self/exe");
+  try {
+    build += nvrtc_for(codegen::standalone_target("sm_90"), runtime::Options::from_environment(), false)
+                 ->identity();
+  } catch (const Error& error) {
+    build += error.what();  // Compiling will report it.
   }
-  const auto compiler = runtime::compiler_for(
-      target, options, request.has_lines ? platform::LineInfo::With : platform::LineInfo::Without);
-  platform::write_file(request.output, compiler->compile(source, platform::Compiler::Output::Binary).bytes);
-  if (!request.remarks_file.empty()) platform::write_file(request.remarks_file, "");
+  return fmt::format(
+      "tileiras: anytile {0}, not NVIDIA's\nFor the Tile IR of release 13.{1}, V13.{1}.0\nBuild {2}",
+      ANYTILE_VERSION, bytecode::kNewestMinor, runtime::digest(build));
+}
+
+/// In MLIR's form, from which cuTile Python takes the line to show.
+std::string error_text(const std::string& message) {
+  const size_t end = message.find(": ");
+  std::smatch place;
+  const std::string start = message.substr(0, end);
+  if (end == std::string::npos || start.size() > PATH_MAX ||
+      !std::regex_match(start, place, std::regex(R"(([^"]+):(\d+))")))
+    return "error: " + message;
+  return fmt::format("loc(\"{}\":{}:0): error: {}", place.str(1), place.str(2), message.substr(end + 2));
+}
+
+void add_options(CLI::App& app, Assembly& request, std::ostream& out) {
+  app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+  app.set_version_flag("--version", version_text);
+  const auto list_versions = [&out] {
+    for (int minor = bytecode::kOldestMinor; minor <= bytecode::kNewestMinor; ++minor)
+      out << "13." << minor << '\n';
+    throw CLI::Success();
+  };
+  app.add_flag_callback("--list-versions", list_versions, "Print the versions of bytecode that it reads")
+      ->trigger_on_parse();
+  app.add_option("input", request.input, "Tile IR bytecode")->required();
+  app.add_option("-o,--output-file", request.output, "The cubin to write");
+  app.add_option("--gpu-name,--arch", request.gpu, "sm_90 or later");
+  app.add_flag("--lineinfo,-g,--device-debug", request.has_lines, "Add source lines");
+  app.add_option("--remarks,--remarks-missed", request.remarks,
+                 "Unless none, report the fast paths that are skipped");
+  app.add_option("--remark-format", request.remark_format)->check(CLI::IsMember({"command-line", "yaml"}));
+  app.add_option("--remarks-output-file", request.remarks_file, "For yaml");
+  app.add_option("-l", request.libraries, "Refused")->take_all()->allow_extra_args(false);
+  for (const char* name : {"-O,--opt-level", "--preview", "--sanitize", "--apply-controls", "--host-arch",
+                           "--host-os", "--remarks-passed", "--remarks-failed", "--remarks-analysis"})
+    app.add_option(name, "Ignored");
 }
 
 }  // namespace
@@ -77,26 +121,17 @@ void assemble(const Assembly& request) {
 int run_as_tileiras(std::vector<std::string> words, std::ostream& out, std::ostream& errors) {
   CLI::App app("anytile's stand-in for NVIDIA's tileiras. It compiles Tile IR bytecode to a cubin.",
                "tileiras");
-  app.set_version_flag("--version", "tileiras: anytile " ANYTILE_VERSION
-                                    ", not NVIDIA's\nFor the Tile IR of release 13.5, V13.5.0");
   Assembly request;
-  app.add_option("input", request.input, "Tile IR bytecode")->required();
-  app.add_option("-o,--output-file", request.output, "The cubin to write");
-  app.add_option("--gpu-name", request.gpu, "sm_90, sm_100 or sm_120");
-  app.add_flag("--lineinfo,-g,--device-debug", request.has_lines, "Add source lines");
-  app.add_option("--remarks-output-file", request.remarks_file, "It is left empty");
-  app.add_option("-l", request.libraries, "Refused")->allow_extra_args(false);
-  for (const char* name : {"-O,--opt-level", "--remarks", "--remark-format", "--preview"})
-    app.add_option(name, "Ignored")->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+  add_options(app, request, out);
   try {
     std::ranges::reverse(words);  // CLI11 takes them in reverse
     app.parse(words);
-    assemble(request);
+    assemble(request, errors);
     return 0;
   } catch (const CLI::ParseError& error) {
-    return app.exit(error, out, errors) == 0 ? 0 : 2;
+    return app.exit(error, out, errors) == 0 ? 0 : 1;
   } catch (const std::exception& error) {
-    errors << "error: " << error.what()
+    errors << error_text(error.what())
            << "\nThis tileiras is anytile's. `python -m anytile` runs more kernels, on more GPUs.\n";
     return 1;
   }

@@ -31,7 +31,11 @@ struct Target {
   bool has_async_copy = false;  ///< It has cp.async.
   bool has_wgmma = false;
   bool has_tma = false;
-  bool is_standalone = false;  ///< See gpu/emit/standalone.h.
+  int max_cluster = 16;
+  bool is_standalone = false;  ///< For NVIDIA's launchers; see gpu/thread/make_standalone.cpp.
+
+  /// Whether a kernel may start before the one ahead of it on its stream ends, and so must wait for that.
+  bool may_start_early() const { return has_tma || is_standalone; }
 
   /// With it come FMA and F16C.
   bool has_avx() const { return vector_bytes >= 32; }
@@ -50,5 +54,7 @@ constexpr std::array<std::string_view, 6> kX86Levels{"x86-64",         "x86-64-v
 const std::vector<Target>& targets();
 /// Throws for an unknown name, listing the known ones.
 Target target_named(std::string_view name);
+/// For a GPU as tileiras names it, such as sm_90. Throws for one that cannot have standalone kernels.
+Target standalone_target(std::string_view gpu);
 
 }  // namespace anytile::codegen

@@ -51,8 +51,12 @@ void verify_after(const Pass& pass, const ir::Function& kernel) {
 }  // namespace
 
 codegen::GeneratedKernel generate(const ir::Function& given, const Target& target,
-                                  const transform::Dump& dump, codegen::Inspector* inspector) {
-  PassContext context{target, target.dialect != Dialect::OpenCl ? codegen::pinned_choices(given) : Choices{}};
+                                  const Preparations& preparations, const transform::Dump& dump,
+                                  codegen::Inspector* inspector) {
+  PassContext context{target, target.dialect != Dialect::OpenCl ? codegen::pinned_choices(given) : Choices{},
+                      preparations};
+  // Each CTA has its own workspace, so a tile block that allocates there stays in one.
+  if (preparations.allocates()) context.choices.cluster = 1;
   ir::Function kernel = given, traced, scheduled;
   for (const Pass& pass : passes()) {
     check_for_interrupts();
@@ -66,7 +70,7 @@ codegen::GeneratedKernel generate(const ir::Function& given, const Target& targe
     dump(pass.name, ir::print(kernel));
     verify_after(pass, kernel);
   }
-  codegen::LaunchPlan plan = launch_plan_of(kernel);
+  codegen::LaunchPlan plan = launch_plan_of(kernel, target);
   note_unfollowed_choices(given, kernel, plan, context);
   if (inspector)
     inspector->on_gpu_kernel(

@@ -11,10 +11,19 @@ using codegen::kMaxStages;
 using codegen::pinned_or;
 using codegen::Waste;
 
+/// What the passes before the GPU's leave for the launch to do. A standalone kernel must do it itself.
+struct Preparations {
+  size_t fastest_axis = 0;             ///< See `order_blocks`.
+  std::vector<Op> static_memory = {};  ///< These operations give the kernel's last parameters.
+
+  bool allocates() const { return std::ranges::count(static_memory, Opcode::Alloca, &Op::code) > 0; }
+};
+
 /// What a pass may know besides the kernel, and where it says what it could not do.
 struct PassContext {
   const Target& target;
   Choices choices = {};
+  Preparations preparations = {};
   Notes notes = {};
   Notes minor_notes = {};  ///< Shown only where a launch's estimate finds that they cost time.
   std::set<std::string> followed_hints = {};

@@ -61,6 +61,7 @@ std::span<const Pass> passes() {
       Pass{"allocate-memory", allocate_memory, ir::Level::Thread},
       Pass{"number-tile-blocks", number_tile_blocks, ir::Level::Thread},
       Pass{"insert-barriers", insert_barriers, ir::Level::Thread},
+      Pass{"make-standalone", make_standalone, ir::Level::Thread},
   };
   return kPasses;
 }

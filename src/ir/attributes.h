@@ -95,6 +95,7 @@ enum class Attr : uint8_t {
   Promotes,  ///< An MMA whose partial sums are added in f32.
   ReadOnly,  ///< A load of memory that the kernel never writes.
   SharedBytes,
+  Slots,  ///< The workspaces that a standalone kernel keeps in its module.
   Special,
   Stages,        ///< Of a pipeline: the most, until memory is allocated.
   StagesForTwo,  ///< Two CTAs with this many each beat one with a whole multiprocessor.
@@ -104,6 +105,7 @@ enum class Attr : uint8_t {
   TakesTurn,
   Threads,
   Transposed,
+  Uneven,  ///< A persistent kernel whose tile blocks differ in how much they do.
   Unit,
   Unroll,
   Unrounded,  ///< A shared tile of tf32 that holds the f32 it comes from.

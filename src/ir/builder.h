@@ -11,6 +11,7 @@ class Builder {
 
   /// Where in the user's source the operations added from now on come from.
   void set_location(Location location) { location_ = std::move(location); }
+  const Location& location() const { return location_; }
   /// They serve `op`, so they take its location and its `origin`.
   void stand_for(const Op& op) {
     location_ = op.location;

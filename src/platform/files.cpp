@@ -186,6 +186,11 @@ void publish_file(const fs::path& path, std::string_view bytes) {
           [&](const File& file) { file.write_all(bytes); });
 }
 
+void refuse_to_overwrite(const fs::path& input, const fs::path& output) {
+  if (std::error_code absent; fs::equivalent(input, output, absent))
+    fail("{} is the input; give -o another file", output.string());
+}
+
 std::string identity_of_file(const fs::path& path) {
   return fmt::format("{} {} {}", fs::canonical(path).string(), fs::file_size(path),
                      fs::last_write_time(path).time_since_epoch().count());

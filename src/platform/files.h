@@ -17,6 +17,9 @@ std::string read_private_file(const std::filesystem::path& path);
 void write_file(const std::filesystem::path& path, std::string_view bytes,
                 std::filesystem::perms permissions = std::filesystem::perms{0666});
 
+/// Throws if they are the same file.
+void refuse_to_overwrite(const std::filesystem::path& input, const std::filesystem::path& output);
+
 /// Makes those that are missing, for this user alone.
 void make_private_directories(const std::filesystem::path& path);
 

@@ -1,23 +1,45 @@
-// The text of print and assert. A format is never handed to printf whole, so it cannot write or read memory.
+#include "transform/message_format.h"
+
 #include <fmt/printf.h>
 
 #include "support/support.h"
-#include "transform/message_log.h"
 
 namespace anytile::transform {
 namespace {
 
-constexpr std::string_view kFloatConversions = "eEfFgGaA", kIntegerConversions = "diuoxX";
+constexpr std::string_view kFloatConversions = "eEfFgGaA", kIntegerConversions = "diuoxXc";
 constexpr size_t kLongestConversion = 10;
 
-struct Piece {
-  std::string text;        ///< What comes before the conversion.
-  std::string conversion;  ///< Such as "%8.3f", without any length. Empty for the last piece.
-};
+std::string format_number(const FormatPiece& piece, ir::Scalar scalar, uint64_t bits) {
+  const int64_t integer =
+      scalar == ir::Scalar::I1 ? static_cast<int64_t>(bits) : sign_extend(bits, ir::bit_width(scalar));
+  if (piece.shows_a_float())
+    return fmt::sprintf(piece.conversion,
+                        ir::is_float(scalar) ? ir::decode_float(scalar, bits) : static_cast<double>(integer));
+  return piece.shows_a_sign() ? fmt::sprintf(piece.conversion, integer)
+                              : fmt::sprintf(piece.conversion, bits);
+}
 
-std::vector<Piece> split_format(const ir::Op& print) {
+/// A tile prints as nested lists.
+void append_tile(std::string& out, const FormatPiece& piece, ir::Scalar scalar,
+                 std::span<const int64_t> shape, std::span<const uint64_t>& elements) {
+  if (shape.empty()) {
+    out += format_number(piece, scalar, elements.front());
+    elements = elements.subspan(1);
+    return;
+  }
+  for (int64_t i = 0; i < shape.front(); ++i)
+    append_tile(out += i ? ", " : "[", piece, scalar, shape.subspan(1), elements);
+  out += ']';
+}
+
+}  // namespace
+
+bool FormatPiece::shows_a_float() const { return contains(kFloatConversions, conversion.back()); }
+
+std::vector<FormatPiece> split_format(const ir::Op& print) {
   const std::string& format = print.attrs.text();
-  std::vector<Piece> pieces(1);
+  std::vector<FormatPiece> pieces(1);
   for (size_t i = 0; i < format.size(); ++i) {
     const bool has_percent = format[i] == '%';
     i += has_percent;
@@ -39,39 +61,14 @@ std::vector<Piece> split_format(const ir::Op& print) {
   return pieces;
 }
 
-std::string format_number(const std::string& conversion, ir::Scalar scalar, uint64_t bits) {
-  const int64_t integer =
-      scalar == ir::Scalar::I1 ? static_cast<int64_t>(bits) : sign_extend(bits, ir::bit_width(scalar));
-  if (contains(kFloatConversions, conversion.back()))
-    return fmt::sprintf(conversion,
-                        ir::is_float(scalar) ? ir::decode_float(scalar, bits) : static_cast<double>(integer));
-  return conversion.back() == 'd' || conversion.back() == 'i' ? fmt::sprintf(conversion, integer)
-                                                              : fmt::sprintf(conversion, bits);
-}
-
-/// A tile prints as nested lists.
-void append_tile(std::string& out, const std::string& conversion, ir::Scalar scalar,
-                 std::span<const int64_t> shape, std::span<const uint64_t>& elements) {
-  if (shape.empty()) {
-    out += format_number(conversion, scalar, elements.front());
-    elements = elements.subspan(1);
-    return;
-  }
-  for (int64_t i = 0; i < shape.front(); ++i)
-    append_tile(out += i ? ", " : "[", conversion, scalar, shape.subspan(1), elements);
-  out += ']';
-}
-
-}  // namespace
-
 void require_valid_format(const ir::Function& function, const ir::Op& print) {
-  const std::vector<Piece> pieces = split_format(print);
+  const std::vector<FormatPiece> pieces = split_format(print);
   if (pieces.size() != print.list().size() + 1)
     fail("{}: print has {} conversions for {} values", to_string(print.location), pieces.size() - 1,
          print.list().size());
   for (size_t i = 0; i < print.list().size(); ++i) {
     try {
-      format_number(pieces[i].conversion, function.type(print.list()[i]).scalar(), 0);
+      format_number(pieces[i], function.type(print.list()[i]).scalar(), 0);
     } catch (const fmt::format_error& error) {
       fail("{}: print cannot use '{}': {}", to_string(print.location), pieces[i].conversion, error.what());
     }
@@ -80,11 +77,11 @@ void require_valid_format(const ir::Function& function, const ir::Op& print) {
 
 std::string format_print(const ir::Function& function, const ir::Op& print,
                          std::span<const uint64_t> elements) {
-  const std::vector<Piece> pieces = split_format(print);
+  const std::vector<FormatPiece> pieces = split_format(print);
   std::string out;
   for (size_t i = 0; i < print.list().size(); ++i) {
     const ir::Type& tile = function.type(print.list()[i]);
-    append_tile(out += pieces[i].text, pieces[i].conversion, tile.scalar(), tile.shape, elements);
+    append_tile(out += pieces[i].text, pieces[i], tile.scalar(), tile.shape, elements);
   }
   return out + pieces.back().text;
 }

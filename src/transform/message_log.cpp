@@ -4,6 +4,7 @@
 
 #include "analysis/memory_effects.h"
 #include "support/support.h"
+#include "transform/message_format.h"
 #include "transform/rewriter.h"
 
 namespace anytile::transform {
@@ -75,41 +76,41 @@ void stop_after_any_failure(int64_t alarm, Value pointer, Rewriter& out) {
   const Value seen =
       update(out, ir::AtomicMode::Add, out.binary(Opcode::Offset, pointer, out.constant(Scalar::I64, alarm)),
              zero, {})[0];
-  std::vector<ir::Block> branches(2);
-  ir::Builder(out.function(), branches[0]).add(Opcode::Yield, {});
-  ir::Builder(out.function(), branches[1]).add(Opcode::Return, {});
-  out.add(Opcode::If, {out.compare(ir::Predicate::Equal, seen, zero)}, {}, {}, std::move(branches));
+  out.when(out.compare(ir::Predicate::NotEqual, seen, zero),
+           [](Rewriter& stop) { stop.add(Opcode::Return, {}); });
 }
 
-/// A failed assertion also stops the tile block, because assertions often guard an access. It makes the log's
-/// word `alarm` nonzero.
+/// A failure makes the log's word `alarm` nonzero.
 void log_assertion(const Op& op, const MessageLog& log, std::optional<int64_t> alarm, Value pointer,
                    Rewriter& out) {
-  const int64_t size = out.type(op.operands[0]).size();
-  const Value none = out.constant(Scalar::I32, size);
-  const Value first =
-      out.reduce(Opcode::MinI,
-                 out.select(out.reshape(op.operands[0], {size}), none, out.iota(Scalar::I32, size)), 0, size);
-
-  std::vector<ir::Block> branches(2);
-  Rewriter failed(out.function(), branches[0]);
-  failed.set_location(op.location);
-  const auto word = [&](int64_t n) { return failed.constant(Scalar::I64, n); };
-  const Value place =
-      failed.binary(Opcode::OrI, failed.binary(Opcode::ShlI, failed.block_number(), word(kElementBits)),
-                    failed.resize(first, Scalar::I64, false));
-  update(failed, ir::AtomicMode::UnsignedMax,
-         failed.binary(Opcode::Offset, pointer, word(1 + log.number_of(op))),
-         failed.binary(Opcode::XorI, place, word(-1)), {});
-  if (alarm)
-    update(failed, ir::AtomicMode::UnsignedMax, failed.binary(Opcode::Offset, pointer, word(*alarm)), word(1),
-           {});
-  failed.add(Opcode::Return, {});
-  ir::Builder(out.function(), branches[1]).add(Opcode::Yield, {});
-  out.add(Opcode::If, {out.compare(ir::Predicate::Less, first, none)}, {}, {}, std::move(branches));
+  branch_on_failure(op, out, [&](Rewriter& failed, Value element) {
+    const auto word = [&](int64_t n) { return failed.constant(Scalar::I64, n); };
+    const Value place =
+        failed.binary(Opcode::OrI, failed.binary(Opcode::ShlI, failed.block_number(), word(kElementBits)),
+                      failed.resize(element, Scalar::I64, false));
+    update(failed, ir::AtomicMode::UnsignedMax,
+           failed.binary(Opcode::Offset, pointer, word(1 + log.number_of(op))),
+           failed.binary(Opcode::XorI, place, word(-1)), {});
+    if (alarm)
+      update(failed, ir::AtomicMode::UnsignedMax, failed.binary(Opcode::Offset, pointer, word(*alarm)),
+             word(1), {});
+  });
 }
 
 }  // namespace
+
+void branch_on_failure(const Op& assertion, Rewriter& out,
+                       const std::function<void(Rewriter& failed, Value element)>& report) {
+  const int64_t size = out.type(assertion.operands[0]).size();
+  const Value none = out.constant(Scalar::I32, size);
+  const Value first = out.reduce(
+      Opcode::MinI, out.select(out.reshape(assertion.operands[0], {size}), none, out.iota(Scalar::I32, size)),
+      0, size);
+  out.when(out.compare(ir::Predicate::Less, first, none), [&](Rewriter& failed) {
+    report(failed, first);
+    failed.add(Opcode::Return, {});
+  });
+}
 
 void log_messages(ir::Function& function) {
   const ir::Function original = function;

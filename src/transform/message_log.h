@@ -15,12 +15,10 @@ namespace anytile::transform {
 
 void log_messages(ir::Function& function);
 
-/// The text of a `print`, given the bits of all its operands' elements.
-std::string format_print(const ir::Function& function, const ir::Op& print,
-                         std::span<const uint64_t> elements);
-/// Throws unless the format has a number's conversion for each operand.
-void require_valid_format(const ir::Function& function, const ir::Op& print);
-std::string describe_failed_assertion(const ir::Op& assertion, const ir::Shape& element);
+/// Replaces an `assert` with a branch, in which `report` is given the row-major position of the first element
+/// that fails. The tile block then stops, because assertions often guard an access.
+void branch_on_failure(const ir::Op& assertion, Rewriter& out,
+                       const std::function<void(Rewriter& failed, ir::Value element)>& report);
 
 /// Reads a kernel's log. It takes the function as it was before `log_messages`.
 class MessageLog {

@@ -15,6 +15,10 @@ void require_supported(const ir::Function& function, bool runs_ptx = false);
 /// along it.
 void require_short_chains(const ir::Function& function);
 
+/// For a kernel with no host to read a log, ahead of `optimise`. Then each `print` is one call of a GPU's
+/// printf, on scalars that suit it, and each `assert` only stops the launch.
+void print_on_device(ir::Function& function);
+
 /// Rewrites the rarer operations in terms of the others, which are all that code generators know.
 void expand(ir::Function& function);
 
@@ -82,7 +86,7 @@ class Rewriter;
 bool keep_one_piece(ir::Function& function, ir::Value accumulator, int64_t pieces,
                     const std::function<ir::Value(Rewriter&)>& add_piece);
 
-/// Runs the pipeline, verifying after each pass.
-void optimise(ir::Function& function, const Dump& dump = {});
+/// Runs the pipeline, verifying after each pass. `print` and `assert` stay unless the kernel `has_log`.
+void optimise(ir::Function& function, const Dump& dump = {}, bool has_log = true);
 
 }  // namespace anytile::transform

@@ -165,6 +165,19 @@ void Rewriter::replace_with_view_access(const ir::Op& access, Value base,
   append({Opcode::Reshape, {loaded}, {tile}, {}, {}, access.location});
 }
 
+ir::Block Rewriter::region(const std::function<void(Rewriter&)>& body) {
+  ir::Block block;
+  Rewriter inner(function_, block);
+  inner.set_location(location());
+  body(inner);
+  if (block.ops.empty() || block.ops.back().family() != ir::Family::Terminator) inner.add(Opcode::Yield, {});
+  return block;
+}
+
+void Rewriter::when(Value condition, const std::function<void(Rewriter&)>& body) {
+  add(Opcode::If, {condition}, {}, {}, {region(body), region([](Rewriter&) {})});
+}
+
 int nesting_of(const ir::Block& block) {
   int deepest = 0;
   for (const ir::Op& op : block.ops)

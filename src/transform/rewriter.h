@@ -43,6 +43,11 @@ class Rewriter : public ir::Builder {
   ir::Value reduce(ir::Opcode code, ir::Value value, int64_t axis, uint64_t identity,
                    const ir::Attributes& attrs = {});
 
+  /// A block of what `body` adds at this location. It ends in `yield`, unless `body` ends it.
+  ir::Block region(const std::function<void(Rewriter&)>& body);
+  /// A branch with no results.
+  void when(ir::Value condition, const std::function<void(Rewriter&)>& body);
+
   /// Adds a complete operation, keeping its result values.
   ir::Op& append(ir::Op op) { return block_.ops.emplace_back(std::move(op)); }
   ir::Op& last() const { return block_.ops.back(); }

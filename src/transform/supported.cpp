@@ -1,6 +1,6 @@
 #include "analysis/views.h"
 #include "support/support.h"
-#include "transform/message_log.h"
+#include "transform/message_format.h"
 #include "transform/passes.h"
 
 namespace anytile::transform {

@@ -5,18 +5,22 @@
 // from 900,000 on at splitting accumulators, those from 1,000,000 on at the pipelines and clusters of
 // Hopper, and those from 2,000,000 on at quantised operands, epilogues and hints. BACKEND may also be a
 // target of another CPU, such as armv8-a or x86-64-v4-amx. For the target of a GPU, such as gfx942 or sm_75,
-// the kernels are only compiled; simulated-sm_90a and the like run them in the simulator.
+// the kernels are only compiled; simulated-sm_90a and the like run them in the simulator. As tileiras would
+// write them, `standalone` runs them on a Hopper GPU, and simulated-standalone in the simulator.
 #include <cmath>
 #include <cstring>
 #include <random>
 
 #include "anytile/check.h"
+#include "compiler/generate.h"
 #include "fuzz/foreign_cpu.h"
 #include "fuzz/random_kernel.h"
 #include "ir/text.h"
 #include "ir/verifier.h"
+#include "platform/cuda/cubin.h"
 #include "platform/files.h"
 #include "runtime/bundle/bundle.h"
+#include "runtime/cache/binary_cache.h"
 #include "runtime/launch/compiled_kernel.h"
 #include "simulator/simulator.h"
 #include "support/support.h"
@@ -26,7 +30,7 @@ namespace anytile::fuzz {
 namespace {
 
 constexpr int64_t kGuardElements = 64;
-constexpr std::string_view kSimulated = "simulated-";
+constexpr std::string_view kSimulated = "simulated-", kStandalone = "standalone";
 constexpr uint64_t kFirstAddressSeed = 500000, kFirstSplitSeed = 900000, kFirstPipelineSeed = 1000000,
                    kFirstModelSeed = 2000000;
 
@@ -80,6 +84,20 @@ bool is_foreign_cpu(const std::string& backend) {
   return backend.starts_with("x86") || backend.starts_with("arm");
 }
 
+codegen::Target target_of(std::string_view name) {
+  return name == kStandalone ? codegen::standalone_target("sm_90") : codegen::target_named(name);
+}
+
+runtime::TargetCode standalone_code(const ir::Function& function) {
+  const codegen::Target target = target_of(kStandalone);
+  const codegen::GeneratedKernel kernel = codegen::generate(function, target);
+  const auto compiler =
+      runtime::compiler_for(target, runtime::Options::from_environment(), platform::LineInfo::Without);
+  std::string cubin = compiler->compile(kernel.source, platform::Compiler::Output::Binary).bytes;
+  platform::cuda::require_block_sizes(cubin);
+  return {target.name, 0, kernel.plan, std::move(cubin)};
+}
+
 std::vector<Memory> run(const RandomKernel& kernel, const std::string& backend) {
   std::vector<Memory> memories;
   ir::Signature signature;
@@ -114,9 +132,12 @@ std::vector<Memory> run(const RandomKernel& kernel, const std::string& backend) 
   } else if (backend.starts_with(kSimulated)) {
     for (const ir::ListParameter& list : signature.lists)
       words[list.pointer] = reinterpret_cast<uint64_t>(&words[list.first_word]);
-    simulator::run(
-        simulator::compile(kernel.function, codegen::target_named(backend.substr(kSimulated.size()))),
-        kernel.grid, words);
+    simulator::run(simulator::compile(kernel.function, target_of(backend.substr(kSimulated.size()))),
+                   kernel.grid, words);
+  } else if (backend == kStandalone) {
+    const runtime::TargetCode code = standalone_code(kernel.function);
+    runtime::CompiledKernel(kernel.function, Backend::Cuda, 0, &code)
+        .launch({kernel.grid, signature, words, {}});
   } else {
     runtime::CompiledKernel(kernel.function, runtime::choose_backend(backend, {}), 0)
         .launch({kernel.grid, signature, words, {}});
@@ -163,7 +184,11 @@ bool passes(uint64_t seed, const std::string& backend) {
   std::vector<uint64_t> steps(focus == Focus::Language    ? 2 + random() % 9
                               : focus == Focus::Addresses ? 1 + random() % 3
                                                           : 1 + random() % 4 / 3);
-  if (seed >= kFirstPipelineSeed && backend == "cuda" && random() % 8 == 0) blocks += 270;
+  // Enough for several waves of CTAs.
+  if (seed >= kFirstPipelineSeed && (backend == "cuda" || backend == kStandalone) && random() % 8 == 0)
+    blocks += 270 + (backend == kStandalone) * 530;
+  if (backend.starts_with(kSimulated) && backend.ends_with(kStandalone))
+    blocks += static_cast<int64_t>(random() % 7);
   for (uint64_t& step : steps) step = random();
   // Another CPU gets copies of the arrays, and the pointers in a list would not follow them.
   const auto kernel_of = [&](const std::vector<uint64_t>& chosen) {

@@ -32,7 +32,8 @@ TEST(GpuPasses, GiveWhatEachCaseExpects) {
     const Case given(entry.path());
     const auto pass = std::ranges::find(passes(), given.pass, &Pass::name);
     ASSERT_TRUE(pass != passes().end());
-    const Target target = codegen::target_named(given.target);
+    const Target target = given.target == "standalone" ? codegen::standalone_target("sm_90")
+                                                       : codegen::target_named(given.target);
     PassContext context{target};
     ir::Function kernel = given.kernels.front();
     pass->run(kernel, context);

@@ -123,6 +123,13 @@ def command():
     return run
 
 
+@pytest.fixture(scope="session")
+def tileiras():
+    """The path of the stand-in for NVIDIA's."""
+    folder = subprocess.check_output([sys.executable, "-m", "anytile", "--tileiras-path"], text=True)
+    return Path(folder.strip(), "tileiras")
+
+
 @pytest.fixture
 def ir_file(tmp_path, monkeypatch):
     """Writes the IR of a kernel, specialised for some arguments, to a file."""

@@ -1,82 +1,162 @@
-"""The stand-in for NVIDIA's tileiras, as cuTile Python calls it."""
+"""The stand-in for NVIDIA's tileiras. test_other_writers.py gives it other front ends' bytecode."""
 
 import os
+import re
+import shutil
 import subprocess
 import sys
-from pathlib import Path
 
+import cuda.tile as ct
 import numpy as np
 import pytest
+from cuda.tile._compile import _parse_tileir_stderr
 
 import anytile
 import kernels
-from conftest import require
-
-PROGRAM = """
-import cuda.tile as ct, kernels, sys, torch
-a, b = torch.randint(-3, 4, (2, 1000, 1000), device="cuda").half()
-outs, streams = torch.zeros(3, 1000, 1000, device="cuda"), [torch.cuda.Stream() for _ in range(3)]
-torch.cuda.synchronize()
-for _ in range(20):
-    for i, stream in enumerate(streams):
-        ct.launch(stream, (8, 8), kernels.matmul, ((a, b, a)[i], (b, a, a)[i], outs[i], 128, 128, 64))
-torch.cuda.synchronize()
-assert torch.equal(outs, torch.stack([a, b, a]).float() @ torch.stack([b, a, a]).float())
-assert "anytile" not in sys.modules
-"""
+from conftest import ROOT, nvidia_tool
 
 
 @pytest.fixture
-def folder(command):
-    return Path(command("--tileiras-path").stdout.strip())
+def assemble(tileiras, tmp_path):
+    def run(bytecode, *flags, status=0):
+        (tmp_path / "k é.bytecode").write_bytes(bytecode)
+        words = [tileiras, tmp_path / "k é.bytecode", "-o", tmp_path / "k.cubin", *flags]
+        done = subprocess.run(words, capture_output=True, text=True, check=False, cwd=tmp_path)
+        assert done.returncode == status, done.stderr
+        assert (tmp_path / "k.cubin").exists() == (status == 0)
+        return done.stderr
+
+    return run
 
 
-def assemble(folder, tmp_path, bytecode, *flags):
-    (tmp_path / "k é.bytecode").write_bytes(bytecode)
-    words = [folder / "tileiras", tmp_path / "k é.bytecode", "-o", tmp_path / "k.cubin", *flags]
-    return subprocess.run(words, capture_output=True, text=True, check=False)
+def bytecode_of(kernel, *args):
+    return anytile.specialise(kernel, args).bytecode()
 
 
-def exported(tmp_path, kernel, *args):
-    anytile.specialise(kernel, args).save(tmp_path / "k.tileirbc")
-    return (tmp_path / "k.tileirbc").read_bytes()
+def matmul_bytecode(columns=256):
+    halves = np.zeros((2, 256, columns), np.float16)
+    return bytecode_of(kernels.matmul, *halves, np.zeros((256, 256), np.float32), 128, 128, 64)
 
 
-@pytest.mark.parametrize("gpu", ["sm_90", "sm_100", "sm_120"])
-def test_a_matmul_becomes_a_cubin_with_its_own_name(folder, tmp_path, gpu):
-    halves = np.zeros((2, 256, 256), np.float16)
-    bytecode = exported(tmp_path, kernels.matmul, *halves, np.zeros((256, 256), np.float32), 64, 128, 32)
-    flags = [
-        "-O3",
-        "--lineinfo",
-        "--remarks=all",
-        "--remark-format=yaml",
-        f"--remarks-output-file={tmp_path}/r",
-    ]
-    result = assemble(folder, tmp_path, bytecode, "--gpu-name", gpu, *flags)
-    if "found no NVRTC" in result.stderr:
-        pytest.skip(result.stderr)
-    assert (result.returncode, result.stderr) == (0, "")
-    assert b"\0.text.matmul" in (tmp_path / "k.cubin").read_bytes()
-    assert (tmp_path / "r").exists()
+@pytest.fixture
+def from_text(command, tmp_path):
+    def convert(text):
+        (tmp_path / "k.ir").write_text(text)
+        command("compile", tmp_path / "k.ir", "--emit", "bytecode", "-o", tmp_path / "k.tileirbc")
+        return (tmp_path / "k.tileirbc").read_bytes()
+
+    return convert
 
 
-def test_what_it_cannot_serve_is_an_error(folder, tmp_path):
-    bytecode = exported(tmp_path, kernels.vector_add, *np.zeros((3, 1024), np.float32), 1024)
-    for given, gpu, cause in [(bytecode, "sm_80", "older GPU"), (bytecode[:40], "sm_90", "error: ")]:
-        result = assemble(folder, tmp_path, given, "--gpu-name", gpu)
-        assert result.returncode == 1
-        assert cause in result.stderr
-        assert "python -m anytile" in result.stderr
-    assert not (tmp_path / "k.cubin").exists()
-    assert "anytile" in subprocess.check_output([folder / "tileiras", "--version"], text=True)
+@pytest.mark.parametrize(("gpu", "mma"), [("sm_90", "HGMMA"), ("sm_100", "HMMA"), ("sm_120", "HMMA")])
+def test_a_matmul_takes_only_its_own_parameters(assemble, tmp_path, gpu, mma):
+    assert assemble(matmul_bytecode(), "--gpu-name", gpu, "-O3", "--lineinfo") == ""
+    listing = nvidia_tool("cuobjdump")("-sass", "-elf", tmp_path / "k.cubin").stdout
+    assert re.search(r"Function : matmul", listing)
+    assert f" {mma}." in listing
+    assert listing.count("EIATTR_KPARAM_INFO") == 3 * 5
+    assert "EIATTR_REQNTID" in listing
+    assert "EIATTR_MAX_THREADS" not in listing
 
 
-def test_nvidias_launcher_runs_it_on_several_streams_with_cuda(folder, tmp_path):
-    require("cuda")
+def test_kernels_keep_any_name_and_share_their_globals(assemble, from_text, tmp_path):
+    names = ["exp", "int", "anytile_exp", "größe.2", "k" * 200]
+    body = """{
+      %g: ptr<i32> = get_global<text="a b", count=4, values=[1,2,3,4]>
+      %x: i32, %y: i32, %z: i32 = get_tile_block_id
+      %t: token = store_ptr %g, %x, _, _
+      return
+    }"""
+    assemble(from_text("\n".join(f'kernel "{name}" () {body}' for name in names)), "--gpu-name=sm_90")
+    symbols = subprocess.check_output(["readelf", "-sW", tmp_path / "k.cubin"])
+    assert symbols.count(b" anytile_global_") == 1
+    cubin = (tmp_path / "k.cubin").read_bytes()
+    for name in names:
+        assert f"\0{name}\0".encode() in cubin
+        assert f"\0.text.{name}\0".encode() in cubin
+
+
+@ct.kernel
+def talkative(x):
+    tile = ct.load(x, (0, 0), (2, 4))
+    ct.printf('"); at_prefetch(\\ ??/ é %d\n', tile)
+    ct.assert_(tile > 0, '%s" \n')
+
+
+def test_messages_stay_text(assemble, tmp_path):
+    assemble(bytecode_of(talkative, np.zeros((2, 4), np.int32)), "--arch=sm_90")
+    cubin = (tmp_path / "k.cubin").read_bytes()
+    assert '"); at_prefetch(\\ ??/ é '.encode() in cubin
+    assert b': %%s" \n\n\0' in cubin
+
+
+def test_remarks_name_the_fast_paths_that_are_skipped(assemble, tmp_path):
+    ragged = matmul_bytecode(columns=255)
+    assert re.search(
+        r"remark: .*kernels.py:\d+: .* because ", assemble(ragged, "--arch=sm_90", "--remarks=all")
+    )
+    flags = ["--remark-format=yaml", "--remarks=all", "--remarks-output-file=r.yaml"]
+    assert assemble(ragged, "--arch=sm_90", *flags) == ""
+    assert re.match(r"--- !Missed\n(.+\n)*  - Reason: .+\n", (tmp_path / "r.yaml").read_text())
+
+
+@pytest.mark.parametrize(
+    ("length", "flags", "cause"),
+    [
+        (None, ["--gpu-name", "sm_80"], "before sm_90"),
+        (None, ["--gpu-name", "sm_90", "-l", "simt.lib"], "simt.lib cannot be linked"),
+        (40, ["--gpu-name", "sm_90"], "malformed Tile IR bytecode"),
+    ],
+)
+def test_what_it_cannot_serve_is_an_error(assemble, length, flags, cause):
+    errors = assemble(matmul_bytecode()[:length], *flags, status=1)
+    assert errors.startswith("error: ")
+    assert cause in errors
+    assert "python -m anytile" in errors
+
+
+@ct.kernel
+def misprints(x):
+    ct.printf("%99999999999d", ct.load(x, 0, ()))
+
+
+def test_cutile_finds_the_line_of_an_error(assemble):
+    errors = assemble(bytecode_of(misprints, np.zeros(1, np.int32)), "--gpu-name", "sm_90", status=1)
+    message, place = _parse_tileir_stderr(errors)
+    assert message.startswith("print cannot use")
+    assert place.line == misprints._pyfunc.__code__.co_firstlineno + 2
+
+
+def test_the_version_is_what_clients_parse_and_changes_with_the_program(tileiras, tmp_path):
+    copy = shutil.copy(tileiras, tmp_path)
+    libraries = {"LD_LIBRARY_PATH": f"{tileiras.parents[1] / 'lib'}:{os.environ.get('LD_LIBRARY_PATH', '')}"}
+    first, again, other = (
+        subprocess.check_output([program, "--version"], text=True, env=os.environ | libraries)
+        for program in (tileiras, tileiras, copy)
+    )
+    assert first == again != other
+    assert "anytile" in first
+    assert re.search(r"V(\d+\.\d+\.\d+)", first)[1] == "13.5.0"
+    assert subprocess.check_output([tileiras, "--list-versions"], text=True).split()[::4] == ["13.1", "13.5"]
+
+
+@pytest.fixture
+def run_as_client(gpu, tileiras, tmp_path):
+    if pytest.importorskip("torch").cuda.get_device_capability() < (9, 0):
+        pytest.skip("the stand-in needs sm_90 or later")
     settings = {
-        "PATH": f"{folder}:{os.environ['PATH']}",
-        "PYTHONPATH": f"{Path(kernels.__file__).parent}:{os.environ.get('PYTHONPATH', '')}",
+        "PATH": f"{tileiras.parent}:{os.environ['PATH']}",
+        "PYTHONPATH": f"{ROOT / 'examples'}:{os.environ.get('PYTHONPATH', '')}",
         "CUDA_TILE_CACHE_DIR": str(tmp_path),
+        "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     }
-    subprocess.run([sys.executable, "-c", PROGRAM], env=os.environ | settings, check=True)
+    return lambda *words: subprocess.run([sys.executable, *words], env=os.environ | settings, check=True)
+
+
+def test_under_nvidias_launcher_with_cuda(run_as_client):
+    run_as_client("-m", "pytest", "-q", "--noconftest", ROOT / "tests/python/under_tileiras.py")
+
+
+def test_the_jax_example_with_cuda(run_as_client):
+    pytest.importorskip("jax_plugins.xla_cuda13")
+    run_as_client(ROOT / "examples/with_jax.py")

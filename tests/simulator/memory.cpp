@@ -130,21 +130,30 @@ void send_word(Thread& thread, const Op& op) {
       });
 }
 
-/// A map's value is a key: a host map's number, or a device map's offset in the workspace with its top bit
-/// set.
+/// A map's value is a key: a host map's number, or an offset with a high bit set, which says whether that is
+/// in the workspace or in shared memory.
 void define_tensor_map(Thread& thread, const Op& op) {
   if (op.code == Opcode::DeviceMap) {
     thread[op.result()] = offset_of(thread, op, 0) | uint64_t{1} << 63;
     return;
   }
+  std::map<uint64_t, TensorMap>& maps = thread.cta->tensor_maps;
+  const auto built_in = [&](ir::Value buffer) {
+    return thread.cta->cluster->code.definitions[buffer]->attrs.get<uint64_t>(Attr::Offset) | uint64_t{1}
+                                                                                                  << 62;
+  };
+  if (op.code == Opcode::PublishMap) {
+    maps[thread[op.operands[0]]] = maps.at(built_in(op.operands[1]));
+    return;
+  }
   const bool is_hosts = op.code == Opcode::HostMap;
   if (is_hosts) thread[op.result()] = op.result().id;
-  TensorMap map{thread[op.operands[is_hosts ? 0 : 2]], {}, {}};
+  TensorMap map{thread[op.operands[is_hosts ? 0 : 1]], {}, {}};
   for (const ir::Value number : op.list())
     (map.extents.size() < op.list().size() / 2 ? map.extents : map.strides)
         .push_back(sign_extend(thread[number], ir::bit_width(type_of(thread, number).scalar())));
   for (int64_t& extent : map.extents) extent = std::max<int64_t>(extent, 1);  // As the launch does.
-  thread.cta->tensor_maps[thread[is_hosts ? op.result() : op.operands[0]]] = map;
+  maps[is_hosts ? thread[op.result()] : built_in(op.operands[0])] = map;
 }
 
 void start_tma(Thread& thread, const Op& op) {

@@ -2,7 +2,10 @@
 
 #include "codegen/inspector.h"
 #include "compiler/generate.h"
+#include "gpu/thread/buffer_uses.h"
 #include "simulator/machine.h"
+#include "transform/message_format.h"
+#include "transform/static_memory.h"
 
 namespace anytile::simulator {
 namespace {
@@ -58,11 +61,21 @@ uint64_t compute_packed(Thread& thread, const Op& op) {
   return word;
 }
 
+/// What the driver reads from the cubin.
+codegen::LaunchPlan plan_of_standalone(const Kernel& kernel) {
+  codegen::LaunchPlan plan = kernel.plan;
+  plan.threads = static_cast<int>(gpu::launched_threads(kernel.program));
+  plan.shared_bytes = kernel.program.attrs.get(Attr::SharedBytes);
+  plan.workspace_bytes = kernel.program.attrs.get(Attr::WorkspaceBytes);
+  plan.ctas_per_tile_block = gpu::cluster_size(kernel.program);
+  return plan;
+}
+
 class Launch {
  public:
   Launch(const Kernel& kernel, const ir::Grid& grid, std::span<const uint64_t> arguments)
       : kernel_(kernel),
-        plan_(kernel.plan),
+        plan_(kernel.target.is_standalone ? plan_of_standalone(kernel) : kernel.plan),
         code_(kernel.program),
         grid_(plan_.grid_for(grid)),
         arguments_(arguments) {
@@ -72,13 +85,15 @@ class Launch {
     cluster_size_ = blocks % plan_.cluster == 0 ? plan_.cluster * plan_.ctas_per_tile_block : 1;
   }
 
-  void run() {
+  std::string run() {
     for (int64_t first = 0; first < ir::block_count(launched_); first += cluster_size_) {
       Cluster cluster{code_};
       for (int64_t number = first; number < first + cluster_size_; ++number) add_cta(cluster, number);
       run(cluster, first / cluster_size_ % 2 == 1);
     }
     if (counter_ != 0) fail("the tile scheduler leaves its counter at {}", counter_);
+    if (!slots_.empty()) fail("a slot is never released");
+    return printed_;
   }
 
  private:
@@ -207,6 +222,7 @@ class Launch {
       case Special::Warp: return special(thread, Special::Thread) / kLanes;
       case Special::Elected: return thread.index % kLanes == kElectedLane;
       case Special::Ctas: return launched_[0];
+      case Special::Multiprocessors: return kPersistentCtas;
       case Special::ClusterSize: return cluster_size_;
       case Special::FirstY:
       case Special::FirstZ: return 0;
@@ -243,18 +259,53 @@ class Launch {
       case Opcode::SendWord: send_word(thread, op); break;
       case Opcode::HostMap:
       case Opcode::DeviceMap:
-      case Opcode::WriteMap: define_tensor_map(thread, op); break;
+      case Opcode::BuildMap:
+      case Opcode::PublishMap: define_tensor_map(thread, op); break;
       case Opcode::BulkLoad:
       case Opcode::BulkStore: start_tma(thread, op); break;
       case Opcode::Prefetch:
       case Opcode::PrefetchMap: break;
       case Opcode::Mbarrier: return use_mbarrier(thread, op);
+      case Opcode::ClaimSlot: slots_[thread[op.result()] = ++claims_] = thread.cta; break;
+      case Opcode::UseSlot:
+      case Opcode::ReleaseSlot: use_slot(thread, op); break;
+      case Opcode::GetGlobal: thread[op.result()] = address_of_global(op); break;
+      case Opcode::Alloca:
+        thread[op.result()] =
+            reinterpret_cast<uint64_t>(&thread.cta->workspace.at(op.attrs.get(Attr::Offset)));
+        break;
+      case Opcode::Print: print(thread, op); break;
+      case Opcode::Assert:
+        if (!thread[op.operands[0]]) fail("trap, after printing: {}", printed_);
+        break;
       default:
         if (is_by_whole_warp(op)) return !(thread.awaits_its_warp = true);
         if (op.code == Opcode::Sync) return synchronise(thread, op);
         access_atomically(thread, op);
     }
     return true;
+  }
+
+  /// A released workspace is spoilt at once.
+  void use_slot(Thread& thread, const Op& op) {
+    const auto slot = slots_.find(thread[op.operands[0]]);
+    if (slot == slots_.end() || slot->second != thread.cta) fail("a CTA uses a slot that it does not hold");
+    if (op.code == Opcode::UseSlot) return;
+    slots_.erase(slot);
+    std::ranges::fill(thread.cta->workspace, 0xff);
+    thread.cta->tensor_maps.clear();
+  }
+
+  uint64_t address_of_global(const Op& op) {
+    const auto [global, is_new] = globals_.try_emplace(op.attrs.text());
+    if (is_new) global->second = transform::initial_bytes(code_.program, op);
+    return reinterpret_cast<uint64_t>(global->second.data());
+  }
+
+  void print(Thread& thread, const Op& op) {
+    std::vector<uint64_t> numbers;
+    for (const ir::Value number : op.list()) numbers.push_back(thread[number]);
+    printed_ += transform::format_print(code_.program, op, numbers);
   }
 
   static bool use_mbarrier(Thread& thread, const Op& op) {
@@ -325,12 +376,15 @@ class Launch {
   }
 
   const Kernel& kernel_;
-  const codegen::LaunchPlan& plan_;
+  const codegen::LaunchPlan plan_;
   const Code code_;
   ir::Grid grid_, launched_;
   std::span<const uint64_t> arguments_;
   int64_t cluster_size_, blocks_in_cta_;
-  uint64_t counter_ = 0;
+  uint64_t counter_ = 0, claims_ = 0;
+  std::map<uint64_t, const Cta*> slots_;
+  std::map<std::string, std::string> globals_;
+  std::string printed_;
 };
 
 class ProgramCatcher final : public codegen::Inspector {
@@ -351,8 +405,8 @@ Kernel compile(const ir::Function& function, const codegen::Target& target) {
   return {std::move(catcher.program), std::move(plan), target};
 }
 
-void run(const Kernel& kernel, const ir::Grid& grid, std::span<const uint64_t> arguments) {
-  Launch(kernel, grid, arguments).run();
+std::string run(const Kernel& kernel, const ir::Grid& grid, std::span<const uint64_t> arguments) {
+  return Launch(kernel, grid, arguments).run();
 }
 
 }  // namespace anytile::simulator

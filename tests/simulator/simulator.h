@@ -19,7 +19,8 @@ struct Kernel {
 /// Verifies the result of each pass on the way.
 Kernel compile(const ir::Function& function, const codegen::Target& target);
 
-/// Pointers among `arguments` are to the host's memory. Two CTAs of a persistent kernel share its grid.
-void run(const Kernel& kernel, const ir::Grid& grid, std::span<const uint64_t> arguments);
+/// Pointers among `arguments` are to the host's memory. The GPU has two multiprocessors.
+/// Returns what a standalone kernel prints.
+std::string run(const Kernel& kernel, const ir::Grid& grid, std::span<const uint64_t> arguments);
 
 }  // namespace anytile::simulator

@@ -60,13 +60,12 @@ void SourceWriter::close() {
   directive("}");
 }
 
-std::string entry_symbol(std::string_view kernel_name) {
-  constexpr size_t kMaxLength = 60;  // PoCL names files after kernels
+std::string entry_symbol(std::string_view kernel_name, size_t longest) {
   std::string symbol = "anytile_";
   for (const char c : kernel_name)
     symbol += is_identifier_character(c) ? std::string(1, c)
                                          : fmt::format("_{:02x}", static_cast<unsigned char>(c));
-  return symbol.substr(0, kMaxLength);
+  return symbol.substr(0, longest);
 }
 
 }  // namespace anytile::codegen

@@ -36,6 +36,7 @@ class SourceWriter {
 };
 
 /// The symbol of a kernel: its own name, made a C identifier, behind a prefix that no keyword or builtin has.
-std::string entry_symbol(std::string_view kernel_name);
+/// It is cut short, because PoCL names files after kernels.
+std::string entry_symbol(std::string_view kernel_name, size_t longest = 60);
 
 }  // namespace anytile::codegen

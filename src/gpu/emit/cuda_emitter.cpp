@@ -19,12 +19,8 @@ class CudaEmitter final : public Emitter {
   Expr non_coherent_load(const Expr& pointer) const override { return format("__ldg({})", pointer); }
 
   Expr special(Special which) const override {
-    // A persistent kernel takes its CTAs to lie along x.
-    if (target().is_standalone && function().attrs.flag(Attr::Persistent)) {
-      if (which == Special::Ctas) return "(grid_x * grid_y * grid_z)";
-      if (which == Special::CtaX) return "(blockIdx.x + grid_x * (blockIdx.y + grid_y * blockIdx.z))";
-    }
     switch (which) {
+      case Special::Multiprocessors: return "at_multiprocessors()";
       case Special::Warp: return "warp";
       case Special::Elected: return "at_elect_one()";
       case Special::Ctas: return "gridDim.x";
@@ -39,20 +35,28 @@ class CudaEmitter final : public Emitter {
     const ir::Function& program = function();
     std::string parameters = common_parameters();
     ir::walk(program.body, [&](const Op& op) {
-      if (op.code == Opcode::HostMap && !target().is_standalone)
+      if (op.code == Opcode::HostMap)
         parameters += format(", const __grid_constant__ TensorMap map{}", op.result().id);
     });
     if (transform::has_op(program.body, Opcode::ClaimTile)) parameters += ", u32* counter";
     const int64_t threads = launched_threads(program), ctas = consumer_threads(program).ctas,
                   occupancy = program.attrs.get(Attr::Occupancy);
-    if (target().is_standalone) {
-      open(ScopeKind::Plain, format("extern \"C\" __global__ void {} {}({})",
-                                    standalone_bounds(threads, occupancy), program.name, parameters));
-      write_standalone_prologue(*this);
+    const bool is_standalone = target().is_standalone;
+    const std::string bounds =
+        is_standalone && cluster_size(program) > 1
+            ? cluster_bounds(program)
+            : format("__launch_bounds__({}{})",
+                     threads * std::max<int64_t>(program.attrs.get(Attr::BlocksPerCta), 1),
+                     occupancy > 0 ? format(", {}", occupancy) : "");
+    open(ScopeKind::Plain, format("extern \"C\" __global__ void {} {}({})", bounds, entry, parameters));
+    if (is_standalone) {
+      emit("__shared__ __align__({}) char shared[{}];", kSwizzleAlignment,
+           std::max<int64_t>(program.attrs.get(Attr::SharedBytes), 1));
+      emit("const u32 grid_x = gridDim.x / {}, grid_y = gridDim.y, grid_z = gridDim.z;",
+           cluster_size(program));
+      // In case a driver takes the launcher's block of one thread at its word.
+      emit("if (blockDim.x != {}) __trap();", threads);
     } else {
-      open(ScopeKind::Plain, format("extern \"C\" __global__ void __launch_bounds__({}{}) {}({})",
-                                    threads * std::max<int64_t>(program.attrs.get(Attr::BlocksPerCta), 1),
-                                    occupancy > 0 ? format(", {}", occupancy) : "", entry, parameters));
       emit("extern __shared__ __align__({}) char shared[];", kSwizzleAlignment);
     }
     emit("const u32 shared_start = (u32)__cvta_generic_to_shared(shared);");
@@ -69,6 +73,7 @@ class CudaEmitter final : public Emitter {
 
   void ptx(std::string_view instruction) { emit(R"(asm volatile("{};" ::: "memory");)", instruction); }
   Expr shared_address(const Op& op, size_t i) { return "shared_start + " + offset_in_buffer(op, i); }
+  int64_t start_of(Value buffer) const { return dataflow().definition(buffer)->attrs.get(Attr::Offset); }
   Expr listed(std::span<const Value> values) {
     std::vector<Expr> texts;
     for (const Value value : values) texts.push_back(use(value));
@@ -111,18 +116,18 @@ class CudaEmitter final : public Emitter {
       case Opcode::Prefetch: return emit("at_prefetch({});", use(op.operands[0]));
       case Opcode::SendWord:
         return emit("at_send({}, shared_start + {}, {}, {});", shared_address(op, 1),
-                    dataflow().definition(op.operands[4])->attrs.get(Attr::Offset), use(op.operands[3]),
-                    use(op.operands[0]));
+                    start_of(op.operands[4]), use(op.operands[3]), use(op.operands[0]));
       case Opcode::ClaimTile:
         return define_scalar(op.result(), format("atomicInc(counter, {})", use(op.operands[0])));
       case Opcode::HostMap: return name_scalar(op.result(), format("&map{}", op.result().id));
       case Opcode::DeviceMap:
         return name_scalar(op.result(), let("TensorMap*", "map",
                                             format("(TensorMap*)(workspace + {})", offset_in_buffer(op, 0))));
-      case Opcode::WriteMap:
-        return emit("{}({}, shared + {}, {});", add_helper(map_writing_helper(op)), use(op.operands[0]),
-                    dataflow().definition(op.operands[1])->attrs.get(Attr::Offset),
-                    listed(std::span(op.operands).subspan(2)));
+      case Opcode::BuildMap:
+        return emit("{}(shared + {}, {});", add_helper(map_building_helper(op)), start_of(op.operands[0]),
+                    listed(std::span(op.operands).subspan(1)));
+      case Opcode::PublishMap:
+        return emit("at_publish_map({}, shared + {});", use(op.operands[0]), start_of(op.operands[1]));
       case Opcode::PrefetchMap:
         return emit(R"(asm volatile("prefetch.tensormap [%0];" :: "l"({}));)", use(op.operands[0]));
       case Opcode::BulkLoad:
@@ -131,8 +136,34 @@ class CudaEmitter final : public Emitter {
       case Opcode::BulkStore:
         return emit("{}({}, {}, {});", add_helper(tensor_copy_helper(op)), use(op.operands[0]),
                     shared_address(op, 1), listed(op.list()));
+      default: return emit_standalone(op);
+    }
+  }
+
+  /// Other kernels leave these to the host.
+  void emit_standalone(const Op& op) {
+    switch (op.code) {
+      case Opcode::ClaimSlot:
+        return define_scalar(op.result(), add_helper(slot_claiming_helper(function())) + "()");
+      case Opcode::UseSlot: return emit("const address workspace = slots[{}];", use(op.operands[0]));
+      case Opcode::ReleaseSlot:
+        return emit(R"(asm volatile("st.{}.gpu.u32 [%0], 0;" :: "l"(slot_locks + {}) : "memory");)",
+                    ir::info(Attr::Semantics).enumerators[op.attrs.get(Attr::Semantics)],
+                    use(op.operands[0]));
+      case Opcode::GetGlobal: return define_scalar(op.result(), "(address)" + symbol_of_global(op));
+      case Opcode::Alloca:
+        return define_scalar(op.result(), format("workspace + {}", op.attrs.get(Attr::Offset)));
+      case Opcode::Assert: return emit("if (!{}) __trap();", use(op.operands[0]));
+      case Opcode::Print: return emit_print(op);
       default: throw std::logic_error(format("CUDA has no {}", op.name()));
     }
+  }
+
+  void emit_print(const Op& op) {
+    std::vector<Expr> arguments{format("\"{}\"", escaped_for_c(op.attrs.text()))};
+    for (const Value number : op.list())
+      arguments.push_back(format("({})({})", c_type(type(number).element), use(number)));
+    emit("printf({});", fmt::join(arguments, ", "));
   }
 
   void emit_shuffle(const Op& op) {
@@ -213,9 +244,11 @@ std::string emit_cuda(const ir::Function& program, const Target& target, std::st
   const analysis::Dataflow dataflow(program);
   const bool has_maps = transform::has_op(
       program.body, [](const Op& op) { return op.code == Opcode::HostMap || op.code == Opcode::DeviceMap; });
-  const std::string globals = target.is_standalone ? standalone_globals(program) : "";
-  return (has_maps || !globals.empty() ? "struct alignas(64) TensorMap { char opaque[128]; };\n" : "") +
-         globals + CudaEmitter(dataflow, target).source(entry);
+  const std::string source = (has_maps ? "struct alignas(64) TensorMap { char opaque[128]; };\n" : "") +
+                             slot_definitions(program) + CudaEmitter(dataflow, target).source(entry);
+  return target.is_standalone
+             ? format("{}namespace of_{} {{\n{}}}\n", global_definitions(program), entry, source)
+             : source;
 }
 
 }  // namespace anytile::gpu

@@ -53,6 +53,7 @@ std::vector<Helper> cuda_helpers(const Target& target) {
       {R"x(f32 at_from_f16(u16 x) { f32 y; asm("cvt.f32.f16 %0, %1;" : "=f"(y) : "h"(x)); return y; })x"},
       {R"x(u16 at_to_f16(f32 x) { u16 y; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(y) : "f"(x)); return y; })x"},
       {R"x(u32 at_cluster_size() { u32 y; asm("mov.u32 %0, %%cluster_nctarank;" : "=r"(y)); return y; })x"},
+      {R"x(u32 at_multiprocessors() { u32 y; asm("mov.u32 %0, %%nsmid;" : "=r"(y)); return y; })x"},
       {R"x(void* at_in_cta(void* shared, u32 rank) { void* y; asm("mapa.u64 %0, %1, %2;" : "=l"(y) : "l"(shared), "r"(rank)); return y; })x"},
       {R"x(void at_mbarrier_arrive_in_cta(u32 barrier, u32 rank) {
   asm volatile("{ .reg .b32 far; mapa.shared::cluster.u32 far, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [far]; }"
@@ -74,6 +75,11 @@ std::vector<Helper> cuda_helpers(const Target& target) {
       {R"x(void at_store_matrices(u32 row, const u32* words) {
   asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};"
                :: "r"(row), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3]) : "memory");
+})x"},
+      {R"x(void* at_empty_array() { static __device__ uint4 mapped; return &mapped; })x"},
+      {R"x(void at_publish_map(const TensorMap* map, const char* scratch) {
+  _Pragma("unroll 4") for (int i = 0; i < 8; ++i) ((uint4*)map)[i] = ((const uint4*)scratch)[i];
+  asm volatile("fence.proxy.tensormap::generic.release.gpu; fence.proxy.tensormap::generic.acquire.gpu [%0], 128;" :: "l"(map) : "memory");
 })x"},
       {R"x(bool at_elect_one() {  // unlike a test of the lane, this tells the compiler that one thread goes on
   u32 elected;
@@ -126,17 +132,21 @@ std::vector<Helper> cuda_helpers(const Target& target) {
   return helpers;
 }
 
+std::string escaped_for_c(std::string_view text) {
+  std::string escaped;
+  for (const char c : text)
+    escaped += std::isalnum(static_cast<unsigned char>(c)) || contains(std::string_view(" .,;{}[]%"), c)
+                   ? std::string(1, c)
+                   : format("\\{:03o}", static_cast<uint8_t>(c));
+  return escaped;
+}
+
 Helper assembly_helper(const ir::Function& function, const Op& op) {
   const std::string_view text = op.attrs.text(), letters = text.substr(0, text.find(':'));
   std::string ptx, variables;
   for (size_t i = letters.size() + 1; i < text.size(); ++i) {
     const bool is_doubled = text.substr(i).starts_with("$$");
-    const bool is_plain = std::isalnum(static_cast<unsigned char>(text[i])) ||
-                          std::string_view(" .,;{}[]").find(text[i]) != std::string_view::npos;
-    ptx += is_plain                        ? std::string(1, text[i])
-           : text[i] == '%'                ? "%%"
-           : text[i] == '$' && !is_doubled ? "%"
-                                           : format("\\{:03o}", static_cast<uint8_t>(text[i]));
+    ptx += text[i] == '%' ? "%%" : text[i] == '$' && !is_doubled ? "%" : escaped_for_c(text.substr(i, 1));
     i += is_doubled;
   }
   std::vector<std::string> parameters, outputs, inputs;
@@ -272,11 +282,10 @@ Helper tensor_copy_helper(const Op& copy) {
                  rank, parameters, numbered("%{}", 2, 2 + rank), inputs)};
 }
 
-/// Each field is a read and a write, so the map is put together in shared memory and then copied out.
-Helper map_writing_helper(const Op& write_map) {
-  const ir::Integers& box = write_map.attrs.integers(Attr::Box);
-  const auto scalar = write_map.attrs.get<Scalar>(Attr::AType);
-  const int64_t bytes = ir::byte_size(scalar), swizzle = write_map.attrs.get(Attr::Swizzle);
+Helper map_building_helper(const Op& build_map) {
+  const ir::Integers& box = build_map.attrs.integers(Attr::Box);
+  const auto scalar = build_map.attrs.get<Scalar>(Attr::AType);
+  const int64_t bytes = ir::byte_size(scalar), swizzle = build_map.attrs.get(Attr::Swizzle);
   // PTX's numbers for u8, u16, u32, u64 and tf32. Rounding what is already tf32 changes nothing.
   const int type = scalar == Scalar::TF32 ? 11 : bytes == 8 ? 4 : exponent_of(bytes);
   std::string fields;
@@ -287,7 +296,8 @@ Helper map_writing_helper(const Op& write_map) {
         "\n",
         field, is_wide ? 64 : 32, value, operand.empty() ? "" : ", " + operand);
   };
-  set("global_address", "%1", R"("l"(base))");
+  // An empty array may have no address, but TMA touches a map's start even for what lies outside it.
+  set("global_address", "%1", R"x("l"(base ? base : (address)at_empty_array()))x");
   set("rank", std::to_string(box.size() - 1));
   for (size_t axis = 0; axis < box.size(); ++axis) {
     set("box_dim", format("{}, {}", axis, box[axis]));
@@ -298,15 +308,14 @@ Helper map_writing_helper(const Op& write_map) {
   }
   set("elemtype", std::to_string(type));
   set("swizzle_mode", std::to_string(swizzle == 0 ? 0 : exponent_of(swizzle / 16)));
-  return {
-      format(R"(void at_write_map_{0}_{1}_{2}(const TensorMap* map, char* scratch, address base, {3}, {4}) {{
+  // PTX has no field for fetching 256 bytes at a time into L2. These are the bits that the driver sets for
+  // it.
+  return {format(R"(void at_build_map_{0}_{1}_{2}(char* scratch, address base, {3}, {4}) {{
   const u32 place = (u32)__cvta_generic_to_shared(scratch);
-  _Pragma("unroll") for (int i = 0; i < 8; ++i) ((uint4*)scratch)[i] = uint4{{}};
-{5}  _Pragma("unroll 1") for (int i = 0; i < 8; ++i) ((uint4*)map)[i] = ((uint4*)scratch)[i];
-  asm volatile("fence.proxy.tensormap::generic.release.gpu; fence.proxy.tensormap::generic.acquire.gpu [%0], 128;" :: "l"(map) : "memory");
-}})",
-             type, swizzle, fmt::join(box, "x"), numbered("u32 extent{}", 0, box.size()),
-             numbered("u64 stride{}", 0, box.size()), fields)};
+  _Pragma("unroll") for (int i = 0; i < 8; ++i) ((uint4*)scratch)[i] = uint4{{0, 0, i == 0 ? 3u << 17 : 0, 0}};
+{5}}})",
+                 type, swizzle, fmt::join(box, "x"), numbered("u32 extent{}", 0, box.size()),
+                 numbered("u64 stride{}", 0, box.size()), fields)};
 }
 
 }  // namespace anytile::gpu

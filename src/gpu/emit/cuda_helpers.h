@@ -13,6 +13,8 @@ std::vector<Helper> cuda_helpers(const Target& target);
 
 /// For an element-wise operation whose `text` names an instruction.
 Helper arithmetic_helper(const Op& op, Scalar scalar);
+/// What stands for `text` between the quotes of a string literal.
+std::string escaped_for_c(std::string_view text);
 /// For a user's inline PTX. Its $0 becomes CUDA's %0, and other punctuation is escaped so that it stays
 /// inside the string.
 Helper assembly_helper(const ir::Function& function, const Op& op);
@@ -25,7 +27,7 @@ Helper matrix_load_helper(const Op& ldmatrix);
 Helper async_copy_helper(const Op& cp_async);
 /// (const TensorMap* map, u32 shared_address, [u32 mbarrier,] coordinates...)
 Helper tensor_copy_helper(const Op& copy);
-/// (const TensorMap* map, char* scratch, address base, extents..., strides...)
-Helper map_writing_helper(const Op& write_map);
+/// (char* scratch, address base, extents..., strides...)
+Helper map_building_helper(const Op& build_map);
 
 }  // namespace anytile::gpu

@@ -1,24 +1,23 @@
-// A *standalone* CUDA kernel is launched by NVIDIA's launchers for Tile IR. They give it one CTA for each
-// tile block, a block of (1, 1, 1), no dynamic shared memory, and only its own parameters.
-//
-// So it states its own size, and makes its tensor maps itself. Those and its workspace lie in a *slot* of a
-// table in the module, which a CTA locks while it runs. Concurrent launches therefore keep apart.
+// The declarations of a standalone CUDA kernel; see gpu/thread/make_standalone.cpp. The sources of several
+// such kernels may be joined, and then share their globals.
 #pragma once
 
-#include "codegen/emit/lowering.h"
+#include "codegen/emit/prelude.h"
+#include "ir/function.h"
 
 namespace anytile::gpu {
 
-/// Of shared memory, beyond what the passes allocate.
-constexpr int64_t kStandaloneSharedBytes = 16;
+/// What comes before the kernel's namespace.
+std::string global_definitions(const ir::Function& program);
+std::string symbol_of_global(const ir::Op& get_global);
 
-/// The definitions that precede the kernel.
-std::string standalone_globals(const ir::Function& program);
+/// The table of workspaces, `slots`, and its `slot_locks`.
+std::string slot_definitions(const ir::Function& program);
+/// Waits for a free slot, locks it, and returns its number.
+codegen::Helper slot_claiming_helper(const ir::Function& program);
 
-/// The kernel's attributes, in place of `__launch_bounds__`, which cannot stand beside a block size.
-std::string standalone_bounds(int64_t threads, int64_t occupancy);
-
-/// The first statements of the kernel. They define what a launch would otherwise pass, and `shared`.
-void write_standalone_prologue(codegen::Lowering& out);
+/// In place of `__launch_bounds__`. It makes the launcher's grid count clusters. Other kernels do without it,
+/// since even clusters of one CTA start at a quarter of the rate; see `require_block_sizes`.
+std::string cluster_bounds(const ir::Function& program);
 
 }  // namespace anytile::gpu

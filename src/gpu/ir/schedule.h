@@ -49,8 +49,11 @@ enum class Special : uint8_t {
   FirstY,  ///< Of this launch, where a grid takes several.
   FirstZ,
   ClusterSize,
-  BlockInCta,   ///< Where a CTA runs several tile blocks: which of them this warp has,
-  BlocksInCta,  ///< and how many they are.
+  BlockInCta,       ///< Where a CTA runs several tile blocks: which of them this warp has,
+  BlocksInCta,      ///< and how many they are.
+  Multiprocessors,  ///< At least as many as the GPU has.
+  FirstRound,       ///< The rounds of `add_round_scheduler` that this CTA takes,
+  EndRound,         ///< up to this one.
 };
 
 enum class Sync : uint8_t {
@@ -101,6 +104,8 @@ constexpr int64_t kVectorBytes = 16;
 /// Of a stage's two mbarriers, `full` and then `empty`.
 constexpr int64_t kMbarrierBytes = 8, kStageBarrierBytes = 2 * kMbarrierBytes;
 constexpr int64_t kTensorMapBytes = 128;
+/// Of a multiprocessor's shared memory.
+constexpr int64_t kReservedForEachCta = 1024;
 /// Each warp fills one box of a TMA store while TMA reads another.
 constexpr int64_t kStoreBoxesPerWarp = 2, kStoreBoxBytes = 2048, kStoreBoxRows = 16;
 /// Named barrier 0 is for all threads. From `kFirstTurnBarrier` on, each warpgroup has one for ping-pong.
@@ -146,6 +151,11 @@ inline ThreadShape consumer_threads(const ir::Function& kernel) {
 /// They are neighbours along x, and form a cluster.
 inline int ctas_per_tile_block(const ir::Function& kernel) {
   return consumer_threads(kernel).ctas * std::max(kernel.attrs.get<int>(Attr::Pieces), 1);
+}
+
+/// In CTAs, whether they share a tile block or only their loads.
+inline int cluster_size(const ir::Function& kernel) {
+  return std::max(ctas_per_tile_block(kernel), kernel.attrs.get<int>(Attr::Cluster));
 }
 
 /// Those of the first region of a `warp_specialize`. With no warps, one thread is elected.

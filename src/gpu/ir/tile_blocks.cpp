@@ -13,6 +13,21 @@ std::pair<Val, Val> divide(Val dividend, Val divisor) {
   return {quotient, dividend - quotient * divisor};
 }
 
+void add_loop(ScalarBuilder& out, Val first, Val end, Val step, const std::function<void(Val)>& body) {
+  std::vector<ir::Block> regions;
+  regions.push_back(out.region({i32_type()}, [&](std::span<const Val> counter) {
+    body(counter[0]);
+    out.add(Opcode::Continue, {});
+  }));
+  out.add(Opcode::For, {first, end, step}, {}, {{Attr::UnsignedCompare, 1}}, std::move(regions));
+}
+
+/// This CTA's number, and how many there are. Those that share a tile block count as one.
+std::pair<Val, Val> place_among_ctas(ScalarBuilder& out) {
+  const int together = ctas_per_tile_block(out.function());
+  return {out.special(Special::CtaX) / together, out.special(Special::Ctas) / together};
+}
+
 }  // namespace
 
 BlockCoordinates grid_size(ScalarBuilder& out) {
@@ -51,14 +66,19 @@ void add_tile_block(ScalarBuilder& out, std::vector<Op> body, const BlockCoordin
 }
 
 void add_static_scheduler(ScalarBuilder& out, Val count, const std::function<void(Val number)>& body) {
-  const int together = ctas_per_tile_block(out.function());
-  const Val first = out.special(Special::CtaX) / together, step = out.special(Special::Ctas) / together;
-  std::vector<ir::Block> regions;
-  regions.push_back(out.region({i32_type()}, [&](std::span<const Val> counter) {
-    body(counter[0]);
-    out.add(Opcode::Continue, {});
-  }));
-  out.add(Opcode::For, {first, count, step}, {}, {{Attr::UnsignedCompare, 1}}, std::move(regions));
+  const auto [place, width] = place_among_ctas(out);
+  add_loop(out, place, count, width, body);
+}
+
+Val number_in_round(Val round, Val place, Val width) {
+  return round * width + select(equal(round & 1, 0), place, width - 1 - place);
+}
+
+void add_round_scheduler(ScalarBuilder& out, const std::function<void(Val number)>& body) {
+  const std::pair<Val, Val> among = place_among_ctas(out);
+  const Val first = out.special(Special::FirstRound), end = out.special(Special::EndRound);
+  add_loop(out, first, end, out.i32(1),
+           [&](Val round) { body(number_in_round(round, among.first, among.second)); });
 }
 
 }  // namespace anytile::gpu

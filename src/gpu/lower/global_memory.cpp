@@ -50,7 +50,7 @@ ir::Attributes attributes_of(Context& context, const Op& op) {
   }
   // With programmatic dependent launch, the kernel that writes the array may still be running when this one
   // starts.
-  set_flag(attrs, Attr::NonCoherent, op.attrs.flag(Attr::ReadOnly) && !context.target.has_tma);
+  set_flag(attrs, Attr::NonCoherent, op.attrs.flag(Attr::ReadOnly) && !context.target.may_start_early());
   return attrs;
 }
 

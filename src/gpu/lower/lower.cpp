@@ -64,6 +64,13 @@ void lower_arithmetic(Context& context, const Op& op) {
     lower_elementwise(context, op);
 }
 
+/// Their operands are scalars; see `print_on_device`.
+void lower_message(Context& context, const Op& op) {
+  std::vector<Val> operands;
+  for (const Value operand : op.operands) operands.push_back(operand ? context.scalars[operand] : Val{});
+  context.out.when(equal(context.thread, 0), [&] { context.out.add(op.code, operands, {}, op.attrs); });
+}
+
 /// Each CTA's shared memory must exist before the others write to it.
 void announce_start(Context& context) {
   context.out.sync(Sync::MbarrierFence);
@@ -87,6 +94,8 @@ void lower_op(Context& context, const Op& op) {
     case Opcode::GridSize:
     case Opcode::Special:
     case Opcode::Sync: return keep(context, op);
+    case Opcode::Print:
+    case Opcode::Assert: return lower_message(context, op);
     case Opcode::If: return lower_if(context, op);
     case Opcode::For:
     case Opcode::Loop: return lower_loop(context, op);
@@ -158,7 +167,7 @@ ir::Function lower_to_threads(const ir::Function& scheduled, const Target& targe
   ir::Block body = context.out.region([&] {
     if (context.threads.ctas > 1) announce_start(context);
     // A persistent kernel waits in its tile blocks.
-    if (target.has_tma && !scheduled.attrs.flag(Attr::Persistent))
+    if (target.may_start_early() && !scheduled.attrs.flag(Attr::Persistent))
       context.out.sync(Sync::WaitForPrerequisites);
     lower_body(context, scheduled.body);
     lower_op(context, scheduled.body.ops.back());

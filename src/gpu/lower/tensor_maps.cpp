@@ -137,13 +137,14 @@ Val current_map(Context& context, const Op& map) {
     set(state.is_stale, 0, out.constant(Scalar::I1, 0));
     set(state.current, 0, (get(state.current) + 1) % state.stages);
     const analysis::View view = view_of(context, map);
-    std::vector<Val> operands{in_slot(), context.map_scratch, context.scalars[view.base]};
+    std::vector<Val> operands{context.map_scratch, context.scalars[view.base]};
     // A map cannot be empty; see `coordinate_along`.
     for (const analysis::ViewAxis& axis : axes_of(map, view))
       operands.push_back(maximum(context.dimension(axis.extent, Scalar::I32), 1, true));
     for (const analysis::ViewAxis& axis : axes_of(map, view))
       operands.push_back(context.dimension(axis.stride, Scalar::I64));
-    out.add(Opcode::WriteMap, operands, {}, description_of(map));
+    out.add(Opcode::BuildMap, operands, {}, description_of(map));
+    out.add(Opcode::PublishMap, {in_slot(), context.map_scratch});
   });
   return in_slot();
 }

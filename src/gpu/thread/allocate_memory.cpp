@@ -8,7 +8,6 @@ namespace {
 constexpr int64_t kStagesThatHideLatency = 3;
 /// Beyond so many stages, a third or fourth CTA on the multiprocessor gains more.
 constexpr int64_t kStagesOfADeepPipeline = 5, kMostCtas = 4;
-constexpr int64_t kReservedForEachCta = 1024;
 constexpr int64_t kWorkspaceAlignment = 128;
 /// Sharing memory costs a barrier, which a buffer this small is not worth.
 constexpr int64_t kTooSmallToShare = 256;

@@ -22,7 +22,7 @@ void number_tile_blocks(ir::Function& program, PassContext& context) {
   if (program.attrs.flag(Attr::Persistent)) return;
   ScalarBuilder out(program);
   out.stand_for(program.body.ops.back());
-  if (program.attrs.has(Attr::WorkspaceBytes)) {
+  if (program.attrs.has(Attr::WorkspaceBytes) && !context.target.is_standalone) {
     const BlockCoordinates grid = grid_size(out);
     add_static_scheduler(out, grid[0] * grid[1] * grid[2], [&](Val block) {
       add_tile_block(out, std::move(program.body.ops), Rasterisation{}.locate(block, grid));

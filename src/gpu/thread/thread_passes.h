@@ -18,4 +18,7 @@ void number_tile_blocks(ir::Function& program, PassContext& context);
 /// too.
 void insert_barriers(ir::Function& program, PassContext& context);
 
+/// For a standalone target, has the kernel do for itself what our launcher would do for it.
+void make_standalone(ir::Function& program, PassContext& context);
+
 }  // namespace anytile::gpu

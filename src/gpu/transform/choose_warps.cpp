@@ -62,8 +62,8 @@ int64_t threads_without_tensor_cores(const TileSizes& sizes) {
 
 /// Tile blocks of one warp can share a CTA, and such brief ones end sooner than the GPU starts CTAs.
 bool is_brief(const TileSizes& sizes, const Target& target) {
-  return target.dialect == Dialect::Cuda && !sizes.has_loop && sizes.largest_accumulator == 0 &&
-         sizes.largest <= kLargestBriefTile;
+  return target.dialect == Dialect::Cuda && !target.is_standalone && !sizes.has_loop &&
+         sizes.largest_accumulator == 0 && sizes.largest <= kLargestBriefTile;
 }
 
 void set_threads(ir::Function& kernel, const PassContext& context, int64_t threads, int64_t ctas) {
@@ -123,7 +123,7 @@ bool share_out_over_cluster(ir::Function& kernel, PassContext& context, const Ti
                            (sizes.has_loop && threads_without_tensor_cores(sizes) == kThreadsWorthSplitting);
   const int64_t ctas =
       pinned_or(context.choices.cluster,
-                stays_whole ? 1 : std::min<int64_t>(threads / kThreadsOfACta, codegen::kMaxCluster));
+                stays_whole ? 1 : std::min<int64_t>(threads / kThreadsOfACta, context.target.max_cluster));
   // Registers would not hold two such CTAs, so the one may as well have the whole multiprocessor's warps.
   if (2 * threads == kThreadsWorthSplitting && !sizes.has_loop &&
       sizes.loaded_bytes > kMostLoadedInHalfTheRegisters)

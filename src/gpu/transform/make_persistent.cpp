@@ -20,8 +20,8 @@ constexpr int64_t kWorthMulticasting = 8 << 10;
 
 struct TileScheduler {
   Rasterisation order;
-  /// Tile blocks differ in how much they do, so each CTA claims its next from a counter when it is free.
-  bool is_dynamic = false;
+  /// Tile blocks differ in how much they do, so each CTA should claim its next when it is free.
+  bool is_uneven = false;
   bool is_reversed = false;  ///< The longest go first, so that the CTAs end together.
   int64_t cluster = 1;       ///< With 2, neighbours run in step and multicast the tiles that both load.
 };
@@ -68,8 +68,7 @@ TileScheduler choose_scheduler(const ir::Function& kernel, PassContext& context)
                     // Neighbours then have the larger tile in common.
                     .is_y_fastest = is_free && looped_bytes[kAlongY] > 0 &&
                                     looped_bytes[kAlongX] > looped_bytes[kAlongY]},
-          // A standalone kernel has a CTA for each tile block, and the GPU hands those out.
-          .is_dynamic = is_free && is_uneven && !context.target.is_standalone,
+          .is_uneven = is_free && is_uneven,
           .is_reversed = is_free && is_uneven && !work_falls_with_block_id(producer),
           .cluster = pinned_or(context.choices.cluster, should_pair ? 2 : 1)};
 }
@@ -152,8 +151,7 @@ class Multicaster {
 };
 
 /// There is one claim after each tile block, so the last brings the counter round to zero.
-void add_dynamic_scheduler(ScalarBuilder& out, Val count, bool is_reversed,
-                           const std::function<void(Val)>& body) {
+void add_dynamic_scheduler(ScalarBuilder& out, Val count, const std::function<void(Val)>& body) {
   const Val pipeline =
       out.add(Opcode::Pipeline, {}, {{ir::Type::Kind::Pipeline}},
               {{Attr::Copy, number(Copy::Forward)}, {Attr::MinStages, 2}, {Attr::Stages, 2}})[0];
@@ -163,7 +161,7 @@ void add_dynamic_scheduler(ScalarBuilder& out, Val count, bool is_reversed,
     const Val claimed = out.add(Opcode::Forward, {pipeline, carried[0]}, {i32_type()})[0];
     out.add(Opcode::If, {less(last, claimed)}, {}, {},
             {out.region([&] { out.add(Opcode::Break, {}); }), out.region([] {})});
-    body(is_reversed ? last - claimed : claimed);
+    body(claimed);
     out.add(Opcode::Continue,
             {out.special(Special::Ctas) + out.add(Opcode::ClaimTile, {last}, {i32_type()})[0]});
   }));
@@ -196,10 +194,17 @@ void make_persistent(ir::Function& kernel, PassContext& context) {
     add_tile_block(out, std::move(kernel.body.ops), own);
   };
   const Val count = grid[0] * grid[1] * grid[2];
-  scheduler.is_dynamic ? add_dynamic_scheduler(out, count, scheduler.is_reversed, add_body)
-                       : add_static_scheduler(out, count, [&](Val block) {
-                           add_body(scheduler.is_reversed ? count - 1 - block : block);
-                         });
+  const auto add_in_order = [&](Val number) {
+    add_body(scheduler.is_reversed ? count - 1 - number : number);
+  };
+  if (context.target.is_standalone) {
+    set_flag(kernel.attrs, Attr::Uneven, scheduler.is_uneven);
+    add_round_scheduler(out, add_in_order);
+  } else if (scheduler.is_uneven) {
+    add_dynamic_scheduler(out, count, add_in_order);
+  } else {
+    add_static_scheduler(out, count, add_in_order);
+  }
   out.add(Opcode::Return, {});
   kernel.body.ops = out.finish();
   kernel.attrs.set(Attr::Persistent, 1);

@@ -1,49 +1,12 @@
 #include "runtime/tune/resources.h"
 
 #include <cuda_occupancy.h>
-#include <elf.h>
-
-#include <cstring>
-
+#include "platform/cuda/cubin.h"
 #include "platform/cuda/targets.h"
 #include "runtime/cache/binary_cache.h"
 
 namespace anytile::runtime {
 namespace {
-
-/// A cubin is an ELF file, whose section .nv.info is a list of attributes of its functions.
-Resources resources_in(std::string_view cubin) {
-  constexpr uint8_t kSized = 4, kStackSize = 0x12, kRegisterCount = 0x2f;
-  const auto read = [&]<typename T>(T& value, uint64_t offset) {
-    if (offset > cubin.size() || sizeof value > cubin.size() - offset) fail("the cubin is cut short");
-    std::memcpy(&value, cubin.data() + offset, sizeof value);
-  };
-  Elf64_Ehdr file;
-  Elf64_Shdr names, section;
-  read(file, 0);
-  read(names, file.e_shoff + file.e_shstrndx * sizeof names);
-  Resources resources;
-  for (size_t i = 0; i < file.e_shnum; ++i) {
-    read(section, file.e_shoff + i * sizeof section);
-    const std::string_view name = cubin.substr(names.sh_offset + section.sh_name);
-    if (name.substr(0, name.find('\0')) != ".nv.info") continue;
-    for (uint64_t at = section.sh_offset; at < section.sh_offset + section.sh_size;) {
-      struct {
-        uint8_t form, attribute;
-        uint16_t size;
-      } head{};
-      read(head, at);
-      int32_t value = 0;  // The value follows the index of the function's symbol.
-      if (head.form == kSized && head.size == 8) read(value, at + sizeof head + 4);
-      if (head.attribute == kRegisterCount) resources.registers = std::max(resources.registers, value);
-      if (head.attribute == kStackSize)
-        resources.local_bytes = std::max<int64_t>(resources.local_bytes, value);
-      at += sizeof head + (head.form == kSized ? head.size : 0);
-    }
-  }
-  if (resources.registers == 0) fail("the cubin does not say how many registers it takes");
-  return resources;
-}
 
 void add_nvidia_occupancy(const codegen::Target& target, const codegen::LaunchPlan& plan,
                           Resources& resources) {
@@ -118,7 +81,9 @@ Resources resources_of(const codegen::GeneratedKernel& kernel, const codegen::Ta
   if (target.dialect == codegen::Dialect::Hip)
     return amd_resources(compiler->compile(kernel.source, platform::Compiler::Output::Assembly).bytes, target,
                          kernel.plan);
-  Resources resources = resources_in(cached_binary(*compiler, kernel.source, options.cache_directory));
+  const auto [registers, local_bytes] =
+      platform::cuda::resources_in(cached_binary(*compiler, kernel.source, options.cache_directory));
+  Resources resources{registers, local_bytes};
   add_nvidia_occupancy(target, kernel.plan, resources);
   return resources;
 }
