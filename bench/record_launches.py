@@ -1,4 +1,4 @@
-"""A pytest plugin that runs some large cases of a suite, and stores their launches for outside_kernels.py."""
+"""A pytest plugin that runs some large cases of a suite, and stores their launches for the benchmarks."""
 
 import collections
 import math
