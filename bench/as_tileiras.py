@@ -1,4 +1,4 @@
-"""anytile's tileiras against NVIDIA's, both under cuTile Python's own launcher, with no anytile in the process.
+"""anytile's tileiras against NVIDIA's, under cuTile Python's own launcher, with no anytile in the process.
 
 It times the launches that record_launches.py stored. docs/performance.md has the commands and the method.
 """

@@ -80,7 +80,7 @@ def test_kernels_keep_any_name_and_share_their_globals(assemble, from_text, tmp_
 def talkative(x):
     tile = ct.load(x, (0, 0), (2, 4))
     ct.printf('"); at_prefetch(\\ ??/ é %d\n', tile)
-    ct.assert_(tile > 0, '%s" \n')
+    ct.assert_(tile > 0, '%s" \n')  # noqa: PT009
 
 
 def test_messages_stay_text(assemble, tmp_path):

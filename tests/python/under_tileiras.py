@@ -1,6 +1,8 @@
 """test_tileiras.py runs these under NVIDIA's own launcher, in a process with no anytile."""
 
 import ctypes
+import functools
+import itertools
 import subprocess
 import sys
 
@@ -42,6 +44,24 @@ def test_empty_operands():
     c = torch.ones(128, 128, device="cuda")
     launch((1, 1), kernels.matmul, small_integers(128, 16)[:, :0], small_integers(0, 128), c, 128, 128, 64)
     assert not c.any()
+
+
+def test_an_operand_whose_rows_are_one():
+    a, b = small_integers(1, 256).expand(256, 256), small_integers(256, 256)
+    c = torch.ones(256, 256, device="cuda")
+    launch((2, 2), kernels.matmul, a, b, c, 128, 128, 64)
+    assert torch.equal(c, a.float() @ b.float())
+
+
+def test_launches_that_start_early_wait_for_their_operands():
+    values, order = small_integers(9, 2048, 2048), torch.randperm(2048, device="cuda")
+    permutation = torch.eye(2048, device="cuda").half()[order]
+    for before, after in itertools.pairwise(values):
+        args = (permutation, before, after, 128, 256, 64)
+        ct.launch(
+            torch.cuda.current_stream(), (16, 8), kernels.matmul, args, programmatic_dependent_launch=True
+        )
+    assert torch.equal(values[8], functools.reduce(lambda rows, _: rows[order], range(8), values[0]))
 
 
 def test_blocks_of_uneven_work():
@@ -104,7 +124,7 @@ def test_a_grid_whose_second_axis_is_contiguous():
 def show(x):
     tile = ct.load(x, (ct.bid(0), 0), (2, 32))
     ct.print(f'é 100% "{ct.bid(0)}" {tile:.1f}')
-    ct.assert_(tile < 10000, "50%d too large")
+    ct.assert_(tile < 10000, "50%d too large")  # noqa: PT009
 
 
 def test_each_print_stays_whole(capfd):
@@ -114,6 +134,31 @@ def test_each_print_stays_whole(capfd):
     ctypes.CDLL(None).fflush(None)
     expected = [f'é 100% "{i}" {tile.tolist()}' for i, tile in enumerate(x.view(100, 2, 32))]
     assert sorted(capfd.readouterr().out.splitlines()) == sorted(expected)
+
+
+@ct.kernel
+def talkative_matmul(a, b, c, prints: ct.Constant[bool]):
+    total = ct.zeros((128, 128), ct.float32)
+    for k in range(ct.num_tiles(a, 1, (128, 64))):
+        ct.assert_(k * 64 < b.shape[0])  # noqa: PT009
+        total = ct.mma(ct.load(a, (ct.bid(0), k), (128, 64)), ct.load(b, (k, 0), (64, 128)), total)
+    if prints:
+        ct.printf("%d %c\n", ct.sum(total).astype(ct.int32), 65)
+    ct.store(c, (ct.bid(0), 0), total)
+
+
+@pytest.mark.parametrize("prints", [False, True])
+def test_messages_beside_tensor_cores(capfd, prints):
+    a, b, c = (
+        small_integers(300 * 128, 256),
+        small_integers(256, 128),
+        torch.zeros(300 * 128, 128, device="cuda"),
+    )
+    launch((300,), talkative_matmul, a, b, c, prints)
+    assert torch.equal(c, a.float() @ b.float())
+    ctypes.CDLL(None).fflush(None)
+    expected = [f"{total} A" for total in c.view(300, -1).sum(1).int().tolist()]
+    assert sorted(capfd.readouterr().out.splitlines()) == sorted(expected * prints)
 
 
 def test_a_failed_assertion_ends_the_program():
