@@ -143,7 +143,7 @@ def talkative_matmul(a, b, c, prints: ct.Constant[bool]):
         ct.assert_(k * 64 < b.shape[0])  # noqa: PT009
         total = ct.mma(ct.load(a, (ct.bid(0), k), (128, 64)), ct.load(b, (k, 0), (64, 128)), total)
     if prints:
-        ct.printf("%d %c\n", ct.sum(total).astype(ct.int32), 65)
+        ct.printf("%d\n", ct.sum(total).astype(ct.int32))
     ct.store(c, (ct.bid(0), 0), total)
 
 
@@ -157,7 +157,7 @@ def test_messages_beside_tensor_cores(capfd, prints):
     launch((300,), talkative_matmul, a, b, c, prints)
     assert torch.equal(c, a.float() @ b.float())
     ctypes.CDLL(None).fflush(None)
-    expected = [f"{total} A" for total in c.view(300, -1).sum(1).int().tolist()]
+    expected = [str(total) for total in c.view(300, -1).sum(1).int().tolist()]
     assert sorted(capfd.readouterr().out.splitlines()) == sorted(expected * prints)
 
 

@@ -70,15 +70,15 @@ void add_static_scheduler(ScalarBuilder& out, Val count, const std::function<voi
   add_loop(out, place, count, width, body);
 }
 
-Val number_in_round(Val round, Val place, Val width) {
-  return round * width + select(equal(round & 1, 0), place, width - 1 - place);
+Val number_in_round(Val round, Val first, Val place, Val width) {
+  return round * width + select(equal((round ^ first) & 1, 0), place, width - 1 - place);
 }
 
 void add_round_scheduler(ScalarBuilder& out, const std::function<void(Val number)>& body) {
   const std::pair<Val, Val> among = place_among_ctas(out);
   const Val first = out.special(Special::FirstRound), end = out.special(Special::EndRound);
   add_loop(out, first, end, out.i32(1),
-           [&](Val round) { body(number_in_round(round, among.first, among.second)); });
+           [&](Val round) { body(number_in_round(round, first, among.first, among.second)); });
 }
 
 }  // namespace anytile::gpu

@@ -25,9 +25,9 @@ void add_tile_block(ScalarBuilder& out, std::vector<Op> body, const BlockCoordin
 /// Adds a loop in which CTA i of n takes the numbers i, i + n, and so on, below `count`.
 void add_static_scheduler(ScalarBuilder& out, Val count, const std::function<void(Val number)>& body);
 
-/// Where `width` CTAs take a tile block each in every round, the number of the one at `place`. Odd rounds run
-/// backwards, so that a trend in the tile blocks' work evens out.
-Val number_in_round(Val round, Val place, Val width);
+/// Where `width` CTAs take a tile block each in every round, the number of the one at `place`. Every other
+/// round from the `first` runs backwards, so that a trend in the tile blocks' work evens out.
+Val number_in_round(Val round, Val first, Val place, Val width);
 
 /// Adds a loop over such rounds, for a standalone kernel. `make_standalone` decides which.
 void add_round_scheduler(ScalarBuilder& out, const std::function<void(Val number)>& body);

@@ -18,8 +18,6 @@ namespace anytile::gpu {
 namespace {
 
 constexpr int64_t kMostMultiprocessors = 192;
-/// As a divisor. A half costs more set-ups, and a quarter balances worse.
-constexpr int64_t kShareLeftByAWave = 3;
 constexpr int64_t kLargestSlotTable = int64_t{256} << 20;
 
 /// As threads and shared memory allow. Registers may allow fewer, but only ptxas knows those.
@@ -71,24 +69,12 @@ Numbering renumber_blocks(ScalarBuilder& out, size_t fastest_axis) {
        {Special::FirstZ, out.i32(0)}}};
 }
 
-/// Of so many rounds, those that are left when this wave starts.
-Val rounds_left(Val rounds, Val wave) {
-  ScalarBuilder& out = *rounds.builder;
-  constexpr int64_t kMostWaves = 20;  // Then none are left of 2^31.
-  std::vector<ir::Block> body;
-  body.push_back(out.region({i32_type(), i32_type()}, [&](std::span<const Val> counter_and_left) {
-    out.add(Opcode::Continue, {counter_and_left[1] / kShareLeftByAWave});
-  }));
-  return out.add(Opcode::For, {out.i32(0), minimum(wave, kMostWaves), out.i32(1), rounds}, {i32_type()},
-                 {{Attr::Unroll, number(Unroll::Never)}}, std::move(body))[0];
-}
-
 /// Gives each CTA of a persistent kernel its rounds; see `add_round_scheduler`.
 ///
 /// A *wave* is the CTAs that run at once. If they will all take the same time, the first wave does every
-/// round. If not, there is no counter to claim work from. Instead each wave leaves a third of the rounds to
-/// later ones, and the GPU evens the load by starting each CTA when there is room. This is guided
-/// self-scheduling.
+/// round. If not, there is no counter to claim work from. Instead each wave does half of the rounds that are
+/// left, and the GPU evens the load by starting each CTA when there is room. This is guided self-scheduling. A
+/// larger share would spare set-ups, but a CTA with the longest tile blocks could then outlast all the others.
 Numbering share_out_blocks(ScalarBuilder& out, const Target& target, bool needs_a_cta_for_each_block) {
   const ir::Function& program = out.function();
   const int64_t cluster = cluster_size(program), together = ctas_per_tile_block(program),
@@ -103,10 +89,10 @@ Numbering share_out_blocks(ScalarBuilder& out, const Target& target, bool needs_
             width = clusters * (cluster / together), rounds = (blocks - 1) / width + 1;
   // If registers allow fewer CTAs than `most`, some of the first wave start late.
   const bool is_guided = program.attrs.flag(Attr::Uneven) || most > program.attrs.get(Attr::Occupancy);
-  const Val left = is_guided ? rounds_left(rounds, wave) : select(equal(wave, 0), rounds, 0);
-  const Val end = is_guided ? rounds - left / kShareLeftByAWave : rounds;
+  const Val left = is_guided ? rounds >> wave : select(equal(wave, 0), rounds, 0);
+  const Val end = is_guided ? rounds - left / 2 : rounds;
   const Val misses_last =
-      negated(less(number_in_round(end - 1, (leader + cta.rank) / together, width), blocks));
+      negated(less(number_in_round(end - 1, rounds - left, (leader + cta.rank) / together, width), blocks));
   Numbering numbering{cta.grid,
                       {{Special::CtaX, leader + cta.rank},
                        {Special::Ctas, clusters * cluster},
