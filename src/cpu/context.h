@@ -33,10 +33,10 @@ struct Context {
   const Strip* strip = nullptr;    ///< The one that is being lowered.
   Expr first_row = {};             ///< Of that strip.
   std::set<Expr> prefetched = {};  ///< By pointer.
-  std::map<const ir::Op*, std::vector<Expr>> places =
-      {};  ///< For each view load, the tags that identify what it read.
-  std::map<const ir::Op*, Expr> trips =
-      {};                     ///< For some loops, a variable that counts their iterations from zero.
+  /// For each view load, the tags that identify what it read.
+  std::map<const ir::Op*, std::vector<Expr>> places = {};
+  /// For some loops, a variable that counts their iterations from zero.
+  std::map<const ir::Op*, Expr> trips = {};
   bool has_streamed = false;  ///< Some store is non-temporal.
 
   const ir::Type& type(ir::Value value) const { return out.type(value); }

@@ -21,23 +21,9 @@ template <typename T>
 void images_gradient_kernel(const ArrayAs<T, 4>& grad, const ArrayAs<T, 3>& weight,
                             const ArrayAs<T, 4>& grad_x, std::array<int, 2> size, Window window,
                             MatmulTile tile, bool has_runs) {
-  const Int tiles_in_group = ceil_div(weight.shape(1), tile.rows), batch = block_id(2);
-  const Int group = block_id(1) / tiles_in_group, i = block_id(1) % tiles_in_group;
-  const int area = size[0] * size[1];
-  const auto place = as_row(block_id(0) * tile.columns + arange(tile.columns));
-  const auto row = place / grad_x.shape(3), column = place % grad_x.shape(3);
-  LongSum<T> total({tile.rows, tile.columns}, has_runs);
-  total.loop(0, ceil_div(weight.shape(2), tile.k), [&](const Int& k) {
-    const auto tap = as_column(k * tile.k + arange(tile.k));
-    const std::tuple at{batch, group * (weight.shape(2) / area) + tap / area,
-                        reader(window, 0, row, tap % area / size[1]),
-                        reader(window, 1, column, tap % size[1])};
-    const Stored left = weight.load_stored({group, i, k}, {tile.rows, tile.k});
-    total.add_mma(left, grad.gather_stored(at, tap < weight.shape(2)));
-  });
-  const auto channel = as_column(i * tile.rows + arange(tile.rows));
-  grad_x.scatter(std::tuple{batch, group * weight.shape(1) + channel, row, column}, total.total(),
-                 channel < weight.shape(1));
+  sum_over_taps<T>(
+      grad, weight, std::nullopt, grad_x, size, tile, has_runs,
+      [&](int axis, const auto& place, const auto& offset) { return reader(window, axis, place, offset); });
 }
 
 /// [out channel, output position] by [output position, tap], over a share of the positions. `grad` is [batch,

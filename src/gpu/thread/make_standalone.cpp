@@ -73,8 +73,9 @@ Numbering renumber_blocks(ScalarBuilder& out, size_t fastest_axis) {
 ///
 /// A *wave* is the CTAs that run at once. If they will all take the same time, the first wave does every
 /// round. If not, there is no counter to claim work from. Instead each wave does half of the rounds that are
-/// left, and the GPU evens the load by starting each CTA when there is room. This is guided self-scheduling. A
-/// larger share would spare set-ups, but a CTA with the longest tile blocks could then outlast all the others.
+/// left, and the GPU evens the load by starting each CTA when there is room. This is guided self-scheduling.
+/// A larger share would spare set-ups, but a CTA with the longest tile blocks could then outlast all the
+/// others.
 Numbering share_out_blocks(ScalarBuilder& out, const Target& target, bool needs_a_cta_for_each_block) {
   const ir::Function& program = out.function();
   const int64_t cluster = cluster_size(program), together = ctas_per_tile_block(program),
