@@ -5,10 +5,12 @@
 #include <regex>
 
 #include "cli/remarks.h"
+#include "codegen/emit/source_writer.h"
 #include "compiler/generate.h"
 #include "frontend/bytecode/reader.h"
 #include "platform/cuda/cubin.h"
 #include "platform/cuda/gpu.h"
+#include "platform/errors.h"
 #include "platform/files.h"
 #include "runtime/cache/binary_cache.h"
 #include "runtime/cache/digest.h"
@@ -20,10 +22,12 @@ namespace {
 
 /// The defaults are NVIDIA's.
 struct Assembly {
-  std::string input, output = "elf.o", gpu = "sm_100";
+  std::string input, output = "elf.o", gpu;
   std::string remarks = "none", remark_format = "command-line", remarks_file = "tileir_remarks.yaml";
   std::vector<std::string> libraries;
   bool has_lines = false;
+
+  bool has_yaml() const { return remark_format == "yaml"; }
 };
 
 std::unique_ptr<platform::Compiler> nvrtc_for(const codegen::Target& target, const runtime::Options& options,
@@ -37,33 +41,79 @@ std::unique_ptr<platform::Compiler> nvrtc_for(const codegen::Target& target, con
                                has_lines ? platform::LineInfo::With : platform::LineInfo::Without);
 }
 
-void assemble(const Assembly& request, std::ostream& errors) {
-  if (!request.libraries.empty()) fail("the library {} cannot be linked", request.libraries[0]);
-  const bool has_remarks = request.remarks != "none", has_yaml = request.remark_format == "yaml";
-  platform::refuse_to_overwrite(request.input, request.output);
-  if (has_yaml) platform::refuse_to_overwrite(request.input, request.remarks_file);
-  const codegen::Target target = codegen::standalone_target(request.gpu);
-  const runtime::Options options = runtime::Options::from_environment();
-  const auto compiler = nvrtc_for(target, options, request.has_lines);
+/// The kernels of one file become one source, so that they share their globals.
+class Module {
+ public:
+  explicit Module(const Assembly& request)
+      : target_(codegen::standalone_target(request.gpu)),
+        compiler_(nvrtc_for(target_, options_, request.has_lines)) {}
 
-  std::string source, yaml;
-  std::map<std::string, std::string> entries;  // by the kernel's name
-  for (const ir::Function& kernel : bytecode::read(platform::read_file(request.input))) try {
-      const codegen::GeneratedKernel generated =
-          codegen::generate(kernel, target, options.dump_for(kernel.name));
-      source += generated.source;
-      entries[kernel.name] = generated.plan.entry;
-      for (const codegen::Note& note : has_remarks ? generated.notes : codegen::Notes()) {
-        yaml += yaml_remark(note, kernel.name);
-        if (!has_yaml) errors << "remark: " << to_string(note, kernel.name) << '\n';
+  codegen::Notes add(const ir::Function& kernel) try {
+    codegen::GeneratedKernel generated = codegen::generate(kernel, target_, options_.dump_for(kernel.name));
+    sources_.emplace_back(&kernel, std::move(generated.source));
+    names_[generated.plan.entry] = kernel.name;
+    ir::walk(kernel.body, [&](const ir::Op& op) {
+      if (op.code == ir::Opcode::GetGlobal) names_[codegen::unique_symbol(op.attrs.text())] = op.attrs.text();
+    });
+    return std::move(generated.notes);
+  } catch (...) {
+    runtime::rethrow_with_reproducer(kernel, target_.name, true);
+  }
+
+  std::string cubin() const try {
+    std::string joined;
+    for (const auto& [kernel, source] : sources_) joined += source;
+    std::string cubin = compile(joined);
+    platform::cuda::require_block_sizes(cubin);
+    platform::cuda::rename_symbols(cubin, names_);
+    return cubin;
+  } catch (const platform::Rejection&) {
+    for (const auto& [kernel, source] : sources_) try {
+        compile(source);
+      } catch (...) {
+        runtime::rethrow_with_reproducer(*kernel, target_.name, true);
       }
-    } catch (...) {
-      runtime::rethrow_with_reproducer(kernel, target.name);
-    }
-  std::string cubin = compiler->compile(source, platform::Compiler::Output::Binary).bytes;
-  platform::cuda::require_block_sizes(cubin);
-  platform::cuda::rename_kernels(cubin, entries);
-  if (has_yaml) platform::write_file(request.remarks_file, yaml);
+    throw;
+  }
+
+ private:
+  std::string compile(const std::string& source) const {
+    return compiler_->compile(source, platform::Compiler::Output::Binary).bytes;
+  }
+
+  const runtime::Options options_ = runtime::Options::from_environment();
+  const codegen::Target target_;
+  const std::unique_ptr<platform::Compiler> compiler_;
+  std::vector<std::pair<const ir::Function*, std::string>> sources_;
+  std::map<std::string, std::string, std::less<>> names_;  ///< By symbol.
+};
+
+struct Assembled {
+  std::string cubin, remarks;
+};
+
+Assembled assemble(const Assembly& request, std::string_view bytecode) try {
+  if (!request.libraries.empty()) fail("the library {} cannot be linked", request.libraries[0]);
+  Module module(request);
+  const std::vector<ir::Function> kernels = bytecode::read(bytecode);
+  std::string remarks;
+  for (const ir::Function& kernel : kernels)
+    for (const codegen::Note& note : module.add(kernel))
+      remarks += request.has_yaml() ? yaml_remark(note, kernel.name)
+                                    : "remark: " + to_string(note, kernel.name) + '\n';
+  return {module.cubin(), request.remarks == "none" ? "" : remarks};
+} catch (const Error& error) {
+  fail("{}\nThis tileiras is anytile's. `python -m anytile` runs more kernels, on more GPUs.", error.what());
+}
+
+void assemble_file(const Assembly& request, std::ostream& errors) {
+  platform::refuse_to_overwrite(request.input, request.output);
+  if (request.has_yaml()) platform::refuse_to_overwrite(request.input, request.remarks_file);
+  const auto [cubin, remarks] = assemble(request, platform::read_file(request.input));
+  if (request.has_yaml())
+    platform::write_file(request.remarks_file, remarks);
+  else
+    errors << remarks;
   platform::write_file(request.output, cubin);
 }
 
@@ -94,6 +144,7 @@ std::string error_text(const std::string& message) {
 
 void add_options(CLI::App& app, Assembly& request, std::ostream& out) {
   app.option_defaults()->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+  app.set_help_flag("-h,--help,--help-list,--help-hidden", "Print this");
   app.set_version_flag("--version", version_text);
   const auto list_versions = [&out] {
     for (int minor = bytecode::kOldestMinor; minor <= bytecode::kNewestMinor; ++minor)
@@ -104,7 +155,7 @@ void add_options(CLI::App& app, Assembly& request, std::ostream& out) {
       ->trigger_on_parse();
   app.add_option("input", request.input, "Tile IR bytecode")->required();
   app.add_option("-o,--output-file", request.output, "The cubin to write");
-  app.add_option("--gpu-name,--arch", request.gpu, "sm_90 or later");
+  app.add_option("--gpu-name,--arch", request.gpu, "sm_90 or later")->required();
   app.add_flag("--lineinfo,-g,--device-debug", request.has_lines, "Add source lines");
   app.add_option("--remarks,--remarks-missed", request.remarks,
                  "Unless none, report the fast paths that are skipped");
@@ -123,16 +174,20 @@ int run_as_tileiras(std::vector<std::string> words, std::ostream& out, std::ostr
                "tileiras");
   Assembly request;
   add_options(app, request, out);
+  // NVIDIA's also takes a long option after one dash.
+  for (std::string& word : words)
+    if (word.size() > 2 && word[0] == '-' && word[1] != '-' &&
+        app.get_option_no_throw('-' + word.substr(0, word.find('='))))
+      word.insert(0, "-");
   try {
     std::ranges::reverse(words);  // CLI11 takes them in reverse
     app.parse(words);
-    assemble(request, errors);
+    assemble_file(request, errors);
     return 0;
   } catch (const CLI::ParseError& error) {
     return app.exit(error, out, errors) == 0 ? 0 : 1;
   } catch (const std::exception& error) {
-    errors << error_text(error.what())
-           << "\nThis tileiras is anytile's. `python -m anytile` runs more kernels, on more GPUs.\n";
+    errors << error_text(error.what()) << '\n';
     return 1;
   }
 }

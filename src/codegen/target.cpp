@@ -92,8 +92,8 @@ Target standalone_target(std::string_view gpu) {
   constexpr std::array<std::string_view, 6> kGpus{"sm_90", "sm_100", "sm_103", "sm_110", "sm_120", "sm_121"};
   if (gpu.ends_with('a') || gpu.ends_with('f')) gpu.remove_suffix(1);
   if (!contains(kGpus, gpu))
-    fail("cannot compile for '{}', only for {}; before sm_90, a kernel cannot state its own block size", gpu,
-         fmt::join(kGpus, ", "));
+    fail("cannot compile for '{}', only for {}{}", gpu, fmt::join(kGpus, ", "),
+         gpu.starts_with("sm_8") ? "; before sm_90, a kernel cannot state its own block size" : "");
   Target target = target_named(gpu == "sm_90" ? "sm_90a" : gpu);
   // Only code for that very architecture may have over 48 KiB of static shared memory.
   target.name = fmt::format("{}a", gpu);

@@ -13,19 +13,19 @@ GeneratedKernel generate(ir::Function function, const Target& target, const tran
                          Inspector* inspector) {
   const DefaultFloatMode mode;  // Passes fold constants.
   transform::require_supported(function, target.dialect == Dialect::Cuda);
-  gpu::Preparations preparations;
+  gpu::LaunchSetup setup;
   if (target.is_standalone) {
     transform::print_on_device(function);
-    preparations.static_memory = transform::hoist_static_memory(function);
+    setup.static_memory = transform::hoist_static_memory(function);
   }
-  transform::optimise(function, dump, !target.is_standalone);
-  preparations.fastest_axis = transform::order_blocks(function);
+  transform::optimise(function, dump);
+  setup.fastest_axis = transform::order_blocks(function);
   if (dump) dump("order-blocks", ir::print(function));
   GeneratedKernel kernel = target.dialect == Dialect::C
                                ? cpu::generate(function, target, inspector)
-                               : gpu::generate(function, target, preparations, dump, inspector);
-  if (!target.is_standalone) kernel.plan.fastest_axis = preparations.fastest_axis;
-  function.body.arguments.resize(function.body.arguments.size() - preparations.static_memory.size());
+                               : gpu::generate(function, target, setup, dump, inspector);
+  if (!target.is_standalone) kernel.plan.fastest_axis = setup.fastest_axis;
+  function.body.arguments.resize(function.body.arguments.size() - setup.static_memory.size());
   for (const ir::Value parameter : function.body.arguments)
     kernel.plan.parameter_bytes.push_back(function.type(parameter).element.bytes());
   if (!dump) return kernel;

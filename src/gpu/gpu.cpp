@@ -50,13 +50,12 @@ void verify_after(const Pass& pass, const ir::Function& kernel) {
 
 }  // namespace
 
-codegen::GeneratedKernel generate(const ir::Function& given, const Target& target,
-                                  const Preparations& preparations, const transform::Dump& dump,
-                                  codegen::Inspector* inspector) {
+codegen::GeneratedKernel generate(const ir::Function& given, const Target& target, const LaunchSetup& setup,
+                                  const transform::Dump& dump, codegen::Inspector* inspector) {
   PassContext context{target, target.dialect != Dialect::OpenCl ? codegen::pinned_choices(given) : Choices{},
-                      preparations};
+                      setup};
   // Each CTA has its own workspace, so a tile block that allocates there stays in one.
-  if (preparations.allocates()) context.choices.cluster = 1;
+  context.choices.cluster = setup.allocates() ? 1 : std::min(context.choices.cluster, target.max_cluster);
   ir::Function kernel = given, traced, scheduled;
   for (const Pass& pass : passes()) {
     check_for_interrupts();
@@ -71,7 +70,7 @@ codegen::GeneratedKernel generate(const ir::Function& given, const Target& targe
     verify_after(pass, kernel);
   }
   codegen::LaunchPlan plan = launch_plan_of(kernel, target);
-  note_unfollowed_choices(given, kernel, plan, context);
+  if (!target.is_standalone) note_unfollowed_choices(given, kernel, plan, context);
   if (inspector)
     inspector->on_gpu_kernel(
         {std::move(traced), std::move(scheduled), kernel, context.followed_hints, context.minor_notes});

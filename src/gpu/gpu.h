@@ -9,7 +9,7 @@ namespace anytile::gpu {
 
 /// With a `dump`, it also verifies the result of each pass.
 codegen::GeneratedKernel generate(const ir::Function& given, const codegen::Target& target,
-                                  const Preparations& preparations, const transform::Dump& dump,
+                                  const LaunchSetup& setup, const transform::Dump& dump,
                                   codegen::Inspector* inspector);
 
 }  // namespace anytile::gpu

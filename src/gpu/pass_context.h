@@ -12,7 +12,7 @@ using codegen::pinned_or;
 using codegen::Waste;
 
 /// What the passes before the GPU's leave for the launch to do. A standalone kernel must do it itself.
-struct Preparations {
+struct LaunchSetup {
   size_t fastest_axis = 0;             ///< See `order_blocks`.
   std::vector<Op> static_memory = {};  ///< These operations give the kernel's last parameters.
 
@@ -23,7 +23,7 @@ struct Preparations {
 struct PassContext {
   const Target& target;
   Choices choices = {};
-  Preparations preparations = {};
+  LaunchSetup setup = {};
   Notes notes = {};
   Notes minor_notes = {};  ///< Shown only where a launch's estimate finds that they cost time.
   std::set<std::string> followed_hints = {};

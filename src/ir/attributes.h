@@ -34,6 +34,7 @@ enum class Attr : uint8_t {
   InSmallArray,  ///< Assumed of a pointer: its array spans fewer than 2^31 elements.
   LaunchFacts,   ///< Of a kernel: see transform/launch_facts.h. Bytecode has neither it nor what it leads to.
   Lower,
+  OnDevice,  ///< A `print` or an `assert` that `print_on_device` has made, and that needs no log.
   Ordered,
   Overflow,
   Permutation,
@@ -46,6 +47,7 @@ enum class Attr : uint8_t {
   Semantics,
   Signed,
   SignedRhs,
+  Spins,  ///< An atomic that `print_on_device` has made. It is tried again until it finds a zero.
   Text,
   UnsignedCompare,
   Upper,

@@ -51,6 +51,8 @@ bool OpInfo::accepts(Attr attr) const {
   if (count(Kind::Assumption))
     return attr == Attr::DivisibleBy || attr == Attr::Every || attr == Attr::Along || attr == Attr::Lower ||
            attr == Attr::Upper || attr == Attr::InSmallArray;
+  if (attr == Attr::OnDevice) return code == Opcode::Print || code == Opcode::Assert;
+  if (attr == Attr::Spins) return code == Opcode::AtomicRmw;
   if (count(Kind::Global) && (attr == Attr::Count || attr == Attr::Alignment || attr == Attr::Values))
     return true;
   return std::ranges::any_of(fields, [&](const Field& field) {

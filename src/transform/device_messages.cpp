@@ -50,7 +50,7 @@ class Printer {
   void flush() {
     if (format_.empty()) return;
     out_.add(Opcode::Print, std::exchange(operands_, {Value{}}), {},
-             {{Attr::Text, std::exchange(format_, "")}});
+             {{Attr::Text, std::exchange(format_, "")}, {Attr::OnDevice, 1}});
   }
 
  private:
@@ -72,26 +72,23 @@ Value zeroed_global(Rewriter& out, std::string_view name, Scalar scalar, int64_t
                    {Attr::Values, ir::Integers{0}}});
 }
 
-/// Returns whether the flag was clear, and a token.
-std::pair<Value, Value> set_flag(Rewriter& out, std::string_view name, bool value, ir::Semantics semantics,
+/// Returns what it held, and a token.
+std::vector<Value> exchange_flag(Rewriter& out, std::string_view name, bool value, ir::Semantics semantics,
                                  Value token) {
-  const std::vector<Value> results =
-      out.add(Opcode::AtomicRmw,
-              {zeroed_global(out, name, Scalar::I32, 1), out.constant(Scalar::I32, value), {}, token},
-              {Type::tile(Scalar::I32), Type::token()},
-              {{Attr::AtomicMode, static_cast<int64_t>(ir::AtomicMode::Exchange)},
-               {Attr::Semantics, static_cast<int64_t>(semantics)},
-               {Attr::Scope, static_cast<int64_t>(ir::MemoryScope::Device)}});
-  return {out.compare(ir::Predicate::Equal, results[0], out.constant(Scalar::I32, 0)), results[1]};
+  return out.add(Opcode::AtomicRmw,
+                 {zeroed_global(out, name, Scalar::I32, 1), out.constant(Scalar::I32, value), {}, token},
+                 {Type::tile(Scalar::I32), Type::token()},
+                 {{Attr::AtomicMode, static_cast<int64_t>(ir::AtomicMode::Exchange)},
+                  {Attr::Semantics, static_cast<int64_t>(semantics)},
+                  {Attr::Scope, static_cast<int64_t>(ir::MemoryScope::Device)}});
 }
 
-Value take_print_lock(Rewriter& out, Value token) {
-  ir::Block body = out.region([&](Rewriter& trying) {
-    const auto taken = set_flag(trying, "print_lock", true, ir::Semantics::Acquire, token);
-    trying.when(taken.first, [&](Rewriter& done) { done.add(Opcode::Break, {taken.second}); });
-    trying.add(Opcode::Continue, {});
-  });
-  return out.add(Opcode::Loop, {}, {Type::token()}, {}, {std::move(body)})[0];
+/// A `loop` would make the kernel one whose blocks may wait for each other, and cost it its fast paths. But
+/// the lock's holder is always running, and needs nothing of the others.
+Value take_print_lock(Rewriter& out) {
+  const Value token = exchange_flag(out, "print_lock", true, ir::Semantics::Acquire, {})[1];
+  out.last().attrs.set(Attr::Spins, 1);
+  return token;
 }
 
 /// As printf takes them.
@@ -143,7 +140,7 @@ void print_stored(Rewriter& out, const std::string& conversion, std::span<const 
 }
 
 void expand_print(const Op& op, Rewriter& out) {
-  Value token = take_print_lock(out, op.token());
+  Value token = take_print_lock(out);
   const std::vector<FormatPiece> pieces = split_format(op);
   Printer printer(out);
   for (size_t i = 0; i < op.list().size(); ++i) {
@@ -168,10 +165,8 @@ void expand_print(const Op& op, Rewriter& out) {
   }
   printer.add_text(pieces.back().text);
   printer.flush();
-  token = set_flag(out, "print_lock", false, ir::Semantics::Release, token).second;
-  if (op.results.empty()) return;
-  out.add(Opcode::JoinTokens, {token});
-  out.replace_results_of(op);
+  exchange_flag(out, "print_lock", false, ir::Semantics::Release, token);
+  pass_token_on(op, out);
 }
 
 void print_failure(const Op& assertion, Rewriter& out, Value element) {
@@ -197,10 +192,13 @@ void print_failure(const Op& assertion, Rewriter& out, Value element) {
 /// Only the first tile block to fail reports it.
 void expand_assertion(const Op& op, Rewriter& out) {
   branch_on_failure(op, out, [&](Rewriter& failed, Value element) {
-    failed.when(set_flag(failed, "has_failed", true, ir::Semantics::Relaxed, {}).first, [&](Rewriter& first) {
-      print_failure(op, first, element);
-      first.add(Opcode::Assert, {first.constant(Scalar::I1, 0)}, {}, op.attrs);
-    });
+    const Value had_failed = exchange_flag(failed, "has_failed", true, ir::Semantics::Relaxed, {})[0];
+    failed.when(failed.compare(ir::Predicate::Equal, had_failed, failed.constant(Scalar::I32, 0)),
+                [&](Rewriter& first) {
+                  print_failure(op, first, element);
+                  first.add(Opcode::Assert, {first.constant(Scalar::I1, 0)}, {},
+                            {{Attr::Text, op.attrs.text()}, {Attr::OnDevice, 1}});
+                });
   });
 }
 

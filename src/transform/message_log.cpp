@@ -56,9 +56,7 @@ void log_print(const Op& op, const MessageLog& log, Value pointer, Rewriter& out
             {Type::token()});
     written += type.size();
   }
-  if (op.results.empty()) return;
-  out.add(Opcode::JoinTokens, op.token() ? std::vector{op.token()} : std::vector<Value>{});
-  out.replace_results_of(op);
+  pass_token_on(op, out);
 }
 
 /// The first operation of each loop that may wait for other blocks.
@@ -99,6 +97,12 @@ void log_assertion(const Op& op, const MessageLog& log, std::optional<int64_t> a
 
 }  // namespace
 
+void pass_token_on(const Op& print, Rewriter& out) {
+  if (print.results.empty()) return;
+  out.add(Opcode::JoinTokens, print.token() ? std::vector{print.token()} : std::vector<Value>{});
+  out.replace_results_of(print);
+}
+
 void branch_on_failure(const Op& assertion, Rewriter& out,
                        const std::function<void(Rewriter& failed, Value element)>& report) {
   const int64_t size = out.type(assertion.operands[0]).size();
@@ -134,6 +138,7 @@ void log_messages(ir::Function& function) {
 
 MessageLog::MessageLog(const ir::Function& function) : function_(function) {
   ir::walk(function.body, [&](const Op& op) {
+    if (op.attrs.flag(Attr::OnDevice)) return;
     if (op.code == Opcode::Print || op.code == Opcode::Assert) messages_.push_back(&op);
     has_print_ |= op.code == Opcode::Print;
   });

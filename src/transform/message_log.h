@@ -15,6 +15,10 @@ namespace anytile::transform {
 
 void log_messages(ir::Function& function);
 
+/// Defines the token of a `print` that has been replaced. What replaces it stays out of the kernel's own
+/// order of accesses, which would keep loads from starting early.
+void pass_token_on(const ir::Op& print, Rewriter& out);
+
 /// Replaces an `assert` with a branch, in which `report` is given the row-major position of the first element
 /// that fails. The tile block then stops, because assertions often guard an access.
 void branch_on_failure(const ir::Op& assertion, Rewriter& out,

@@ -86,7 +86,7 @@ class Rewriter;
 bool keep_one_piece(ir::Function& function, ir::Value accumulator, int64_t pieces,
                     const std::function<ir::Value(Rewriter&)>& add_piece);
 
-/// Runs the pipeline, verifying after each pass. `print` and `assert` stay unless the kernel `has_log`.
-void optimise(ir::Function& function, const Dump& dump = {}, bool has_log = true);
+/// Runs the pipeline, verifying after each pass.
+void optimise(ir::Function& function, const Dump& dump = {});
 
 }  // namespace anytile::transform

@@ -46,11 +46,10 @@ void finish_pass(std::string_view name, const ir::Function& function, const Dump
   if (dump) dump(name, ir::print(function));
 }
 
-void optimise(ir::Function& function, const Dump& dump, bool has_log) {
+void optimise(ir::Function& function, const Dump& dump) {
   if (dump) dump("input", ir::print(function));
   for (const Pass& pass : pipeline()) {
     check_for_interrupts();
-    if (pass.run == log_messages && !has_log) continue;
     pass.run(function);
     finish_pass(pass.name, function, dump);
   }

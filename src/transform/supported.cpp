@@ -10,6 +10,9 @@ void require_supported(const ir::Function& function, bool runs_ptx) {
     if (op.code == ir::Opcode::Assembly && !runs_ptx)
       fail("{}: inline PTX runs only on the cuda backend; write it with tile operations",
            to_string(op.location));
+    if (op.attrs.has(ir::Attr::OnDevice) || op.attrs.has(ir::Attr::Spins))
+      fail("{}: this {} is from a dump for tileiras; give the kernel as it was before",
+           to_string(op.location), op.name());
     if (op.code == ir::Opcode::Print) require_valid_format(function, op);
     if (op.is_atomic() && ir::bit_width(function.type(analysis::accessed_tile(op)).scalar()) == 4)
       fail("{}: an access to 4-bit elements cannot be atomic; work on their bytes", to_string(op.location));

@@ -60,7 +60,7 @@ def test_a_matmul_takes_only_its_own_parameters(assemble, tmp_path, gpu, mma):
 
 
 def test_kernels_keep_any_name_and_share_their_globals(assemble, from_text, tmp_path):
-    names = ["exp", "int", "anytile_exp", "größe.2", "k" * 200]
+    names = ["exp", "int", "anytile_657870", "größe.2", "a.b", "a_2eb", "k" * 200]
     body = """{
       %g: ptr<i32> = get_global<text="a b", count=4, values=[1,2,3,4]>
       %x: i32, %y: i32, %z: i32 = get_tile_block_id
@@ -69,11 +69,33 @@ def test_kernels_keep_any_name_and_share_their_globals(assemble, from_text, tmp_
     }"""
     assemble(from_text("\n".join(f'kernel "{name}" () {body}' for name in names)), "--gpu-name=sm_90")
     symbols = subprocess.check_output(["readelf", "-sW", tmp_path / "k.cubin"])
-    assert symbols.count(b" anytile_global_") == 1
+    assert symbols.count(b" a b\n") == 1
     cubin = (tmp_path / "k.cubin").read_bytes()
     for name in names:
         assert f"\0{name}\0".encode() in cubin
         assert f"\0.text.{name}\0".encode() in cubin
+
+
+def test_a_name_that_cuda_has_taken_is_refused(assemble, from_text):
+    bytecode = from_text('kernel "vprintf" () { %t: token = print<text="a"> _  return }')
+    assert "'vprintf' is taken" in assemble(bytecode, "--gpu-name=sm_90", status=1)
+
+
+@ct.kernel
+def matmul_that_prints(a, c):
+    total = ct.zeros((128, 128), ct.float32)
+    for k in range(ct.num_tiles(a, 1, (128, 128))):
+        total = ct.mma(ct.load(a, (0, k), (128, 128)), ct.load(a, (k, 0), (128, 128)), total)
+    ct.print(ct.max(total, 0))
+    ct.store(c, (0, 0), total)
+
+
+def test_a_print_leaves_a_matmul_its_tma(assemble, tmp_path):
+    arrays = np.zeros((256, 256), np.float16), np.zeros((128, 128), np.float32)
+    assemble(bytecode_of(matmul_that_prints, *arrays), "-gpu-name=sm_90", "-lineinfo")
+    listing = nvidia_tool("cuobjdump")("-sass", tmp_path / "k.cubin").stdout
+    assert "UTMALDG" in listing
+    assert "PREEXIT" not in listing  # It must not let the next kernel start before the last has ended.
 
 
 @ct.kernel

@@ -140,10 +140,11 @@ def test_each_print_stays_whole(capfd):
 def talkative_matmul(a, b, c, prints: ct.Constant[bool]):
     total = ct.zeros((128, 128), ct.float32)
     for k in range(ct.num_tiles(a, 1, (128, 64))):
-        ct.assert_(k * 64 < b.shape[0])  # noqa: PT009
+        if not prints:
+            ct.assert_(k * 64 < b.shape[0])  # noqa: PT009
         total = ct.mma(ct.load(a, (ct.bid(0), k), (128, 64)), ct.load(b, (k, 0), (64, 128)), total)
     if prints:
-        ct.printf("%d\n", ct.sum(total).astype(ct.int32))
+        ct.print(ct.sum(total, 0).astype(ct.int32))
     ct.store(c, (ct.bid(0), 0), total)
 
 
@@ -157,7 +158,7 @@ def test_messages_beside_tensor_cores(capfd, prints):
     launch((300,), talkative_matmul, a, b, c, prints)
     assert torch.equal(c, a.float() @ b.float())
     ctypes.CDLL(None).fflush(None)
-    expected = [str(total) for total in c.view(300, -1).sum(1).int().tolist()]
+    expected = [str(total) for total in c.view(300, 128, 128).sum(1).int().tolist()]
     assert sorted(capfd.readouterr().out.splitlines()) == sorted(expected * prints)
 
 

@@ -281,6 +281,9 @@ class Launch {
       default:
         if (is_by_whole_warp(op)) return !(thread.awaits_its_warp = true);
         if (op.code == Opcode::Sync) return synchronise(thread, op);
+        // NOLINTNEXTLINE(performance-no-int-to-ptr)
+        if (op.attrs.flag(Attr::Spins) && *reinterpret_cast<uint32_t*>(thread[op.operands[0]]) != 0)
+          return false;
         access_atomically(thread, op);
     }
     return true;

@@ -60,12 +60,17 @@ void SourceWriter::close() {
   directive("}");
 }
 
-std::string entry_symbol(std::string_view kernel_name, size_t longest) {
+std::string unique_symbol(std::string_view name) {
+  return fmt::format("anytile_{:02x}", fmt::join(std::as_bytes(std::span(name)), ""));
+}
+
+std::string entry_symbol(std::string_view kernel_name) {
+  constexpr size_t kMaxLength = 60;  // PoCL names files after kernels
   std::string symbol = "anytile_";
   for (const char c : kernel_name)
     symbol += is_identifier_character(c) ? std::string(1, c)
                                          : fmt::format("_{:02x}", static_cast<unsigned char>(c));
-  return symbol.substr(0, longest);
+  return symbol.substr(0, kMaxLength);
 }
 
 }  // namespace anytile::codegen

@@ -36,7 +36,9 @@ class SourceWriter {
 };
 
 /// The symbol of a kernel: its own name, made a C identifier, behind a prefix that no keyword or builtin has.
-/// It is cut short, because PoCL names files after kernels.
-std::string entry_symbol(std::string_view kernel_name, size_t longest = 60);
+std::string entry_symbol(std::string_view kernel_name);
+
+/// An identifier that no other name has. It is longer than `name`, so that can take its place in a binary.
+std::string unique_symbol(std::string_view name);
 
 }  // namespace anytile::codegen

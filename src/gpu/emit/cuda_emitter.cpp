@@ -150,7 +150,8 @@ class CudaEmitter final : public Emitter {
         return emit(R"(asm volatile("st.{}.gpu.u32 [%0], 0;" :: "l"(slot_locks + {}) : "memory");)",
                     ir::info(Attr::Semantics).enumerators[op.attrs.get(Attr::Semantics)],
                     use(op.operands[0]));
-      case Opcode::GetGlobal: return define_scalar(op.result(), "(address)" + symbol_of_global(op));
+      case Opcode::GetGlobal:
+        return define_scalar(op.result(), "(address)" + codegen::unique_symbol(op.attrs.text()));
       case Opcode::Alloca:
         return define_scalar(op.result(), format("workspace + {}", op.attrs.get(Attr::Offset)));
       case Opcode::Assert: return emit("if (!{}) __trap();", use(op.operands[0]));

@@ -104,11 +104,12 @@ std::string Emitter::source(std::string_view entry) {
 }
 
 std::string Emitter::common_parameters() const {
-  std::string list;
+  std::vector<std::string> list;
   for (const Value parameter : function().body.arguments)
-    list += format("{} {}, ", c_type(type(parameter).element), name(parameter));
-  if (target_.is_standalone) return list.substr(0, list.rfind(','));
-  return list + "u32 grid_x, u32 grid_y, u32 grid_z, u32 first_y, u32 first_z, address workspaces";
+    list.push_back(format("{} {}", c_type(type(parameter).element), name(parameter)));
+  if (!target_.is_standalone)
+    list.emplace_back("u32 grid_x, u32 grid_y, u32 grid_z, u32 first_y, u32 first_z, address workspaces");
+  return format("{}", fmt::join(list, ", "));
 }
 
 WarpMma Emitter::instruction_of(const Op& warp_mma) const {
@@ -277,6 +278,7 @@ void Emitter::emit_access(const Op& op) {
 
 void Emitter::emit_atomic(const Op& op) {
   const Expr call = atomic_call(op, [&](Value value) { return use(value); });
+  if (op.attrs.flag(Attr::Spins)) return effect("while ({}) __nanosleep(100);", call);
   if (!type(op.result()).is_tile()) return effect("{};", call);
   name_pending(true);
   define_scalar(op.result(), call);

@@ -9,11 +9,6 @@
 
 namespace anytile::gpu {
 
-std::string symbol_of_global(const Op& get_global) {
-  return fmt::format("anytile_global_{:02x}",
-                     fmt::join(std::as_bytes(std::span(get_global.attrs.text())), ""));
-}
-
 std::string global_definitions(const ir::Function& program) {
   std::string text;
   ir::walk(program.body, [&](const Op& op) {
@@ -26,7 +21,7 @@ std::string global_definitions(const ir::Function& program) {
     text += fmt::format(
         "#ifndef has_{0}\n#define has_{0}\n__device__ __align__({1}) unsigned long long {0}[{2}] = "
         "{{{3:#x}}};\n#endif\n",
-        symbol_of_global(op), transform::kStaticAlignment, count, fmt::join(words, ", "));
+        codegen::unique_symbol(op.attrs.text()), transform::kStaticAlignment, count, fmt::join(words, ", "));
   });
   return text;
 }
@@ -48,6 +43,7 @@ codegen::Helper slot_claiming_helper(const ir::Function& program) {
     u32 was_taken;
     asm volatile("atom.acquire.gpu.exch.b32 %0, [%1], 1;" : "=r"(was_taken) : "l"(slot_locks + slot) : "memory");
     if (!was_taken) return slot;
+    __nanosleep(100);
   }}
 }})x",
                       slots, step)};

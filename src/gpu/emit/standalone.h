@@ -9,7 +9,6 @@ namespace anytile::gpu {
 
 /// What comes before the kernel's namespace.
 std::string global_definitions(const ir::Function& program);
-std::string symbol_of_global(const ir::Op& get_global);
 
 /// The table of workspaces, `slots`, and its `slot_locks`.
 std::string slot_definitions(const ir::Function& program);

@@ -26,7 +26,9 @@ void add_tile_block(ScalarBuilder& out, std::vector<Op> body, const BlockCoordin
 void add_static_scheduler(ScalarBuilder& out, Val count, const std::function<void(Val number)>& body);
 
 /// Where `width` CTAs take a tile block each in every round, the number of the one at `place`. Every other
-/// round from the `first` runs backwards, so that a trend in the tile blocks' work evens out.
+/// round from the `first` runs backwards, so that a trend in the tile blocks' work evens out. The first must
+/// run forwards: if it is the grid's last and is not full, the launcher may have started only the CTAs at the
+/// first places.
 Val number_in_round(Val round, Val first, Val place, Val width);
 
 /// Adds a loop over such rounds, for a standalone kernel. `make_standalone` decides which.

@@ -154,7 +154,7 @@ void lower_atomic(Context& context, const Op& op) {
       std::vector<ir::Type> types{ir::Type::token()};
       if (has_result) types.insert(types.begin(), ir::Type::tile(element));
       const Val seen = out.add(op.code, operands, types, each)[0];
-      if (has_result) set(old.registers, r, seen);
+      if (has_result) set(old.registers, r, op.attrs.flag(Attr::Spins) ? out.i32(0) : seen);
     });
   };
   const auto update_all = [&] { out.repeat(layout.register_count(), 1, update); };

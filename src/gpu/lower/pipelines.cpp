@@ -72,9 +72,13 @@ void release(Context& context, const PipelineState& pipeline, bool needs_fence) 
   if (pipeline.copy == Copy::Async) return;  // The barrier of the next wait does it.
   if (needs_fence) out.sync(Sync::ProxyFence);
   if (needs_fence || pipeline.copy == Copy::Producer) out.sync(Sync::Warp);
+  // Lane 0 tells its own CTA, which in a standalone kernel may be the second of a cluster and still unpaired.
+  const auto rank = [&] {
+    return context.target.is_standalone ? context.lane() ^ out.special(Special::CtaX) % 2 : context.lane();
+  };
   if (is_paired(context))
     out.when(less(context.lane(), out.special(Special::ClusterSize)),
-             [&] { on_empty(pipeline, get(pipeline.oldest), Mbarrier::ArriveInCta, context.lane()); });
+             [&] { on_empty(pipeline, get(pipeline.oldest), Mbarrier::ArriveInCta, rank()); });
   else
     out.when(equal(context.lane(), 0), [&] { on_empty(pipeline, get(pipeline.oldest), Mbarrier::Arrive); });
   go_to_next_stage(out, pipeline, pipeline.oldest);
@@ -103,7 +107,8 @@ void initialise_mbarriers(Context& context, const PipelineState& pipeline, Threa
 /// It overlaps the end of the kernel before this one, so it touches no global memory.
 void set_up(Context& context, ThreadShape producer) {
   ThreadBuilder& out = context.out;
-  out.sync(Sync::LaunchDependents);
+  // After a standalone kernel may come one that counts on this one's having waited for its own predecessor.
+  if (!context.target.is_standalone) out.sync(Sync::LaunchDependents);
   out.when(equal(context.thread, 0), [&] {
     std::set<Value> prefetched;
     for (const auto& [value, map] : context.tensor_maps)

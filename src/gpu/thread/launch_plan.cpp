@@ -26,9 +26,9 @@ codegen::TensorMapPlan tensor_map_plan(const analysis::Dataflow& dataflow, const
 }  // namespace
 
 codegen::LaunchPlan launch_plan_of(const ir::Function& program, const Target& target) {
-  // It needs nothing. Its entry is no shorter than its name, so that the cubin has room for that.
+  // It needs nothing of its launch.
   if (target.is_standalone)
-    return {.entry = codegen::entry_symbol(program.name, SIZE_MAX), .parameter_bytes = {}, .tensor_maps = {}};
+    return {.entry = codegen::unique_symbol(program.name), .parameter_bytes = {}, .tensor_maps = {}};
   const analysis::Dataflow dataflow(program);
   codegen::LaunchPlan plan;
   plan.entry = codegen::entry_symbol(program.name);

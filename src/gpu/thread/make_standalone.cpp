@@ -18,7 +18,8 @@ namespace anytile::gpu {
 namespace {
 
 constexpr int64_t kMostMultiprocessors = 192;
-constexpr int64_t kLargestSlotTable = int64_t{256} << 20;
+/// In bytes. A table is larger than usual only to give each multiprocessor a slot.
+constexpr int64_t kUsualSlotTable = int64_t{32} << 20, kLargestSlotTable = int64_t{256} << 20;
 
 /// As threads and shared memory allow. Registers may allow fewer, but only ptxas knows those.
 int64_t most_ctas_on_a_multiprocessor(const ir::Function& program, const Target& target) {
@@ -76,29 +77,28 @@ Numbering renumber_blocks(ScalarBuilder& out, size_t fastest_axis) {
 /// left, and the GPU evens the load by starting each CTA when there is room. This is guided self-scheduling.
 /// A larger share would spare set-ups, but a CTA with the longest tile blocks could then outlast all the
 /// others.
-Numbering share_out_blocks(ScalarBuilder& out, const Target& target, bool needs_a_cta_for_each_block) {
+Numbering share_out_blocks(ScalarBuilder& out, const Target& target, bool one_block_per_cta) {
   const ir::Function& program = out.function();
   const int64_t cluster = cluster_size(program), together = ctas_per_tile_block(program),
                 most = most_ctas_on_a_multiprocessor(program, target);
   const LaunchedCta cta(out, cluster);
   out.add(Opcode::Assert, {cta.is_countable}, {}, {{Attr::Text, "the grid is too large"}});
   const Val blocks = cta.grid[0] * cta.grid[1] * cta.grid[2];
-  const Val clusters = needs_a_cta_for_each_block
-                           ? blocks
-                           : maximum(out.special(Special::Multiprocessors) * most / cluster, 1);
+  const Val clusters =
+      one_block_per_cta ? blocks : maximum(out.special(Special::Multiprocessors) * most / cluster, 1);
   const Val wave = cta.linear / clusters, leader = (cta.linear - wave * clusters) * cluster,
             width = clusters * (cluster / together), rounds = (blocks - 1) / width + 1;
   // If registers allow fewer CTAs than `most`, some of the first wave start late.
   const bool is_guided = program.attrs.flag(Attr::Uneven) || most > program.attrs.get(Attr::Occupancy);
   const Val left = is_guided ? rounds >> wave : select(equal(wave, 0), rounds, 0);
   const Val end = is_guided ? rounds - left / 2 : rounds;
-  const Val misses_last =
+  const Val is_last_outside_grid =
       negated(less(number_in_round(end - 1, rounds - left, (leader + cta.rank) / together, width), blocks));
   Numbering numbering{cta.grid,
                       {{Special::CtaX, leader + cta.rank},
                        {Special::Ctas, clusters * cluster},
                        {Special::FirstRound, rounds - left},
-                       {Special::EndRound, select(misses_last, end - 1, end)}},
+                       {Special::EndRound, select(is_last_outside_grid, end - 1, end)}},
                       less(out.i32(0), left) & less(leader / together, blocks)};
   // With an odd number of tile blocks, the two CTAs of a multicasting pair ignore each other.
   if (cluster > together) numbering.specials[Special::ClusterSize] = out.i32(2) - (blocks & 1);
@@ -116,11 +116,14 @@ class StandaloneKernel {
   }
 
   void make() {
-    const bool has_allocations = context_.preparations.allocates();
+    // Only kernels with an MMA are persistent, and those keep their order.
+    if (program_.attrs.flag(Attr::Persistent) && context_.setup.fastest_axis != 0)
+      throw std::logic_error("a persistent kernel's grid is reordered");
+    const bool has_allocations = context_.setup.allocates();
     // A tile block must not wait for one that is queued behind it, or reuse memory that threads still read.
     const Numbering numbering = program_.attrs.flag(Attr::Persistent)
                                     ? share_out_blocks(out_, context_.target, waits_ || has_allocations)
-                                    : renumber_blocks(out_, context_.preparations.fastest_axis);
+                                    : renumber_blocks(out_, context_.setup.fastest_axis);
     apply(numbering);
     const auto add_work = [&] { add_body(workspace_bytes_ > 0 || has_allocations); };
     numbering.has_work ? out_.branch(numbering.has_work, add_work) : add_work();
@@ -139,18 +142,12 @@ class StandaloneKernel {
       for (size_t i = 0; i < values.size(); ++i) editor_.replace_uses(op.results[i], values[i].value);
       editor_.erase(op);
     };
-    const bool may_be_unpaired = numbering.specials.contains(Special::ClusterSize);
     ir::walk(program_.body, [&](Op& op) {
       if (op.code == Opcode::GridSize) replace(op, numbering.grid);
       if (op.code == Opcode::Special)
         if (const auto found = numbering.specials.find(op.attrs.get<Special>(Attr::Special));
             found != numbering.specials.end())
           replace(op, {&found->second, 1});
-      // A CTA with no partner arrives at rank 0, by which it means itself.
-      if (may_be_unpaired && op.code == Opcode::Mbarrier &&
-          op.attrs.get<Mbarrier>(Attr::Mbarrier) == Mbarrier::ArriveInCta)
-        op.operands[2] =
-            editor_.before(op).binary(Opcode::XorI, op.operands[2], (out_.special(Special::CtaX) % 2).value);
     });
   }
 
@@ -185,7 +182,7 @@ class StandaloneKernel {
 
   /// The last parameters become the results of the operations that they stood for.
   void find_static_memory() {
-    const std::vector<Op>& sources = context_.preparations.static_memory;
+    const std::vector<Op>& sources = context_.setup.static_memory;
     std::vector<Value>& parameters = program_.body.arguments;
     const size_t first = parameters.size() - sources.size();
     for (size_t i = 0; i < sources.size(); ++i) {
@@ -257,18 +254,20 @@ class StandaloneKernel {
     return map;
   }
 
-  /// Twice the CTAs that can run at once, so that most find one free at the first try. With too few, CTAs
-  /// wait for a slot, which could hang those that also wait for each other.
+  /// If they are small, twice the CTAs that can run at once, so that most find one free at the first try.
+  /// With too few, CTAs wait for a slot, which could hang those that also wait for each other.
   int64_t count_slots() const {
     const int64_t running = kMostMultiprocessors * most_ctas_on_a_multiprocessor(program_, context_.target),
-                  fitting = kLargestSlotTable / workspace_bytes_;
-    if (fitting < (waits_ || cluster_size(program_) > 1 ? running : 1))
+                  fitting = kLargestSlotTable / workspace_bytes_,
+                  needed = waits_ || cluster_size(program_) > 1 ? running : 1;
+    if (fitting < needed)
       fail(
           "kernel '{}' keeps {} bytes for each tile block in global memory, and a cubin may reserve only {} "
           "MiB "
           "for all that run at once; use smaller tiles",
           program_.name, workspace_bytes_, kLargestSlotTable >> 20);
-    return std::min(2 * running, fitting);
+    return std::max({needed, std::min(kMostMultiprocessors, fitting),
+                     std::min(2 * running, kUsualSlotTable / workspace_bytes_)});
   }
 
   ir::Function& program_;

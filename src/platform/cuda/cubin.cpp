@@ -3,6 +3,7 @@
 #include <elf.h>
 
 #include <cstring>
+#include <set>
 #include <vector>
 
 #include "support/support.h"
@@ -83,14 +84,16 @@ CubinResources resources_in(std::string_view cubin) {
 }
 
 /// A kernel's sections are named like ".text.SYMBOL". Padding keeps the other strings in place.
-void rename_kernels(std::string& cubin, const std::map<std::string, std::string>& symbols) {
-  std::map<std::string_view, std::string_view> names;
-  for (const auto& [name, symbol] : symbols) names[symbol] = name;
+void rename_symbols(std::string& cubin, const std::map<std::string, std::string, std::less<>>& names) {
+  std::set<std::string_view> wanted;
+  for (const auto& [symbol, name] : names) wanted.insert(name);
   for (const Section& section : sections_of(cubin)) {
     if (section.header.sh_type != SHT_STRTAB) continue;
     for (size_t at = section.header.sh_offset; at < section.header.sh_offset + section.header.sh_size;) {
       const std::string_view text(&cubin.at(at)), last = text.substr(text.rfind('.') + 1);
       at += text.size() + 1;
+      if (wanted.contains(text) && !names.contains(text))
+        fail("the name '{}' is taken by CUDA; choose another", text);
       if (const auto found = names.find(last); found != names.end())
         std::ranges::copy(std::string(found->second).append(last.size() - found->second.size(), '\0'),
                           &cubin[at - 1 - last.size()]);

@@ -20,8 +20,8 @@ CubinResources resources_in(std::string_view cubin);
 /// The driver then uses that size for a launch that asks for one thread.
 void require_block_sizes(std::string& cubin);
 
-/// Gives kernels names that C++ might not allow them, such as `exp`. `symbols` maps each new name to the
-/// present one, which must be no shorter.
-void rename_kernels(std::string& cubin, const std::map<std::string, std::string>& symbols);
+/// Gives kernels and globals names that C++ might not allow them, such as `exp`. `names` has each by its
+/// present symbol, which must be no shorter. Throws if one is taken.
+void rename_symbols(std::string& cubin, const std::map<std::string, std::string, std::less<>>& names);
 
 }  // namespace anytile::platform::cuda

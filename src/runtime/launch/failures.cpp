@@ -12,16 +12,19 @@ namespace anytile::runtime {
 namespace {
 
 /// Returns what to tell the user.
-std::string write_reproducer(const ir::Function& kernel, std::string_view target,
+std::string write_reproducer(const ir::Function& kernel, std::string_view target, bool is_standalone,
                              std::string_view cause) try {
   const std::string text = ir::print(kernel);
   const std::filesystem::path path =
       platform::directory_for_temporary_files() /
       fmt::format("anytile-{}.ir", digest(fmt::format("{} {} {}", geteuid(), target, text)).substr(0, 12));
-  platform::publish_file(path,
-                         fmt::format("// anytile {}: {:?}\n// anytile compile {} --target {} --emit {}\n{}",
-                                     ANYTILE_VERSION, cause, path.filename().string(), target,
-                                     target.starts_with("opencl") ? "source" : "assembly", text));
+  const std::string flags =
+      is_standalone
+          ? fmt::format("--emit bytecode -o k.tileirbc && tileiras k.tileirbc --gpu-name {}", target)
+          : fmt::format("--target {} --emit {}", target,
+                        target.starts_with("opencl") ? "source" : "assembly");
+  platform::publish_file(path, fmt::format("// anytile {}: {:?}\n// anytile compile {} {}\n{}",
+                                           ANYTILE_VERSION, cause, path.filename().string(), flags, text));
   return fmt::format("Please report this with {}, which holds the kernel and its source locations",
                      path.string());
 } catch (const Error& error) {
@@ -30,7 +33,7 @@ std::string write_reproducer(const ir::Function& kernel, std::string_view target
 
 }  // namespace
 
-void rethrow_with_reproducer(const ir::Function& kernel, std::string_view target) {
+void rethrow_with_reproducer(const ir::Function& kernel, std::string_view target, bool is_standalone) {
   std::string cause;
   try {
     throw;
@@ -44,7 +47,7 @@ void rethrow_with_reproducer(const ir::Function& kernel, std::string_view target
     cause = fmt::format("internal compiler error: {}", error.what());
   }
   fail("cannot compile kernel '{}' for {}: {}\n{}", kernel.name, target, cause,
-       write_reproducer(kernel, target, cause));
+       write_reproducer(kernel, target, is_standalone, cause));
 }
 
 void rethrow_with_name(std::string_view kernel) {
