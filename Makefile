@@ -24,7 +24,7 @@ SANITIZED := -G Ninja -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_BUILD_TYPE=Sanitized 
   -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python" --log-level=WARNING
 CXX_FILES = $(shell find include src python tests examples bench -name '*.cpp' -o -name '*.h')
 
-.PHONY: run test cpp-tests $(FUZZ_RUNS) test-threads test-amd test-packages fuzz bench lint format build packages clean
+.PHONY: run test test-slow cpp-tests $(FUZZ_RUNS) test-threads test-amd test-packages fuzz bench lint format build packages clean
 
 run: build
 	@$(BIN)/python examples/tour.py
@@ -32,7 +32,11 @@ run: build
 test:
 	@$(SETUP) test
 	POCL_EXTRA_BUILD_FLAGS=-cl-opt-disable $(MAKE) --no-print-directory -j"$$(nproc)" --output-sync cpp-tests $(FUZZ_RUNS)
-	$(BIN)/python -m pytest -q -n auto --maxprocesses=8
+	$(BIN)/python -m pytest -q -n auto --maxprocesses=8 -m 'not slow'
+
+test-slow:
+	@$(SETUP) test
+	$(BIN)/python -m pytest -q -n auto --maxprocesses=8 -m slow
 
 cpp-tests:
 	build/anytile_tests --gtest_brief=1

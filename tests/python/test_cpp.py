@@ -102,6 +102,7 @@ def test_the_compiler_names_each_mistake_and_its_line(tmp_path):
         assert f"anytile: {message}" in reported.get(code, ""), code
 
 
+@pytest.mark.slow
 def test_tileiras_accepts_every_kernel_of_the_language_tests(tmp_path):
     tileiras = nvidia_tool("tileiras")
     dumps = {"ANYTILE_DUMP_DIR": str(tmp_path)}

@@ -11,6 +11,7 @@ import gpt2
 from conftest import require
 
 torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(params=["cpu", "cuda"])

@@ -55,12 +55,14 @@ def test_without_warps(opencl):
 
 
 @pytest.mark.parametrize("warps", ["0", "1"])
+@pytest.mark.slow
 def test_no_races_and_no_stray_accesses(under_oclgrind, warps):
     output, findings = under_oclgrind(SAMPLE, ANYTILE_EMULATE_WARPS=warps)
     assert f"{len(SAMPLE)} passed" in output
     assert not findings
 
 
+@pytest.mark.slow
 def test_copy_rings_and_waves_of_64_have_no_races(under_oclgrind):
     tests = ["test_gathers_and_table_entries_are_copied_ahead[1-16-opencl-sm_89]", "test_tf32[opencl-gfx90a]"]
     output, findings = under_oclgrind([f"test_warp_mmas.py::{test}" for test in tests])

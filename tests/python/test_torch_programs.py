@@ -10,6 +10,7 @@ import pytest
 from conftest import run_python
 
 pytest.importorskip("torch")
+pytestmark = pytest.mark.slow
 
 PROGRAMS = Path(__file__).with_name("unchanged")
 

@@ -106,6 +106,7 @@ def test_nvidia_backend_hands_the_launch_back(monkeypatch):
     assert calls == [(0, (3,), kernels.vector_add, (1, 2))]
 
 
+@pytest.mark.slow
 def test_tutorial_runs():
     nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
     notebook = nbformat.read(Path(kernels.__file__).with_name("tutorial.ipynb"), 4)
