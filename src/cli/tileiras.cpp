@@ -2,7 +2,6 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
-#include <regex>
 
 #include "cli/remarks.h"
 #include "codegen/emit/source_writer.h"
@@ -133,13 +132,11 @@ std::string version_text() {
 
 /// In MLIR's form, from which cuTile Python takes the line to show.
 std::string error_text(const std::string& message) {
-  const size_t end = message.find(": ");
-  std::smatch place;
-  const std::string start = message.substr(0, end);
-  if (end == std::string::npos || start.size() > PATH_MAX ||
-      !std::regex_match(start, place, std::regex(R"(([^"]+):(\d+))")))
-    return "error: " + message;
-  return fmt::format("loc(\"{}\":{}:0): error: {}", place.str(1), place.str(2), message.substr(end + 2));
+  const size_t end = message.find(": "), colon = message.find_last_not_of("0123456789", end - 1);
+  const bool has_place = end != std::string::npos && end > 0 && colon < end - 1 && message[colon] == ':';
+  return has_place ? fmt::format("loc(\"{}\"{}:0): error: {}", message.substr(0, colon),
+                                 message.substr(colon, end - colon), message.substr(end + 2))
+                   : "error: " + message;
 }
 
 void add_options(CLI::App& app, Assembly& request, std::ostream& out) {

@@ -16,6 +16,7 @@ from conftest import require
 
 F32, F16, BF16 = torch.float32, torch.float16, torch.bfloat16
 MOST_RATIO = 4
+pytestmark = pytest.mark.slow
 
 
 def compare_on(backend, dtype, monkeypatch):

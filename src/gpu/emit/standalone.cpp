@@ -51,8 +51,7 @@ codegen::Helper slot_claiming_helper(const ir::Function& program) {
 
 std::string cluster_bounds(const ir::Function& program) {
   const int64_t threads = launched_threads(program), occupancy = program.attrs.get(Attr::Occupancy);
-  const std::string size =
-      fmt::format("__block_size__(({}, 1, 1), ({}, 1, 1))", threads, cluster_size(program));
+  std::string size = fmt::format("__block_size__(({}, 1, 1), ({}, 1, 1))", threads, cluster_size(program));
   if (occupancy == 0) return size;
   // Each quarter of a multiprocessor has these registers for each lane, and gives them out in eights.
   constexpr int64_t kRegistersOfAQuarter = 512;
