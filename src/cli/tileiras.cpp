@@ -33,9 +33,8 @@ std::unique_ptr<platform::Compiler> nvrtc_for(const codegen::Target& target, con
                                               bool has_lines) {
   if (platform::cuda::nvrtc_version(options.nvrtc_library) < 13000)
     fail(
-        "it needs NVRTC 13, in which a kernel can ask for its own clusters; run `pip install "
-        "'anytile[cu13]'`, or set "
-        "ANYTILE_NVRTC to the library's path");
+        "tileiras needs NVRTC 13, in which a kernel can ask for its own clusters. Run "
+        "`pip install 'anytile[cu13]'`, or set ANYTILE_NVRTC to the library's path");
   return runtime::compiler_for(target, options,
                                has_lines ? platform::LineInfo::With : platform::LineInfo::Without);
 }

@@ -262,9 +262,8 @@ class StandaloneKernel {
                   needed = waits_ || cluster_size(program_) > 1 ? running : 1;
     if (fitting < needed)
       fail(
-          "kernel '{}' keeps {} bytes for each tile block in global memory, and a cubin may reserve only {} "
-          "MiB "
-          "for all that run at once; use smaller tiles",
+          "kernel '{}' keeps {} bytes for each tile block in global memory, and a cubin may reserve "
+          "only {} MiB for all that run at once; use smaller tiles",
           program_.name, workspace_bytes_, kLargestSlotTable >> 20);
     return std::max({needed, std::min(kMostMultiprocessors, fitting),
                      std::min(2 * running, kUsualSlotTable / workspace_bytes_)});
