@@ -119,3 +119,13 @@ def test_tileiras_accepts_every_kernel_of_the_language_tests(tmp_path):
         if done.returncode != 0:
             refusals.append(f"{text}: {done.stderr}")
     assert not refusals, "\n".join(refusals)
+
+
+@pytest.mark.parametrize(
+    ("backend", "seed"),
+    [("standalone", 1001084), ("standalone", 1002069), ("standalone", 1004068), ("cuda", 1003070)],
+)
+def test_fp8_kernels_that_ptxas_once_miscompiled_with_cuda(gpu, backend, seed):
+    if backend == "standalone" and pytest.importorskip("torch").cuda.get_device_capability() != (9, 0):
+        pytest.skip("it needs a Hopper GPU")
+    run("anytile_fuzz", backend, str(seed), "1")

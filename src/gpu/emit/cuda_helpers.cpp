@@ -122,9 +122,10 @@ std::vector<Helper> cuda_helpers(const Target& target) {
     helpers.push_back({format(
         R"x(u32 at_ftof_{}x2(u32 x) {{ u32 y; asm("cvt.rn.f16x2.{}x2 %0, %1;" : "=r"(y) : "h"((u16)x)); return y; }})x",
         ir::name_of(scalar), ir::name_of(scalar).substr(2, 4))});
+  // The result is widened in PTX. ptxas may drop the work on a word that a loop packs from 16-bit registers.
   for (const Scalar scalar : {Scalar::F8E4M3FN, Scalar::F8E5M2})
     helpers.push_back({format(
-        R"x(u32 at_pair_{}(f32 low, f32 high) {{ u16 y; asm("cvt.rn.satfinite.{}x2.f32 %0, %1, %2;" : "=h"(y) : "f"(high), "f"(low)); return y; }})x",
+        R"x(u32 at_pair_{}(f32 low, f32 high) {{ u32 y; asm("{{ .reg .b16 pair; cvt.rn.satfinite.{}x2.f32 pair, %1, %2; cvt.u32.u16 %0, pair; }}" : "=r"(y) : "f"(high), "f"(low)); return y; }})x",
         ir::name_of(scalar), ir::name_of(scalar).substr(2, 4))});
   if (target.has_wgmma)
     helpers.push_back(

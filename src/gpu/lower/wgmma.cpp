@@ -139,6 +139,9 @@ class Wgmma {
     const Val part = out_.registers("partial", {Scalar::F32}, n_ / 2);
     for (int64_t k = 0; k < shape_.k; k += kPartialK)
       for (int64_t first = 0; first < count_of(accumulators); first += n_ / 2) {
+        // Within a basic block, ptxas misses that a wgmma changes the first of these registers. If two parts
+        // were added to the same number, such as zero, it would use the earlier sum for both.
+        if (k + first > 0) out_.sync(Sync::EndBasicBlock);
         issue(part, first, k, std::min(shape_.k, kPartialK), true, k + first > 0);
         out_.sync(Sync::WaitMmas);
         pin(out_, part);
