@@ -17,7 +17,7 @@ using ir::Scalar;
 using ir::Type;
 using ir::Value;
 
-/// CUDA's printf takes 32.
+/// How many elements one call of printf prints. CUDA's printf accepts at most 32 arguments.
 constexpr int64_t kNumbersAtOnce = 16;
 
 std::string without_conversions(std::string_view text) {
@@ -91,7 +91,7 @@ Value take_print_lock(Rewriter& out) {
   return token;
 }
 
-/// As printf takes them.
+/// Converts a tile's elements to the argument type that printf expects for this conversion.
 Value widened(Rewriter& out, const FormatPiece& piece, Value tile) {
   const Scalar scalar = out.type(tile).scalar();
   const bool is_signed = piece.shows_a_sign() && scalar != Scalar::I1;
@@ -152,7 +152,7 @@ void expand_print(const Op& op, Rewriter& out) {
       continue;
     }
     printer.flush();
-    // Each operand has its own, or other threads would overwrite it while one still prints.
+    // One global per operand: were it shared, other threads would overwrite it while one still prints.
     const Value start = zeroed_global(out, fmt::format("printed.{}.{}", i, ir::name_of(type.scalar())),
                                       type.scalar(), type.size());
     token = out.make(Opcode::StorePtr,

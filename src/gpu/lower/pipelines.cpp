@@ -107,7 +107,8 @@ void initialise_mbarriers(Context& context, const PipelineState& pipeline, Threa
 /// It overlaps the end of the kernel before this one, so it touches no global memory.
 void set_up(Context& context, ThreadShape producer) {
   ThreadBuilder& out = context.out;
-  // After a standalone kernel may come one that counts on this one's having waited for its own predecessor.
+  // Lets the next kernel start early (programmatic dependent launch). A standalone kernel does not: its
+  // successor may assume that, once it starts, this kernel has already waited for the one before it.
   if (!context.target.is_standalone) out.sync(Sync::LaunchDependents);
   out.when(equal(context.thread, 0), [&] {
     std::set<Value> prefetched;

@@ -26,7 +26,7 @@ codegen::TensorMapPlan tensor_map_plan(const analysis::Dataflow& dataflow, const
 }  // namespace
 
 codegen::LaunchPlan launch_plan_of(const ir::Function& program, const Target& target) {
-  // It needs nothing of its launch.
+  // A standalone kernel builds its own tensor maps, so its plan holds only the entry's name.
   if (target.is_standalone)
     return {.entry = codegen::unique_symbol(program.name), .parameter_bytes = {}, .tensor_maps = {}};
   const analysis::Dataflow dataflow(program);
